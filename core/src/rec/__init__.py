@@ -1,0 +1,8 @@
+"""Train recommendation models on PyTorch and TorchRec.
+
+The public names are those in `__init__.pyi`, and `rec.nn`. Each loads on first use.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,33 @@
+"""The error that a user can act on."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class RecError(Exception):
+    """A mistake in a job, its data or the installation. The command line prints it and exits with 2."""
+
+    def __init__(self, what: str, *, where: str = "", remedy: str = "") -> None:
+        super().__init__(what)
+        self.what = what
+        self.where = where
+        self.remedy = remedy
+
+    def within(self, place: str) -> "RecError":
+        """Add an outer place, such as the file that held a bad value."""
+        self.where = f"{place}, {self.where}" if self.where else place
+        return self
+
+    def __str__(self) -> str:
+        message = f"{self.where}: {self.what}" if self.where else self.what
+        return f"{message}\n  {self.remedy}" if self.remedy else message
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """A remedy for a name that is not among `choices`: the nearest one, or else the list."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    if nearest := difflib.get_close_matches(name.lower(), by_lower_case, n=1):
+        return f"Did you mean {by_lower_case[nearest[0]]!r}?"
+    names = sorted(by_lower_case.values())
+    more = f" and {len(names) - 30} more" if len(names) > 30 else ""
+    return f"Choose from: {', '.join(names[:30])}{more}." if names else ""

@@ -1,0 +1,1 @@
+"""Self-contained exports, and scoring with them."""

@@ -1,0 +1,1 @@
+"""Feature generation: from Arrow columns to ids and numbers."""

@@ -1,0 +1,1 @@
+"""Exact metrics whose state merges over batches and ranks."""

@@ -1,0 +1,1 @@
+"""What a model is made of: tables, feature groups, layers, losses and optimizers."""

@@ -1,0 +1,1 @@
+"""Finding, configuring and calling what packages add to rec."""
