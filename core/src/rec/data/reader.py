@@ -1,12 +1,16 @@
 """The contract for a source of rows."""
 
+import builtins
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Final, Literal, NamedTuple
 
 import pyarrow as pa
+from pydantic import PrivateAttr, field_validator
 
+from rec.data.fields import InputField
 from rec.plugins.config import ComponentConfig, Location
 
 ALL_COLUMNS: Final = "ALL_COLUMNS"
@@ -36,10 +40,6 @@ class Chunk(NamedTuple):
     """The place just after the last of these rows."""
 
 
-class InputField(ComponentConfig):
-    name: str
-
-
 class ReaderConfig(ComponentConfig):
     """The options that every source has."""
 
@@ -47,6 +47,21 @@ class ReaderConfig(ComponentConfig):
     """Where the rows are."""
     input_fields: list[InputField] | None = None
     """The source's columns in order, each a name or `{name, type}`. Unset, they are inferred."""
+
+    _dataset: builtins.type[Any] | None = PrivateAttr(default=None)
+
+    @field_validator("input_fields")
+    @classmethod
+    def _check_fields(cls, fields: list[InputField] | None) -> list[InputField] | None:
+        names = Counter(field.name for field in fields or ())
+        if repeated := [name for name, count in names.items() if count > 1]:
+            raise ValueError(f"the column {repeated[0]!r} is declared twice")
+        return fields or None
+
+    @property
+    def dataset(self) -> builtins.type[Any] | None:
+        """The dataset class, if `type` named one."""
+        return self._dataset
 
 
 class BaseReader(ABC):

@@ -1,0 +1,112 @@
+"""From what a job says about a source to the options of the reader that will read it."""
+
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any
+
+from pydantic import GetCoreSchemaHandler, TypeAdapter, ValidationError, ValidationInfo
+from pydantic_core import core_schema
+
+from rec.data.reader import ReaderConfig
+from rec.errors import RecError
+from rec.plugins.config import Location, configure, plugins_of
+from rec.plugins.registry import Plugins
+
+READERS = "rec.readers"
+DATASETS = "rec.datasets"
+_COMPRESSION_SUFFIXES = {".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd", ".lz4", ".br", ".snappy"}
+
+
+def resolve_source(value: Any, plugins: Plugins) -> ReaderConfig:
+    """The reader's options for a URI, a list of them, or `{uri, type, <reader options>}`."""
+    try:
+        return _configure_reader(value, plugins)
+    except ValidationError as error:
+        mistakes = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
+        raise RecError("; ".join(mistakes), where="source") from error
+
+
+def _configure_reader(value: Any, plugins: Plugins) -> ReaderConfig:
+    if isinstance(value, ReaderConfig):
+        return value
+    options = dict(value) if isinstance(value, dict) else {"uri": value}
+    uris = options["uri"] = _listed(options.get("uri"))
+    name = options["type"] = options.get("type") or _reader_name(uris, plugins)
+    if not isinstance(name, str):
+        raise RecError(f"`type` must be the name of a reader, not {name!r}")
+    is_dataset = name in plugins.names(DATASETS) or name.endswith("Dataset")
+    dataset = plugins.load(DATASETS, name) if is_dataset else None
+    reader = dataset.reader_cls if dataset else plugins.load(READERS, name)
+    config: ReaderConfig = configure(reader, options, plugins)
+    config._dataset = dataset
+    return config
+
+
+def _listed(uri: Any) -> list[Any]:
+    uris = list(uri) if isinstance(uri, list | tuple) else [uri]
+    if not uris or not all(isinstance(each, str | Path) and each != "" for each in uris):
+        raise RecError(
+            "a source needs a path or a URI", remedy="Give one, a list of them, or `{uri: ..., type: ...}`."
+        )
+    return uris
+
+
+def _reader_name(uris: list[Any], plugins: Plugins) -> str:
+    readers = plugins.names(READERS)
+    locations = TypeAdapter(list[Location]).validate_python(uris, context={"plugins": plugins})
+    names = {name for uri in locations for name in _formats(uri, readers)}
+    if len(names) > 1:
+        raise RecError(
+            f"the source mixes formats: {', '.join(sorted(names))}",
+            remedy="Use a pattern that matches one format, or name the reader with `type`.",
+        )
+    return names.pop()
+
+
+def _formats(uri: str, readers: list[str]) -> Iterable[str]:
+    scheme = uri.partition("://")[0].rpartition("::")[2].lower() if "://" in uri else ""
+    if scheme and (scheme in readers or not _is_file_system(scheme)):
+        return [scheme]
+    if (extension := _extension(uri)) in readers:
+        return [extension]
+
+    from rec.data.scanner import DatasetScanner
+
+    # An unknown extension may be part of a folder's name, so the files decide.
+    if extensions := {_extension(file.uri) for file in DatasetScanner([uri]).scan()} - {""}:
+        return extensions
+    raise RecError(
+        "no file extension tells the format",
+        where=uri,
+        remedy=f"Name the reader: `{{uri: ..., type: NAME}}`, one of {', '.join(readers)}.",
+    )
+
+
+def _is_file_system(scheme: str) -> bool:
+    import fsspec
+
+    return scheme in fsspec.available_protocols() or scheme in fsspec.registry
+
+
+def _extension(uri: str) -> str:
+    path = PurePosixPath((uri.partition("?")[0] if uri.startswith(("http://", "https://")) else uri).lower())
+    while path.suffix in _COMPRESSION_SUFFIXES:
+        path = path.with_suffix("")
+    return path.suffix.removeprefix(".")
+
+
+class _SourceField:
+    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> Any:
+        return core_schema.with_info_plain_validator_function(
+            self._validate, serialization=core_schema.simple_ser_schema("any")
+        )
+
+    def _validate(self, value: Any, info: ValidationInfo) -> ReaderConfig:
+        try:
+            return _configure_reader(value, plugins_of(info))
+        except RecError as error:
+            raise ValueError(str(error)) from error
+
+
+Source = Annotated[ReaderConfig, _SourceField()]
+"""A field that takes a URI, a list of them, or `{uri, type, <reader options>}`."""
