@@ -1,0 +1,30 @@
+"""The labels that a loss can learn from."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rec.errors import RecError
+
+
+@dataclass(frozen=True)
+class LabelRange:
+    """From `low` to `high`, both included, and only whole numbers if `whole`."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    whole: bool = False
+
+    def check(self, labels: NDArray[np.number], column: str) -> None:
+        wrong = (labels < self.low) | (labels > self.high)
+        if self.whole:
+            wrong |= labels != np.floor(labels)
+        if wrong.any():
+            raise RecError(
+                f"the label {labels[wrong][0]:g} is out of range",
+                where=f"column {column!r}",
+                remedy=f"The job's loss takes {'whole ' * self.whole}numbers from {self.low:g} to {self.high:g}. "
+                "Correct the labels, or choose a loss that fits them.",
+            )

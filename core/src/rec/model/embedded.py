@@ -1,0 +1,135 @@
+"""A batch after its look-ups, arranged in the model's groups."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torchrec import JaggedTensor, KeyedTensor
+from torchrec.distributed.types import Awaitable
+
+from rec.data.batch import BASE_DATA_GROUP, Batch
+from rec.model.layout import GroupKind, Layout
+from rec.model.tables import Table
+from rec.nn.jagged import Jagged
+
+
+class _Span(NamedTuple):
+    """Where a feature lies: `block[:, start:stop]`, of a block [rows, n, width]."""
+
+    block: Tensor
+    start: int
+    stop: int
+
+
+class Embedded:
+    """`features["deep"]` is that group's tensor, in the shape of its `GroupKind`.
+
+    Neighbouring features of one shape stay one block, since splitting and joining the kernel's output
+    feature by feature would cost a large part of a step.
+    """
+
+    def __init__(self, layout: Layout, batch: Batch, looked_up: Sequence[Any]) -> None:
+        self._layout = layout
+        self._batch = batch
+        self._tables = {spec.name: table for table in layout.tables for spec in table.features}
+        self._vectors: dict[str, _Span] = {}
+        self._first_order: dict[str, _Span] = {}
+        self._sequences = {
+            name: Jagged(items.values(), items.lengths()) for name, items in batch.sequence_dense_features.items()
+        }
+        if (dense := batch.dense_features.get(BASE_DATA_GROUP)) is not None:
+            block, offsets = dense.values().unsqueeze(2), dense.offset_per_key()
+            for index, name in enumerate(dense.keys()):
+                self._vectors[name] = _Span(block, offsets[index], offsets[index + 1])
+        for pending in looked_up:
+            result = pending.wait() if isinstance(pending, Awaitable) else pending
+            if isinstance(result, KeyedTensor):
+                self._add_sums(result)
+            else:
+                self._add_items(result)
+
+    def __getitem__(self, group: str) -> Tensor:
+        names = self._layout.groups[group]
+        match self._layout.kinds[group]:
+            case GroupKind.FIELDS:
+                return _join(_slices(self._vectors[name] for name in names))
+            case GroupKind.FIRST_ORDER:
+                return _join(_slices(self._first_order[name] for name in names))
+            case _:
+                return self.flat(names)
+
+    def flat(self, features: Sequence[str]) -> Tensor:
+        """[rows, width]: these features side by side, a sequence as the mean of its items."""
+        if not features:
+            return next(iter(self._vectors.values())).block.new_zeros(self._batch.size, 0)
+        spans = (
+            self._vectors.get(name) or _Span(self._sequences[name].mean().unsqueeze(1), 0, 1) for name in features
+        )
+        return _join([part.flatten(1) for part in _slices(spans)])
+
+    def sequence(self, feature: str) -> Jagged:
+        """The vector of each item of a sequence."""
+        return self._sequences[feature]
+
+    def _add_sums(self, sums: KeyedTensor) -> None:
+        def shape(name: str) -> tuple[int, int, bool]:
+            return self._tables[name].dim, self._tables[name].first_order, self._takes_mean(name)
+
+        runs = [list(run) for _, run in groupby(sums.keys(), shape)]
+        widths = [len(names) * self._tables[names[0]].width for names in runs]
+        parts = sums.values().split(widths, dim=1) if len(runs) > 1 else [sums.values()]
+        for names, part in zip(runs, parts, strict=True):
+            block = part.unflatten(1, (len(names), -1))
+            if self._takes_mean(names[0]):
+                counts = torch.stack([self._ids(name).lengths() for name in names], dim=1)
+                block = block / counts.clamp(min=1).unsqueeze(2)
+            self._add_block(names, block, self._tables[names[0]])
+
+    def _add_items(self, by_feature: Mapping[str, JaggedTensor]) -> None:
+        for name, looked_up in by_feature.items():
+            table, spec = self._tables[name], self._layout.specs[name]
+            ids = Jagged(looked_up.values(), looked_up.lengths())
+            pool = Jagged.mean if self._takes_mean(name) else Jagged.sum
+            if not spec.is_sequence:
+                weights = self._ids(name).weights() if spec.is_weighted else None
+                self._add_block([name], pool(ids, weights).unsqueeze(1), table)
+                continue
+            vectors = ids.values[:, : table.dim]
+            if (ids_per_item := self._batch.sequence_key_lengths.get(name)) is None:
+                self._sequences[name] = Jagged(vectors, ids.lengths)
+            else:
+                items = pool(Jagged(vectors, ids_per_item.values()))
+                self._sequences[name] = Jagged(items, ids_per_item.lengths())
+
+    def _add_block(self, names: Sequence[str], block: Tensor, table: Table) -> None:
+        vectors = first_order = block
+        if table.width > table.dim:
+            padding = table.width - table.dim - table.first_order
+            vectors, first_order, _ = block.split([table.dim, table.first_order, padding], dim=2)
+            vectors = vectors.contiguous()
+        for index, name in enumerate(names):
+            self._vectors[name] = _Span(vectors, index, index + 1)
+            self._first_order[name] = _Span(first_order, index, index + 1)
+
+    def _takes_mean(self, feature: str) -> bool:
+        embedding = self._layout.specs[feature].embedding
+        return embedding is not None and embedding.pooling == "mean"
+
+    def _ids(self, feature: str) -> JaggedTensor:
+        return self._batch.sparse_features[BASE_DATA_GROUP][feature]
+
+
+def _slices(spans: Iterable[_Span]) -> list[Tensor]:
+    merged: list[_Span] = []
+    for span in spans:
+        if merged and merged[-1].block is span.block and merged[-1].stop == span.start:
+            merged[-1] = _Span(span.block, merged[-1].start, span.stop)
+        else:
+            merged.append(span)
+    return [block if stop - start == block.shape[1] else block[:, start:stop] for block, start, stop in merged]
+
+
+def _join(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)

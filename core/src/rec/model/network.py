@@ -1,0 +1,63 @@
+"""Tables and layers together: from a batch to each task's outputs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch import Tensor, nn
+
+from rec.data.batch import Batch
+from rec.errors import RecError
+from rec.model.base import RankModel
+from rec.model.embedded import Embedded
+from rec.model.layout import Layout
+from rec.model.lookups import Lookups
+from rec.model.task import Task
+
+
+class Network(nn.Module):
+    """What training, evaluation and an export all run."""
+
+    def __init__(self, lookups: Lookups, model: RankModel, layout: Layout, tasks: Sequence[Task]) -> None:
+        super().__init__()
+        self.lookups = lookups
+        self.head = Head(model, layout, tasks)
+        self.tasks = list(tasks)
+
+    def forward(self, batch: Batch) -> Any:
+        return self.head(batch, self.lookups(batch))
+
+    def predictions(self, batch: Batch) -> list[Tensor]:
+        """Each task's scores."""
+        return [task.loss.predictions(output) for task, output in zip(self.tasks, self(batch), strict=True)]
+
+    def layer_state(self) -> dict[str, Tensor]:
+        """The model's weights and buffers, under the names that checkpoints and exports use."""
+        return self.head.state_dict()
+
+    def load_layer_state(self, tensors: Mapping[str, Tensor]) -> None:
+        self.head.load_state_dict({name: tensors[name] for name in self.layer_state()})
+
+
+class Head(nn.Module):
+    """All that follows the look-ups. It holds no table, so TorchRec's pipelines need not trace it."""
+
+    def __init__(self, model: RankModel, layout: Layout, tasks: Sequence[Task]) -> None:
+        super().__init__()
+        self.model = model
+        self.layout = layout
+        self.tasks = list(tasks)
+
+    def forward(self, batch: Batch, looked_up: Sequence[Any]) -> list[Tensor]:
+        outputs = self.model.predict(Embedded(self.layout, batch, looked_up))
+        return [self._checked(outputs, task, batch.size) for task in self.tasks]
+
+    def _checked(self, outputs: Tensor, task: Task, rows: int) -> Tensor:
+        if outputs.ndim == 1:
+            outputs = outputs.unsqueeze(1)
+        if outputs.shape != (rows, task.loss.outputs):
+            raise RecError(
+                f"predict gave shape {list(outputs.shape)}, and the loss needs {[rows, task.loss.outputs]}",
+                where=type(self.model).__name__,
+                remedy="Size the last layer by the constructor's `outputs`.",
+            )
+        return outputs.float()

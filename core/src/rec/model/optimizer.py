@@ -1,0 +1,47 @@
+"""The contract for an optimizer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from pydantic import PositiveFloat
+
+from rec.plugins.config import ComponentConfig
+
+
+@dataclass(frozen=True)
+class FusedKernel:
+    """An FBGEMM kernel that updates a table's rows during backward."""
+
+    name: str
+    """A value of FBGEMM's `EmbOptimType`, such as `exact_adagrad`."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Further arguments of the kernel, such as `eps`."""
+    state_names: Mapping[str, str] = field(default_factory=dict)
+    """The torch optimizer's name for each FBGEMM state, so that either can resume from the other."""
+    initial_state: Mapping[str, float] = field(default_factory=dict)
+    """FBGEMM states that do not start at zero."""
+    needs_gpu: bool = False
+
+
+class BaseOptimizer(ABC):
+    """Serves for layers and tables alike."""
+
+    class Config(ComponentConfig):
+        """The optimizer's options."""
+
+        lr: PositiveFloat = 0.001
+        """The learning rate."""
+
+    def __init__(self, config: Any) -> None:
+        self.config = config
+
+    @abstractmethod
+    def build(self, parameters: Sequence[torch.nn.Parameter]) -> torch.optim.Optimizer:
+        """A torch optimizer for these parameters."""
+
+    def fused(self) -> FusedKernel | None:
+        """The kernel that does the same for tables. Without one, they are trained through `build`."""
+        return None

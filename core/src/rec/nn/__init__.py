@@ -1,0 +1,6 @@
+"""Blocks that models share."""
+
+from rec.nn.jagged import Jagged
+from rec.nn.mlp import MLP, MLPConfig
+
+__all__ = ["MLP", "Jagged", "MLPConfig"]

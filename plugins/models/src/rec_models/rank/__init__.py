@@ -1,0 +1,1 @@
+"""Models that score a row for one task."""
