@@ -20,6 +20,9 @@ from .job.assemble import create_dataloader as create_dataloader
 from .job.load import load_job as load_job
 from .job.schema import Job as Job
 from .metrics.base import BaseMetric as BaseMetric
+from .metrics.base import MetricConfig as MetricConfig
+from .metrics.base import MetricValue as MetricValue
+from .metrics.base import PredictionKind as PredictionKind
 from .model.base import BaseModel as BaseModel
 from .model.base import RankModel as RankModel
 from .model.embedded import Embedded as Embedded

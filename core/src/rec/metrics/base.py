@@ -1,0 +1,71 @@
+"""The contract of a metric."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
+
+import pyarrow as pa
+from numpy.typing import NDArray
+from pydantic import Field
+
+from rec.plugins.config import ComponentConfig
+
+PredictionKind = Literal["probability", "classes", "value"]
+"""What a model predicts for a row: the chance of a 1 `[B]`, the chance of each class `[B, C]`, a number `[B]`."""
+
+State = TypeVar("State")
+
+
+class MetricConfig(ComponentConfig):
+    """The options of every metric."""
+
+    name: Annotated[str, Field(min_length=1)] | None = None
+    """The name under which the metric is reported. Unset, its type."""
+
+
+@dataclass(frozen=True)
+class MetricValue:
+    """A metric over all rows."""
+
+    value: float
+    note: str = ""
+    """What a reader of the value should know."""
+
+    @classmethod
+    def undefined(cls, reason: str) -> "MetricValue":
+        return cls(math.nan, f"undefined, as {reason}")
+
+
+class BaseMetric(ABC, Generic[State]):
+    """Turns a batch into a state, states into one, and that into a value.
+
+    The core holds the states, and pickles them between ranks. The value must not depend on how rows were
+    divided into batches, or on their order.
+    """
+
+    Config: ClassVar[type[MetricConfig]] = MetricConfig
+    higher_is_better: ClassVar[bool]
+    kinds: ClassVar[tuple[PredictionKind, ...]]
+    """The kinds of prediction that the metric can judge."""
+
+    def __init__(self, config: Any) -> None:
+        self.config = config
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The input columns that `measure` needs."""
+        return ()
+
+    @abstractmethod
+    def measure(self, predictions: NDArray[Any], labels: NDArray[Any], columns: pa.RecordBatch) -> State:
+        """The state of one or more rows. Predictions are finite, and the arrays may be kept but not changed."""
+
+    @abstractmethod
+    def merge(self, states: Sequence[State]) -> State:
+        """The state of all the rows of one or more `states`, which stay as they are."""
+
+    @abstractmethod
+    def finish(self, state: State) -> MetricValue:
+        """The value. Where the rows define none, `MetricValue.undefined`."""

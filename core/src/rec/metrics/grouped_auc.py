@@ -1,0 +1,96 @@
+"""AUC within each group of rows, averaged over the groups."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from rec.metrics.base import BaseMetric, MetricConfig, MetricValue
+from rec.metrics.groups import NO_GROUP, Groups
+
+
+@dataclass(frozen=True)
+class GroupedScores:
+    groups: Groups
+    scores: NDArray[Any]
+    positive: NDArray[np.bool_]
+    soft_labels: int
+    """Rows of neither class."""
+
+
+class GroupedAUC(BaseMetric[GroupedScores]):
+    """The mean AUC within groups of rows, such as each user's. Groups of one class are skipped."""
+
+    class Config(MetricConfig):
+        grouping_key: str
+        """The input column whose raw value names a row's group. It need not be a feature."""
+        weighting: Literal["equal", "rows"] = "equal"
+        """Whether groups count equally in the mean, or by their number of rows."""
+
+    config: Config
+    higher_is_better = True
+    kinds = ("probability",)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.config.grouping_key,)
+
+    def measure(
+        self, predictions: NDArray[Any], labels: NDArray[Any], columns: pa.RecordBatch
+    ) -> GroupedScores:
+        positive = labels == 1
+        soft_labels = int(np.count_nonzero(~positive & (labels != 0)))
+        return GroupedScores(Groups.of(columns, self.config.grouping_key), predictions, positive, soft_labels)
+
+    def merge(self, states: Sequence[GroupedScores]) -> GroupedScores:
+        return GroupedScores(
+            Groups.concat([state.groups for state in states]),
+            np.concatenate([state.scores for state in states]),
+            np.concatenate([state.positive for state in states]),
+            sum(state.soft_labels for state in states),
+        )
+
+    def finish(self, state: GroupedScores) -> MetricValue:
+        if state.soft_labels:
+            return MetricValue.undefined(f"{state.soft_labels:,} labels are neither 0 nor 1")
+        keyed = state.groups.codes != NO_GROUP
+        if not keyed.any():
+            return MetricValue.undefined(f"no row has a value for {self.config.grouping_key!r}")
+        wins, positives, negatives = _count_pairs(
+            state.groups.codes[keyed], state.scores[keyed], state.positive[keyed]
+        )
+        mixed = (positives > 0) & (negatives > 0)
+        if not mixed.any():
+            return MetricValue.undefined(f"none of the {len(mixed):,} groups holds both classes")
+
+        aucs = wins[mixed] / (positives * negatives)[mixed]
+        weights = (positives + negatives)[mixed] if self.config.weighting == "rows" else np.ones(len(aucs))
+        notes = []
+        if skipped := len(mixed) - len(aucs):
+            notes.append(f"skipped {skipped:,} of {len(mixed):,} groups that hold one class")
+        if unkeyed := np.count_nonzero(~keyed):
+            notes.append(f"left out {unkeyed:,} rows with no {self.config.grouping_key!r}")
+        # The order of the groups follows that of the rows, and fsum does not depend on it.
+        return MetricValue(math.fsum(aucs * weights) / float(weights.sum()), "; ".join(notes))
+
+
+def _count_pairs(
+    codes: NDArray[np.int32], scores: NDArray[Any], positive: NDArray[np.bool_]
+) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    """For each group: the pairs in which the positive row wins (a tie is half), its positives, its negatives."""
+    order = np.lexsort((scores, codes))
+    codes, scores, positive = codes[order], scores[order], positive[order]
+    opens_group = np.append(True, codes[1:] != codes[:-1])
+    ties = np.flatnonzero(opens_group | np.append(True, scores[1:] != scores[:-1]))
+    tie_positives = np.add.reduceat(positive, ties, dtype=np.int64)
+    tie_negatives = np.diff(ties, append=len(codes)) - tie_positives
+
+    groups = np.flatnonzero(opens_group[ties])
+    below = np.cumsum(tie_negatives) - tie_negatives
+    below -= np.repeat(below[groups], np.diff(groups, append=len(ties)))
+    wins = np.add.reduceat(tie_positives * (2 * below + tie_negatives), groups) / 2
+    return wins, np.add.reduceat(tie_positives, groups), np.add.reduceat(tie_negatives, groups)
