@@ -13,7 +13,7 @@ from pydantic import Field
 from rec.plugins.config import ComponentConfig
 
 PredictionKind = Literal["probability", "classes", "value"]
-"""What a model predicts for a row: the chance of a 1 `[B]`, the chance of each class `[B, C]`, a number `[B]`."""
+"""What a model predicts: the chance of a 1 `[B]`, the chance of each class `[B, C]`, or a number `[B]`."""
 
 State = TypeVar("State")
 
@@ -60,7 +60,7 @@ class BaseMetric(ABC, Generic[State]):
 
     @abstractmethod
     def measure(self, predictions: NDArray[Any], labels: NDArray[Any], columns: pa.RecordBatch) -> State:
-        """The state of one or more rows. Predictions are finite, and the arrays may be kept but not changed."""
+        """The state of one or more rows. Predictions are finite. The arrays may be kept, not changed."""
 
     @abstractmethod
     def merge(self, states: Sequence[State]) -> State:

@@ -64,7 +64,7 @@ class MetricSet:
     def update(
         self, predictions: NDArray[Any], labels: NDArray[Any], columns: pa.RecordBatch | None = None
     ) -> None:
-        """Add a batch: predictions `[B]` or `[B, C]`, labels `[B]`, and the raw `self.columns` of its rows."""
+        """Add a batch: predictions `[B]` or `[B, C]`, labels `[B]`, and its rows' raw `columns`."""
         if labels.shape != predictions.shape[:1] or predictions.shape[1:] == (1,):
             raise ValueError(f"predictions of shape {predictions.shape} do not fit labels of {labels.shape}")
         if not len(labels):
@@ -79,7 +79,7 @@ class MetricSet:
             tally.add(tally.metric.measure(predictions, labels, columns))
 
     def compute(self, world: World) -> tuple[dict[str, float], list[str]]:
-        """The values over the rows of all ranks, and notes on them. Every rank calls this and gets the same."""
+        """The values over all ranks' rows, and notes on them. Every rank calls this and gets the same."""
         non_finite = sum(world.gather(self._non_finite))
         results = {
             name: MetricValue.undefined("some predictions are NaN or infinite")
@@ -102,7 +102,7 @@ class MetricSet:
 
 
 class _Tally:
-    """One metric's states. They are merged in blocks, so that small batches cost no more memory than large."""
+    """One metric's states. They are merged in blocks, so that small batches cost no extra memory."""
 
     def __init__(self, metric: BaseMetric[Any]) -> None:
         self.metric = metric

@@ -81,7 +81,7 @@ class GroupedAUC(BaseMetric[GroupedScores]):
 def _count_pairs(
     codes: NDArray[np.int32], scores: NDArray[Any], positive: NDArray[np.bool_]
 ) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-    """For each group: the pairs in which the positive row wins (a tie is half), its positives, its negatives."""
+    """For each group: the pairs that the positive row wins (a tie is half), positives, and negatives."""
     order = np.lexsort((scores, codes))
     codes, scores, positive = codes[order], scores[order], positive[order]
     opens_group = np.append(True, codes[1:] != codes[:-1])
