@@ -1,0 +1,97 @@
+"""The `rec` command. Building it does not load torch."""
+
+import contextlib
+import logging
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Annotated
+
+import typer
+
+from rec.cli import doctor, jobs, plugins, predict
+from rec.errors import RecError
+from rec.installation import explain_failed_import, registered_version
+from rec.plugins.registry import Plugins
+
+logger = logging.getLogger("rec")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. The status is 2 for a user's mistake, 1 for the system's fault, 130 for Ctrl-C."""
+    with _logging_to_stderr():
+        try:
+            typer.main.get_command(build_app()).main(argv, prog_name="rec")
+        except SystemExit as stop:
+            if isinstance(stop.code, str):
+                return _fail(stop.code, 1)
+            return stop.code or 0
+        except KeyboardInterrupt:
+            return 130
+        except Exception as error:
+            if broken := explain_failed_import(error):
+                return _fail(broken, 2)
+            if isinstance(error, RecError):
+                return _fail(error, 2)
+            if isinstance(error, OSError):
+                return _fail(" ".join(str(error).split()) or type(error).__name__, 1)
+            raise
+    return 0
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None)
+    app.callback()(_rec)
+    app.command("run")(jobs.run)
+    app.command("check")(jobs.check)
+    app.command("eval")(jobs.evaluate)
+    app.command("export")(jobs.export)
+    app.command("predict")(predict.predict)
+    app.command("plugins")(plugins.plugins)
+    app.command("doctor")(doctor.doctor)
+    try:
+        Plugins().hooks().rec_add_commands(app=app)
+    except Exception as error:
+        # The commands that explain and repair a broken plugin must still run.
+        logger.warning("a plugin could not add its commands: %s", error)
+    return app
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"rec {registered_version('rec-core')}")
+        raise typer.Exit
+
+
+def _rec(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit."),
+    ] = False,
+) -> None:
+    """Train recommendation models from a job file."""
+
+
+def _fail(message: object, status: int) -> int:
+    print(f"error: {message}", file=sys.stderr)
+    return status
+
+
+class _StderrHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        # Looked up each time: a progress bar stands in for stderr, to keep messages above itself.
+        print(prefix + self.format(record), file=sys.stderr)
+
+
+@contextlib.contextmanager
+def _logging_to_stderr() -> Iterator[None]:
+    handler, level, propagate = _StderrHandler(), logger.level, logger.propagate
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate
