@@ -1,0 +1,105 @@
+"""Progress on stderr: a bar on a terminal, and plain lines elsewhere."""
+
+import sys
+from typing import TYPE_CHECKING
+
+from rec.plugins.events import Evaluation, Step
+from rec.plugins.hookspecs import hookimpl
+from rec.train.step_meter import StepMeter
+
+if TYPE_CHECKING:
+    from rec.job.schema import Job
+
+_SECONDS_PER_REDRAW = 0.25
+
+
+class Progress:
+    """Shows steps, evaluations and the speed of training."""
+
+    def __init__(self) -> None:
+        self._recent, self._total = StepMeter(), StepMeter()
+        self._bar: _Bar | None = None
+
+    # Last, here and below, so that the time of other listeners does not count as training.
+    @hookimpl(trylast=True)
+    def rec_run_start(self) -> None:
+        self._bar = _Bar.on_terminal()
+        self._recent, self._total = StepMeter(), StepMeter()
+
+    @hookimpl
+    def rec_step(self, job: "Job", step: Step) -> None:
+        self._recent.add(step)
+        self._total.add(step)
+        if self._bar is None:
+            if step.step % job.train.log_every_steps == 0:
+                _say(self._take_line(job, step))
+        elif self._recent.seconds >= _SECONDS_PER_REDRAW:
+            self._bar.show(self._take_line(job, step), step.epoch_fraction)
+
+    @hookimpl(trylast=True)
+    def rec_evaluation(self, evaluation: Evaluation) -> None:
+        values = "".join(f"  {name} {value:.4f}" for name, value in evaluation.metrics.items())
+        _say(f"step {evaluation.step:,}  evaluated {evaluation.rows:,} rows{values}")
+        for note in evaluation.notes:
+            _say(f"  {note}")
+        self.rec_checkpoint()
+
+    @hookimpl(trylast=True)
+    def rec_checkpoint(self) -> None:
+        self._recent.skip_pause()
+        self._total.skip_pause()
+
+    @hookimpl
+    def rec_run_end(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+            self._bar = None
+        if (total := self._total).rows:
+            _say(
+                f"trained on {total.rows:,} rows in {total.seconds:.1f} s, {total.rows_per_second:,.0f} rows/s"
+            )
+
+    def _take_line(self, job: "Job", step: Step) -> str:
+        loss, speed = self._recent.loss, self._recent.rows_per_second
+        self._recent.clear()
+        epoch = f"{step.epoch}/{job.train.num_epochs}"
+        return f"step {step.step:,}  epoch {epoch}  loss {loss:.4f}  {speed:,.0f} rows/s"
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr)
+
+
+class _Bar:
+    """The share of the epoch that is done. While it shows, rich puts what is printed above it."""
+
+    @classmethod
+    def on_terminal(cls) -> "_Bar | None":
+        if not sys.stderr.isatty():
+            return None
+        from rich.console import Console
+
+        return cls() if Console(stderr=True).is_interactive else None
+
+    def __init__(self) -> None:
+        from rich import console, progress
+
+        self._display = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(bar_width=None),
+            progress.TaskProgressColumn(),
+            console=console.Console(stderr=True, highlight=False, markup=False, emoji=False),
+            # No thread of its own: loader workers may be forked while it holds the terminal's lock.
+            auto_refresh=False,
+            redirect_stdout=sys.stdout.isatty(),
+            transient=True,
+        )
+        self._task = self._display.add_task("starting", total=None)
+        self._display.start()
+
+    def show(self, text: str, fraction: float | None) -> None:
+        total = None if fraction is None else 1
+        self._display.update(self._task, description=text, completed=fraction, total=total, refresh=True)
+
+    def close(self) -> None:
+        self._display.stop()

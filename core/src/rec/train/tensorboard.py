@@ -1,0 +1,70 @@
+"""TensorBoard events in the job's `model_dir`."""
+
+import math
+from typing import TYPE_CHECKING
+
+from rec.plugins.events import Evaluation, Step
+from rec.plugins.hookspecs import hookimpl
+from rec.train.step_meter import StepMeter
+
+if TYPE_CHECKING:
+    from torch.utils.tensorboard import SummaryWriter
+
+    from rec.job.schema import Job
+
+
+class TensorBoard:
+    """Records the loss, learning rates, speed and metrics."""
+
+    def __init__(self) -> None:
+        self._writer: SummaryWriter | None = None
+        self._recent = StepMeter()
+        self._last: Step | None = None
+
+    @hookimpl
+    def rec_run_start(self, job: "Job", step: int) -> None:
+        if job.train.tensorboard:
+            from torch.utils.tensorboard import SummaryWriter
+
+            # Points that an earlier run wrote after its last checkpoint are for steps that were lost.
+            self._writer = SummaryWriter(job.model_dir, purge_step=step + 1)
+            self._recent = StepMeter()
+
+    @hookimpl
+    def rec_step(self, job: "Job", step: Step) -> None:
+        if self._writer is not None:
+            self._recent.add(step)
+            self._last = step
+            if step.step % job.train.log_every_steps == 0:
+                self._write_recent(self._writer)
+
+    @hookimpl
+    def rec_evaluation(self, evaluation: Evaluation) -> None:
+        if self._writer is not None:
+            for name, value in evaluation.metrics.items():
+                if not math.isnan(value):
+                    self._writer.add_scalar(f"eval/{name}", value, evaluation.step)
+            self._writer.flush()
+            self._recent.skip_pause()
+
+    @hookimpl
+    def rec_checkpoint(self) -> None:
+        if self._writer is not None:
+            self._writer.flush()
+            self._recent.skip_pause()
+
+    @hookimpl
+    def rec_run_end(self) -> None:
+        writer, self._writer = self._writer, None
+        if writer is not None:
+            self._write_recent(writer)
+            writer.close()
+
+    def _write_recent(self, writer: "SummaryWriter") -> None:
+        if self._last is None or not self._recent.rows:
+            return
+        writer.add_scalar("train/loss", self._recent.loss, self._last.step)
+        writer.add_scalar("train/rows_per_second", self._recent.rows_per_second, self._last.step)
+        for name, rate in self._last.learning_rates.items():
+            writer.add_scalar(f"learning_rate/{name}", rate, self._last.step)
+        self._recent.clear()
