@@ -1,43 +1,32 @@
 """The contract for a source of rows."""
 
 import builtins
+import json
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, Final, Literal, NamedTuple
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import cached_property
+from typing import Any, ClassVar, Final, Literal
 
 import pyarrow as pa
 from pydantic import PrivateAttr, field_validator
 
 from rec.data.fields import InputField
+from rec.data.lanes import CHANGED_REMEDY
+from rec.data.position import Position
+from rec.data.prefetch import Threads
+from rec.data.sharing import Shuffle, parts_wanted
+from rec.data.split import Chunk as Chunk
+from rec.data.split import Cursor as Cursor
+from rec.data.split import Plan
+from rec.data.split import Split as Split
+from rec.data.stream import RowStream, reads_wanted
+from rec.errors import RecError, suggest
 from rec.plugins.config import ComponentConfig, Location
+from rec.world import World
 
 ALL_COLUMNS: Final = "ALL_COLUMNS"
-
-Cursor = Any
-"""A place in a split, in any JSON form that its reader likes. None is the start."""
-
-
-@dataclass(frozen=True)
-class Split:
-    """A stretch of rows that can be read on its own, always in the same order."""
-
-    origin: str
-    """The file, table or partition, as errors should name it."""
-    extent: dict[str, Any]
-    """What the reader needs to find the rows again, as JSON."""
-    size: int
-    """Its share of the work, in one unit for all splits: rows or bytes."""
-    endless: bool = False
-
-
-class Chunk(NamedTuple):
-    """Consecutive rows of a split."""
-
-    rows: pa.RecordBatch
-    cursor: Cursor
-    """The place just after the last of these rows."""
 
 
 class ReaderConfig(ComponentConfig):
@@ -65,7 +54,10 @@ class ReaderConfig(ComponentConfig):
 
 
 class BaseReader(ABC):
-    """Reads one source. A subclass writes `read_schema`, `plan_splits` and `read_split`."""
+    """Reads one source. A subclass writes `read_schema`, `plan_splits` and `read_split`.
+
+    Several splits are read at once, in threads or forked processes, so `read_split` opens its own clients.
+    """
 
     Config: ClassVar[type[ReaderConfig]] = ReaderConfig
 
@@ -80,11 +72,13 @@ class BaseReader(ABC):
         self.config = config
         self._selected = columns
         self.text_columns = frozenset(text_columns)
+        self._position: Position | None = None
+        self._resume_from: Position | None = None
 
     @property
     def columns(self) -> list[str]:
         """The columns to read."""
-        return list(self.read_schema().names if self._selected == ALL_COLUMNS else self._selected)
+        return list(self.schema.names if self._selected == ALL_COLUMNS else self._selected)
 
     @abstractmethod
     def read_schema(self) -> pa.Schema:
@@ -100,3 +94,146 @@ class BaseReader(ABC):
 
     def on_checkpoint(self, cursors: Sequence[tuple[Split, Cursor]]) -> None:  # noqa: B027
         """A checkpoint now holds every row before these places."""
+
+    def check_plan(self, splits: Sequence[Split], parts: int) -> None:
+        """Raise unless `splits`, planned by an earlier run, still mean the same rows.
+
+        A reader whose plans cannot be repeated overrides this.
+        """
+        before, now = _by_origin(splits), _by_origin(self.plan_splits(parts))
+        for origin in {**before, **now}:
+            if before.get(origin) != now.get(origin):
+                what = _difference(before.get(origin), now.get(origin))
+                raise RecError(what, where=origin, remedy=CHANGED_REMEDY)
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        """All the columns of the source, with the types that `input_fields` declares."""
+        schema = self.read_schema()
+        for field in self.config.input_fields or ():
+            index = self._index(schema, field.name)
+            if field.arrow_type is not None:
+                schema = schema.set(index, pa.field(field.name, field.arrow_type))
+        return schema
+
+    @cached_property
+    def selected_schema(self) -> pa.Schema:
+        """The columns to read, as every batch will have them."""
+        fields = (self.schema.field(self._index(self.schema, name)) for name in self.columns)
+        return pa.schema([field.with_nullable(True) for field in fields])
+
+    def _index(self, schema: pa.Schema, name: str) -> int:
+        indices: list[int] = schema.get_all_field_indices(name)
+        if len(indices) == 1:
+            return indices[0]
+        first, *others = self.config.uri
+        # What follows "?" in a service's URI may be a password.
+        where = first.partition("?")[0] if "://" in first else str(first)
+        where += f" and {len(others)} more" if others else ""
+        if indices:
+            raise RecError(f"{len(indices)} columns are named {name!r}", where=where, remedy="Rename one.")
+        raise RecError(f"there is no column {name!r}", where=where, remedy=suggest(name, schema.names))
+
+    def make_plan(self, parts: int) -> Plan:
+        """Check the selected columns, and plan the splits."""
+        if not self.selected_schema.names:
+            raise RecError("no column is selected", remedy="Name at least one feature, label or kept column.")
+        splits = tuple(self.plan_splits(parts))
+        if endless := [split.origin for split in splits if split.endless]:
+            raise RecError("this version of rec cannot read an endless source", where=endless[0])
+        return Plan(splits, parts)
+
+    def read_chunks(self, split: Split, cursor: Cursor) -> Generator[Chunk | None, None, None]:
+        """`read_split`, with every chunk a record batch of `selected_schema`."""
+        for chunk in self.read_split(split, cursor):
+            if chunk is None:
+                yield None
+            elif chunk.rows.num_rows:
+                yield Chunk(_conformed(chunk.rows, self.selected_schema, split.origin), chunk.cursor)
+
+    def to_batches(
+        self,
+        batch_size: int,
+        *,
+        shuffle: bool = False,
+        shuffle_buffer_size: int = 32,
+        drop_remainder: bool = False,
+        seed: int = 0,
+        epoch: int = 0,
+        world: World = World(),  # noqa: B008
+    ) -> Generator[pa.RecordBatch, None, None]:
+        """One pass over this rank's share, unparsed: from the start, or from a state just loaded."""
+        parts = parts_wanted(world, shuffle=shuffle)
+        position, self._resume_from = self._resume_from, None
+        if position is None:
+            # Without a process group, as among a torch DataLoader's workers, each reader plans for itself.
+            plan = world.from_leader(lambda: self.make_plan(parts)) if world.group else self.make_plan(parts)
+            position = Position(plan)
+        self._position = position
+        with closing(Threads()) as threads:
+            stream = RowStream(
+                position,
+                world=world,
+                shuffle=Shuffle(shuffle_buffer_size * batch_size, seed, epoch) if shuffle else None,
+                reads=[self.read_chunks] * reads_wanted(0),
+                threads=threads,
+            )
+            for rows in stream.batches(batch_size, drop_remainder=drop_remainder):
+                position.advance(rows.advance)
+                yield rows.rows
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last batch that `to_batches` gave, as plain values."""
+        return self._position.to_json() if self._position else {}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next `to_batches` go on from `state`."""
+        position = Position.from_json(state) if state else None
+        if position:
+            self.check_plan(position.plan.splits, position.plan.parts)
+        self._position = self._resume_from = position
+
+
+def _conformed(rows: pa.RecordBatch | pa.Table, schema: pa.Schema, origin: str) -> pa.RecordBatch:
+    if isinstance(rows, pa.RecordBatch) and rows.schema.equals(schema):
+        return rows
+    columns = []
+    for field in schema:
+        where = f"{origin}, column {field.name!r}"
+        if field.name not in rows.schema.names:
+            raise RecError("the column is missing", where=where, remedy="Give every file the same columns.")
+        column = rows.column(field.name)
+        if isinstance(column, pa.ChunkedArray):
+            column = column.combine_chunks()
+        try:
+            columns.append(column.cast(field.type))
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+            raise RecError(
+                f"{column.type} cannot be read as {field.type}: {error}",
+                where=where,
+                remedy="Mend the data, or declare another type in `input_fields`.",
+            ) from error
+    return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+def _by_origin(splits: Sequence[Split]) -> dict[str, list[dict[str, Any]]]:
+    """Each origin's extents as a checkpoint would give them back, where a tuple is a list."""
+    extents: dict[str, list[dict[str, Any]]] = {}
+    for split in splits:
+        extents.setdefault(split.origin, []).append(json.loads(json.dumps(split.extent)))
+    return extents
+
+
+def _difference(before: list[dict[str, Any]] | None, now: list[dict[str, Any]] | None) -> str:
+    since = "since the position in this epoch was saved"
+    if before is None:
+        return f"it was added to the source {since}"
+    if now is None:
+        return f"it has gone from the source {since}"
+    changes = {
+        key: f"{key} was {old.get(key)!r} and is {new.get(key)!r}"
+        for old, new in zip(before, now, strict=False)
+        for key in {**old, **new}
+        if old.get(key) != new.get(key)
+    }
+    return f"it has changed {since}: {'; '.join(changes.values()) or 'it is cut into other splits'}"

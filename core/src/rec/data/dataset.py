@@ -1,0 +1,63 @@
+"""A reader and a parser, joined."""
+
+from collections.abc import Iterator, Sequence
+from typing import ClassVar, Literal
+
+import pyarrow as pa
+import torch
+from torch.utils.data import IterableDataset, get_worker_info
+
+from rec.data.batch import Batch
+from rec.data.parser import DataParser
+from rec.data.reader import ALL_COLUMNS, BaseReader, ReaderConfig
+from rec.world import World
+
+
+class BaseDataset(IterableDataset[Batch]):
+    """Batches from one source. A subclass usually sets only `reader_cls`."""
+
+    reader_cls: ClassVar[type[BaseReader]]
+
+    def __init__(
+        self,
+        source: ReaderConfig,
+        parser: DataParser,
+        *,
+        batch_size: int,
+        keep: Sequence[str] | Literal["ALL_COLUMNS"] = (),
+        world: World = World(),  # noqa: B008
+    ) -> None:
+        """`keep` names the input columns that batches carry along as they were read."""
+        self.parser = parser
+        self.batch_size = batch_size
+        self.world = world
+        self._keep = None if keep == ALL_COLUMNS else list(dict.fromkeys(keep))
+        reader_cls: type[BaseReader] = getattr(self, "reader_cls", None) or source.component
+        kept = reader_cls(source).schema.names if self._keep is None else self._keep
+        # A kept column goes to the output as it was written, so a format without types must not guess one.
+        text = {*parser.text_columns, *set(kept).difference(parser.label_fields, parser.sample_weight_fields)}
+        columns = [*kept, *parser.columns] if self._keep is None else [*parser.columns, *kept]
+        self.reader = reader_cls(source, columns=list(dict.fromkeys(columns)), text_columns=text)
+
+    def get_worker_info(self) -> tuple[int, int]:
+        """This reader's index and the number of readers, over all ranks and any torch DataLoader's workers."""
+        worker = get_worker_info()
+        index, count = (worker.id, worker.num_workers) if worker else (0, 1)
+        return self.world.rank * count + index, self.world.size * count
+
+    def parse(self, rows: pa.RecordBatch) -> dict[str, torch.Tensor]:
+        """Rows to tensors. A loader calls this from several threads, or in its worker processes."""
+        return self.parser.parse(rows)
+
+    def to_batch(self, rows: pa.RecordBatch, tensors: dict[str, torch.Tensor]) -> Batch:
+        batch = self.parser.to_batch(tensors)
+        if self._keep is None:
+            batch.kept_columns = rows
+        elif self._keep:
+            batch.kept_columns = rows.select(self._keep)
+        return batch
+
+    def __iter__(self) -> Iterator[Batch]:
+        """This reader's share, in source order."""
+        for rows in self.reader.to_batches(self.batch_size, world=World(*self.get_worker_info())):
+            yield self.to_batch(rows, self.parse(rows))

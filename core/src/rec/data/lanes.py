@@ -1,0 +1,77 @@
+"""Reading a list of splits from given places, and handing their rows out in any amounts."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from rec.data.position import Place
+from rec.data.split import Chunk, Cursor, Split
+from rec.errors import RecError
+
+Read = Callable[[Split, Cursor], Generator[Chunk | None, None, None]]
+
+CHANGED_REMEDY = "Put the data back as it was, or start afresh in a new `model_dir`."
+
+
+class Piece(NamedTuple):
+    """Consecutive rows of a split. A piece without rows marks the split's end, or that none has come yet."""
+
+    split: int
+    start: Place
+    end: Place
+    rows: pa.RecordBatch | None = None
+
+    @property
+    def size(self) -> int:
+        return self.end.row - self.start.row
+
+
+def read_pieces(read: Read, index: int, split: Split, place: Place) -> Generator[Piece, None, None]:
+    """The rows of a split from `place` on, and then its end."""
+    skip = place.skip
+    with closing(read(split, place.cursor)) as chunks:
+        for chunk in chunks:
+            if chunk is None:
+                yield Piece(index, place, place)
+            elif skip >= chunk.rows.num_rows:
+                skip -= chunk.rows.num_rows
+            else:
+                rows, skip = chunk.rows.slice(skip) if skip else chunk.rows, 0
+                end = Place(place.row + rows.num_rows, chunk.cursor)
+                yield Piece(index, place, end, rows)
+                place = end
+    if skip:
+        raise RecError("it has fewer rows than the saved position", where=split.origin, remedy=CHANGED_REMEDY)
+    yield Piece(index, place, place._replace(done=True))
+
+
+class Lane:
+    """The rows of several splits, one split after another. The `feeds` take turns, a split each."""
+
+    def __init__(self, feeds: Sequence[Iterator[Piece]]) -> None:
+        self._feeds = deque(feeds)
+        self._rest: Piece | None = None
+
+    def take(self, count: int) -> list[Piece]:
+        """The next `count` rows, or all that are left, with the ends of splits that lie among them."""
+        pieces = []
+        while count and (piece := self._rest or self._next()):
+            self._rest = None
+            if piece.rows is not None and piece.size > count:
+                cut = piece.start.after(count)
+                self._rest = Piece(piece.split, cut, piece.end, piece.rows.slice(count))
+                piece = Piece(piece.split, piece.start, cut, piece.rows.slice(0, count))
+            pieces.append(piece)
+            count -= piece.size
+        return pieces
+
+    def _next(self) -> Piece | None:
+        for piece in self._feeds[0] if self._feeds else ():
+            if piece.end.done:
+                self._feeds.rotate(-1)
+            if piece.end.done or piece.size:
+                return piece
+        return None

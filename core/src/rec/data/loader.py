@@ -1,0 +1,160 @@
+"""Batches for one rank: shared out, shuffled, prefetched and resumable."""
+
+import atexit
+import os
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from rec.data.batch import Batch
+from rec.data.dataset import BaseDataset
+from rec.data.parser import DataParser
+from rec.data.position import Position
+from rec.data.prefetch import Threads
+from rec.data.reader import ReaderConfig
+from rec.data.sharing import Shuffle, parts_wanted
+from rec.data.split import Plan
+from rec.data.stream import Rows, RowStream, reads_wanted
+from rec.data.workers import PARSES_PER_WORKER, Parse, Workers
+from rec.errors import RecError
+from rec.world import World
+
+_BATCHES_AHEAD = 4
+
+
+class Loader:
+    """Every rank builds its loader at the same point, since rank 0 plans for all."""
+
+    def __init__(
+        self,
+        source: ReaderConfig,
+        parser: DataParser,
+        *,
+        batch_size: int,
+        shuffle: bool = False,
+        shuffle_buffer_size: int = 32,
+        drop_remainder: bool = False,
+        num_workers: int = 0,
+        seed: int = 0,
+        keep: Sequence[str] | Literal["ALL_COLUMNS"] = (),
+        world: World = World(),  # noqa: B008
+        pin_memory: bool = False,
+    ) -> None:
+        if batch_size < 1:
+            raise RecError(f"batch_size must be at least 1, not {batch_size}")
+        self.dataset: BaseDataset = (source.dataset or BaseDataset)(
+            source, parser, batch_size=batch_size, keep=keep, world=world
+        )
+        self.reader = self.dataset.reader
+        self._window_rows = shuffle_buffer_size * batch_size if shuffle else None
+        self._drop_remainder = drop_remainder
+        self._num_workers = num_workers
+        self._seed = seed
+        self._pin_memory = pin_memory and torch.cuda.is_available()
+        parts = parts_wanted(world, shuffle=shuffle, num_workers=num_workers)
+        self.reader.schema, self._plan = world.from_leader(
+            lambda: (self.reader.schema, self.reader.make_plan(parts))
+        )
+
+    @property
+    def schema(self) -> pa.Schema:
+        """The columns that are read."""
+        return self.reader.selected_schema
+
+    def start(self) -> Position:
+        """The position before an epoch's first row."""
+        return Position(self._plan)
+
+    def on_checkpoint(self, position: Position) -> None:
+        """Tell the reader that a checkpoint holds `position`."""
+        self.reader.on_checkpoint(position.cursors())
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self.batches()
+
+    def batches(self, epoch: int = 0, position: Position | None = None) -> Generator[Batch, None, None]:
+        """This rank's batches from `position` on. Closing the generator stops its threads and workers."""
+        position = position or self.start()
+        if position.places:
+            self.reader.check_plan(position.plan.splits, position.plan.parts)
+        else:
+            # Nothing is consumed, so the source may have changed since. The caller goes on advancing it.
+            position.plan = self._plan
+        return self._batches(epoch, position.copy())
+
+    def _batches(self, epoch: int, position: Position) -> Generator[Batch, None, None]:
+        with ExitStack() as stack:
+            # A generator that is left open must not have threads in native code while Python shuts down.
+            atexit.register(stack.close)
+            stack.callback(atexit.unregister, stack.close)
+            yield from self._start_pipeline(stack, epoch, position)
+
+    def _start_pipeline(self, stack: ExitStack, epoch: int, position: Position) -> Iterator[Batch]:
+        slots = reads_wanted(self._num_workers)
+        threads = Threads()
+        parse: Parse
+        if self._num_workers:
+            # Fork before any thread of this pass exists.
+            workers = Workers(
+                self._num_workers, read=self.reader.read_chunks, reads=slots, parse=self.dataset.parse
+            )
+            stack.callback(workers.close)
+            reads, parse, parsers = workers.reads, workers.parse, PARSES_PER_WORKER * self._num_workers
+        else:
+            reads, parse, parsers = [self.reader.read_chunks] * slots, self.dataset.parse, _parse_threads()
+        pool = ThreadPoolExecutor(parsers, thread_name_prefix="rec-loader")
+        stack.callback(pool.shutdown, cancel_futures=True)
+        stack.callback(threads.close)
+        if self._num_workers:
+            stack.callback(workers.kill)
+
+        stream = RowStream(
+            position,
+            world=self.dataset.world,
+            shuffle=Shuffle(self._window_rows, self._seed, epoch) if self._window_rows else None,
+            reads=reads,
+            threads=threads,
+            feeds=max(1, self._num_workers),
+        ).batches(self.dataset.batch_size, drop_remainder=self._drop_remainder)
+        build = partial(self._build, parse, position.plan)
+        if parsers == 1:
+            return threads.prefetch((build(rows) for rows in stream), _BATCHES_AHEAD)
+        futures = threads.prefetch((pool.submit(build, rows) for rows in stream), _BATCHES_AHEAD + parsers)
+        return (future.result() for future in futures)
+
+    def _build(self, parse: Parse, plan: Plan, rows: Rows) -> Batch:
+        try:
+            tensors = parse(rows.rows)
+        except RecError as error:
+            raise _with_origin(error, parse, plan, rows) from None
+        batch = self.dataset.to_batch(rows.rows, tensors)
+        if self._pin_memory:
+            batch = batch.pin_memory()
+        batch.checkpoint_meta = rows.advance
+        return batch
+
+
+def _parse_threads() -> int:
+    """Few, since the trainer needs the cores and the interpreter lock more."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, min(4, cores // 4))
+
+
+def _with_origin(error: RecError, parse: Parse, plan: Plan, rows: Rows) -> RecError:
+    """Find the file of the offending row, by parsing each file's rows apart."""
+    splits = rows.splits()
+    by_origin: dict[str, list[int]] = {}
+    for split in np.unique(splits).tolist():
+        by_origin.setdefault(plan.splits[split].origin, []).append(split)
+    for origin, members in by_origin.items():
+        try:
+            parse(rows.rows.filter(np.isin(splits, members)))
+        except RecError as narrowed:
+            return narrowed.within(origin)
+    return error
