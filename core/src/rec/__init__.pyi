@@ -4,14 +4,18 @@ from .data.batch import NEG_DATA_GROUP as NEG_DATA_GROUP
 from .data.batch import Batch as Batch
 from .data.dataset import BaseDataset as BaseDataset
 from .data.label_range import LabelRange as LabelRange
+from .data.file_reader import FileReader as FileReader
+from .data.file_writer import FileWriter as FileWriter
 from .data.parser import DataParser as DataParser
 from .data.reader import ALL_COLUMNS as ALL_COLUMNS
 from .data.reader import BaseReader as BaseReader
 from .data.reader import Chunk as Chunk
 from .data.reader import ReaderConfig as ReaderConfig
 from .data.reader import Split as Split
+from .data.scanner import DataFile as DataFile
 from .data.scanner import DatasetScanner as DatasetScanner
 from .data.writer import BaseWriter as BaseWriter
+from .data.writer import WriterConfig as WriterConfig
 from .errors import RecError as RecError
 from .export.load import ExportedModel as ExportedModel
 from .export.load import load_model as load_model
@@ -38,3 +42,4 @@ from .plugins.events import RunResult as RunResult
 from .plugins.events import Step as Step
 from .plugins.hookspecs import hookimpl as hookimpl
 from .train.run import run as run
+from .world import World as World

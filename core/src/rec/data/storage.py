@@ -13,6 +13,16 @@ from rec.errors import RecError
 _EXTRAS = {"s3": "s3", "s3a": "s3", "oss": "oss", "gs": "gs", "gcs": "gs"}
 _LOGIN = re.compile(r"(?<=://)(?:[^/@:\s]+:[^@\s]*|[^/@\s]+)@")
 _QUERY = re.compile(r"\?[^/\s]*=\S*")
+_FORMAT_SUFFIX = re.compile(r"(\.[^.]+?)(\.(gz|gzip|bz2|xz|zst|zstd|lz4))?$", re.IGNORECASE)
+
+
+def format_suffix(name: str) -> str:
+    """The end of a file's name that tells its format and compression, such as `.csv.gz`."""
+    return found[0] if (found := _FORMAT_SUFFIX.search(name)) else ""
+
+
+def is_file_system(scheme: str) -> bool:
+    return scheme in fsspec.available_protocols() or scheme in fsspec.registry
 
 
 def without_secrets(uri: str) -> str:

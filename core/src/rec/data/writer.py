@@ -1,0 +1,115 @@
+"""The contract for a sink of rows, and the steps that make its output appear whole or not at all."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, ClassVar, TypeVar
+
+import pyarrow as pa
+
+from rec.errors import RecError
+from rec.plugins.config import ComponentConfig, Location
+from rec.world import World
+
+T = TypeVar("T")
+
+
+class WriterConfig(ComponentConfig):
+    """The options that every sink has."""
+
+    uri: Location
+    """Where the rows go."""
+
+
+class BaseWriter(ABC):
+    """Writes one rank's part of an output. A subclass writes `write`, `commit` and `abort`.
+
+    The order is `begin` on rank 0; `open`, `write` and `finish` on each rank; and `commit` on rank 0.
+    """
+
+    Config: ClassVar[type[WriterConfig]] = WriterConfig
+
+    def __init__(self, config: WriterConfig, schema: pa.Schema, world: World) -> None:
+        """A subclass raises `RecError` here for a schema that it cannot write."""
+        self.config = config
+        self.schema = schema
+        self.world = world
+
+    def begin(self) -> Any:
+        """Check the place and prepare it. The result, such as an upload's id, goes to every `open`."""
+
+    def open(self, shared: Any) -> None:  # noqa: B027
+        """Start this rank's part."""
+
+    @abstractmethod
+    def write(self, rows: pa.RecordBatch) -> None:
+        """Add rows, which have `self.schema` and are never empty, where no reader sees them yet."""
+
+    def finish(self) -> Any:
+        """End this rank's part. The result goes to `commit`."""
+
+    @abstractmethod
+    def commit(self, parts: Sequence[Any]) -> None:
+        """Publish the output, given each rank's result of `finish`."""
+
+    @abstractmethod
+    def abort(self) -> None:
+        """Discard what was written. It may be called on any rank, at any step before `commit` has ended."""
+
+
+class Output:
+    """Takes rows in any Arrow shape, and hands a writer plain batches of its schema."""
+
+    def __init__(self, writer: BaseWriter) -> None:
+        self._writer = writer
+
+    def write(self, rows: pa.RecordBatch | pa.Table) -> None:
+        schema = self._writer.schema
+        if not rows.num_rows:
+            return
+        if rows.schema != schema:
+            if sorted(rows.schema.names) != sorted(schema.names):
+                raise RecError(f"the output has the columns {schema.names}, but got {rows.schema.names}")
+            try:
+                rows = rows.select(schema.names).cast(schema)
+            except (pa.ArrowException, ValueError) as error:
+                raise RecError(f"rows do not fit the output's column types: {error}") from None
+        for batch in rows.to_batches() if isinstance(rows, pa.Table) else [rows]:
+            if batch.num_rows:
+                self._writer.write(batch)
+
+
+@contextmanager
+def open_writer(config: WriterConfig, schema: pa.Schema, world: World | None = None) -> Iterator[Output]:
+    """Write an output, which appears when every rank has left the block without an error."""
+    world = world or World()
+    for name in schema.names:
+        if len(schema.get_all_field_indices(name)) > 1:
+            raise RecError(f"the output would have two columns named {name!r}", remedy="Leave one out.")
+    writer: BaseWriter = config.component(config, schema, world)
+    try:
+        shared = world.from_leader(writer.begin)
+        _on_every_rank(world, lambda: writer.open(shared))
+        # A rank that fails in the block tells no one, for the others may be waiting in a collective of
+        # the model's. Its exit fails them in turn.
+        yield Output(writer)
+        parts = _on_every_rank(world, writer.finish)
+        world.from_leader(lambda: writer.commit(parts))
+    except BaseException:
+        with suppress(Exception):  # The first cause is the one to show.
+            writer.abort()
+        raise
+
+
+def _on_every_rank(world: World, work: Callable[[], T]) -> list[T]:
+    """Every rank's result. If one rank fails, all do."""
+    try:
+        result = work()
+    except Exception as error:
+        world.gather((None, str(error)))
+        raise
+    outcomes: list[tuple[T, str | None]] = world.gather((result, None))
+    for rank, (_, failure) in enumerate(outcomes):
+        if failure is not None:
+            raise RecError(failure, where=f"rank {rank}")
+    return [result for result, _ in outcomes]

@@ -1,0 +1,145 @@
+"""A file's bytes in blocks of whole rows. Offsets count decompressed bytes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rec import DataFile, RecError
+from rec_csv.dialect import Dialect, delimiter_remedy, open_bytes
+
+BLOCK_BYTES = 1 << 21
+MAX_ROW_BYTES = 1 << 24
+QUOTE_REMEDY = (
+    'Quote the whole cell and double the quotes within it, or set `quoting: false` if " is plain text.'
+)
+
+
+class Block(NamedTuple):
+    start: int
+    text: bytes
+
+    @property
+    def stop(self) -> int:
+        return self.start + len(self.text)
+
+
+@dataclass(frozen=True)
+class TextFile:
+    file: DataFile
+    dialect: Dialect
+
+    def blocks(self, start: int, stop: int | None = None, size: int = BLOCK_BYTES) -> Iterator[Block]:
+        """The rows from `start`, where one begins, to `stop`, where one ends."""
+        with open_bytes(self.file, self.dialect.compression) as stream:
+            self._skip(stream, start)
+            text = b""
+            while True:
+                wanted = size - len(text) if len(text) < size else len(text)
+                more = stream.read(wanted if stop is None else min(wanted, stop - start - len(text)))
+                if not more:
+                    break
+                text += more
+                if end := self._last_row_end(Block(start, text)):
+                    yield Block(start, text[:end])
+                    start, text = start + end, text[end:]
+                elif len(text) >= MAX_ROW_BYTES:
+                    what = f"the row is longer than {MAX_ROW_BYTES >> 20} MiB, or a quote is never closed"
+                    raise RecError(what, where=self.place(start), remedy=QUOTE_REMEDY)
+        if text:
+            if not self._last_row_end(Block(start, text + b"\n")):
+                raise RecError("a quote is never closed", where=self.place(start), remedy=QUOTE_REMEDY)
+            yield Block(start, text)
+
+    def rows(self, block: Block) -> Iterator[Block]:
+        """Each row that is not blank, with its line break. Too slow for anything but headers and errors."""
+        start = 0
+        for end in [*self._row_ends(block).tolist(), len(block.text)]:
+            if block.text[start:end].strip(b"\r\n"):
+                yield Block(block.start + start, block.text[start:end])
+            start = end
+
+    def row_starts_near(self, start: int, marks: Sequence[int]) -> list[int]:
+        """The start of a row at or soon after each of the ascending `marks`, given one at `start`."""
+        found: list[int] = []
+        if not self.dialect.compression:
+            for mark in marks:
+                start = self._unquoted_row_start(start, mark) or self._walk(start, [mark])[0]
+                found.append(start)
+            return found
+        return self._walk(start, marks) if marks else []
+
+    def length(self) -> int:
+        if not self.dialect.compression:
+            return self.file.size
+        with open_bytes(self.file, self.dialect.compression) as stream:
+            return sum(map(len, iter(lambda: stream.read(BLOCK_BYTES), b"")))
+
+    def place(self, offset: int) -> str:
+        """The file and line of an offset. Lines are counted only now, so that reading need not."""
+        feeds = returns = 0
+        with open_bytes(self.file, self.dialect.compression) as stream:
+            while offset and (text := stream.read(min(offset, BLOCK_BYTES))):
+                feeds, returns = feeds + text.count(b"\n"), returns + text.count(b"\r")
+                offset -= len(text)
+        return f"{self.file.uri}, line {(feeds or returns) + 1}"
+
+    def _walk(self, start: int, marks: Sequence[int]) -> list[int]:
+        found: list[int] = []
+        for block in self.blocks(start):
+            start = block.stop
+            while block.stop >= marks[len(found)]:
+                ends = np.append(self._row_ends(block), len(block.text))
+                found.append(block.start + int(ends[np.searchsorted(ends, marks[len(found)] - block.start)]))
+                if len(found) == len(marks):
+                    return found
+        return found + [start] * (len(marks) - len(found))
+
+    def _unquoted_row_start(self, start: int, mark: int) -> int | None:
+        """Spares a walk from `start`: no row is long enough for a quote further back to be still open."""
+        since = mark - MAX_ROW_BYTES - BLOCK_BYTES
+        if since <= start:
+            return None
+        with self.file.open() as stream:
+            stream.seek(since)
+            text = stream.read(mark - since + BLOCK_BYTES)
+        end = text.find(b"\n", mark - since)
+        return None if end < 0 or self._has_quotes(text) else since + end + 1
+
+    def _skip(self, stream: BinaryIO, count: int) -> None:
+        if not self.dialect.compression:
+            stream.seek(count)
+            return
+        while count and (text := stream.read(min(count, BLOCK_BYTES))):
+            count -= len(text)
+
+    def _has_quotes(self, text: bytes) -> bool:
+        return self.dialect.quoting and b'"' in text
+
+    def _last_row_end(self, block: Block) -> int:
+        if self._has_quotes(block.text):
+            return int(self._row_ends(block).max(initial=0))
+        return (block.text.rfind(b"\n") + 1) or (block.text.rfind(b"\r") + 1)
+
+    def _row_ends(self, block: Block) -> NDArray[np.intp]:
+        text = np.frombuffer(block.text, np.uint8)
+        if not self._has_quotes(block.text):
+            return np.flatnonzero((text == ord("\n")) | (text == ord("\r"))) + 1
+
+        from rec_csv.quotes import quoted_row_ends  # Only files with quotes wait for numba to load.
+
+        is_end = np.zeros(len(text), np.bool_)
+        stray = quoted_row_ends(text, ord(self.dialect.delimiter), is_end)
+        ends = np.flatnonzero(is_end) + 1
+        if stray >= 0:
+            # Arrow would read on, and a quote opened by mistake would swallow the rows up to the next.
+            row = int(ends.max(initial=0))
+            following = block.text[stray : stray + 1].decode("latin-1")
+            raise RecError(
+                f"a quoted cell is followed by {following!r}, not by the delimiter",
+                where=self.place(block.start + row),
+                remedy=delimiter_remedy([following], self.dialect.delimiter) or QUOTE_REMEDY,
+            )
+        return ends

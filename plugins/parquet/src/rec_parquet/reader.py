@@ -1,0 +1,133 @@
+"""Parquet files, a few pages at a time."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import accumulate, pairwise
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rec import Chunk, DataFile, FileReader, RecError
+
+_CHUNK_ROWS = 16_384
+_CHUNK_BYTES = 16 << 20
+_COLUMN_BUFFER_BYTES = 1 << 18
+_SPLIT_ROWS = 50_000
+"""Cutting between row groups is free and gives shuffling more to order, so it is done this often."""
+_ALL_NULL = {b"rec.all_null": b""}
+
+
+class ParquetReader(FileReader):
+    """Reads Parquet files. Extents and cursors are row numbers within a file."""
+
+    smallest_split = 1024
+
+    def file_schema(self, file: DataFile) -> pa.Schema:
+        with _opened(file) as parquet:
+            blank = _all_null_columns(parquet.metadata)
+            return pa.schema(
+                pa.field(field.name, _plain(field.type), metadata=_ALL_NULL if field.name in blank else None)
+                for field in parquet.schema_arrow
+            )
+
+    def common_type(self, fields: Sequence[pa.Field]) -> pa.DataType | None:
+        # The type of a column with no values is only its writer's guess.
+        filled = [field for field in fields if field.metadata != _ALL_NULL]
+        if filled:
+            return super().common_type(filled)
+        return next((field.type for field in fields if field.type != pa.null()), pa.null())
+
+    def measure(self, file: DataFile) -> int:
+        with _opened(file) as parquet:
+            return _group_starts(parquet.metadata)[-1]
+
+    def cut_file(self, file: DataFile, marks: Sequence[int]) -> list[tuple[dict[str, Any], int]]:
+        with _opened(file) as parquet:
+            starts = _group_starts(parquet.metadata)
+        cuts = {0, starts[-1], *(self._snap(mark, starts) for mark in marks)}
+        last = 0
+        for start in starts:
+            if start - last >= _SPLIT_ROWS and starts[-1] - start >= self.smallest_split:
+                cuts.add(last := start)
+        return [({"start": start, "stop": stop}, stop - start) for start, stop in pairwise(sorted(cuts))]
+
+    def _snap(self, mark: int, starts: list[int]) -> int:
+        """A row group's edge if one is close, since a cut within a group decodes its start twice."""
+        after = bisect_left(starts, mark)
+        edge = min(starts[after - 1], starts[after], key=lambda start: abs(start - mark))
+        return edge if abs(edge - mark) < self.smallest_split // 2 else mark
+
+    def read_file(
+        self, file: DataFile, extent: dict[str, Any], schema: pa.Schema, cursor: int | None
+    ) -> Iterator[Chunk]:
+        start, stop = extent["start"] if cursor is None else cursor, extent["stop"]
+        with _opened(file) as parquet:
+            for group, (row, group_stop) in enumerate(pairwise(_group_starts(parquet.metadata))):
+                if max(row, start) >= min(group_stop, stop):
+                    continue
+                chunk_rows = _chunk_rows(parquet.metadata.row_group(group))
+                for rows in parquet.iter_batches(chunk_rows, [group], schema.names, use_threads=False):
+                    first, row = row, row + rows.num_rows
+                    if row > start:
+                        skipped, end = max(start - first, 0), min(row, stop)
+                        yield Chunk(rows.slice(skipped, end - first - skipped), end)
+                    if row >= stop:
+                        return
+                if row != group_stop:
+                    raise pa.ArrowInvalid(f"row group {group} holds fewer rows than the footer says")
+
+
+@contextmanager
+def _opened(file: DataFile) -> Iterator[pq.ParquetFile]:
+    with file.open() as stream:
+        try:
+            # By path, Arrow reads a local file without the GIL. Buffered, it never holds a whole row group.
+            with pq.ParquetFile(
+                stream if "://" in file.uri else file.uri,
+                buffer_size=_COLUMN_BUFFER_BYTES,
+                pre_buffer=False,
+                page_checksum_verification=True,
+            ) as parquet:
+                yield parquet
+        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+            if "://" in file.uri and getattr(error, "errno", None):
+                raise
+            raise RecError(
+                f"not a readable Parquet file: {str(error).strip()}" if file.size else "the file is empty",
+                where=file.uri,
+                remedy="Write or copy it again. If it has another format, name that with `type`.",
+            ) from None
+
+
+def _group_starts(metadata: pq.FileMetaData) -> list[int]:
+    """The first row of each row group, then the number of rows."""
+    return [0, *accumulate(metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))]
+
+
+def _chunk_rows(group: pq.RowGroupMetaData) -> int:
+    """A power of two, so that chunks tend to end where batches do."""
+    fitting: int = _CHUNK_BYTES * group.num_rows // max(group.total_byte_size, 1)
+    return min(_CHUNK_ROWS, 1 << max(fitting.bit_length() - 1, 0))
+
+
+def _all_null_columns(metadata: pq.FileMetaData) -> set[str]:
+    if not metadata.num_rows:
+        return set(metadata.schema.to_arrow_schema().names)
+    blank = list(range(metadata.num_columns))
+    for index in range(metadata.num_row_groups):
+        group = metadata.row_group(index)
+        blank = [column for column in blank if _is_all_null(group.column(column))]
+    return {metadata.schema.column(column).path for column in blank}
+
+
+def _is_all_null(chunk: pq.ColumnChunkMetaData) -> bool:
+    return bool(chunk.is_stats_set and chunk.statistics.null_count == chunk.num_values)
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    """The type of the values, whichever layout the file's writer had them in."""
+    if pa.types.is_dictionary(kind):
+        return _plain(kind.value_type)
+    return {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(kind, kind)
