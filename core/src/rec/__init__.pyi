@@ -20,6 +20,10 @@ from .errors import RecError as RecError
 from .export.load import ExportedModel as ExportedModel
 from .export.load import load_model as load_model
 from .features.base import BaseFeature as BaseFeature
+from .features.outputs import DenseData as DenseData
+from .features.outputs import SequenceDenseData as SequenceDenseData
+from .features.outputs import SequenceSparseData as SequenceSparseData
+from .features.outputs import SparseData as SparseData
 from .job.assemble import create_dataloader as create_dataloader
 from .job.load import load_job as load_job
 from .job.schema import Job as Job

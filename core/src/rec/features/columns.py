@@ -1,0 +1,164 @@
+"""From every Arrow form of a column to cells. No other module tells those forms apart."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rec.errors import RecError
+from rec.features.ragged import Ragged, ones, positions
+from rec.features.text import Lengths, Mask, Text, offsets_of, validity
+from rec.features.values import Values
+
+ArrowColumn = pa.Array | pa.ChunkedArray
+
+_TEXT = {kind.id for kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())}
+_NUMBERS = {kind.id: np.dtype(kind.to_pandas_dtype()) for kind in (pa.int64(), pa.float32(), pa.float64())}
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
+
+
+class Sequences(NamedTuple):
+    """Rows of items."""
+
+    items: Ragged[Values]
+    lengths: Lengths
+    """Items per row."""
+
+    def head(self, limit: int | None) -> "Sequences":
+        """The first `limit` items of each row."""
+        if not limit or self.lengths.max(initial=0) <= limit:
+            return self
+        lengths = np.minimum(self.lengths, limit)
+        return Sequences(self.items.take(positions(offsets_of(self.lengths)[:-1], lengths)), lengths)
+
+
+@dataclass(slots=True)
+class Column:
+    """A column reduced to flat values and the lists around them."""
+
+    values: Values
+    present: Mask | None
+    """Which values are not null, NaN or empty text. None if all are."""
+    levels: tuple[Lengths, ...] = ()
+    """The lengths of its lists, outermost first. A null list is an empty one."""
+
+    @classmethod
+    def read(cls, array: ArrowColumn) -> "Column":
+        if isinstance(array, pa.ChunkedArray):
+            array = array.chunk(0) if array.num_chunks == 1 else _joined(array)
+        kind = array.type
+        if kind.id in _NUMBERS:
+            return _read_numbers(array)
+        if kind.id in _TEXT:
+            return cls.of_text(Text.from_arrow(array))
+        if isinstance(kind, _LISTS):
+            inner = cls.read(array.flatten())
+            lengths = np.array(pc.list_value_length(array).fill_null(0), np.int32)
+            return cls(inner.values, inner.present, (lengths, *inner.levels))
+        if isinstance(kind, pa.DictionaryType):
+            return _read_dictionary(array)
+        return cls.read(_simpler(array))
+
+    @classmethod
+    def of_text(cls, text: Text, *levels: Lengths) -> "Column":
+        return cls(text, _unless_all(text.is_filled()), levels)
+
+    def cells(self, separator: str | None, *, strict: bool = False) -> Ragged[Values]:
+        """A cell for each row. Text is cut at `separator`, but the elements of a list never are.
+
+        A missing value among several is left out, or if `strict` refused.
+        """
+        column = self._split(separator)
+        if len(column.levels) > 1:
+            raise RecError("its lists are nested too deeply", remedy="Only a sequence takes lists of lists.")
+        if strict and column.levels and column.present is not None:
+            raise RecError(
+                f"{self._first_gap(column)} has an empty value", remedy="Remove it, or fill it in."
+            )
+        cells = Ragged(column.values, column.levels[0] if column.levels else ones(len(column.values)))
+        return cells if column.present is None else cells.keep(column.present)
+
+    def sequences(self, delimiter: str, separator: str | None, *, strict: bool = False) -> Sequences:
+        """A cell for each item. An empty item stays as an empty cell, or if `strict` is refused."""
+        column = self._split(delimiter)
+        if not column.levels:
+            rows = column.cells(None)
+            return Sequences(Column(rows.values, None).cells(separator, strict=strict), rows.lengths)
+        if strict and len(column.levels) == 1 and column.present is not None:
+            raise RecError(f"{self._first_gap(column)} has an empty item", remedy="Remove it, or fill it in.")
+        items = Column(column.values, column.present, column.levels[1:])
+        return Sequences(items.cells(separator, strict=strict), column.levels[0])
+
+    def _split(self, separator: str | None) -> "Column":
+        text = self.values
+        if self.levels or not separator or not isinstance(text, Text) or not text.may_hold(separator):
+            return self
+        return Column.of_text(*text.split(separator))
+
+    def _first_gap(self, parts: "Column") -> str:
+        if self.levels or not isinstance(self.values, Text) or parts.present is None:
+            return "a list"
+        row = np.searchsorted(offsets_of(parts.levels[0]), parts.present.argmin(), side="right") - 1
+        return repr(self.values.item(int(row)))
+
+
+def _unless_all(mask: Mask) -> Mask | None:
+    return None if np.count_nonzero(mask) == len(mask) else mask
+
+
+def _joined(array: pa.ChunkedArray) -> pa.Array:
+    if not array.num_chunks:
+        return pa.nulls(0, array.type)
+    if isinstance(array.type, pa.DictionaryType):  # Arrow cannot merge dictionaries that hold a null.
+        return pa.concat_arrays([_decoded(chunk) for chunk in array.chunks])
+    return array.combine_chunks()
+
+
+def _read_numbers(array: pa.Array) -> Column:
+    dtype = _NUMBERS[array.type.id]
+    values = np.frombuffer(array.buffers()[1] or b"", dtype, len(array), array.offset * dtype.itemsize)
+    present = validity(array) if array.null_count else None
+    if dtype.kind == "f":
+        present = _unless_all(values == values if present is None else (values == values) & present)
+    return Column(values, present)
+
+
+def _read_dictionary(array: pa.DictionaryArray) -> Column:
+    if array.dictionary.type.id not in _TEXT:
+        return Column.read(_decoded(array))
+    words = Text.from_arrow(array.dictionary)
+    codes = array.indices.cast(pa.int64())
+    if codes.null_count:
+        codes = codes.fill_null(len(words))
+        words = Text(words.data, np.append(words.starts, 0), np.append(words.ends, 0))
+    text = Text(words.data, words.starts, words.ends, np.asarray(codes))
+    return Column.of_text(text if len(words) < len(text) else text.decoded())
+
+
+def _decoded(array: pa.DictionaryArray) -> pa.Array:
+    words = array.dictionary
+    if pa.types.is_string_view(words.type) or pa.types.is_binary_view(words.type):
+        words = _simpler(words)
+    return words.take(array.indices)
+
+
+def _simpler(array: pa.Array) -> pa.Array:
+    """The same values in a type that is a step nearer to those that are read directly."""
+    kind, types = array.type, pa.types
+    if isinstance(kind, pa.BaseExtensionType):
+        return array.storage
+    if types.is_run_end_encoded(kind):
+        return pc.run_end_decode(array)
+    if types.is_uint64(kind) and (pc.max(array).as_py() or 0) >= 2**63:
+        return array.cast(pa.large_string())
+    if types.is_integer(kind) or types.is_boolean(kind):
+        return array.cast(pa.int64())
+    if types.is_float16(kind):
+        return array.cast(pa.float32())
+    if types.is_binary_view(kind) or types.is_fixed_size_binary(kind):
+        return array.cast(pa.large_binary())
+    if types.is_nested(kind) or types.is_interval(kind):
+        raise RecError(f"its type is {kind}", remedy="Give text, numbers, or lists of them.")
+    return array.cast(pa.large_string())

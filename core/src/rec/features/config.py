@@ -1,0 +1,212 @@
+"""The options of features. A type's `Config` derives from the groups of options that suit it."""
+
+from collections import Counter
+from itertools import pairwise
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    FiniteFloat,
+    NonNegativeInt,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from rec.errors import suggest
+from rec.features.bucketizers import Boundaries, Bucketizer, Hash, Identity, Vocabulary
+from rec.features.normalizers import Normalizer, parse_normalizer
+from rec.plugins.config import ComponentConfig
+
+_SIDES = ("user", "item", "context")
+
+
+class Input(NamedTuple):
+    """Something that a feature reads."""
+
+    side: str
+    column: str
+
+    @classmethod
+    def parse(cls, expression: str) -> "Input":
+        """Read `side:column`, or a bare `column` of the item."""
+        side, colon, column = expression.partition(":")
+        if not colon:
+            side, column = "item", expression
+        if side not in _SIDES:
+            raise ValueError(f"{side!r} is not a side. {suggest(side, _SIDES)}")
+        if not column:
+            raise ValueError(f"{expression!r} names no column")
+        return cls(side, column)
+
+
+def _names_an_input(expression: str) -> str:
+    Input.parse(expression)
+    return expression
+
+
+def _number_as_text(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("YAML reads yes, no, on, off, true and false as booleans: put the word in quotes")
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value) if isinstance(value, int | float) else value
+
+
+Expression = Annotated[str, AfterValidator(_names_an_input)]
+Word = Annotated[str, BeforeValidator(_number_as_text)]
+Character = Annotated[str, Field(min_length=1, max_length=1)]
+Rows = Annotated[int, Field(gt=0, lt=2**63)]
+
+
+class FeatureConfig(ComponentConfig):
+    """The options that every feature has."""
+
+    name: str = Field(min_length=1)
+    """The name of its output."""
+    default_value: Word = ""
+    """Stands in for an empty cell. It is bucketized but not normalized."""
+    separator: Character = "\x1d"
+    """What separates the values of one cell."""
+    value_dim: NonNegativeInt | None = None
+    """How many numbers a cell has, or how many of its ids are kept; 0 is any number. Unset, 0 for ids
+    outside a sequence, and otherwise 1."""
+    sequence_length: PositiveInt | None = None
+    """Makes it a sequence, of which this many items are kept, from the start."""
+    sequence_delim: Character | None = None
+    """Makes it a sequence, whose items this separates. Unset, `;`."""
+    fg_encoded_default_value: Word = ""
+    """Stands in for an empty cell in `fg_mode: none`, already encoded."""
+    embedding_dim: PositiveInt | None = None
+    """The width of its table's vectors."""
+    embedding_name: str | None = None
+    """The table that it shares with other features. Unset, one under its own name."""
+    pooling: Literal["sum", "mean"] = "sum"
+    """How the vectors of a cell's ids are combined."""
+    out_of_range: Literal["error", "default"] | None = None
+    """Whether an id outside the table is an error, or takes row `default_bucketize_value` and is counted.
+    Unset, it is an error only in training."""
+    default_bucketize_value: NonNegativeInt | None = None
+    """The row for an id outside the table (unset, 0), and for a value outside the vocabulary."""
+
+    @property
+    def is_sequence(self) -> bool:
+        return self.sequence_length is not None or self.sequence_delim is not None
+
+    @property
+    def default(self) -> str:
+        """`default_value` as it applies: an item of a sequence always has a value."""
+        return self.default_value or ("0" if self.is_sequence else "")
+
+    def bucketizers(self) -> dict[str, Bucketizer]:
+        """Those that are set, by option. Each group of options adds its own."""
+        return {}
+
+    def make_normalizer(self) -> Normalizer | None:
+        return None
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.is_sequence and self.separator == (self.sequence_delim or ";"):
+            raise ValueError(f"separator and sequence_delim are both {self.separator!r}")
+        bucketizers = self.bucketizers()
+        if len(bucketizers) > 1:
+            raise ValueError(f"set only one of {' and '.join(bucketizers)}")
+        for bucketizer in bucketizers.values():
+            if (self.default_bucketize_value or 0) >= bucketizer.rows:
+                raise ValueError(f"default_bucketize_value must be below the table's {bucketizer.rows} rows")
+        if not bucketizers:
+            self._check_dense()
+        return self
+
+    def _check_dense(self) -> None:
+        if self.value_dim == 0:
+            raise ValueError("a feature with no bucketizer is dense, and needs a value_dim of 1 or more")
+        for option in (
+            "embedding_dim",
+            "embedding_name",
+            "pooling",
+            "out_of_range",
+            "default_bucketize_value",
+        ):
+            if getattr(self, option) != FeatureConfig.model_fields[option].default:
+                raise ValueError(f"{option} has no effect without a bucketizer, such as boundaries")
+
+
+class OneInputOptions(FeatureConfig):
+    """For a feature that reads one column."""
+
+    expression: Expression | None = None
+    """The input, as `side:column` or `column`. Unset, the item's column of the feature's name."""
+
+    @property
+    def input(self) -> Input:
+        return Input.parse(self.expression) if self.expression else Input("item", self.name)
+
+
+class IdOptions(FeatureConfig):
+    """For a feature whose values name things."""
+
+    hash_bucket_size: Rows | None = None
+    """Hash each value into a table of this many rows."""
+    num_buckets: Rows | None = None
+    """Take each value as a row of a table of this many."""
+    vocab_list: Annotated[list[Word], Field(min_length=1)] | None = None
+    """The known values. They start at row 2, after the default and the unknown value, or at row 0 when
+    `default_bucketize_value` is set."""
+
+    @field_validator("vocab_list")
+    @classmethod
+    def _check_distinct(cls, words: list[str] | None) -> list[str] | None:
+        if repeated := [word for word, count in Counter(words).items() if count > 1]:
+            raise ValueError(f"{repeated[0]!r} is listed twice")
+        return words
+
+    def bucketizers(self) -> dict[str, Bucketizer]:
+        found = super().bucketizers()
+        if self.hash_bucket_size:
+            found["hash_bucket_size"] = Hash(self.hash_bucket_size)
+        if self.num_buckets:
+            found["num_buckets"] = Identity(self.num_buckets)
+        if words := self.vocab_list:
+            if (unknown := self.default_bucketize_value) is None:
+                words, unknown = [self.default, "<OOV>", *words], 1
+            ids = {word: row for row, word in enumerate(words)}
+            found["vocab_list"] = Vocabulary(ids, unknown=unknown, rows=len(words))
+        return found
+
+
+class NumberOptions(FeatureConfig):
+    """For a feature whose values measure things."""
+
+    default_value: Word = "0"
+    """Stands in for an empty cell: a vector, or one number to repeat. It is not normalized."""
+    normalizer: str | None = None
+    """Rescales each number, as in `method=zscore,mean=0,standard_deviation=1`."""
+    boundaries: Annotated[list[FiniteFloat], Field(min_length=1)] | None = None
+    """Ascending cuts that turn each number into an id: how many of them it has reached."""
+
+    @field_validator("normalizer")
+    @classmethod
+    def _check_normalizer(cls, text: str | None) -> str | None:
+        if text:
+            parse_normalizer(text)
+        return text
+
+    @field_validator("boundaries")
+    @classmethod
+    def _check_ascending(cls, boundaries: list[float] | None) -> list[float] | None:
+        for low, high in pairwise(boundaries or ()):
+            if high < low:
+                raise ValueError(f"boundaries must ascend, but {high} follows {low}")
+        return boundaries
+
+    def bucketizers(self) -> dict[str, Bucketizer]:
+        return super().bucketizers() | (
+            {"boundaries": Boundaries(self.boundaries)} if self.boundaries else {}
+        )
+
+    def make_normalizer(self) -> Normalizer | None:
+        return parse_normalizer(self.normalizer) if self.normalizer else None

@@ -1,0 +1,62 @@
+"""What an engine gives for one feature. The fields are the suffixes of the parser's keys."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rec.features.ragged import Ragged
+from rec.features.spec import FeatureSpec
+from rec.features.values import Numbers
+
+
+@dataclass
+class SparseData:
+    """Ids for each row."""
+
+    values: NDArray[np.int64]
+    lengths: NDArray[np.int32]
+    """Ids per row."""
+    weights: NDArray[np.float32] | None = None
+
+
+@dataclass
+class DenseData:
+    """A vector for each row."""
+
+    values: NDArray[np.float32]
+    """[rows, value_dim]."""
+
+
+@dataclass
+class SequenceSparseData:
+    """Ids for each item of each row."""
+
+    values: NDArray[np.int64]
+    lengths: NDArray[np.int32]
+    """Items per row."""
+    key_lengths: NDArray[np.int32] | None = None
+    """Ids per item. None where `value_dim` is 1."""
+
+
+@dataclass
+class SequenceDenseData:
+    """A vector for each item of each row."""
+
+    values: NDArray[np.float32]
+    """[items, value_dim]."""
+    lengths: NDArray[np.int32]
+    """Items per row."""
+
+
+FeatureData = SparseData | DenseData | SequenceSparseData | SequenceDenseData
+
+
+def feature_data(spec: FeatureSpec, cells: Ragged[Numbers], items: NDArray[np.int32] | None) -> FeatureData:
+    """Finished cells in the form that `spec` calls for. `items` counts the cells in each row of a sequence."""
+    if spec.embedding is None:
+        vectors = cells.values.reshape(-1, spec.value_dim)
+        return DenseData(vectors) if items is None else SequenceDenseData(vectors, items)
+    if items is None:
+        return SparseData(cells.values, cells.lengths)
+    return SequenceSparseData(cells.values, items, None if spec.value_dim == 1 else cells.lengths)

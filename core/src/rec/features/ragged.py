@@ -1,0 +1,100 @@
+"""What operators take and give: any number of values for each cell."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rec.features.text import Int64s, Lengths, Mask, offsets_of
+from rec.features.values import Numbers, Values, as_numbers
+
+V = TypeVar("V", bound=Values, covariant=True)
+
+
+@dataclass(slots=True)
+class Ragged(Generic[V]):
+    """Cells of values. A cell is a row, or an item of a sequence; an empty one has length 0.
+
+    The arrays may be Arrow's own, or shared with other features, so nothing writes to them.
+    """
+
+    values: V
+    """Every cell's values, end to end: `Text`, or an int64, float32 or float64 array."""
+    lengths: Lengths
+    """The number of values in each cell, as int32."""
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @property
+    def offsets(self) -> Int64s:
+        """Cell i is `values[offsets[i]:offsets[i + 1]]`."""
+        return offsets_of(self.lengths)
+
+    @property
+    def has_empty_cells(self) -> bool:
+        return bool(np.count_nonzero(self.lengths) < len(self.lengths))
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether every cell has exactly one value."""
+        return len(self.values) == len(self.lengths) and not self.has_empty_cells
+
+    def keep(self, mask: Mask) -> "Ragged[V]":
+        """The same cells, with only the values that `mask` marks."""
+        if mask.all():
+            return self
+        lengths = mask.astype(np.int32) if self.is_flat else sum_runs(mask, self.lengths)
+        return Ragged(self._select(np.flatnonzero(mask)), lengths)
+
+    def head(self, limit: int | None) -> "Ragged[V]":
+        """The first `limit` values of each cell. None and 0 keep all."""
+        if not limit or self.lengths.max(initial=0) <= limit:
+            return self
+        lengths = np.minimum(self.lengths, limit)
+        return Ragged(self._select(positions(self.offsets[:-1], lengths)), lengths)
+
+    def take(self, cells: Int64s) -> "Ragged[V]":
+        """The cells at these positions."""
+        lengths = self.lengths[cells]
+        return Ragged(self._select(positions(self.offsets[cells], lengths)), lengths)
+
+    def to_numbers(self) -> "Ragged[Numbers]":
+        """Parse text, and leave out NaN as missing."""
+        cells = Ragged(as_numbers(self.values), self.lengths)
+        return cells.keep(cells.values == cells.values) if cells.values.dtype.kind == "f" else cells
+
+    def fill(self: "Ragged[Numbers]", default: Numbers) -> "Ragged[Numbers]":
+        """Give each empty cell the values of `default`."""
+        if not len(default) or not self.has_empty_cells:
+            return self
+        empty = self.lengths == 0
+        lengths = self.lengths + empty * np.int32(len(default))
+        size = int(lengths.sum())
+        is_default = empty if size == len(lengths) else np.repeat(empty, lengths)
+        values = np.empty(size, default.dtype)
+        values[np.flatnonzero(~is_default)] = self.values
+        values[np.flatnonzero(is_default).reshape(-1, len(default))] = default
+        return Ragged(values, lengths)
+
+    def _select(self, places: Int64s) -> Any:
+        return self.values[places]
+
+
+def ones(size: int) -> Lengths:
+    """The lengths of cells that have one value each."""
+    lengths = np.empty(size, np.int32)
+    lengths.fill(1)
+    return lengths
+
+
+def sum_runs(counts: NDArray[Any], lengths: Lengths) -> Lengths:
+    """The total of each consecutive run of `counts`."""
+    return np.diff(offsets_of(counts)[offsets_of(lengths)]).astype(np.int32)
+
+
+def positions(starts: Int64s, lengths: Lengths) -> Int64s:
+    """The ranges `starts[i]` to `starts[i] + lengths[i]`, end to end."""
+    offsets = offsets_of(lengths)
+    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)

@@ -1,0 +1,123 @@
+"""Strings as spans of a shared buffer, so that cutting and selecting them copies no bytes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from rec.features import kernels
+
+Int64s = NDArray[np.int64]
+Lengths = NDArray[np.int32]
+Mask = NDArray[np.bool_]
+
+
+@dataclass(slots=True)
+class Text:
+    """A flat run of strings. A null is an empty one."""
+
+    data: NDArray[np.uint8]
+    starts: Int64s
+    ends: Int64s
+    codes: Int64s | None = None
+    """Where set, the spans are a dictionary, and string i is span `codes[i]`."""
+
+    @classmethod
+    def from_arrow(cls, array: pa.Array) -> "Text":
+        """View a string or binary array, plain or large."""
+        if not len(array):
+            return cls(np.empty(0, np.uint8), np.empty(0, np.int64), np.empty(0, np.int64))
+        _, offset_buffer, data_buffer = array.buffers()
+        width = 8 if array.type.id in _LARGE else 4
+        offsets = np.frombuffer(offset_buffer, f"i{width}", len(array) + 1, array.offset * width)
+        data = np.frombuffer(data_buffer or b"", np.uint8)[offsets[0] : offsets[-1]]
+        offsets = np.subtract(offsets, offsets[0], dtype=np.int64)
+        starts, ends = offsets[:-1], offsets[1:]
+        if array.null_count:  # Arrow lets a null cover bytes.
+            ends = starts + (ends - starts) * validity(array)
+        return cls(data, starts, ends)
+
+    @classmethod
+    def of(cls, strings: Sequence[str]) -> "Text":
+        encoded = [string.encode() for string in strings]
+        offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
+        return cls(np.frombuffer(b"".join(encoded), np.uint8), offsets[:-1], offsets[1:])
+
+    def to_arrow(self) -> pa.Array:
+        """A copy, as large binary: the bytes need not be UTF-8."""
+        text = self.decoded()
+        offsets = offsets_of(text.ends - text.starts)
+        packed = np.empty(offsets[-1], np.uint8)
+        kernels.gather(text.data, text.starts, text.ends, packed)
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(packed)]
+        return pa.Array.from_buffers(pa.large_binary(), len(text), buffers)
+
+    def __len__(self) -> int:
+        return len(self.starts if self.codes is None else self.codes)
+
+    def __getitem__(self, selection: NDArray[Any]) -> "Text":
+        """Select by a mask or by positions."""
+        if self.codes is None:
+            return Text(self.data, self.starts[selection], self.ends[selection])
+        return Text(self.data, self.starts, self.ends, self.codes[selection])
+
+    def item(self, index: int) -> str:
+        span = index if self.codes is None else self.codes[index]
+        return self.data[self.starts[span] : self.ends[span]].tobytes().decode(errors="replace")
+
+    def decoded(self) -> "Text":
+        """The same strings, with a span for each."""
+        return self if self.codes is None else Text(self.data, self.starts[self.codes], self.ends[self.codes])
+
+    def is_filled(self) -> Mask:
+        filled = self.ends > self.starts
+        return filled if self.codes is None else filled[self.codes]
+
+    def may_hold(self, character: str) -> bool:
+        """False if no string holds `character`, which a scan of the buffer tells far sooner than a kernel."""
+        return bool((self.data == character.encode()[0]).any())
+
+    def split(self, separator: str) -> tuple["Text", Lengths]:
+        """The parts of every string, empty ones too, and how many each has. An empty string has none."""
+        text = self.decoded()
+        pattern = np.frombuffer(separator.encode(), np.uint8)
+        # Spans may repeat, so only their sizes bound the count. Pages left untouched cost nothing.
+        room = int((text.ends - text.starts).sum()) + len(text)
+        starts, ends = np.empty(room, np.int64), np.empty(room, np.int64)
+        lengths = np.empty(len(text), np.int32)
+        count = kernels.split(text.data, text.starts, text.ends, pattern, starts, ends, lengths)
+        return Text(text.data, starts[:count], ends[:count]), lengths
+
+    def without_zero_fractions(self) -> "Text":
+        """`42.0` becomes `42`."""
+        if not self.may_hold("."):
+            return self
+        starts, ends = self.starts.copy(), self.ends.copy()
+        kernels.trim_zero_fractions(self.data, starts, ends)
+        return Text(self.data, starts, ends, self.codes)
+
+    def map(self, kernel: Callable[..., None], *arguments: Any) -> Int64s:
+        """Run `kernel(data, starts, ends, *arguments, results)`, once for each entry of a dictionary."""
+        results = np.empty(len(self.starts), np.int64)
+        kernel(self.data, self.starts, self.ends, *arguments, results)
+        return results if self.codes is None else results[self.codes]
+
+
+_LARGE = (pa.large_string().id, pa.large_binary().id)
+
+
+def offsets_of(lengths: NDArray[Any]) -> Int64s:
+    """Where each run starts, and where the last one ends."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def validity(array: pa.Array) -> Mask:
+    """Which entries are not null, for an array that has some that are."""
+    byte, bit = divmod(array.offset, 8)
+    bitmap = np.frombuffer(array.buffers()[0], np.uint8)[byte:]
+    return np.unpackbits(bitmap, count=bit + len(array), bitorder="little")[bit:].view(np.bool_)

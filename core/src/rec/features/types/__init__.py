@@ -1,0 +1,1 @@
+"""The built-in feature types, one to a file."""

@@ -1,0 +1,28 @@
+"""A column of numbers."""
+
+from rec.features.base import BaseFeature
+from rec.features.config import Input, NumberOptions, OneInputOptions
+from rec.features.ragged import Ragged
+from rec.features.values import Values
+
+
+class RawConfig(NumberOptions, OneInputOptions):
+    """The options of a `raw` feature."""
+
+
+class RawFeature(BaseFeature):
+    """A number or a vector: dense, or sparse when given `boundaries`."""
+
+    Config = RawConfig
+    config: RawConfig
+
+    @property
+    def inputs(self) -> list[Input]:
+        return [self.config.input]
+
+    @property
+    def separator(self) -> str | None:
+        return None if self.spec.value_dim == 1 else self.config.separator
+
+    def compute(self, *inputs: Ragged[Values]) -> Ragged[Values]:
+        return inputs[0]
