@@ -1,14 +1,31 @@
 """The base of every block of options, and the field types that job files share."""
 
 import builtins
+import difflib
+import os
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, GetCoreSchemaHandler, PrivateAttr, ValidationInfo
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    GetCoreSchemaHandler,
+    PrivateAttr,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    model_validator,
+)
 from pydantic_core import core_schema
 
-from rec.errors import RecError
+from rec.errors import RecError, suggest
+from rec.plugins.guards import guard
+from rec.plugins.mistakes import Mistake, Mistakes, mistakes_in, mistakes_of, shown
 from rec.plugins.registry import Plugins
 
 
@@ -16,8 +33,33 @@ class Config(BaseModel):
     """Options that cannot change once read. A docstring under a field describes it."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, use_attribute_docstrings=True, validate_default=True, defer_build=True
+        extra="forbid",
+        frozen=True,
+        use_attribute_docstrings=True,
+        validate_default=True,
+        coerce_numbers_to_str=True,
+        hide_input_in_errors=True,
+        defer_build=True,
     )
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> Any:
+        schema = handler(source)
+        # The reference of a block that contains itself cannot be resolved yet.
+        with suppress(LookupError):
+            guard(handler.resolve_ref_schema(schema))
+        return schema
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _explain_mistakes(cls, options: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+        """Only here are both the errors and the keys on offer known, which a suggestion needs."""
+        if not isinstance(options, Mapping):
+            return handler(options)
+        try:
+            return handler(_with_default_types(cls, options))
+        except ValidationError as error:
+            raise Mistakes(mistakes_in(error, options, _keys_of(cls))) from None
 
 
 class ComponentConfig(Config):
@@ -38,11 +80,37 @@ def plugins_of(info: ValidationInfo) -> Plugins:
     return (info.context or {}).get("plugins") or Plugins()
 
 
-def configure(component: type[Any], options: dict[str, Any], plugins: Plugins) -> Any:
+def validate(kind: Any, data: Any, plugins: Plugins, *, where: str = "") -> Any:
+    """Read `data` as `kind`, a `Config` class or any annotation. All mistakes come in one `RecError`."""
+    is_block = isinstance(kind, type) and issubclass(kind, BaseModel)
+    read = kind.model_validate if is_block else TypeAdapter(kind).validate_python
+    keys = _keys_of(kind) if is_block else []
+    try:
+        return read(data, context={"plugins": plugins})
+    except ValidationError as error:
+        mistakes = mistakes_in(error, data, keys)
+    except RecError as error:
+        mistakes = mistakes_of(error, keys=keys)
+    refusal = Mistakes(mistakes)
+    raise refusal.within(where) if where else refusal
+
+
+def configure(component: type[Any], options: Mapping[str, Any], plugins: Plugins) -> Any:
     """Validate `options` as the `Config` of `component`."""
-    config = component.Config.model_validate(options, context={"plugins": plugins})
+    config = validate(config_class(component), options, plugins)
     config._component = component
     return config
+
+
+def config_class(component: type[Any]) -> type[ComponentConfig]:
+    """The class of a component's options. One without a `Config` takes none."""
+    options = getattr(component, "Config", ComponentConfig)
+    if not (isinstance(options, type) and issubclass(options, ComponentConfig)):
+        raise RecError(
+            f"the Config of {component.__qualname__} is not a rec.ComponentConfig",
+            remedy="Derive it from the Config of the component's base class.",
+        )
+    return options
 
 
 @dataclass(frozen=True)
@@ -52,25 +120,71 @@ class Component:
     group: str
 
     def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> Any:
-        return core_schema.with_info_plain_validator_function(
+        schema = core_schema.with_info_plain_validator_function(
             self._validate, serialization=core_schema.simple_ser_schema("any")
         )
+        guard(schema)
+        return schema
 
     def _validate(self, value: Any, info: ValidationInfo) -> Any:
         if isinstance(value, ComponentConfig):
-            return value
+            if hasattr(value, "_component"):
+                return value
+            value = value.model_dump()
         options = {"type": value} if isinstance(value, str) else value
+        if not isinstance(options, Mapping):
+            raise RecError(f"should be a name or {{type: name, ...}}, not {shown(value)}")
         plugins = plugins_of(info)
-        try:
-            return configure(plugins.load(self.group, options["type"]), options, plugins)
-        except RecError as error:
-            raise ValueError(str(error)) from error
+        name = options.get("type")
+        if not isinstance(name, str):
+            raise Mistakes([self._without_type(options, plugins)])
+        return configure(plugins.load(self.group, name), options, plugins)
+
+    def _without_type(self, options: Mapping[str, Any], plugins: Plugins) -> Mistake:
+        choices = suggest("", plugins.names(self.group))
+        if "type" in options:
+            return Mistake(("type",), f"should be a name, not {shown(options['type'])}", choices)
+        for key in map(str, options):
+            if difflib.get_close_matches(key.lower(), ["type"], cutoff=0.7):
+                return Mistake((key,), "unknown key", "Did you mean 'type'?", kind="unknown")
+        return Mistake(("type",), "this key is required", choices, kind="missing")
+
+
+def _keys_of(block: type[BaseModel]) -> list[str]:
+    return [field.alias or name for name, field in block.model_fields.items()]
+
+
+def _with_default_types(block: type[BaseModel], options: Mapping[str, Any]) -> dict[str, Any]:
+    """Options without a `type`, as in `dense_optimizer: {lr: 0.1}`, adjust the field's default component."""
+    completed = dict(options)
+    for name, field in block.model_fields.items():
+        given = options.get(name)
+        takes_component = any(isinstance(marker, Component) for marker in field.metadata)
+        if takes_component and isinstance(given, Mapping) and "type" not in given:
+            default = {"type": field.default} if isinstance(field.default, str) else field.default
+            if isinstance(default, Mapping):
+                completed[name] = {**default, **given}
+    return completed
+
+
+class Written:
+    """Mixed into a value from a job file, which knows the `folder` that a relative path in it starts at."""
+
+    folder: Path
+
+    def at(self, folder: Path) -> Self:
+        self.folder = folder
+        return self
 
 
 def _absolute(location: Any) -> Any:
-    if not isinstance(location, str | Path) or "://" in str(location):
+    is_number = isinstance(location, int | float) and not isinstance(location, bool)
+    if not (is_number or isinstance(location, str | os.PathLike)) or "://" in str(location):
         return location
-    return str(Path(location).expanduser().absolute())
+    if location == "":
+        raise RecError("the path is empty")
+    folder = location.folder if isinstance(location, Written) else Path.cwd()
+    return os.path.normpath(folder / os.path.expanduser(str(location)))  # noqa: PTH111 (Path's can raise)
 
 
 Location = Annotated[str, BeforeValidator(_absolute)]

@@ -1,0 +1,58 @@
+"""A resolved job as YAML, which reads back the same wherever it is moved and whatever defaults become."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import yaml
+from pydantic import Secret, SecretBytes, SecretStr
+from pydantic_core import to_jsonable_python
+
+from rec.job.scalars import escape_variables, is_plain_text
+from rec.job.schema import Job
+from rec.plugins.secrets import without_credentials
+
+_SECRETS = (Secret, SecretStr, SecretBytes)
+
+
+def dump_job(job: Job, *, without: Collection[str] = ()) -> str:
+    """Every option of `job`, less credentials and the dotted keys in `without`."""
+    options = _saved(job.model_dump(by_alias=True, round_trip=True), "", without)
+    return yaml.dump(options, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
+
+
+def _saved(value: Any, prefix: str, without: Collection[str]) -> Any:
+    if isinstance(value, Mapping):
+        return {
+            str(key): _saved(item, f"{prefix}{key}.", without)
+            for key, item in value.items()
+            if f"{prefix}{key}" not in without and not isinstance(item, _SECRETS)
+        }
+    if isinstance(value, list | tuple):
+        kept = [(i, item) for i, item in enumerate(value) if not isinstance(item, _SECRETS)]
+        return [_saved(item, f"{prefix}{i}.", without) for i, item in kept]
+    plain = to_jsonable_python(value)
+    if isinstance(plain, str):
+        return escape_variables(without_credentials(str(plain)))
+    if isinstance(plain, list | dict):
+        return _saved(plain, prefix, without)
+    return (
+        plain
+        if plain is None or isinstance(plain, bool)
+        else (int if isinstance(plain, int) else float)(plain)
+    )
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes all text that might be read as something else, and keeps a list of scalars on one line."""
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        style = None if is_plain_text(data) and data.isprintable() else '"'
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
+
+    def represent_list(self, data: Any) -> yaml.SequenceNode:
+        flat = not any(isinstance(item, list | dict) for item in data)
+        return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=flat)
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+_Dumper.add_representer(list, _Dumper.represent_list)

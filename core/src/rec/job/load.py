@@ -1,0 +1,138 @@
+"""From a job file and its overrides to a `Job`, or to one error that lists every mistake."""
+
+import codecs
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rec.errors import RecError
+from rec.job.document import Node, Parser
+from rec.job.overrides import apply_override
+from rec.job.schema import Job
+from rec.plugins.config import Location, validate
+from rec.plugins.mistakes import Mistake, Mistakes, Unchecked, mistakes_of
+from rec.plugins.registry import Plugins
+
+MAX_BYTES = 16 * 2**20
+
+_TORCH_GROUPS = (
+    "rec.models",
+    "rec.encoders",
+    "rec.losses",
+    "rec.optimizers",
+    "rec.schedulers",
+    "rec.datasets",
+)
+
+
+def load_job(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Job:
+    """Read a job file, with `key=value` overrides. This runs the files that it lists under `plugins:`."""
+    return load_job_with(None, path, overrides)
+
+
+def load_job_with(
+    plugins: Plugins | None, path: str | os.PathLike[str], overrides: Iterable[str] = ()
+) -> Job:
+    """Read a job whose components come from `plugins`. Only with None are the job's own files run."""
+    root, mistakes = _read(Path(path), [overrides] if isinstance(overrides, str) else overrides)
+    data = root.plain()
+    if not mistakes and data.keys() - Job.model_fields.keys():
+        # Importing torch takes seconds, too long to wait for news of a typo.
+        early: list[Mistake] = []
+        _validate(data, _Partial(_TORCH_GROUPS, has_files=bool(data.get("plugins"))), early)
+        if early and all(mistake.kind == "unknown" and len(mistake.path) == 1 for mistake in early):
+            raise _report(root, early, "The options of the model, loss and optimizers are not checked yet.")
+    plugins = plugins or _own_plugins(data, mistakes)
+    job = _validate(data, plugins, mistakes)
+    if job is None or mistakes:
+        raise _report(root, mistakes)
+    job._registry = plugins
+    return job
+
+
+class _Partial(Plugins):
+    """The installed plugins, with no verdict on `skipped` groups, nor on names that a job's files may hold."""
+
+    def __init__(self, skipped: Sequence[str] = (), *, has_files: bool) -> None:
+        super().__init__()
+        self.skipped = skipped
+        self.has_files = has_files
+
+    def load(self, group: str, name: str) -> type[Any]:
+        if group in self.skipped if name in self.names(group) else self.has_files:
+            raise Unchecked(f"{name!r} was not loaded")
+        return super().load(group, name)
+
+
+def _read(path: Path, overrides: Iterable[str]) -> tuple[Node, list[Mistake]]:
+    parser = Parser(str(path), path.parent.resolve())
+    root = parser.parse(_text_of(path))
+    if not isinstance(root.value, dict):
+        what = "the job is empty" if root.value is None else "a job should be a mapping of keys to values"
+        raise RecError(what, where=str(path), remedy="It needs model_dir, data, features and model.")
+    # A key that is missing at the top belongs to no line.
+    root = replace(root, line=0)
+    mistakes = parser.repeats
+    for override in overrides:
+        try:
+            root = apply_override(root, override)
+        except RecError as error:
+            mistakes += [replace(mistake, place="override") for mistake in mistakes_of(error)]
+    return root, [*mistakes, *(replace(mistake, kind="unread") for mistake in root.unread())]
+
+
+def _text_of(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise RecError(f"cannot read the job: {error.strerror}", where=str(path)) from error
+    if len(content) > MAX_BYTES:
+        raise RecError(f"a job may not be larger than {MAX_BYTES >> 20} MiB", where=str(path))
+    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return content.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise RecError(
+            "this is not UTF-8 text", where=f"{path}:{line}", remedy="Save it as UTF-8."
+        ) from error
+
+
+def _own_plugins(data: dict[str, Any], mistakes: list[Mistake]) -> Plugins:
+    try:
+        files = validate(list[Location], data.get("plugins", []), Plugins())
+    except RecError:
+        return _Partial(has_files=True)  # Validating the job reports it.
+    failures = []
+    for position, file in enumerate(files):
+        try:
+            Plugins([file])
+        except RecError as error:
+            failures += mistakes_of(error, ("plugins", position))
+    mistakes += failures
+    return _Partial(has_files=True) if failures else Plugins(files)
+
+
+def _validate(data: dict[str, Any], plugins: Plugins, mistakes: list[Mistake]) -> Job | None:
+    """The job, or None with more `mistakes`."""
+    try:
+        job: Job = validate(Job, data, plugins)
+    except Mistakes as error:
+        mistakes += [mistake for mistake in error.mistakes if mistake.kind != "unchecked"]
+        return None
+    return job
+
+
+def _report(root: Node, mistakes: list[Mistake], note: str = "") -> Mistakes:
+    # A value that could not be read was validated as null, which is no second mistake.
+    unread = [root.follow(mistake.path)[0] for mistake in mistakes if mistake.kind == "unread"]
+    echoes = {id(node) for node in unread}
+    located = []
+    for mistake in mistakes:
+        node, path = root.follow(mistake.path)
+        if mistake.kind == "unread" or mistake.place or id(node) not in echoes or mistake.kind == "unknown":
+            located.append((node.line, replace(mistake, path=path, place=mistake.place or node.place)))
+    return Mistakes([mistake for _, mistake in sorted(located, key=lambda pair: pair[0])], note)

@@ -1,0 +1,84 @@
+"""What installed packages offer, and what to say when one is absent or does not load."""
+
+from traceback import walk_tb
+from typing import Any
+
+from importlib_metadata import EntryPoint, PackageNotFoundError, version
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from rec.errors import RecError
+
+CORE = "rec-core"
+
+_TORCH_STACK = ("torch", "torchrec", "fbgemm_gpu")
+_MODEL_GROUPS = ("rec.models", "rec.losses", "rec.optimizers", "rec.encoders", "rec.schedulers")
+_DATA_GROUPS = ("rec.readers", "rec.writers", "rec.datasets")
+_FORMATS = ("csv", "parquet", "kafka", "odps")
+
+
+def package_of(entry: EntryPoint) -> str:
+    return canonicalize_name(entry.dist.name) if entry.dist else entry.module
+
+
+def import_entry(entry: EntryPoint) -> Any:
+    """What an entry point names, if its package fits this core and can be imported."""
+    _check_core_range(entry)
+    try:
+        return entry.load()
+    except Exception as error:
+        package = package_of(entry)
+        raise RecError(
+            f"{entry.name!r} of {package} cannot be imported: {type(error).__name__}: {error}",
+            remedy=remedy_for(error) or f"Reinstall or upgrade {package}, or report this to its authors.",
+        ) from error
+
+
+def remedy_for(error: BaseException) -> str:
+    """How to repair a failed import, if its cause lies in torch, TorchRec or FBGEMM."""
+    cause: BaseException | None = error
+    while cause is not None:
+        modules = [frame.f_globals.get("__name__", "") for frame, _ in walk_tb(cause.__traceback__)]
+        if isinstance(cause, ImportError):
+            modules.append(cause.name or "")
+        in_stack = any(module.partition(".")[0] in _TORCH_STACK for module in modules)
+        if in_stack or any(word in str(cause).lower() for word in ("fbgemm", "libtorch")):
+            return "Run `rec doctor --fix`."
+        cause = cause.__cause__
+    return ""
+
+
+def absent_package(group: str, name: str) -> str | None:
+    """The package of ours that would provide a component, if it is not installed."""
+    data_format = name.lower().removesuffix("v1").removesuffix("dataset")
+    if group in _MODEL_GROUPS:
+        package = "rec-models"
+    elif group in _DATA_GROUPS and data_format in _FORMATS:
+        package = f"rec-{data_format}"
+    else:
+        return None
+    return None if _version(package) else package
+
+
+def _check_core_range(entry: EntryPoint) -> None:
+    for line in (entry.dist and entry.dist.requires) or []:
+        try:
+            needed = Requirement(line)
+        except InvalidRequirement:
+            continue
+        if canonicalize_name(needed.name) != CORE or (needed.marker and not needed.marker.evaluate()):
+            continue
+        installed = _version(CORE)
+        if installed and not needed.specifier.contains(installed, prereleases=True):
+            package = package_of(entry)
+            raise RecError(
+                f"{package} works with {CORE}{needed.specifier}, but {CORE} {installed} is installed",
+                remedy=f"Install versions of {package} and {CORE} that belong together.",
+            )
+
+
+def _version(package: str) -> str | None:
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return None
