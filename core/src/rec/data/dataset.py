@@ -40,7 +40,7 @@ class BaseDataset(IterableDataset[Batch]):
         self.reader = reader_cls(source, columns=list(dict.fromkeys(columns)), text_columns=text)
 
     def get_worker_info(self) -> tuple[int, int]:
-        """This reader's index and the number of readers, over all ranks and any torch DataLoader's workers."""
+        """This reader's index and the number of readers, over ranks and a torch DataLoader's workers."""
         worker = get_worker_info()
         index, count = (worker.id, worker.num_workers) if worker else (0, 1)
         return self.world.rank * count + index, self.world.size * count
