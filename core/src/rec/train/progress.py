@@ -55,9 +55,8 @@ class Progress:
             self._bar.close()
             self._bar = None
         if (total := self._total).rows:
-            _say(
-                f"trained on {total.rows:,} rows in {total.seconds:.1f} s, {total.rows_per_second:,.0f} rows/s"
-            )
+            speed = f"{total.rows_per_second:,.0f} rows/s"
+            _say(f"trained on {total.rows:,} rows in {total.seconds:.1f} s, {speed}")
 
     def _take_line(self, job: "Job", step: Step) -> str:
         loss, speed = self._recent.loss, self._recent.rows_per_second

@@ -1,0 +1,48 @@
+PYTHON ?= python3
+VENV ?= .venv
+
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+PROJECTS := core/pyproject.toml $(wildcard plugins/*/pyproject.toml)
+PACKAGES := $(PROJECTS:/pyproject.toml=)
+DEMO := examples/demo
+
+.PHONY: setup demo test lint format dist
+
+setup: $(READY)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+# torch goes first, so that a build of it which is already there, or at hand, is the one that stays.
+$(READY): $(PROJECTS) requirements-dev.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet torch==2.13.0
+	$(BIN)/pip install --quiet --requirement requirements-dev.txt $(PACKAGES:%=--editable ./%)
+	$(BIN)/rec doctor --fix
+	touch $@
+
+demo: setup
+	rm -rf $(DEMO)/runs
+	$(BIN)/python $(DEMO)/generate.py $(DEMO)/data
+	$(BIN)/rec run $(DEMO)/job.yaml
+	$(BIN)/rec predict $(DEMO)/runs/demo/export --input $(DEMO)/data/new.csv \
+		--output $(DEMO)/runs/scores.csv --keep user_id,item_id
+	head -n 6 $(DEMO)/runs/scores.csv
+
+# The test processes already fill the cores.
+test: setup
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+
+format: setup
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+dist: setup
+	rm -rf dist
+	set -e; for package in $(PACKAGES); do $(BIN)/python -m build --no-isolation --outdir dist $$package; done
