@@ -16,7 +16,7 @@ MAX_VALUES = 1_000_000
 MAX_DEPTH = 64
 _CHARACTERS_PER_VALUE = 64
 
-# YAML would take the braces of `[${DATA}/a.csv]` for a mapping, so two noncharacters stand in while it parses.
+# YAML would take the braces of `[${DATA}/a.csv]` for a mapping, so noncharacters stand in for them.
 _BRACED = re.compile(r"\$\{(\w+)\}")
 _STAND_INS = "$\ufdd0\\1\ufdd1"
 _BRACES = str.maketrans("\ufdd0\ufdd1", "{}")
@@ -125,7 +125,7 @@ class Parser:
             raise RecError(
                 f"not valid YAML: {error.problem}{opened if self.numbered else ''}",
                 where=Node(None, self.source, self._line(error.problem_mark)).place,
-                remedy="Indent with spaces, close each bracket, and quote text that has any of : , # * & | { [",
+                remedy="Indent with spaces, close brackets, and quote text that has any of : , # * & | { [",
             ) from None
         except (yaml.YAMLError, UnicodeError) as error:
             raise RecError(f"not valid YAML: {str(error).splitlines()[0]}", where=self.source) from None

@@ -8,13 +8,13 @@ from pydantic import Secret, SecretBytes, SecretStr
 from pydantic_core import to_jsonable_python
 
 from rec.job.scalars import escape_variables, is_plain_text
-from rec.job.schema import Job
+from rec.job.schema import ModelJob
 from rec.plugins.secrets import without_credentials
 
 _SECRETS = (Secret, SecretStr, SecretBytes)
 
 
-def dump_job(job: Job, *, without: Collection[str] = ()) -> str:
+def dump_job(job: ModelJob, *, without: Collection[str] = ()) -> str:
     """Every option of `job`, less credentials and the dotted keys in `without`."""
     options = _saved(job.model_dump(by_alias=True, round_trip=True), "", without)
     return yaml.dump(options, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)

@@ -5,15 +5,17 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from rec.errors import RecError
 from rec.job.document import Node, Parser
 from rec.job.overrides import apply_override
-from rec.job.schema import Job
+from rec.job.schema import Job, ModelJob
 from rec.plugins.config import Location, validate
 from rec.plugins.mistakes import Mistake, Mistakes, Unchecked, mistakes_of
 from rec.plugins.registry import Plugins
+
+JobT = TypeVar("JobT", bound=ModelJob)
 
 MAX_BYTES = 16 * 2**20
 
@@ -29,31 +31,33 @@ _TORCH_GROUPS = (
 
 def load_job(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Job:
     """Read a job file, with `key=value` overrides. This runs the files that it lists under `plugins:`."""
-    return load_job_with(None, path, overrides)
+    return load_as(Job, path, overrides)
 
 
-def load_job_with(
-    plugins: Plugins | None, path: str | os.PathLike[str], overrides: Iterable[str] = ()
-) -> Job:
-    """Read a job whose components come from `plugins`. Only with None are the job's own files run."""
+def load_as(
+    kind: type[JobT],
+    path: str | os.PathLike[str],
+    overrides: Iterable[str] = (),
+    *,
+    plugins: Plugins | None = None,
+) -> JobT:
+    """Read a job, or the part that an export keeps. Given `plugins`, the job's own files are not run."""
     root, mistakes = _read(Path(path), [overrides] if isinstance(overrides, str) else overrides)
     data = root.plain()
-    if not mistakes and data.keys() - Job.model_fields.keys():
+    if not mistakes and data.keys() - kind.model_fields.keys():
         # Importing torch takes seconds, too long to wait for news of a typo.
         early: list[Mistake] = []
-        _validate(data, _Partial(_TORCH_GROUPS, has_files=bool(data.get("plugins"))), early)
+        _validate(kind, data, _Partial(_TORCH_GROUPS, has_files=bool(data.get("plugins"))), early)
         if early and all(mistake.kind == "unknown" and len(mistake.path) == 1 for mistake in early):
             raise _report(root, early, "The options of the model, loss and optimizers are not checked yet.")
-    plugins = plugins or _own_plugins(data, mistakes)
-    job = _validate(data, plugins, mistakes)
+    job = _validate(kind, data, plugins or _own_plugins(data, mistakes), mistakes)
     if job is None or mistakes:
         raise _report(root, mistakes)
-    job._registry = plugins
     return job
 
 
 class _Partial(Plugins):
-    """The installed plugins, with no verdict on `skipped` groups, nor on names that a job's files may hold."""
+    """What is installed, with no verdict on `skipped` groups or on names that a job's files may hold."""
 
     def __init__(self, skipped: Sequence[str] = (), *, has_files: bool) -> None:
         super().__init__()
@@ -61,7 +65,8 @@ class _Partial(Plugins):
         self.has_files = has_files
 
     def load(self, group: str, name: str) -> type[Any]:
-        if group in self.skipped if name in self.names(group) else self.has_files:
+        installed = name in self.names(group)
+        if (installed and group in self.skipped) or (not installed and self.has_files):
             raise Unchecked(f"{name!r} was not loaded")
         return super().load(group, name)
 
@@ -116,10 +121,12 @@ def _own_plugins(data: dict[str, Any], mistakes: list[Mistake]) -> Plugins:
     return _Partial(has_files=True) if failures else Plugins(files)
 
 
-def _validate(data: dict[str, Any], plugins: Plugins, mistakes: list[Mistake]) -> Job | None:
+def _validate(
+    kind: type[JobT], data: dict[str, Any], plugins: Plugins, mistakes: list[Mistake]
+) -> JobT | None:
     """The job, or None with more `mistakes`."""
     try:
-        job: Job = validate(Job, data, plugins)
+        job: JobT = validate(kind, data, plugins)
     except Mistakes as error:
         mistakes += [mistake for mistake in error.mistakes if mistake.kind != "unchecked"]
         return None
@@ -128,11 +135,9 @@ def _validate(data: dict[str, Any], plugins: Plugins, mistakes: list[Mistake]) -
 
 def _report(root: Node, mistakes: list[Mistake], note: str = "") -> Mistakes:
     # A value that could not be read was validated as null, which is no second mistake.
-    unread = [root.follow(mistake.path)[0] for mistake in mistakes if mistake.kind == "unread"]
-    echoes = {id(node) for node in unread}
     located = []
     for mistake in mistakes:
         node, path = root.follow(mistake.path)
-        if mistake.kind == "unread" or mistake.place or id(node) not in echoes or mistake.kind == "unknown":
+        if not node.error or mistake.place or mistake.kind in ("unread", "unknown"):
             located.append((node.line, replace(mistake, path=path, place=mistake.place or node.place)))
     return Mistakes([mistake for _, mistake in sorted(located, key=lambda pair: pair[0])], note)

@@ -8,7 +8,7 @@ from typing import Self
 from rec.errors import RecError
 from rec.plugins.config import Written
 
-# Everything else is text, which a field that wants a number or a truth value still reads: `007`, `1_000`, `no`.
+# All else is text, which a field that wants a number or a truth value still reads: `007`, `1_000`, `no`.
 _WORDS = {
     **dict.fromkeys(["", "~", "null", "Null", "NULL"]),
     **dict.fromkeys(["true", "True", "TRUE"], True),

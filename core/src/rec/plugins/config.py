@@ -52,14 +52,18 @@ class Config(BaseModel):
 
     @model_validator(mode="wrap")
     @classmethod
-    def _explain_mistakes(cls, options: Any, handler: ValidatorFunctionWrapHandler) -> Any:
-        """Only here are both the errors and the keys on offer known, which a suggestion needs."""
+    def _read(cls, options: Any, handler: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
         if not isinstance(options, Mapping):
             return handler(options)
         try:
-            return handler(_with_default_types(cls, options))
+            config = handler(_with_default_types(cls, options))
         except ValidationError as error:
+            # Only here are both the errors and the keys on offer known, which a suggestion needs.
             raise Mistakes(mistakes_in(error, options, _keys_of(cls))) from None
+        # A block that keeps its plugins has them before its own checks across keys run.
+        if "_registry" in cls.__private_attributes__:
+            config._registry = plugins_of(info)
+        return config
 
 
 class ComponentConfig(Config):
@@ -188,4 +192,4 @@ def _absolute(location: Any) -> Any:
 
 
 Location = Annotated[str, BeforeValidator(_absolute)]
-"""A URI or a path. A relative path starts at the file that it was written in, else at the working directory."""
+"""A URI or a path. A relative path starts at its job file, else at the working directory."""

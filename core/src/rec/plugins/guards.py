@@ -12,7 +12,7 @@ _INNER = ("schema", "items_schema", "keys_schema", "values_schema", "choices", "
 
 
 def guard(schema: Any) -> None:
-    """Have validators' `RecError`s gathered with other mistakes, and `true` refused where a number belongs."""
+    """Gather validators' `RecError`s with other mistakes, and refuse `true` where a number belongs."""
     if isinstance(schema, list | tuple):
         for member in schema:
             guard(member)

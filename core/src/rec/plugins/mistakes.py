@@ -39,7 +39,7 @@ class Mistake:
     place: str = ""
     """The file and line, or the override, where known."""
     kind: str = "value"
-    """`value`; `unknown` or `missing`, of a key; or `unchecked`, where validation was put off."""
+    """`value`; `unknown` or `missing`, of a key; `unread`, of a scalar; `unchecked`, if put off."""
 
     @property
     def where(self) -> str:
