@@ -16,7 +16,7 @@ _SECRETS = (Secret, SecretStr, SecretBytes)
 
 def dump_job(job: ModelJob, *, without: Collection[str] = ()) -> str:
     """Every option of `job`, less credentials and the dotted keys in `without`."""
-    options = _saved(job.model_dump(by_alias=True, round_trip=True), "", without)
+    options = _saved(job.model_dump(by_alias=True, round_trip=True, context={"saving": True}), "", without)
     return yaml.dump(options, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
 
 
@@ -32,7 +32,9 @@ def _saved(value: Any, prefix: str, without: Collection[str]) -> Any:
         return [_saved(item, f"{prefix}{i}.", without) for i, item in kept]
     plain = to_jsonable_python(value)
     if isinstance(plain, str):
-        return escape_variables(without_credentials(str(plain)))
+        # In a feature only a `Location` is an address. Another URI is data, such as a vocabulary's word.
+        is_data = prefix.startswith("features.")
+        return escape_variables(str(plain) if is_data else without_credentials(str(plain)))
     if isinstance(plain, list | dict):
         return _saved(plain, prefix, without)
     return (

@@ -14,7 +14,9 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     GetCoreSchemaHandler,
+    PlainSerializer,
     PrivateAttr,
+    SerializationInfo,
     TypeAdapter,
     ValidationError,
     ValidationInfo,
@@ -27,6 +29,7 @@ from rec.errors import RecError, suggest
 from rec.plugins.guards import guard
 from rec.plugins.mistakes import Mistake, Mistakes, mistakes_in, mistakes_of, shown
 from rec.plugins.registry import Plugins
+from rec.plugins.secrets import without_credentials
 
 
 class Config(BaseModel):
@@ -191,5 +194,9 @@ def _absolute(location: Any) -> Any:
     return os.path.normpath(folder / os.path.expanduser(str(location)))  # noqa: PTH111 (Path's can raise)
 
 
-Location = Annotated[str, BeforeValidator(_absolute)]
+def _as_saved(location: str, info: SerializationInfo) -> str:
+    return without_credentials(location) if (info.context or {}).get("saving") else location
+
+
+Location = Annotated[str, BeforeValidator(_absolute), PlainSerializer(_as_saved)]
 """A URI or a path. A relative path starts at its job file, else at the working directory."""

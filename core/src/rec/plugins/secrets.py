@@ -6,7 +6,8 @@ _SECRET_NAME = re.compile(
     r"secret|passw|pwd|token(?!iz)|credential|signature|auth(?!or(?!iz))|(access|api|account|private).?(key|id)|^(key|sig)$",
     re.IGNORECASE,
 )
-_USER_INFO = re.compile(r"(?<=://)[^/\s]*@")
+# A password may hold a slash, as those of S3 do. Digits after the colon are a port.
+_USER_INFO = re.compile(r"(?<=://)([^/\s]*@|[^/:@\[\s]+:(?!\d*/)[^@\s]*@)")
 # Azure writes the container, which is no secret, where others write the user.
 _CONTAINER = re.compile(r"(abfss?|wasbs?|az)://[^/:]*@")
 
