@@ -47,6 +47,10 @@ class FileReader(BaseReader):
         """Cut a file near each of `marks`, into extents and their sizes, in the unit of `measure`."""
         return [({}, self.measure(file))]
 
+    def can_seek(self, file: DataFile) -> bool:
+        """Whether a split can start anywhere without decoding what lies before it."""
+        return True
+
     def common_type(self, fields: Sequence[pa.Field]) -> pa.DataType | None:
         """The type that holds one column of several files, or None if they disagree."""
         schemas = [pa.schema([("column", kind)]) for kind in dict.fromkeys(field.type for field in fields)]
@@ -84,15 +88,17 @@ class FileReader(BaseReader):
         )
 
     def plan_splits(self, parts: int) -> list[Split]:
-        _ = self.schema  # Files that disagree stop the job here, before any row is read.
+        _ = self.selected_schema  # Files that disagree stop the job here, before any row is read.
         sizes = _in_threads(lambda file: _guarded(self.measure, file), self.files)
         starts = [0, *accumulate(sizes)]
-        borders = [starts[-1] * part // parts for part in range(1, parts)]
+        # Without seeking, each cut costs a pass over what precedes it, so many parts get fewer cuts.
+        few_parts = max(min(parts, 8), parts // 8)
 
         def plan(index: int) -> list[Split]:
             file, marks = self.files[index], [0]
-            for border in borders:
-                mark = border - starts[index]
+            count = parts if self.can_seek(file) else few_parts
+            for part in range(1, count):
+                mark = starts[-1] * part // count - starts[index]
                 if min(mark - marks[-1], sizes[index] - mark) >= self.smallest_split:
                     marks.append(mark)
             with reporting("cannot be read", file.uri):
@@ -103,7 +109,7 @@ class FileReader(BaseReader):
         return [split for splits in _in_threads(plan, range(len(self.files))) for split in splits]
 
     def read_split(self, split: Split, cursor: Cursor) -> Iterator[Chunk]:
-        schema = pa.schema(self.schema.field(name) for name in self.columns)
+        schema = self.selected_schema
         with reporting("cannot be read", split.origin):
             index = self._find(split)
             file, present = self.files[index], set(self._file_schemas[index].names)
@@ -153,8 +159,9 @@ class FileReader(BaseReader):
         # The first file that disagrees with those before it, and one of those that it disagrees with.
         odd = next(end for end in range(1, len(held)) if self.common_type(fields[: end + 1]) is None)
         other = next((at for at in range(odd) if self.common_type([fields[at], fields[odd]]) is None), 0)
+        other_file, other_field = held[other]
         raise RecError(
-            f"the column {name!r} is {fields[odd].type} here, but {fields[other].type} in {held[other][0].uri}",
+            f"the column {name!r} is {fields[odd].type} here, but {other_field.type} in {other_file.uri}",
             where=held[odd][0].uri,
             remedy=f"Mend the file, or declare one type: `input_fields: [{{name: {name}, type: string}}]`.",
         )

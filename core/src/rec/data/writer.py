@@ -35,7 +35,7 @@ class BaseWriter(ABC):
         self.schema = schema
         self.world = world
 
-    def begin(self) -> Any:
+    def begin(self) -> Any:  # noqa: B027
         """Check the place and prepare it. The result, such as an upload's id, goes to every `open`."""
 
     def open(self, shared: Any) -> None:  # noqa: B027
@@ -45,7 +45,7 @@ class BaseWriter(ABC):
     def write(self, rows: pa.RecordBatch) -> None:
         """Add rows, which have `self.schema` and are never empty, where no reader sees them yet."""
 
-    def finish(self) -> Any:
+    def finish(self) -> Any:  # noqa: B027
         """End this rank's part. The result goes to `commit`."""
 
     @abstractmethod

@@ -30,7 +30,7 @@ def quoted_row_ends(text: NDArray[np.uint8], delimiter: int, ends: NDArray[np.bo
             byte = text[at]
             if byte != delimiter and byte != _LF and byte != _CR:
                 return at
-        ends[at] = byte == _LF or byte == _CR
+        ends[at] = (byte == _LF) | (byte == _CR)
         at_cell_start = ends[at] or byte == delimiter
         at += 1
     return -1

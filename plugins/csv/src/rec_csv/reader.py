@@ -74,9 +74,12 @@ class CsvReader(FileReader):
 
     def missing_column_remedy(self, name: str, present: Sequence[str]) -> str:
         remedy = super().missing_column_remedy(name, present)
-        if self.config.with_header and Kind.WORDS not in {kind_of(pa.array([cell])) for cell in present[:1]}:
+        if self.config.with_header and any(cell.replace(".", "", 1).isdigit() for cell in present):
             return f"{remedy} If the first row is data, set `with_header: false` and list `input_fields`."
         return delimiter_remedy(present, self.config.delimiter or ",") or remedy
+
+    def can_seek(self, file: DataFile) -> bool:
+        return self._decoder(file).source.dialect.compression is None
 
     def cut_file(self, file: DataFile, marks: Sequence[int]) -> list[tuple[dict[str, Any], int]]:
         decoder = self._decoder(file)
@@ -94,8 +97,8 @@ class CsvReader(FileReader):
     ) -> Iterator[Chunk]:
         decoder = self._decoder(file)
         for field in schema:
-            if pa.types.is_nested(field.type):
-                remedy = "Declare it as string. A feature's `separator` splits it."
+            if pa.types.is_nested(field.type) or pa.types.is_float16(field.type):
+                remedy = "Declare it as string, which features split and convert."
                 raise RecError(
                     f"the column {field.name!r} cannot be {field.type}", where=file.uri, remedy=remedy
                 )

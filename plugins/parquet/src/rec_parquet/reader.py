@@ -43,6 +43,9 @@ class ParquetReader(FileReader):
         with _opened(file) as parquet:
             return _group_starts(parquet.metadata)[-1]
 
+    def can_seek(self, file: DataFile) -> bool:
+        return False  # Not within a row group.
+
     def cut_file(self, file: DataFile, marks: Sequence[int]) -> list[tuple[dict[str, Any], int]]:
         with _opened(file) as parquet:
             starts = _group_starts(parquet.metadata)

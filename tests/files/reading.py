@@ -1,0 +1,40 @@
+"""Short ways to read and write files through the real plugins."""
+
+import json
+
+import pyarrow as pa
+
+from rec.data.sink import resolve_sink
+from rec.data.source import resolve_source
+from rec.data.writer import open_writer
+from rec.plugins.registry import Plugins
+from rec.world import World
+
+
+def reader_of(uri, columns="ALL_COLUMNS", text=(), **options):
+    uris = [str(each) for each in (uri if isinstance(uri, list) else [uri])]
+    config = resolve_source({"uri": uris, **options}, Plugins())
+    return config.component(config, columns=columns, text_columns=text)
+
+
+def table_of(reader, parts=1):
+    chunks = [chunk for split in reader.plan_splits(parts) for chunk in reader.read_split(split, None)]
+    return pa.Table.from_batches([chunk.rows for chunk in chunks], reader.selected_schema)
+
+
+def read(uri, columns="ALL_COLUMNS", text=(), parts=1, **options):
+    return table_of(reader_of(uri, columns, text, **options), parts).to_pydict()
+
+
+def writing(uri, schema, world=None, **options):
+    return open_writer(resolve_sink({"uri": str(uri), **options}, Plugins()), schema, world or World())
+
+
+def write(uri, table, **options):
+    with writing(uri, table.schema, **options) as writer:
+        writer.write(table)
+
+
+def saved(value):
+    """`value` as a checkpoint gives it back."""
+    return json.loads(json.dumps(value))
