@@ -146,6 +146,12 @@ def test_a_changed_source_is_refused_in_the_middle_of_an_epoch(files, message):
         run(source(*files), 1, position)
 
 
+def test_the_changed_file_is_named_although_the_others_are_cut_anew():
+    _, position = run(source(200, 20), 1, None, 1, shuffle=True)
+    with pytest.raises(RecError, match=r"^file1: .*rows was 20 and is 90"):
+        run(source(200, 90), 1, position, shuffle=True)
+
+
 def test_a_source_may_change_between_epochs():
     batches, position = run(source(3, 6), 1, load(source(20)).start(), 1)
     assert flat(batches + run(source(3, 6), 1, position)[0]) == list(range(9))

@@ -5,7 +5,6 @@ import sys
 import numpy as np
 import pyarrow as pa
 import pytest
-from pydantic import ValidationError
 from reading.memory import MemoryReader, source
 
 from rec import RecError, Split
@@ -124,7 +123,7 @@ def test_type_names(name, expected):
     [(["a", "a"], "declared twice"), ([{"name": "a", "type": "int65"}], "not a column type")],
 )
 def test_bad_input_fields_are_refused(fields, message):
-    with pytest.raises(ValidationError, match=message):
+    with pytest.raises(RecError, match=message):
         source(1, input_fields=fields)
 
 

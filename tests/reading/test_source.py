@@ -4,13 +4,13 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 import pytest
-from pydantic import ValidationError
 from reading.memory import Rank, saved
 
 from rec import DataParser, RecError
 from rec.data.config import DataConfig
 from rec.data.loader import Loader
 from rec.data.source import resolve_source
+from rec.plugins.config import validate
 from rec.plugins.registry import Plugins
 from rec_csv import CsvDataset, CsvReader
 from rec_parquet import ParquetReader
@@ -72,8 +72,8 @@ def test_a_dataset_named_as_the_type_is_used(tmp_path):
 def test_a_bad_source_is_explained(value, message):
     with pytest.raises(RecError, match=message):
         resolve(value)
-    with pytest.raises(ValidationError, match=message):
-        DataConfig(train=value)
+    with pytest.raises(RecError, match=message):
+        validate(DataConfig, {"train": value}, Plugins())
 
 
 def test_files_without_an_extension_need_a_type(tmp_path):

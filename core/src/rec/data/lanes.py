@@ -7,13 +7,11 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from rec.data.changes import cut_short
 from rec.data.position import Place
 from rec.data.split import Chunk, Cursor, Split
-from rec.errors import RecError
 
 Read = Callable[[Split, Cursor], Generator[Chunk | None, None, None]]
-
-CHANGED_REMEDY = "Put the data back as it was, or start afresh in a new `model_dir`."
 
 
 class Piece(NamedTuple):
@@ -44,7 +42,7 @@ def read_pieces(read: Read, index: int, split: Split, place: Place) -> Generator
                 yield Piece(index, place, end, rows)
                 place = end
     if skip:
-        raise RecError("it has fewer rows than the saved position", where=split.origin, remedy=CHANGED_REMEDY)
+        raise cut_short(split)
     yield Piece(index, place, place._replace(done=True))
 
 

@@ -1,7 +1,6 @@
 """The contract for a source of rows."""
 
 import builtins
-import json
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
@@ -12,8 +11,8 @@ from typing import Any, ClassVar, Final, Literal
 import pyarrow as pa
 from pydantic import PrivateAttr, field_validator
 
+from rec.data.changes import check_unchanged
 from rec.data.fields import InputField
-from rec.data.lanes import CHANGED_REMEDY
 from rec.data.position import Position
 from rec.data.prefetch import Threads
 from rec.data.sharing import Shuffle, parts_wanted
@@ -21,6 +20,7 @@ from rec.data.split import Chunk as Chunk
 from rec.data.split import Cursor as Cursor
 from rec.data.split import Plan
 from rec.data.split import Split as Split
+from rec.data.storage import without_secrets
 from rec.data.stream import RowStream, reads_wanted
 from rec.errors import RecError, suggest
 from rec.plugins.config import ComponentConfig, Location
@@ -100,11 +100,7 @@ class BaseReader(ABC):
 
         A reader whose plans cannot be repeated overrides this.
         """
-        before, now = _by_origin(splits), _by_origin(self.plan_splits(parts))
-        for origin in {**before, **now}:
-            if before.get(origin) != now.get(origin):
-                what = _difference(before.get(origin), now.get(origin))
-                raise RecError(what, where=origin, remedy=CHANGED_REMEDY)
+        check_unchanged(splits, self.plan_splits(parts))
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -127,9 +123,7 @@ class BaseReader(ABC):
         if len(indices) == 1:
             return indices[0]
         first, *others = self.config.uri
-        # What follows "?" in a service's URI may be a password.
-        where = first.partition("?")[0] if "://" in first else str(first)
-        where += f" and {len(others)} more" if others else ""
+        where = without_secrets(first) + (f" and {len(others)} more" if others else "")
         if indices:
             raise RecError(f"{len(indices)} columns are named {name!r}", where=where, remedy="Rename one.")
         raise RecError(f"there is no column {name!r}", where=where, remedy=suggest(name, schema.names))
@@ -214,26 +208,3 @@ def _conformed(rows: pa.RecordBatch | pa.Table, schema: pa.Schema, origin: str) 
                 remedy="Mend the data, or declare another type in `input_fields`.",
             ) from error
     return pa.RecordBatch.from_arrays(columns, schema=schema)
-
-
-def _by_origin(splits: Sequence[Split]) -> dict[str, list[dict[str, Any]]]:
-    """Each origin's extents as a checkpoint would give them back, where a tuple is a list."""
-    extents: dict[str, list[dict[str, Any]]] = {}
-    for split in splits:
-        extents.setdefault(split.origin, []).append(json.loads(json.dumps(split.extent)))
-    return extents
-
-
-def _difference(before: list[dict[str, Any]] | None, now: list[dict[str, Any]] | None) -> str:
-    since = "since the position in this epoch was saved"
-    if before is None:
-        return f"it was added to the source {since}"
-    if now is None:
-        return f"it has gone from the source {since}"
-    changes = {
-        key: f"{key} was {old.get(key)!r} and is {new.get(key)!r}"
-        for old, new in zip(before, now, strict=False)
-        for key in {**old, **new}
-        if old.get(key) != new.get(key)
-    }
-    return f"it has changed {since}: {'; '.join(changes.values()) or 'it is cut into other splits'}"

@@ -36,9 +36,10 @@ def permutation(size: int, seed: int) -> NDArray[np.int64]:
 
 def parts_wanted(world: World, *, shuffle: bool, num_workers: int = 0) -> int:
     """How finely to cut a source. Workers have a say only where the cuts cannot affect the order of rows."""
+    # No finer than needed: a cut inside a row group or a compressed file decodes what lies before it again.
     if shuffle or world.size > 1:
-        return 4 * MAX_LANES * world.size
-    return 32 * num_workers if num_workers > 1 else 1
+        return 2 * MAX_LANES * world.size
+    return 4 * num_workers if num_workers > 1 else 1
 
 
 def weight(split: Split) -> int:

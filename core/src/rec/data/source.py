@@ -4,12 +4,16 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
 
-from pydantic import GetCoreSchemaHandler, TypeAdapter, ValidationError, ValidationInfo
+import fsspec
+from pydantic import GetCoreSchemaHandler, ValidationInfo
 from pydantic_core import core_schema
 
 from rec.data.reader import ReaderConfig
+from rec.data.scanner import DatasetScanner
+from rec.data.storage import without_secrets
 from rec.errors import RecError
-from rec.plugins.config import Location, configure, plugins_of
+from rec.plugins.config import Location, configure, plugins_of, validate
+from rec.plugins.guards import guard
 from rec.plugins.registry import Plugins
 
 READERS = "rec.readers"
@@ -19,14 +23,6 @@ _COMPRESSION_SUFFIXES = {".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd", ".lz4",
 
 def resolve_source(value: Any, plugins: Plugins) -> ReaderConfig:
     """The reader's options for a URI, a list of them, or `{uri, type, <reader options>}`."""
-    try:
-        return _configure_reader(value, plugins)
-    except ValidationError as error:
-        mistakes = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
-        raise RecError("; ".join(mistakes), where="source") from error
-
-
-def _configure_reader(value: Any, plugins: Plugins) -> ReaderConfig:
     if isinstance(value, ReaderConfig):
         return value
     options = dict(value) if isinstance(value, dict) else {"uri": value}
@@ -53,7 +49,7 @@ def _listed(uri: Any) -> list[Any]:
 
 def _reader_name(uris: list[Any], plugins: Plugins) -> str:
     readers = plugins.names(READERS)
-    locations = TypeAdapter(list[Location]).validate_python(uris, context={"plugins": plugins})
+    locations = validate(list[Location], uris, plugins)
     names = {name for uri in locations for name in _formats(uri, readers)}
     if len(names) > 1:
         raise RecError(
@@ -69,22 +65,17 @@ def _formats(uri: str, readers: list[str]) -> Iterable[str]:
         return [scheme]
     if (extension := _extension(uri)) in readers:
         return [extension]
-
-    from rec.data.scanner import DatasetScanner
-
     # An unknown extension may be part of a folder's name, so the files decide.
     if extensions := {_extension(file.uri) for file in DatasetScanner([uri]).scan()} - {""}:
         return extensions
     raise RecError(
         "no file extension tells the format",
-        where=uri,
+        where=without_secrets(uri),
         remedy=f"Name the reader: `{{uri: ..., type: NAME}}`, one of {', '.join(readers)}.",
     )
 
 
 def _is_file_system(scheme: str) -> bool:
-    import fsspec
-
     return scheme in fsspec.available_protocols() or scheme in fsspec.registry
 
 
@@ -97,15 +88,14 @@ def _extension(uri: str) -> str:
 
 class _SourceField:
     def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> Any:
-        return core_schema.with_info_plain_validator_function(
+        schema = core_schema.with_info_plain_validator_function(
             self._validate, serialization=core_schema.simple_ser_schema("any")
         )
+        guard(schema)
+        return schema
 
     def _validate(self, value: Any, info: ValidationInfo) -> ReaderConfig:
-        try:
-            return _configure_reader(value, plugins_of(info))
-        except RecError as error:
-            raise ValueError(str(error)) from error
+        return resolve_source(value, plugins_of(info))
 
 
 Source = Annotated[ReaderConfig, _SourceField()]

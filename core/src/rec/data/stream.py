@@ -9,15 +9,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rec.data.lanes import CHANGED_REMEDY, Lane, Piece, Read, read_pieces
+from rec.data.changes import cut_short
+from rec.data.lanes import Lane, Piece, Read, read_pieces
 from rec.data.position import Advance, Place, Position, Stretch, Window
 from rec.data.prefetch import Threads
 from rec.data.sharing import MAX_LANES, Shuffle, permutation, share_of, shuffled_lanes, weight
-from rec.errors import RecError
 from rec.world import World
 
 _READ_AHEAD_BYTES = 16 << 20
-"""For each feed of an unshuffled pass, and for all the lanes of a shuffled one together."""
+_SIDE_BY_SIDE_BYTES = 64 << 20
+"""For each of several feeds of one lane, which work at the same time only as far as they may read ahead."""
 _LEAST_PIECE_BYTES = 1 << 14
 
 Origins = int | NDArray[np.int32]
@@ -81,7 +82,8 @@ class RowStream:
                 for (splits, _), read in zip(lanes, reads, strict=False)
             ]
         else:
-            self._lanes = [self._lane(self._share, reads[:feeds], _READ_AHEAD_BYTES)]
+            budget = _SIDE_BY_SIDE_BYTES if feeds > 1 else _READ_AHEAD_BYTES
+            self._lanes = [self._lane(self._share, reads[:feeds], budget)]
 
     def batches(self, batch_size: int, *, drop_remainder: bool = False) -> Generator[Rows, None, None]:
         """Batches run on across windows and splits, so only the last can be short."""
@@ -151,9 +153,7 @@ class RowStream:
         with closing(read_pieces(self._reread, stretch.split, split, stretch.start)) as feed:
             pieces = Lane([feed]).take(stretch.rows)
         if sum(piece.size for piece in pieces) < stretch.rows:
-            raise RecError(
-                "it has fewer rows than the saved position", where=split.origin, remedy=CHANGED_REMEDY
-            )
+            raise cut_short(split)
         return pieces
 
 

@@ -1,0 +1,52 @@
+"""Telling how a source has changed under a saved position."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from rec.data.split import Split
+from rec.errors import RecError
+
+_SINCE = "since the position in this epoch was saved"
+
+Extents = list[dict[str, Any]]
+
+
+def check_unchanged(saved: Sequence[Split], current: Sequence[Split]) -> None:
+    """One changed file moves the cuts in all the others, so look for causes before effects."""
+    before, now = _by_origin(saved), _by_origin(current)
+    if gone := before.keys() - now.keys():
+        raise _changed(min(gone), f"it has gone from the source {_SINCE}")
+    if added := now.keys() - before.keys():
+        raise _changed(min(added), f"it was added to the source {_SINCE}")
+    for origin in before:
+        old, new = _fingerprint(before[origin]), _fingerprint(now[origin])
+        if keys := [key for key in old if key in new and old[key] != new[key]]:
+            changes = "; ".join(f"{key} was {old[key]!r} and is {new[key]!r}" for key in keys)
+            raise _changed(origin, f"it has changed {_SINCE}: {changes}")
+    for origin in before:
+        if before[origin] != now[origin]:
+            raise _changed(origin, f"it has changed {_SINCE}: it is cut into other splits")
+
+
+def cut_short(split: Split) -> RecError:
+    return _changed(split.origin, f"it has lost rows {_SINCE}")
+
+
+def _changed(origin: str, what: str) -> RecError:
+    return RecError(what, where=origin, remedy="Put the data back as it was, or start in a new `model_dir`.")
+
+
+def _by_origin(splits: Sequence[Split]) -> dict[str, Extents]:
+    """Each origin's extents as a checkpoint would give them back, where a tuple is a list."""
+    extents: dict[str, Extents] = {}
+    for split in splits:
+        extents.setdefault(split.origin, []).append(json.loads(json.dumps(split.extent)))
+    return extents
+
+
+def _fingerprint(extents: Extents) -> dict[str, Any]:
+    """What all the splits of one origin agree on."""
+    return {
+        key: value for key, value in extents[0].items() if all(each.get(key) == value for each in extents)
+    }
