@@ -212,7 +212,8 @@ def test_a_component_is_shown_with_its_options(install, capsys):
     install("acme", MODEL)
     show_plugins("mine")
     assert " ".join(capsys.readouterr().out.split()) == (
-        "mine (model, acme) Scores [bold]rows. Option Type Default Description depth int | null 3 Layers in all."
+        "mine (model, acme) Scores [bold]rows. "
+        "Option Type Default Description depth int | null 3 Layers in all."
     )
     with pytest.raises(RecError, match="Did you mean 'mine'"):
         show_plugins("mien")

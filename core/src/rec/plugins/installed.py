@@ -14,7 +14,14 @@ CORE = "rec-core"
 _TORCH_STACK = ("torch", "torchrec", "fbgemm_gpu")
 _MODEL_GROUPS = ("rec.models", "rec.losses", "rec.optimizers", "rec.encoders", "rec.schedulers")
 _DATA_GROUPS = ("rec.readers", "rec.writers", "rec.datasets")
-_FORMATS = ("csv", "parquet", "kafka", "odps")
+_FORMATS = {
+    "csv": "rec-csv",
+    "tsv": "rec-csv",
+    "parquet": "rec-parquet",
+    "pq": "rec-parquet",
+    "kafka": "rec-kafka",
+    "odps": "rec-odps",
+}
 
 
 def package_of(entry: EntryPoint) -> str:
@@ -54,7 +61,7 @@ def absent_package(group: str, name: str) -> str | None:
     if group in _MODEL_GROUPS:
         package = "rec-models"
     elif group in _DATA_GROUPS and data_format in _FORMATS:
-        package = f"rec-{data_format}"
+        package = _FORMATS[data_format]
     else:
         return None
     return None if _version(package) else package
