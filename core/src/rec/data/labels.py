@@ -19,6 +19,8 @@ def read_labels(array: ArrowColumn, separator: str) -> tuple[Numbers, Lengths | 
         column = _lists_in_text(column.values, separator) or column
     if len(column.levels) > 1:
         raise RecError("its lists are nested too deeply", remedy="Give a number or a list of numbers.")
+    if column.levels and array.null_count:
+        raise RecError("a list is null", remedy="Give an empty list for a row that has no labels.")
     numbers = _numbers(column)
     if numbers.dtype.kind == "f" or _holds_booleans(array.type):
         numbers = as_finite_float32(numbers)

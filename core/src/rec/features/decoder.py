@@ -12,8 +12,6 @@ from rec.features.ragged import Ragged, sum_runs
 from rec.features.text import Int64s, Lengths, Text, offsets_of
 from rec.features.values import Numbers, Values, as_finite_float32, as_integers, show
 
-_RAW_REMEDY = "fg_mode: none takes encoded ids. For raw values, use fg_mode: dag."
-
 
 class Decoder:
     """Reads one feature's encoded column. Nothing is bucketized, cut short or checked against its table."""
@@ -75,14 +73,11 @@ class Decoder:
 
 
 def _ids(values: Values) -> Int64s:
-    if isinstance(values, Text):
-        ids = as_integers(values)
-        if ids.min(initial=0) == NOT_AN_INTEGER:
-            raise RecError(f"{show(values, ids.argmin())} is not an integer", remedy=_RAW_REMEDY)
-        return ids
-    if values.dtype.kind == "f" and len(values):
-        raise RecError(f"it holds floats, such as {show(values, 0)}", remedy=_RAW_REMEDY)
-    return values.astype(np.int64, copy=False)
+    ids = as_integers(values)
+    if ids is not values and ids.min(initial=0) == NOT_AN_INTEGER:
+        remedy = "fg_mode: none takes encoded ids. For raw values, use fg_mode: dag."
+        raise RecError(f"{show(values, ids.argmin())} is not an integer", remedy=remedy)
+    return ids
 
 
 def _regrouped(items: Ragged[Values], lengths: Lengths, width: int) -> tuple[Ragged[Values], Lengths]:

@@ -34,6 +34,6 @@ class IdRange:
         if self.fallback is None:
             raise RecError(
                 f"{show(written, outside.argmax())} is not an id from 0 to {self.rows - 1}",
-                remedy="Enlarge the table, hash the raw values (hash_bucket_size), or set out_of_range: default.",
+                remedy="Enlarge the table, use hash_bucket_size, or set out_of_range: default.",
             )
         return np.where(outside, self.fallback, ids), int(np.count_nonzero(outside))

@@ -53,7 +53,7 @@ FeatureData = SparseData | DenseData | SequenceSparseData | SequenceDenseData
 
 
 def feature_data(spec: FeatureSpec, cells: Ragged[Numbers], items: NDArray[np.int32] | None) -> FeatureData:
-    """Finished cells in the form that `spec` calls for. `items` counts the cells in each row of a sequence."""
+    """Finished cells in the form that `spec` calls for. In a sequence, `items` counts them by row."""
     if spec.embedding is None:
         vectors = cells.values.reshape(-1, spec.value_dim)
         return DenseData(vectors) if items is None else SequenceDenseData(vectors, items)
