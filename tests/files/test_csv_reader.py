@@ -119,6 +119,7 @@ def test_files_that_disagree_stop_before_reading(put, tmp_path, second):
         ("a,b\n1,2\n".encode("utf-16"), ", line 1", "UTF-16"),
         ("a;b\n1;2\n", ", line 1", 'delimiter: ";"'),
         ('"a";"b"\n1;2\n', ", line 1", 'delimiter: ";"'),
+        ("Report,\na,b\n1,2\n", "", "title"),
         ("1,2\n3,4\n", "", "with_header: false"),
         (gzip.compress(b"a,b\n1,2\n")[:-9], "", "cannot be read"),
         (b"PK\x03\x04\x14\x00", "", "zip"),

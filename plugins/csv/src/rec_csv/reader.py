@@ -76,6 +76,8 @@ class CsvReader(FileReader):
         remedy = super().missing_column_remedy(name, present)
         if self.config.with_header and any(cell.replace(".", "", 1).isdigit() for cell in present):
             return f"{remedy} If the first row is data, set `with_header: false` and list `input_fields`."
+        if "" in present[1:]:
+            return f"{remedy} If a title stands above the header, remove it."
         return delimiter_remedy(present, self.config.delimiter or ",") or remedy
 
     def can_seek(self, file: DataFile) -> bool:
