@@ -4,9 +4,8 @@ import json
 
 import pyarrow as pa
 
-from rec.data.sink import resolve_sink
 from rec.data.source import resolve_source
-from rec.data.writer import open_writer
+from rec.data.writer import open_writer, resolve_sink
 from rec.plugins.registry import Plugins
 from rec.world import World
 

@@ -12,7 +12,7 @@ from files.reading import read, write, writing
 from pydantic import ValidationError
 
 from rec import Config, FileWriter, RecError
-from rec.data.sink import Sink, resolve_sink
+from rec.data.writer import Sink, resolve_sink
 from rec.plugins.registry import Plugins
 
 TABLE = pa.table({"id": ["007", "a,b", 'say "hi"\n'], "score": [0.1, None, 2.5]})
