@@ -1,6 +1,10 @@
+import os
 from pathlib import Path
 
 import pytest
+
+# Test models are tiny, and torch's threads spin against each other when tests run side by side.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -11,3 +15,26 @@ def shared():
     if not (SHARED / "data").is_dir():
         pytest.skip("the reference data in ../shared is absent")
     return SHARED
+
+
+@pytest.fixture
+def project(tmp_path):
+    from toy import Project
+
+    return Project(tmp_path)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run `rec` in this process, and give its exit status and all that it printed."""
+    from rec.cli.main import main
+
+    def run(*arguments):
+        try:
+            status = main([str(argument) for argument in arguments]) or 0
+        except SystemExit as stop:
+            status = stop.code or 0
+        printed = capsys.readouterr()
+        return status, printed.out + printed.err
+
+    return run

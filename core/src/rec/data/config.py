@@ -15,17 +15,26 @@ def _plain_mode(mode: Any) -> Any:
 FgMode = Annotated[Literal["dag", "normal", "none", "bucketize"], BeforeValidator(_plain_mode)]
 
 
-class DataConfig(Config):
+class EncodingConfig(Config):
+    """What the columns mean, wherever the rows come from."""
+
+    label_fields: list[str] = []
+    """The columns that hold labels."""
+    sample_weight_fields: list[str] = []
+    """The columns that weigh each row's loss. A single-task model uses the first."""
+    fg_mode: FgMode = "dag"
+    """How much feature generation the columns still need."""
+    fg_encoded_multival_sep: str = "\x03"
+    """What separates the values of one cell in `fg_mode: none`."""
+
+
+class DataConfig(EncodingConfig):
     """Where rows come from, and how they are batched."""
 
     train: Source
     """The rows to train on."""
     eval: Source | None = None
     """The rows to evaluate on."""
-    label_fields: list[str] = []
-    """The columns that hold labels."""
-    sample_weight_fields: list[str] = []
-    """The columns that weigh each row's loss. A single-task model uses the first."""
     batch_size: PositiveInt = 1024
     """Rows per training step on each rank."""
     eval_batch_size: PositiveInt | None = None
@@ -38,7 +47,3 @@ class DataConfig(Config):
     """Shuffle the training splits, and the rows within each window, anew in each epoch."""
     shuffle_buffer_size: PositiveInt = 32
     """The size of a shuffled window, in batches."""
-    fg_mode: FgMode = "dag"
-    """How much feature generation the columns still need."""
-    fg_encoded_multival_sep: str = "\x03"
-    """What separates the values of one cell in `fg_mode: none`."""

@@ -37,7 +37,8 @@ class Embedded:
         self._vectors: dict[str, _Span] = {}
         self._first_order: dict[str, _Span] = {}
         self._sequences = {
-            name: Jagged(items.values(), items.lengths()) for name, items in batch.sequence_dense_features.items()
+            name: Jagged(items.values(), items.lengths())
+            for name, items in batch.sequence_dense_features.items()
         }
         if (dense := batch.dense_features.get(BASE_DATA_GROUP)) is not None:
             block, offsets = dense.values().unsqueeze(2), dense.offset_per_key()
@@ -65,7 +66,8 @@ class Embedded:
         if not features:
             return next(iter(self._vectors.values())).block.new_zeros(self._batch.size, 0)
         spans = (
-            self._vectors.get(name) or _Span(self._sequences[name].mean().unsqueeze(1), 0, 1) for name in features
+            self._vectors.get(name) or _Span(self._sequences[name].mean().unsqueeze(1), 0, 1)
+            for name in features
         )
         return _join([part.flatten(1) for part in _slices(spans)])
 
@@ -128,7 +130,9 @@ def _slices(spans: Iterable[_Span]) -> list[Tensor]:
             merged[-1] = _Span(span.block, merged[-1].start, span.stop)
         else:
             merged.append(span)
-    return [block if stop - start == block.shape[1] else block[:, start:stop] for block, start, stop in merged]
+    return [
+        block if stop - start == block.shape[1] else block[:, start:stop] for block, start, stop in merged
+    ]
 
 
 def _join(parts: list[Tensor]) -> Tensor:

@@ -79,7 +79,9 @@ class Layout:
         else:
             for name in listed:
                 if name not in self.specs:
-                    raise RecError(f"there is no feature {name!r}", where=where, remedy=suggest(name, self.specs))
+                    raise RecError(
+                        f"there is no feature {name!r}", where=where, remedy=suggest(name, self.specs)
+                    )
                 if listed.count(name) > 1:
                     raise RecError(f"{name!r} is listed twice", where=where, remedy="Remove one.")
                 if reason := _misfit(self.specs[name], kind):

@@ -33,7 +33,9 @@ class Lookups(nn.Module):
 
     def forward(self, batch: Batch) -> list[Any]:
         """Each collection's KeyedTensor of sums, or its JaggedTensors by feature, perhaps still awaited."""
-        return [collection(batch.sparse_features[BASE_DATA_GROUP]) for collection in self.collections.values()]
+        return [
+            collection(batch.sparse_features[BASE_DATA_GROUP]) for collection in self.collections.values()
+        ]
 
     def shardable(self) -> dict[str, nn.Module]:
         return {key: module for key, module in self.collections.items() if key.startswith("sharded")}

@@ -22,6 +22,8 @@ class BaseLoss(ABC):
     """How many numbers the model must give per row."""
     label_range: LabelRange = LabelRange()
     """The labels that make sense. Any other stops the run."""
+    default_metrics: tuple[str, ...] = ()
+    """What evaluation reports when the job names no metrics."""
 
     def __init__(self, config: Any) -> None:
         self.config = config

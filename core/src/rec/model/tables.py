@@ -28,6 +28,11 @@ class Table:
     features: tuple[FeatureSpec, ...]
 
     @property
+    def key(self) -> str:
+        """Its name among a checkpoint's tensors."""
+        return f"tables.{self.name}"
+
+    @property
     def width(self) -> int:
         return -(-(self.dim + self.first_order) // 4) * 4
 

@@ -1,6 +1,5 @@
 """One thing that a model predicts."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -8,17 +7,15 @@ from torch import Tensor
 from rec.data.batch import Batch
 from rec.errors import RecError
 from rec.model.loss import BaseLoss
-from rec.plugins.config import ComponentConfig
 
 
 @dataclass(frozen=True)
 class Task:
-    """A label, with its loss and metrics. The task of a single-task model has no name."""
+    """A label and its loss. The task of a single-task model has no name."""
 
     name: str
     label: str
     loss: BaseLoss
-    metrics: Sequence[ComponentConfig] = ()
     sample_weight: str | None = None
 
     def qualify(self, name: str) -> str:

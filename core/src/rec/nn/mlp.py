@@ -21,6 +21,8 @@ class MLP(nn.Sequential):
     def __init__(self, width: int, config: MLPConfig) -> None:
         super().__init__()
         for units in config.hidden_units:
-            self.append(nn.Sequential(nn.Linear(width, units), nn.ReLU(inplace=True), nn.Dropout(config.dropout)))
+            self.append(
+                nn.Sequential(nn.Linear(width, units), nn.ReLU(inplace=True), nn.Dropout(config.dropout))
+            )
             width = units
         self.width = width

@@ -11,6 +11,7 @@ class BinaryCrossEntropy(BaseLoss):
 
     kind = "probability"
     label_range = LabelRange(0, 1)
+    default_metrics = ("auc", "log_loss")
 
     def predictions(self, outputs: Tensor) -> Tensor:
         return outputs[:, 0].sigmoid()

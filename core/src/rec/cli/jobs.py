@@ -1,0 +1,68 @@
+"""The commands that take a job. Each loads torch only once the job has been read."""
+
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from rec.job.schema import Job
+
+JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="The job file.")]
+Overrides = Annotated[
+    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Overrides, such as train.num_epochs=3.")
+]
+
+logger = logging.getLogger(__name__)
+
+
+def run(job_file: JobFile, overrides: Overrides = None) -> None:
+    """Train, evaluate and export. Picks up from the last checkpoint."""
+    job = _load(job_file, overrides)
+    from rec.train.run import run
+
+    for name, value in run(job).metrics.items():
+        typer.echo(f"{name}: {value:.6f}")
+
+
+def check(job_file: JobFile, overrides: Overrides = None) -> None:
+    """Validate a job, and try it on a few batches of its data."""
+    job = _load(job_file, overrides)
+    from rec.train.check import check
+
+    checked = check(job)
+    table_bytes = sum(table.rows * table.width * 4 for table in checked.tables)
+    typer.echo(f"{len(checked.tables)} tables of {table_bytes / 2**20:,.1f} MiB in all")
+    typer.echo(f"{checked.layer_parameters:,} parameters in layers")
+    for source, rows in checked.rows.items():
+        typer.echo(f"{rows:,} rows of data.{source} went through the model")
+    typer.echo("The job is ready to run.")
+
+
+def evaluate(job_file: JobFile, overrides: Overrides = None) -> None:
+    """Print the metrics of a run's weights on data.eval, as JSON."""
+    job = _load(job_file, overrides)
+    from rec.train.run import evaluate, evaluation_json
+
+    evaluation = evaluate(job)
+    for note in evaluation.notes:
+        logger.info("%s", note)
+    typer.echo(evaluation_json(evaluation), nl=False)
+
+
+def export(job_file: JobFile, overrides: Overrides = None) -> None:
+    """Export a run's best checkpoint, or without early stopping its newest."""
+    job = _load(job_file, overrides)
+    from rec.train.run import export
+
+    typer.echo(export(job))
+
+
+def _load(job_file: Path, overrides: list[str] | None) -> "Job":
+    from rec.installation import require_torchrec
+    from rec.job.load import load_job
+
+    job = load_job(job_file, overrides or ())
+    require_torchrec()
+    return job

@@ -1,0 +1,33 @@
+"""The command that scores a source with an export."""
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+logger = logging.getLogger(__name__)
+
+
+def predict(
+    export: Annotated[Path, typer.Argument(metavar="EXPORT", help="The export folder of a run.")],
+    source: Annotated[str, typer.Option("--input", metavar="URI", help="The rows to score.")],
+    sink: Annotated[str, typer.Option("--output", metavar="URI", help="Where the scores go.")],
+    keep: Annotated[str, typer.Option(metavar="A,B", help="Input columns to copy, or ALL_COLUMNS.")] = "",
+    batch_size: Annotated[int, typer.Option(min=1, help="Rows scored at a time.")] = 8192,
+    trust_plugins: Annotated[
+        bool, typer.Option("--trust-plugins", help="Run the export's own Python files.")
+    ] = False,
+) -> None:
+    """Write the kept columns and a score for each row. A URI may also be {uri: ..., option: ...}."""
+    from rec.installation import require_torchrec
+
+    require_torchrec()
+    from rec.cli.endpoints import read_endpoints, read_keep
+    from rec.export.load import load_model
+    from rec.export.predict import predict_to_sink
+
+    model = load_model(export, trust_plugins=trust_plugins)
+    reader, writer = read_endpoints(source, sink, model.job.registry)
+    rows = predict_to_sink(model, reader, writer, keep=read_keep(keep), batch_size=batch_size)
+    logger.info("Scored %s rows.", f"{rows:,}")

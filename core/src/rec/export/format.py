@@ -1,0 +1,67 @@
+"""The files of an export, and the manifest that vouches for them."""
+
+import json
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from rec.errors import RecError
+from rec.storage import checksum
+
+FORMAT_VERSION = 1
+MANIFEST = "export.json"
+JOB = "job.yaml"
+LAYERS = "layers.safetensors"
+
+
+class ExportedTable(BaseModel):
+    """A file with one tensor, `weight`: each row is `dim` numbers, `first_order` more, then padding."""
+
+    file: str
+    dim: int
+    first_order: int
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    step: int
+    tables: dict[str, ExportedTable]
+    plugins: list[str]
+    """Copies of the job's local plugin files that the model needs."""
+    checksums: dict[str, str]
+
+
+def checksum_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return checksum(file)
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """The manifest of an export whose files are all as they were written."""
+    if not (folder / MANIFEST).is_file():
+        inner = folder / "export"
+        remedy = f"Did you mean {inner}?" if inner.is_dir() else "Give the export folder of a run."
+        raise RecError(f"this is not an export: it has no {MANIFEST}", where=str(folder), remedy=remedy)
+    try:
+        fields = json.loads((folder / MANIFEST).read_bytes())
+        if (version := fields["format_version"]) != FORMAT_VERSION:
+            raise RecError(
+                f"the export has format {version}, and this release reads {FORMAT_VERSION}",
+                where=str(folder),
+                remedy="Upgrade rec: pip install --upgrade rec-core.",
+            )
+        manifest = Manifest.model_validate(fields)
+    except (ValidationError, ValueError, KeyError, TypeError) as error:
+        raise _damaged(folder / MANIFEST) from error
+    for name, expected in manifest.checksums.items():
+        if not (folder / name).is_file() or checksum_of(folder / name) != expected:
+            raise _damaged(folder / name)
+    return manifest
+
+
+def _damaged(path: Path) -> RecError:
+    return RecError(
+        "this file of the export is missing or damaged",
+        where=str(path),
+        remedy="Copy the export again, or make a new one with rec export.",
+    )

@@ -1,0 +1,76 @@
+"""Making an export from saved weights."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from safetensors.torch import save_file
+from torch import Tensor
+
+from rec.data.config import EncodingConfig
+from rec.export.format import JOB, LAYERS, MANIFEST, ExportedTable, Manifest, checksum_of
+from rec.job.assemble import create_layout, create_parser
+from rec.job.dump import dump_job
+from rec.job.schema import ModelJob
+from rec.model.tables import Table
+from rec.plugins.config import ComponentConfig, Config
+
+ReadTensors = Callable[[Callable[[str], bool]], dict[str, Tensor]]
+"""Gives the saved tensors whose names pass a test."""
+
+
+def write_export(job: ModelJob, folder: Path, step: int, read: ReadTensors) -> None:
+    """Replace `folder` once the new export is whole. One table at a time is in memory."""
+    partial, previous = (folder.with_name(f".{folder.name}.{state}") for state in ("partial", "previous"))
+    for leftover in (partial, previous):
+        shutil.rmtree(leftover, ignore_errors=True)
+    try:
+        (partial / "tables").mkdir(parents=True)
+        _write_files(job, partial, step, read)
+        if folder.exists():
+            folder.rename(previous)
+        partial.rename(folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+    shutil.rmtree(previous, ignore_errors=True)
+
+
+def _write_files(job: ModelJob, folder: Path, step: int, read: ReadTensors) -> None:
+    layout = create_layout(job, create_parser(job, "predict").specs)
+    tables = {
+        table.name: _write_table(table, folder, f"tables/{index}.safetensors", read)
+        for index, table in enumerate(layout.tables)
+    }
+    save_file(read(lambda name: name.startswith("model.")), folder / LAYERS)
+
+    of_training = {*type(job).model_fields, *(f"data.{key}" for key in type(job.data).model_fields)}
+    of_model = {*ModelJob.model_fields, *(f"data.{key}" for key in EncodingConfig.model_fields)} - {"plugins"}
+    (folder / JOB).write_text(dump_job(job, without=of_training - of_model), encoding="utf-8")
+
+    plugins = []
+    needed = _components_in([job.features, job.model, job.loss])
+    for index, file in enumerate(job.registry.local_files_providing(needed)):
+        plugins.append(f"plugins/{index}/{Path(file).name}")
+        (folder / plugins[-1]).parent.mkdir(parents=True)
+        shutil.copyfile(file, folder / plugins[-1])
+
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    checksums = {path.relative_to(folder).as_posix(): checksum_of(path) for path in files}
+    manifest = Manifest(step=step, tables=tables, plugins=plugins, checksums=checksums)
+    (folder / MANIFEST).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
+
+
+def _write_table(table: Table, folder: Path, file: str, read: ReadTensors) -> ExportedTable:
+    save_file({"weight": read(table.key.__eq__)[table.key]}, folder / file)
+    return ExportedTable(file=file, dim=table.dim, first_order=table.first_order)
+
+
+def _components_in(options: Any) -> Iterator[type[Any]]:
+    if isinstance(options, ComponentConfig):
+        yield options.component
+    if isinstance(options, Config | dict):
+        options = list(dict(options).values())
+    if isinstance(options, list):
+        for inner in options:
+            yield from _components_in(inner)

@@ -1,0 +1,65 @@
+"""From a job to the objects that run it."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from rec.data.loader import Loader
+from rec.data.parser import DataParser
+from rec.errors import RecError
+from rec.features.spec import FeatureSpec
+from rec.job.schema import Job, ModelJob
+from rec.job.tasks import metrics_of, tasks_of
+from rec.model.layout import Layout
+from rec.model.lookups import Lookups
+from rec.model.network import Network
+from rec.world import World
+
+Mode = Literal["train", "eval", "predict"]
+
+
+def create_parser(job: ModelJob, mode: Mode) -> DataParser:
+    labelled = mode != "predict"
+    return DataParser(
+        job.features,
+        fg_mode=job.data.fg_mode,
+        fg_encoded_multival_sep=job.data.fg_encoded_multival_sep,
+        label_fields=job.data.label_fields if labelled else (),
+        # label_ranges={task.label: task.loss.label_range for task in tasks_of(job)} if labelled else {},
+        sample_weight_fields=job.data.sample_weight_fields if mode == "train" else (),
+        training=mode == "train",
+    )
+
+
+def create_dataloader(
+    job: Job, mode: Literal["train", "eval"] = "train", *, world: World | None = None
+) -> Loader:
+    """The job's training or evaluation rows. Iterating gives one epoch of `Batch`es."""
+    data, training = job.data, mode == "train"
+    if mode not in ("train", "eval"):
+        raise RecError(f"there is no mode {mode!r}", remedy="Use 'train' or 'eval'.")
+    source = data.train if training else data.eval
+    if source is None:
+        raise RecError("the job has no rows to evaluate on", where="data.eval", remedy="Set it to a source.")
+    measured = [column for task in tasks_of(job) for column in metrics_of(job, task).columns]
+    return Loader(
+        source,
+        create_parser(job, mode),
+        batch_size=data.batch_size if training else data.eval_batch_size or data.batch_size,
+        shuffle=training and data.shuffle,
+        shuffle_buffer_size=data.shuffle_buffer_size,
+        drop_remainder=training and data.drop_remainder,
+        num_workers=data.num_workers,
+        seed=job.seed,
+        keep=() if training else list(dict.fromkeys(measured)),
+        world=world or World(),
+    )
+
+
+def create_layout(job: ModelJob, specs: Sequence[FeatureSpec]) -> Layout:
+    outputs = tasks_of(job)[0].loss.outputs
+    return Layout(specs, job.model.component.groups(job.model), job.feature_groups, outputs)
+
+
+def create_network(job: ModelJob, layout: Layout, lookups: Lookups) -> Network:
+    tasks = tasks_of(job)
+    return Network(lookups, job.model.component(job.model, layout, tasks[0].loss.outputs), layout, tasks)

@@ -1,0 +1,30 @@
+"""Writing files whole, and noticing when they no longer are."""
+
+import os
+import zlib
+from typing import IO, Any
+
+from fsspec import AbstractFileSystem
+from fsspec.implementations.local import LocalFileSystem
+
+LOCAL = LocalFileSystem()
+
+
+def checksum(file: IO[bytes]) -> str:
+    """The size and CRC-32 of a file."""
+    size = crc = 0
+    while block := file.read(1 << 20):
+        size, crc = size + len(block), zlib.crc32(block, crc)
+    return f"{size}:{crc:08x}"
+
+
+def write_whole(path: str | os.PathLike[str], text: str, fs: AbstractFileSystem = LOCAL) -> None:
+    """A reader finds the old content or the new, even if this process dies."""
+    partial = f"{path}.partial"
+    file: Any
+    with fs.open(partial, "wb") as file:
+        file.write(text.encode())
+        if isinstance(fs, LocalFileSystem):
+            file.flush()
+            os.fsync(file.fileno())
+    fs.mv(partial, str(path))

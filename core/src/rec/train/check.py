@@ -1,0 +1,53 @@
+"""Trying a job on a few batches, without training or writing anything."""
+
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Literal
+
+import torch
+
+from rec.errors import RecError
+from rec.job.assemble import create_dataloader, create_layout, create_network, create_parser
+from rec.job.schema import Job
+from rec.model.lookups import Lookups
+from rec.model.network import Network
+from rec.model.tables import Table
+
+BATCHES = 3
+
+
+@dataclass(frozen=True)
+class Checked:
+    rows: dict[str, int]
+    """How many were tried, by source."""
+    tables: list[Table]
+    layer_parameters: int
+
+
+@torch.no_grad()
+def check(job: Job) -> Checked:
+    layout = create_layout(job, create_parser(job, "train").specs)
+    # The real tables may need a cluster. One row each is enough to run the layers.
+    lookups = Lookups([replace(table, rows=1) for table in layout.tables], replicated=())
+    for weight in lookups.to_empty(device="cpu").parameters():
+        weight.zero_()
+    network = create_network(job, layout, lookups).eval()
+    rows = {"train": _try(job, "train", network)}
+    if job.data.eval:
+        rows["eval"] = _try(job, "eval", network)
+    return Checked(rows, layout.tables, sum(parameter.numel() for parameter in network.head.parameters()))
+
+
+def _try(job: Job, mode: Literal["train", "eval"], network: Network) -> int:
+    rows = 0
+    with closing(create_dataloader(job, mode).batches()) as batches:
+        for batch in islice(batches, BATCHES):
+            for ids in batch.sparse_features.values():
+                ids.values().zero_()
+            for task, outputs in zip(network.tasks, network(batch), strict=True):
+                replace(task, sample_weight=None).total_loss(outputs, batch)
+            rows += batch.size
+    if not rows:
+        raise RecError("the source gave no batch", where=f"data.{mode}", remedy="Point it at data.")
+    return rows

@@ -1,0 +1,133 @@
+"""One checkpoint: tensors by `torch.distributed.checkpoint`, then a manifest that makes it count."""
+
+import json
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import fsspec
+import torch
+import torch.distributed.checkpoint as dcp
+from pydantic import TypeAdapter
+from torch.distributed.checkpoint._fsspec_filesystem import FsspecReader, FsspecWriter
+
+from rec.errors import RecError
+from rec.storage import checksum, write_whole
+from rec.train.state import RunState
+from rec.world import World
+
+FORMAT_VERSION = 1
+MANIFEST = "checkpoint.json"
+
+
+class DamagedCheckpointError(RecError):
+    """A checkpoint's files are not as they were written."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    uri: str
+    state: RunState
+    job: dict[str, Any]
+    """The job that it was trained by."""
+    checksums: dict[str, str]
+
+    @classmethod
+    def write(
+        cls, uri: str, tensors: dict[str, Any], state: RunState, job: dict[str, Any], world: World
+    ) -> "Checkpoint":
+        fs, path = fsspec.url_to_fs(uri)
+        # With a file per rank, the writer would hold a copy of every table until the file is closed.
+        options = {"single_file_per_rank": False, "sync_files": "://" not in uri}
+        writer = FsspecWriter(uri, **options) if "://" in uri else dcp.FileSystemWriter(uri, **options)
+        with _first_cause():
+            dcp.save(tensors, storage_writer=writer, process_group=world.group, no_dist=world.size == 1)
+        names = world.from_leader(lambda: sorted(name.rpartition("/")[2] for name in fs.find(path)))
+        checkpoint = cls(uri, state, job, _checksums(uri, names, world))
+        world.from_leader(checkpoint._write_manifest)
+        return checkpoint
+
+    @classmethod
+    def open(cls, uri: str) -> "Checkpoint":
+        fs, path = fsspec.url_to_fs(uri)
+        try:
+            manifest = json.loads(fs.cat_file(f"{path}/{MANIFEST}"))
+            if (version := manifest["format_version"]) != FORMAT_VERSION:
+                raise RecError(
+                    f"the checkpoint has format {version}, and this release reads {FORMAT_VERSION}",
+                    where=uri,
+                    remedy="Upgrade rec: pip install --upgrade rec-core.",
+                )
+            state = TypeAdapter(RunState).validate_python(manifest["state"])
+            return cls(uri, state, manifest["job"], manifest["checksums"])
+        except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+            raise DamagedCheckpointError(f"{MANIFEST} is missing or unreadable", where=uri) from error
+
+    def verify(self, world: World) -> None:
+        found = _checksums(self.uri, list(self.checksums), world)
+        for name, expected in self.checksums.items():
+            if found[name] != expected:
+                raise DamagedCheckpointError(
+                    f"{name} is missing or differs from what was saved", where=self.uri
+                )
+
+    def with_state(self, state: RunState, job: dict[str, Any], world: World) -> "Checkpoint":
+        """Record more of the same step, such as its evaluation, without writing its tensors again."""
+        checkpoint = replace(self, state=state, job=job)
+        world.from_leader(checkpoint._write_manifest)
+        return checkpoint
+
+    def placeholders(self, wanted: Callable[[str], bool]) -> dict[str, Any]:
+        """Empty tensors, shaped as the saved ones whose names are `wanted`, for `load` to fill."""
+        return {
+            name: torch.empty(entry.size, dtype=entry.properties.dtype) if hasattr(entry, "size") else None
+            for name, entry in self.entries.items()
+            if wanted(name)
+        }
+
+    def load(self, tensors: dict[str, Any]) -> dict[str, Any]:
+        """Fill tensors in place. Each rank reads the parts that it holds, however they were sharded."""
+        with _first_cause():
+            dcp.load(tensors, storage_reader=self._reader(), no_dist=True)
+        return tensors
+
+    @cached_property
+    def entries(self) -> dict[str, Any]:
+        """What is saved, by name."""
+        return dict(self._reader().read_metadata().state_dict_metadata)
+
+    def _reader(self) -> dcp.FileSystemReader:
+        return FsspecReader(self.uri) if "://" in self.uri else dcp.FileSystemReader(self.uri)
+
+    def _write_manifest(self) -> None:
+        fs, path = fsspec.url_to_fs(self.uri)
+        manifest = {"format_version": FORMAT_VERSION, "state": asdict(self.state), "job": self.job}
+        write_whole(f"{path}/{MANIFEST}", json.dumps(manifest | {"checksums": self.checksums}, indent=1), fs)
+
+
+def _checksums(uri: str, names: list[str], world: World) -> dict[str, str]:
+    fs, path = fsspec.url_to_fs(uri)
+    own = {}
+    for name in names[world.rank :: world.size]:
+        try:
+            with fs.open(f"{path}/{name}", "rb") as file:
+                own[name] = checksum(file)
+        except FileNotFoundError:
+            own[name] = "missing"
+    return {name: value for part in world.gather(own) for name, value in part.items()}
+
+
+@contextmanager
+def _first_cause() -> Iterator[None]:
+    """The library wraps every rank's traceback in one BaseException, and warns when used by one process."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=".*(single process|use DTensor instead)")
+        try:
+            yield
+        except dcp.CheckpointException as error:
+            cause: BaseException = next(iter(error.failures.values()))[0]
+            # torch.save answers a failed write with a RuntimeError of its own.
+            raise (cause.__context__ if isinstance(cause.__context__, OSError) else cause) from None

@@ -1,0 +1,57 @@
+"""Metrics over the whole evaluation data."""
+
+from collections import Counter
+from contextlib import closing
+
+import torch
+
+from rec.data.blank import blank_batch
+from rec.data.unknown_ids import describe_out_of_range
+from rec.errors import RecError
+from rec.job.assemble import create_dataloader, create_parser
+from rec.job.schema import Job
+from rec.job.tasks import metrics_of
+from rec.plugins.events import Evaluation
+from rec.train.learner import Learner
+from rec.train.lockstep import lockstep
+from rec.world import World
+
+
+class Evaluator:
+    """Made before training starts, so that a fault in the source shows at once."""
+
+    def __init__(self, job: Job, world: World) -> None:
+        self._job, self._world = job, world
+        self._loader = create_dataloader(job, "eval", world=world)
+        self._blank = blank_batch(create_parser(job, "predict"))
+
+    @torch.no_grad()
+    def evaluate(self, learner: Learner, step: int) -> Evaluation:
+        network = learner.network
+        learner.settle()
+        network.head.eval()
+        measured = [(task, metrics_of(self._job, task)) for task in network.tasks]
+        rows, out_of_range = 0, Counter[str]()
+        with closing(self._loader.batches()) as batches:
+            for turn in lockstep(batches, self._blank, (), self._world):
+                predictions = network.predictions(turn.batch.to(learner.device))
+                rows += turn.rows
+                if turn.is_blank:
+                    continue
+                out_of_range.update(turn.batch.out_of_range)
+                for (task, metrics), scores in zip(measured, predictions, strict=True):
+                    metrics.update(
+                        scores.cpu().numpy(), task.labels(turn.batch).numpy(), turn.batch.kept_columns
+                    )
+        if not rows:
+            raise RecError(
+                "the source has no rows", where="data.eval", remedy="Point it at data, or remove it."
+            )
+
+        values: dict[str, float] = {}
+        notes = describe_out_of_range(sum(self._world.gather(out_of_range), Counter[str]()))
+        for task, metrics in measured:
+            task_values, task_notes = metrics.compute(self._world)
+            values |= {task.qualify(name): value for name, value in task_values.items()}
+            notes += [f"{task.name}: {note}" if task.name else note for note in task_notes]
+        return Evaluation(step, rows, values, tuple(notes))

@@ -1,0 +1,119 @@
+"""A sharded network with its optimizers: what takes a step, and what a checkpoint holds."""
+
+import hashlib
+import logging
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from rec.job.assemble import create_layout, create_network, create_parser
+from rec.job.schema import Job
+from rec.model.lookups import Lookups
+from rec.model.network import Network
+from rec.model.optimizer import BaseOptimizer, FusedKernel
+from rec.ranks import local_device
+from rec.train.checkpoint import Checkpoint
+from rec.train.lockstep import Turn, sum_over_ranks
+from rec.train.optimizers import Optimizers
+from rec.train.sharding import local_shards, shard
+from rec.world import World
+
+logger = logging.getLogger(__name__)
+
+
+class Objective(nn.Module):
+    """This rank's share of the weighted mean loss over all ranks' rows."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, turn: Turn) -> Tensor:
+        outputs = self.network(turn.batch)
+        if turn.is_blank:
+            return torch.stack([output.sum() for output in outputs]).sum() * 0
+        shares = [
+            task.total_loss(output, turn.batch) / (total_weight or 1)
+            for task, output, total_weight in zip(
+                self.network.tasks, outputs, turn.total_weights, strict=True
+            )
+        ]
+        return torch.stack(shares).sum()
+
+
+class Learner:
+    def __init__(self, job: Job, world: World) -> None:
+        self.device = local_device()
+        self._world, self._seed = world, job.seed
+        dense, sparse = (
+            config.component(config) for config in (job.train.dense_optimizer, job.train.sparse_optimizer)
+        )
+        kernel = _kernel_on(self.device, sparse)
+
+        layout = create_layout(job, create_parser(job, "train").specs)
+        lookups = Lookups(layout.tables, replicated=[] if kernel else [table.name for table in layout.tables])
+        torch.manual_seed(job.seed)
+        self.network = create_network(job, layout, lookups)
+        self.network.head.to(self.device)
+        self._objective = shard(
+            Objective(self.network), lookups, kernel, job.data.batch_size, world, self.device
+        )
+        weights = self.weights()
+        for table in layout.tables:
+            for values, (row, column) in local_shards(weights[table.key]):
+                table.initialize(values, row, column, job.seed)
+        self.optimizers = Optimizers(self.network, dense, sparse, kernel)
+
+    def step(self, turn: Turn, number: int) -> float:
+        """Learn from one turn, and give the loss over all ranks."""
+        self._reseed(number)
+        # A blank row must not enter batch norm's statistics.
+        if self.network.head.training == turn.is_blank:
+            self.network.head.train(not turn.is_blank)
+        loss = self._objective(turn.to(self.device, non_blocking=True))
+        # DDP and TorchRec both divide gradients by the number of ranks.
+        (loss * self._world.size).backward()
+        self.optimizers.step()
+        return sum_over_ranks([loss.item()], self._world)[0]
+
+    def settle(self) -> None:
+        """Give every rank the leader's running statistics, so that all hold the same model."""
+        if self._world.size > 1:
+            for buffer in self.network.head.buffers():
+                dist.broadcast(buffer, src=0)
+
+    def weights(self) -> dict[str, Any]:
+        tables = {
+            table.key: collection.state_dict()[weight]
+            for table, collection, weight in self.network.lookups.places()
+        }
+        return self.network.layer_state() | tables
+
+    def state(self) -> dict[str, Any]:
+        return self.weights() | self.optimizers.state()
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        unfused = checkpoint.placeholders(self.optimizers.holds_unfused)
+        loaded = checkpoint.load(self.state() | unfused)
+        self.optimizers.load_unfused({key: loaded[key] for key in unfused}, checkpoint.state.step)
+
+    def _reseed(self, step: int) -> None:
+        """Random draws follow from the step, so a checkpoint holds them for any number of ranks."""
+        digest = hashlib.blake2b(f"{self._seed}/{step}/{self._world.rank}".encode(), digest_size=7).digest()
+        torch.default_generator.manual_seed(int.from_bytes(digest))
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(int.from_bytes(digest))
+
+
+def _kernel_on(device: torch.device, optimizer: BaseOptimizer) -> FusedKernel | None:
+    kernel = optimizer.fused()
+    if kernel and (device.type == "cuda" or not kernel.needs_gpu):
+        return kernel
+    logger.info(
+        "%s has no fused kernel on %s, so tables are trained unfused: each step updates every row, on every rank.",
+        optimizer.config.type,
+        device.type,
+    )
+    return None
