@@ -26,31 +26,92 @@ CASES = {
     "empty values are left out": (["1|2", "|", None, "", "|3||4|"], IDS, [1, 2, 3, 4], [2, 0, 0, 0, 2]),
     "a lone separator takes the default": (["|", "1"], IDS | {"default_value": "7|8"}, [7, 8, 1], [2, 1]),
     "value_dim keeps the first": (["1|2|3", "4"], IDS | {"value_dim": 2}, [1, 2, 4], [2, 1]),
-    "list elements are whole": ([["a|b", None, "a"]], {"vocab_list": ["a", "a|b"], "separator": "|"}, [3, 2], [2]),
-    "default and unknown differ": (["b", None, "z"], {"vocab_list": ["a", "b"], "default_value": "-"}, [3, 0, 1], [1] * 3),
+    "list elements are whole": (
+        [["a|b", None, "a"]],
+        {"vocab_list": ["a", "a|b"], "separator": "|"},
+        [3, 2],
+        [2],
+    ),
+    "default and unknown differ": (
+        ["b", None, "z"],
+        {"vocab_list": ["a", "b"], "default_value": "-"},
+        [3, 0, 1],
+        [1] * 3,
+    ),
     "a listed default": ([None], {"vocab_list": ["a", "b"], "default_value": "b"}, [3], [1]),
-    "no reserved rows": (["a", "z"], {"vocab_list": ["a", "b"], "default_bucketize_value": 1}, [0, 1], [1, 1]),
+    "no reserved rows": (
+        ["a", "z"],
+        {"vocab_list": ["a", "b"], "default_bucketize_value": 1},
+        [0, 1],
+        [1, 1],
+    ),
     "zeros in front count": (["007", "7.0", "07.0"], {"vocab_list": [7, "007"]}, [3, 2, 1], [1] * 3),
     "64 bits survive": ([str(2**62 + 1)], {"num_buckets": 2**63 - 1}, [2**62 + 1], [1]),
-    "buckets are left-closed": ([0.09, 0.1, 0.3, inf, nan], RAW | {"boundaries": [0.1, 0.3]}, [0, 1, 2, 2, 0], [1] * 5),
+    "buckets are left-closed": (
+        [0.09, 0.1, 0.3, inf, nan],
+        RAW | {"boundaries": [0.1, 0.3]},
+        [0, 1, 2, 2, 0],
+        [1] * 5,
+    ),
     "no default, no id": ([None, 1], RAW | {"boundaries": [1], "default_value": ""}, [1], [0, 1]),
     "numbers in text": ([" 1.5 ", "+2", "True", "NaN", "-1e1"], RAW, [[1.5], [2], [1], [0], [-10]], None),
-    "a default is repeated": (["1|2", ""], RAW | {"value_dim": 2, "default_value": 5}, [[1, 2], [5, 5]], None),
-    "a default is not normalized": ([4, None], RAW | {"normalizer": "method=minmax,min=2,max=6"}, [[0.5], [0]], None),
+    "a default is repeated": (
+        ["1|2", ""],
+        RAW | {"value_dim": 2, "default_value": 5},
+        [[1, 2], [5, 5]],
+        None,
+    ),
+    "a default is not normalized": (
+        [4, None],
+        RAW | {"normalizer": "method=minmax,min=2,max=6"},
+        [[0.5], [0]],
+        None,
+    ),
     "log10": ([100, 1], RAW | {"normalizer": "method=log10,threshold=1,default=-3"}, [[2], [-3]], None),
     "zscore": ([7], RAW | {"normalizer": "method=zscore,mean=1,standard_deviation=4"}, [[1.5]], None),
-    "a sequence keeps its head": (["1|9;2;3;4", None, "5;;"], IDS | SEQUENCE, [1, 2, 3, 0, 5, 0, 0], [3, 1, 3]),
-    "a sequence as a list": ([[1, None, 3, 4], []], IDS | SEQUENCE | {"default_value": 9}, [1, 9, 3, 9], [3, 1]),
+    "a sequence keeps its head": (
+        ["1|9;2;3;4", None, "5;;"],
+        IDS | SEQUENCE,
+        [1, 2, 3, 0, 5, 0, 0],
+        [3, 1, 3],
+    ),
+    "a sequence as a list": (
+        [[1, None, 3, 4], []],
+        IDS | SEQUENCE | {"default_value": 9},
+        [1, 9, 3, 9],
+        [3, 1],
+    ),
     "a delimiter alone makes a sequence": (["1,2,3,4"], IDS | {"sequence_delim": ","}, [1, 2, 3, 4], [4]),
-    "a dense sequence": (["1|2;;3|4", ""], RAW | SEQUENCE | {"value_dim": 2}, [[1, 2], [0, 0], [3, 4], [0, 0]], [3, 1]),
+    "a dense sequence": (
+        ["1|2;;3|4", ""],
+        RAW | SEQUENCE | {"value_dim": 2},
+        [[1, 2], [0, 0], [3, 4], [0, 0]],
+        [3, 1],
+    ),
     "bucketize does not normalize": (
         [5, None],
-        RAW | {"fg_mode": "bucketize", "expression": "y", "boundaries": [1], "normalizer": "method=minmax,min=0,max=9"},
+        RAW
+        | {
+            "fg_mode": "bucketize",
+            "expression": "y",
+            "boundaries": [1],
+            "normalizer": "method=minmax,min=0,max=9",
+        },
         [1, 0],
         [1, 1],
     ),
-    "none does not hash": (["1\x032", None], NONE | {"hash_bucket_size": 9, "default_value": "a"}, [1, 2], [2, 0]),
-    "none fills a scalar once": ([1, None], NONE | IDS | {"fg_encoded_default_value": "7\x038"}, [1, 7], [1, 1]),
+    "none does not hash": (
+        ["1\x032", None],
+        NONE | {"hash_bucket_size": 9, "default_value": "a"},
+        [1, 2],
+        [2, 0],
+    ),
+    "none fills a scalar once": (
+        [1, None],
+        NONE | IDS | {"fg_encoded_default_value": "7\x038"},
+        [1, 7],
+        [1, 1],
+    ),
     "none fills empty rows": (
         ["", "1;2;3;4", None, "5"],
         NONE | IDS | SEQUENCE | {"fg_encoded_default_value": 9},
@@ -58,7 +119,7 @@ CASES = {
         [1, 4, 1, 1],
     ),
     "none regroups": ([[1, 2, 3, 4], []], NONE | RAW | SEQUENCE | {"value_dim": 2}, [[1, 2], [3, 4]], [2, 0]),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize(("column", "options", "values", "lengths"), CASES.values(), ids=CASES)

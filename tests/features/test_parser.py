@@ -11,10 +11,17 @@ from rec import BASE_DATA_GROUP, NEG_DATA_GROUP, DataParser, RecError
 FEATURES = [
     {"name": "user", "type": "id", "expression": "user:uid", "num_buckets": 10, "pooling": "mean"},
     {"name": "price", "type": "raw"},
-    {"name": "seen", "type": "id", "num_buckets": 10, "sequence_length": 3, "value_dim": 0, "embedding_name": "user"},
+    {
+        "name": "seen",
+        "type": "id",
+        "num_buckets": 10,
+        "sequence_length": 3,
+        "value_dim": 0,
+        "embedding_name": "user",
+    },
     {"name": "place", "type": "raw", "value_dim": 2},
     {"name": "dwell", "type": "raw", "sequence_length": 3},
-]  # fmt: skip
+]
 ROWS = pa.table(
     {
         "uid": [4, None],

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any
+from functools import cache
+from typing import Annotated, Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 import torch
-from pydantic import ValidationError
 from torchrec import JaggedTensor
 
 from rec.data.batch import BASE_DATA_GROUP, Batch
@@ -20,9 +21,10 @@ from rec.features.id_range import IdRange
 from rec.features.ragged import Ragged, sum_runs
 from rec.features.spec import FeatureSpec
 from rec.features.values import Numbers
-from rec.plugins.config import Component, ComponentConfig, Config
+from rec.plugins.config import Component, ComponentConfig, Config, validate
+from rec.plugins.registry import Plugins
 
-Columns = Mapping[str, ArrowColumn] | pa.RecordBatch | pa.Table
+Columns: TypeAlias = Mapping[str, ArrowColumn] | pa.RecordBatch | pa.Table
 
 
 class _Features(Config):
@@ -71,18 +73,11 @@ class DataParser:
     @classmethod
     def from_config(cls, features: Sequence[Mapping[str, Any]], **options: Any) -> "DataParser":
         """Take features as a job file writes them, and the constructor's other options."""
-        try:
-            configs = _Features.model_validate({"features": features}).features
-        except ValidationError as error:
-            problems = (
-                f"{'.'.join(map(str, problem['loc']))}: {problem['msg'].removeprefix('Value error, ')}"
-                for problem in error.errors()
-            )
-            raise RecError("\n".join(problems)) from None
-        return cls(configs, **options)
+        return cls(validate(_Features, {"features": features}, Plugins()).features, **options)
 
     def parse(self, columns: Columns) -> dict[str, torch.Tensor]:
         """Give `<feature>.values`, `.lengths` and so on, and labels and weights under their own names."""
+        _retain_freed_memory()
         arrays = self._select(columns)
         generated = self._engine.run(arrays)
         tensors = {
@@ -170,6 +165,15 @@ class DataParser:
             batch.sequence_key_lengths[name] = JaggedTensor(key_lengths, lengths=tensors[f"{name}.lengths"])
             lengths = sum_runs(key_lengths.numpy(), lengths)
         return Ragged(ids, lengths)
+
+
+@cache
+def _retain_freed_memory() -> None:
+    """Stop glibc from returning each batch's arrays to the system, and faulting them in again for the next.
+
+    It keeps twice the largest block under 32 MiB that it has seen freed. This one is never touched.
+    """
+    np.empty(30 << 20, np.uint8)
 
 
 def _tensor(array: Numbers) -> torch.Tensor:

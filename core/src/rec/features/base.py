@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
+from rec.features.bucketizers import Bucketizer
 from rec.features.config import FeatureConfig, Input
 from rec.features.ragged import Ragged
 from rec.features.spec import EmbeddingSpec, FeatureSpec
@@ -18,7 +19,7 @@ class BaseFeature(ABC):
 
     def __init__(self, config: Any) -> None:
         self.config: FeatureConfig = config
-        self.bucketizer = next(iter(self.config.bucketizers().values()), None)
+        self.bucketizer: Bucketizer | None = next(iter(self.config.bucketizers().values()), None)
 
     @property
     @abstractmethod

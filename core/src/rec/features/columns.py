@@ -1,7 +1,7 @@
 """From every Arrow form of a column to cells. No other module tells those forms apart."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 from rec.errors import RecError
 from rec.features.ragged import Ragged, ones, positions
 from rec.features.text import Lengths, Mask, Text, offsets_of, validity
-from rec.features.values import Values
+from rec.features.values import Values, compressed
 
-ArrowColumn = pa.Array | pa.ChunkedArray
+ArrowColumn: TypeAlias = pa.Array | pa.ChunkedArray
 
 _TEXT = {kind.id for kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())}
 _NUMBERS = {kind.id: np.dtype(kind.to_pandas_dtype()) for kind in (pa.int64(), pa.float32(), pa.float64())}
@@ -77,8 +77,11 @@ class Column:
             raise RecError(
                 f"{self._first_gap(column)} has an empty value", remedy="Remove it, or fill it in."
             )
-        cells = Ragged(column.values, column.levels[0] if column.levels else ones(len(column.values)))
-        return cells if column.present is None else cells.keep(column.present)
+        if column.present is None:
+            return Ragged(column.values, column.levels[0] if column.levels else ones(len(column.values)))
+        if column.levels:
+            return Ragged(column.values, column.levels[0]).keep(column.present)
+        return Ragged(compressed(column.values, column.present), column.present.astype(np.int32))
 
     def sequences(self, delimiter: str, separator: str | None, *, strict: bool = False) -> Sequences:
         """A cell for each item. An empty item stays as an empty cell, or if `strict` is refused."""

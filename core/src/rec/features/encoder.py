@@ -14,7 +14,8 @@ class Encoder:
     """Turns one feature's values into ids or float32 numbers."""
 
     def __init__(self, feature: BaseFeature, *, normalize: bool, training: bool) -> None:
-        self._bucketizer = bucketizer = feature.bucketizer
+        bucketizer = feature.bucketizer
+        self._bucketizer = bucketizer
         self._gives_numbers = feature.gives_numbers
         self._value_dim = feature.spec.value_dim
         self._normalizer = feature.config.make_normalizer() if normalize else None

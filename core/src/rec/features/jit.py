@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 Bytes = Annotated[NDArray[np.uint8], "uint8", "read"]
 Ints = Annotated[NDArray[np.int64], "int64", "read"]
+Flags = Annotated[NDArray[np.bool_], "boolean", "read"]
 BytesOut = Annotated[NDArray[np.uint8], "uint8", "write"]
 IntsOut = Annotated[NDArray[np.int64], "int64", "write"]
 LengthsOut = Annotated[NDArray[np.int32], "int32", "write"]
@@ -37,7 +38,7 @@ class Kernel(Generic[P, R]):
         except RuntimeError:  # There is no writable folder for the cache.
             return self.compile()
 
-    def compile(self, **options: bool) -> Callable[P, R]:
+    def compile(self, **options: Any) -> Callable[P, R]:
         import numba  # Slow to import, and validating a job does not need it.
 
         def numba_type(annotation: Any) -> Any:

@@ -6,15 +6,47 @@ Positions are cast to unsigned where they index, which spares numba a test for n
 import numpy as np
 from numpy import uint64
 
-from rec.features.jit import Bytes, BytesOut, Ints, IntsOut, Kernel, LengthsOut
+from rec.features.jit import Bytes, BytesOut, Flags, Ints, IntsOut, Kernel, LengthsOut
 
 NOT_AN_INTEGER = np.iinfo(np.int64).min
 
 _MINUS, _PLUS, _POINT, _ZERO, _NINE = b"-+.09"
 _LARGEST = np.iinfo(np.int64).max
+_EIGHT_ZEROS = uint64(0x3030303030303030)
+_EIGHT_SIXES = uint64(0x0606060606060606)
+_HIGH_NIBBLES = uint64(0xF0F0F0F0F0F0F0F0)
 _SEED = uint64(0xC70F6907)
 _MULTIPLIER = uint64(0xC6A4A7935BD1E995)
 _SHIFT = uint64(47)
+
+
+@Kernel
+def holds_byte(data: Bytes, byte: int) -> bool:
+    """With no early exit, the loop compiles to vector instructions."""
+    found, wanted = False, np.uint8(byte)
+    for at in range(len(data)):
+        found |= data[at] == wanted
+    return found
+
+
+@Kernel
+def count_byte(data: Bytes, starts: Ints, ends: Ints, byte: int) -> int:
+    count, wanted = 0, np.uint8(byte)
+    for i in range(len(starts)):
+        for at in range(starts[i], ends[i]):
+            count += data[uint64(at)] == wanted
+    return count
+
+
+@Kernel
+def compress(numbers: Ints, mask: Flags, kept: IntsOut) -> None:
+    """`numbers[mask]` without a branch on the mask. `kept` has room for exactly those."""
+    count = 0
+    for i in range(len(numbers)):
+        if count == len(kept):
+            break
+        kept[uint64(count)] = numbers[i]
+        count += mask[i]
 
 
 @Kernel
@@ -86,6 +118,17 @@ def parse_integers(data: Bytes, starts: Ints, ends: Ints, numbers: IntsOut) -> N
     """Read decimal integers, with or without a zero fraction. Anything else is `NOT_AN_INTEGER`."""
     for i in range(len(starts)):
         at, end, sign, number = starts[i], ends[i], 1, 0
+        if 0 < end - at <= 8 and at + 8 <= len(data):
+            # Up to eight digits at once, a byte for each, merged into pairs, fours and the whole.
+            word = uint64(0)
+            for k in range(8):
+                word |= uint64(data[uint64(at + k)]) << uint64(8 * k)
+            word = (word ^ _EIGHT_ZEROS) << uint64(8 * (8 - end + at))
+            if not (word | (word + _EIGHT_SIXES)) & _HIGH_NIBBLES:
+                word = (word * uint64(10) + (word >> uint64(8))) & uint64(0x00FF00FF00FF00FF)
+                word = (word * uint64(100) + (word >> uint64(16))) & uint64(0x0000FFFF0000FFFF)
+                numbers[i] = (word * uint64(10000) + (word >> uint64(32))) & uint64(0xFFFFFFFF)
+                continue
         if at < end and (data[uint64(at)] == _MINUS or data[uint64(at)] == _PLUS):
             sign = -1 if data[uint64(at)] == _MINUS else 1
             at += 1

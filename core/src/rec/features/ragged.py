@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rec.features.text import Int64s, Lengths, Mask, offsets_of
-from rec.features.values import Numbers, Values, as_numbers
+from rec.features.values import Numbers, Values, as_numbers, compressed
 
 V = TypeVar("V", bound=Values, covariant=True)
 
@@ -43,10 +43,10 @@ class Ragged(Generic[V]):
 
     def keep(self, mask: Mask) -> "Ragged[V]":
         """The same cells, with only the values that `mask` marks."""
-        if mask.all():
+        if np.count_nonzero(mask) == len(mask):
             return self
         lengths = mask.astype(np.int32) if self.is_flat else sum_runs(mask, self.lengths)
-        return Ragged(self._select(np.flatnonzero(mask)), lengths)
+        return Ragged(compressed(self.values, mask), lengths)
 
     def head(self, limit: int | None) -> "Ragged[V]":
         """The first `limit` values of each cell. None and 0 keep all."""
@@ -74,8 +74,11 @@ class Ragged(Generic[V]):
         size = int(lengths.sum())
         is_default = empty if size == len(lengths) else np.repeat(empty, lengths)
         values = np.empty(size, default.dtype)
-        values[np.flatnonzero(~is_default)] = self.values
-        values[np.flatnonzero(is_default).reshape(-1, len(default))] = default
+        if len(default) == 1:
+            values.fill(default[0])
+        else:
+            values[np.flatnonzero(is_default).reshape(-1, len(default))] = default
+        values[~is_default] = self.values
         return Ragged(values, lengths)
 
     def _select(self, places: Int64s) -> Any:

@@ -34,10 +34,12 @@ class Text:
         width = 8 if array.type.id in _LARGE else 4
         offsets = np.frombuffer(offset_buffer, f"i{width}", len(array) + 1, array.offset * width)
         data = np.frombuffer(data_buffer or b"", np.uint8)[offsets[0] : offsets[-1]]
-        offsets = np.subtract(offsets, offsets[0], dtype=np.int64)
+        offsets = offsets.astype(np.int64)
+        if first := offsets[0]:
+            offsets -= first
         starts, ends = offsets[:-1], offsets[1:]
-        if array.null_count:  # Arrow lets a null cover bytes.
-            ends = starts + (ends - starts) * validity(array)
+        if array.null_count and np.count_nonzero((ends > starts) > (valid := validity(array))):
+            ends = np.where(valid, ends, starts)  # Arrow lets a null cover bytes.
         return cls(data, starts, ends)
 
     @classmethod
@@ -59,10 +61,16 @@ class Text:
         return len(self.starts if self.codes is None else self.codes)
 
     def __getitem__(self, selection: NDArray[Any]) -> "Text":
-        """Select by a mask or by positions."""
+        """The strings at these positions."""
         if self.codes is None:
             return Text(self.data, self.starts[selection], self.ends[selection])
         return Text(self.data, self.starts, self.ends, self.codes[selection])
+
+    def compress(self, mask: Mask) -> "Text":
+        """The strings that `mask` marks."""
+        if self.codes is None:
+            return Text(self.data, compress(self.starts, mask), compress(self.ends, mask))
+        return Text(self.data, self.starts, self.ends, compress(self.codes, mask))
 
     def item(self, index: int) -> str:
         span = index if self.codes is None else self.codes[index]
@@ -77,15 +85,14 @@ class Text:
         return filled if self.codes is None else filled[self.codes]
 
     def may_hold(self, character: str) -> bool:
-        """False if no string holds `character`, which a scan of the buffer tells far sooner than a kernel."""
-        return bool((self.data == character.encode()[0]).any())
+        """False if no string holds `character`. It scans the whole buffer, which is quickest."""
+        return kernels.holds_byte(self.data, character.encode()[0])
 
     def split(self, separator: str) -> tuple["Text", Lengths]:
         """The parts of every string, empty ones too, and how many each has. An empty string has none."""
         text = self.decoded()
         pattern = np.frombuffer(separator.encode(), np.uint8)
-        # Spans may repeat, so only their sizes bound the count. Pages left untouched cost nothing.
-        room = int((text.ends - text.starts).sum()) + len(text)
+        room = len(text) + kernels.count_byte(text.data, text.starts, text.ends, int(pattern[0]))
         starts, ends = np.empty(room, np.int64), np.empty(room, np.int64)
         lengths = np.empty(len(text), np.int32)
         count = kernels.split(text.data, text.starts, text.ends, pattern, starts, ends, lengths)
@@ -114,6 +121,15 @@ def offsets_of(lengths: NDArray[Any]) -> Int64s:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
+
+
+def compress(numbers: NDArray[Any], mask: Mask) -> NDArray[Any]:
+    """`numbers[mask]`, which numpy is slow at where the mask is irregular."""
+    if numbers.dtype != np.int64 or len(mask) != len(numbers):
+        return np.compress(mask, numbers)
+    kept = np.empty(np.count_nonzero(mask), np.int64)
+    kernels.compress(np.ascontiguousarray(numbers), np.ascontiguousarray(mask), kept)
+    return kept
 
 
 def validity(array: pa.Array) -> Mask:

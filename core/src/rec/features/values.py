@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rec.errors import RecError
 from rec.features import kernels
-from rec.features.text import Int64s, Text
+from rec.features.text import Int64s, Mask, Text, compress
 
 Numbers = NDArray[Any]
 """int64, float32 or float64."""
@@ -22,6 +22,11 @@ def show(values: Values, index: int | np.integer[Any]) -> str:
     """One value, as an error message quotes it."""
     shown = repr(values.item(int(index))) if isinstance(values, Text) else str(values[index])
     return shown if len(shown) <= 80 else f"{shown[:77]}..."
+
+
+def compressed(values: Values, mask: Mask) -> Any:
+    """The values that `mask` marks, of the same kind."""
+    return values.compress(mask) if isinstance(values, Text) else compress(values, mask)
 
 
 def as_text(values: Values) -> Text:
