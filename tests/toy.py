@@ -18,7 +18,8 @@ JOB = {
     "features": [
         {"name": "user", "type": "id", "expression": "user:user", "num_buckets": 20, "embedding_dim": 4},
         {"name": "item", "type": "id", "hash_bucket_size": 200, "embedding_dim": 4},
-        {"name": "tags", "type": "id", "separator": "|", "vocab_list": list("abcd"), "pooling": "mean", "embedding_dim": 4},
+        {"name": "tags", "type": "id", "separator": "|", "vocab_list": list("abcd"), "pooling": "mean",
+         "embedding_dim": 4},
         {"name": "price", "type": "raw"},
     ],
     "model": {"type": "deepfm", "hidden_units": [8]},

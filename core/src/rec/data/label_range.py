@@ -17,14 +17,13 @@ class LabelRange:
     high: float = math.inf
     whole: bool = False
 
-    def check(self, labels: NDArray[np.number], column: str) -> None:
+    def check(self, labels: NDArray[np.number]) -> None:
         wrong = (labels < self.low) | (labels > self.high)
         if self.whole:
             wrong |= labels != np.floor(labels)
         if wrong.any():
+            allowed = f"{'whole ' * self.whole}numbers from {self.low:g} to {self.high:g}"
             raise RecError(
                 f"the label {labels[wrong][0]:g} is out of range",
-                where=f"column {column!r}",
-                remedy=f"The job's loss takes {'whole ' * self.whole}numbers from {self.low:g} to {self.high:g}. "
-                "Correct the labels, or choose a loss that fits them.",
+                remedy=f"The job's loss takes {allowed}. Correct the labels, or choose a loss that fits them.",
             )

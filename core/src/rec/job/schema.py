@@ -51,6 +51,7 @@ class Job(ModelJob):
 
     @model_validator(mode="after")
     def _check_across_keys(self) -> Self:
+        from rec.job.assemble import create_layout, create_parser
         from rec.job.tasks import check_tasks
 
         if "://" in self.model_dir:
@@ -58,4 +59,5 @@ class Job(ModelJob):
                 "this must be a folder on a mounted disk", where="model_dir", remedy="Give a path."
             )
         check_tasks(self)
+        create_layout(self, create_parser(self, "train").specs)
         return self

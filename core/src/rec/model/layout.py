@@ -1,14 +1,11 @@
 """Which features each of a model's groups holds, and the tables that they need."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from enum import Enum
 
 from rec.errors import RecError, suggest
 from rec.features.spec import FeatureSpec
 from rec.model.tables import Table, plan_tables
-
-logger = logging.getLogger(__name__)
 
 
 class GroupKind(Enum):
@@ -43,8 +40,7 @@ class Layout:
         self.groups = {group: self._members(group, chosen.get(group)) for group in kinds}
 
         used = {name for names in self.groups.values() for name in names}
-        if unused := [name for name in self.specs if name not in used]:
-            logger.warning("The model does not use these features: %s", ", ".join(unused))
+        self.unused = [name for name in self.specs if name not in used]
         first_order = {
             name: outputs
             for group, names in self.groups.items()

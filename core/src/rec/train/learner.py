@@ -53,6 +53,8 @@ class Learner:
         kernel = _kernel_on(self.device, sparse)
 
         layout = create_layout(job, create_parser(job, "train").specs)
+        if layout.unused:
+            logger.warning("The model does not use these features: %s", ", ".join(layout.unused))
         lookups = Lookups(layout.tables, replicated=[] if kernel else [table.name for table in layout.tables])
         torch.manual_seed(job.seed)
         self.network = create_network(job, layout, lookups)
@@ -112,7 +114,7 @@ def _kernel_on(device: torch.device, optimizer: BaseOptimizer) -> FusedKernel | 
     if kernel and (device.type == "cuda" or not kernel.needs_gpu):
         return kernel
     logger.info(
-        "%s has no fused kernel on %s, so tables are trained unfused: each step updates every row, on every rank.",
+        "%s has no fused kernel on %s, so tables are trained unfused: every rank holds them whole.",
         optimizer.config.type,
         device.type,
     )

@@ -13,6 +13,7 @@ from torchrec.distributed.embedding import EmbeddingCollectionSharder
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.model_parallel import DefaultDataParallelWrapper
 from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints, Topology
+from torchrec.distributed.planner.storage_reservations import FixedPercentageStorageReservation
 from torchrec.distributed.planner.types import PlannerError
 from torchrec.distributed.types import ShardedTensor, ShardingEnv, ShardingPlan
 
@@ -77,14 +78,20 @@ def _plan(lookups: Lookups, sharders: list[Any], batch_size: int, world: World, 
     constraints = {
         alias: ParameterConstraints(sharding_types=["table_wise"]) for alias in lookups.aliases.values()
     }
-    planner = EmbeddingShardingPlanner(topology, batch_size=batch_size, constraints=constraints)
+    planner = EmbeddingShardingPlanner(
+        topology,
+        batch_size=batch_size,
+        constraints=constraints,
+        storage_reservation=FixedPercentageStorageReservation(0.15),
+    )
     try:
         return planner.plan(nn.ModuleDict(lookups.shardable()), sharders).plan
     except PlannerError as error:
         largest = max(lookups.tables, key=lambda table: table.rows * table.width)
+        size = f"{largest.rows:,} rows and {largest.rows * largest.width * 4 / 2**30:.1f} GiB"
         raise RecError(
-            f"the tables do not fit in the memory of {world.size} rank(s); the largest is {largest.name!r}, with "
-            f"{largest.rows:,} rows and {largest.rows * largest.width * 4 / 2**30:.1f} GiB before optimizer state",
+            f"the tables do not fit in the memory of {world.size} rank(s); "
+            f"the largest is {largest.name!r}, with {size} before optimizer state",
             where="features",
             remedy="Give it fewer rows or a smaller embedding_dim, or use more machines.",
         ) from error

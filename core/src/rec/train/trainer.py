@@ -48,11 +48,11 @@ class Trainer:
     def _run_epoch(self) -> None:
         state, train = self.state, self._train
         had_steps = state.position is not None
-        self._position = Position.from_json(state.position) if had_steps else self._loader.start()
-        with closing(self._loader.batches(state.epochs_done, self._position)) as batches:
+        position = self._position = Position.from_json(state.position) if had_steps else self._loader.start()
+        with closing(self._loader.batches(state.epochs_done, position)) as batches:
             for turn in lockstep(batches, self._blank, self._learner.network.tasks, self._world):
                 had_steps = True
-                self._step(turn, self._position)
+                self._step(turn, position)
                 self._pause(
                     _due(state.step, train.eval_every_steps), _due(state.step, train.checkpoint.every_steps)
                 )
