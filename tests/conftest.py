@@ -30,10 +30,8 @@ def cli(capsys):
     from rec.cli.main import main
 
     def run(*arguments):
-        try:
-            status = main([str(argument) for argument in arguments]) or 0
-        except SystemExit as stop:
-            status = stop.code or 0
+        capsys.readouterr()
+        status = main([str(argument) for argument in arguments])
         printed = capsys.readouterr()
         return status, printed.out + printed.err
 

@@ -19,6 +19,7 @@ RELEASES = {"torch": "2.13", "torchrec": "1.8", "fbgemm-gpu": "1.8"}
 """The releases that were built for each other. The core's requirements say the same."""
 
 _MODULES = ("torch", "fbgemm_gpu", "torchrec")
+_CHATTY_LOGGERS = ("torchrec.distributed.planner", "torch.fx._symbolic_trace")
 _REMEDY = "Run `rec doctor --fix`."
 
 
@@ -41,6 +42,10 @@ def require_torchrec() -> None:
                 importlib.import_module(module)
             except Exception as error:
                 raise _unloadable(module, error) from error
+
+    # Their warnings are about how TorchRec calls itself, which no user can act on.
+    for name in _CHATTY_LOGGERS:
+        logging.getLogger(name).setLevel(logging.ERROR)
 
     import torch
 

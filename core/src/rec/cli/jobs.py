@@ -60,9 +60,6 @@ def export(job_file: JobFile, overrides: Overrides = None) -> None:
 
 
 def _load(job_file: Path, overrides: list[str] | None) -> "Job":
-    from rec.installation import require_torchrec
     from rec.job.load import load_job
 
-    job = load_job(job_file, overrides or ())
-    require_torchrec()
-    return job
+    return load_job(job_file, overrides or ())

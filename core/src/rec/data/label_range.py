@@ -25,5 +25,5 @@ class LabelRange:
             allowed = f"{'whole ' * self.whole}numbers from {self.low:g} to {self.high:g}"
             raise RecError(
                 f"the label {labels[wrong][0]:g} is out of range",
-                remedy=f"The job's loss takes {allowed}. Correct the labels, or choose a loss that fits them.",
+                remedy=f"The job's loss takes {allowed}. Correct the labels, or choose another loss.",
             )

@@ -12,6 +12,7 @@ from torchrec import JaggedTensor
 
 from rec.data.batch import BASE_DATA_GROUP, Batch
 from rec.data.collate import keyed_ids, keyed_vectors
+from rec.data.label_range import LabelRange
 from rec.data.labels import read_labels, read_weights
 from rec.errors import RecError, suggest
 from rec.features.base import BaseFeature
@@ -41,6 +42,7 @@ class DataParser:
         fg_mode: str = "dag",
         fg_encoded_multival_sep: str = "\x03",
         label_fields: Sequence[str] = (),
+        label_ranges: Mapping[str, LabelRange] | None = None,
         sample_weight_fields: Sequence[str] = (),
         training: bool = True,
     ) -> None:
@@ -55,6 +57,7 @@ class DataParser:
         built: list[BaseFeature] = [config.component(config) for config in features]
         self.specs = [feature.spec for feature in built]
         self.label_fields = list(label_fields)
+        self._label_ranges = label_ranges or {}
         self.sample_weight_fields = list(sample_weight_fields)
         _check_names(self.specs, self.label_fields)
         _check_shared_tables(self.specs)
@@ -96,6 +99,8 @@ class DataParser:
         for name in self.label_fields:
             try:
                 labels, lengths = read_labels(arrays[name], self._separator)
+                if name in self._label_ranges:
+                    self._label_ranges[name].check(labels)
             except RecError as error:
                 raise error.within(f"label column {name!r}") from None
             if lengths is None:

@@ -1,12 +1,12 @@
 """The options of features. A type's `Config` derives from the groups of options that suit it."""
 
+import re
 from collections import Counter
 from itertools import pairwise
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import (
     AfterValidator,
-    BeforeValidator,
     Field,
     FiniteFloat,
     NonNegativeInt,
@@ -47,16 +47,13 @@ def _names_an_input(expression: str) -> str:
     return expression
 
 
-def _number_as_text(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("YAML reads yes, no, on, off, true and false as booleans: put the word in quotes")
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    return str(value) if isinstance(value, int | float) else value
+def _without_zero_fraction(word: str) -> str:
+    """`42.0` is the id `42`, in a job as in the data."""
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", word)
 
 
 Expression = Annotated[str, AfterValidator(_names_an_input)]
-Word = Annotated[str, BeforeValidator(_number_as_text)]
+Word = Annotated[str, AfterValidator(_without_zero_fraction)]
 Character = Annotated[str, Field(min_length=1, max_length=1)]
 Rows = Annotated[int, Field(gt=0, lt=2**63)]
 

@@ -24,7 +24,7 @@ def create_parser(job: ModelJob, mode: Mode) -> DataParser:
         fg_mode=job.data.fg_mode,
         fg_encoded_multival_sep=job.data.fg_encoded_multival_sep,
         label_fields=job.data.label_fields if labelled else (),
-        # label_ranges={task.label: task.loss.label_range for task in tasks_of(job)} if labelled else {},
+        label_ranges={task.label: task.loss.label_range for task in tasks_of(job)} if labelled else {},
         sample_weight_fields=job.data.sample_weight_fields if mode == "train" else (),
         training=mode == "train",
     )

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from rec.errors import RecError
+from rec.installation import require_torchrec
 from rec.job.document import Node, Parser
 from rec.job.overrides import apply_override
 from rec.job.schema import Job, ModelJob
@@ -50,6 +51,7 @@ def load_as(
         _validate(kind, data, _Partial(_TORCH_GROUPS, has_files=bool(data.get("plugins"))), early)
         if early and all(mistake.kind == "unknown" and len(mistake.path) == 1 for mistake in early):
             raise _report(root, early, "The options of the model, loss and optimizers are not checked yet.")
+    require_torchrec()
     job = _validate(kind, data, plugins or _own_plugins(data, mistakes), mistakes)
     if job is None or mistakes:
         raise _report(root, mistakes)

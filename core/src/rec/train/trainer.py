@@ -64,7 +64,8 @@ class Trainer:
                 where="data.train",
                 remedy="It has no rows, or fewer than batch_size with drop_remainder on.",
             )
-        state.epochs_done, state.position, self._position = state.epochs_done + 1, None, None
+        state.epochs_done += 1
+        state.position = self._position = None
         self._pause(not train.eval_every_steps, _due(state.epochs_done, train.checkpoint.every_epochs))
 
     def _step(self, turn: Turn, position: Position) -> None:
@@ -75,7 +76,7 @@ class Trainer:
             raise RecError(
                 f"the loss is {loss}",
                 where=f"step {state.step}",
-                remedy="Lower the learning rates, or scale large raw features. Earlier checkpoints are intact.",
+                remedy="Lower the learning rates, or scale large raw features. Checkpoints are intact.",
             )
         if not turn.is_blank:
             position.advance(turn.batch.checkpoint_meta)
