@@ -41,6 +41,7 @@ from .model.optimizer import BaseOptimizer as BaseOptimizer
 from .model.optimizer import FusedKernel as FusedKernel
 from .plugins.config import ComponentConfig as ComponentConfig
 from .plugins.config import Config as Config
+from .plugins.config import Location as Location
 from .plugins.events import Evaluation as Evaluation
 from .plugins.events import RunResult as RunResult
 from .plugins.events import Step as Step
