@@ -46,7 +46,7 @@ class Job(ModelJob):
     """Where rows come from, and how they are batched and encoded."""
     metrics: list[Annotated[Any, Component("rec.metrics")]] | None = None
     """What evaluation reports. Unset, the usual ones for the loss."""
-    train: TrainConfig = Field(default_factory=dict)
+    train: TrainConfig = Field(default={})
     """How to train."""
 
     @model_validator(mode="after")

@@ -42,7 +42,7 @@ class TrainConfig(Config):
     """Trains the layers."""
     sparse_optimizer: Annotated[Any, Component("rec.optimizers")] = "adagrad"
     """Trains the embedding tables."""
-    checkpoint: CheckpointConfig = Field(default_factory=dict)
+    checkpoint: CheckpointConfig = Field(default_factory=CheckpointConfig)
     """When to save."""
     log_every_steps: PositiveInt = 100
     """Steps between points in TensorBoard, and between lines of progress off a terminal."""

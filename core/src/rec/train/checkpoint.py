@@ -41,7 +41,7 @@ class Checkpoint:
     ) -> "Checkpoint":
         fs, path = fsspec.url_to_fs(uri)
         # With a file per rank, the writer would hold a copy of every table until the file is closed.
-        options = {"single_file_per_rank": False, "sync_files": "://" not in uri}
+        options: dict[str, Any] = {"single_file_per_rank": False, "sync_files": "://" not in uri}
         writer = FsspecWriter(uri, **options) if "://" in uri else dcp.FileSystemWriter(uri, **options)
         with _first_cause():
             dcp.save(tensors, storage_writer=writer, process_group=world.group, no_dist=world.size == 1)

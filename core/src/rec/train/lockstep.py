@@ -13,7 +13,7 @@ from rec.world import World
 
 
 @dataclass
-class Turn(Pipelineable):
+class Turn(Pipelineable):  # type: ignore[misc]
     """One rank's part in a step that all ranks take."""
 
     batch: Batch

@@ -18,7 +18,7 @@ class Optimizers:
         self, network: Network, dense: BaseOptimizer, sparse: BaseOptimizer, kernel: FusedKernel | None
     ) -> None:
         sharded = list(network.lookups.shardable().values())
-        self._fused = [collection.fused_optimizer for collection in sharded]
+        self._fused: list[Any] = [collection.fused_optimizer for collection in sharded]
         self._fused_state: dict[str, Any] = {}
         replicated: dict[str, nn.Parameter] = {}
         for table, collection, weight in network.lookups.places():
@@ -46,7 +46,7 @@ class Optimizers:
             optimizer.zero_grad()
 
     def state(self) -> dict[str, Any]:
-        names = {parameter: name for name, parameter in self._parameters.items()}
+        names: dict[Any, str] = {parameter: name for name, parameter in self._parameters.items()}
         return self._fused_state | {
             f"optimizer.{key}.{names[parameter]}": value
             for optimizer in self._unfused
@@ -73,8 +73,8 @@ class Optimizers:
                 if parameter in by_parameter
             }
             optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
-        for optimizer in self._fused:
-            optimizer.set_optimizer_step(step)
+        for fused in self._fused:
+            fused.set_optimizer_step(step)
 
     def _adopt_fused_state(self, table: str, optimizer: Any, weight: str, kernel: FusedKernel) -> None:
         # A rank that holds no shard of the table has no entry for it.
