@@ -83,3 +83,10 @@ def test_row_groups_are_cut_only_when_too_few_and_then_sparingly(tmp_path):
 def test_files_of_other_writers_read_as_arrow_reads_them(shared):
     for path in (shared / "data/parquet").glob("*.parquet"):
         assert table_of(reader_of(path)).columns == pq.read_table(path).columns, path.name
+
+
+def test_cuts_move_to_nearby_row_group_edges(tmp_path):
+    pq.write_table(pa.table({"a": np.arange(1_000_000)}), tmp_path / "a.parquet", row_group_size=30_000)
+    splits = reader_of(tmp_path).plan_splits(16)
+    assert {split.extent["start"] % 30_000 for split in splits} == {0}
+    assert sum(split.rows for split in splits) == 1_000_000

@@ -43,7 +43,7 @@ def test_links_are_followed(put, tmp_path):
     real = put("real/a.csv", "12345")
     (tmp_path / "data").mkdir()
     (tmp_path / "data/day").symlink_to(real.parent)
-    (tmp_path / "data/b.csv").symlink_to(real)
+    (tmp_path / "data/b.csv").symlink_to(put("other/b.csv", "12345"))
     assert [file.size for file in DatasetScanner(tmp_path / "data").scan()] == [5, 5]
 
 
@@ -101,3 +101,13 @@ def test_readers_and_writers_load_without_torch():
         "from rec_parquet import ParquetReader, ParquetWriter; sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_file_behind_a_link_comes_once_and_a_broken_link_is_named(put, tmp_path):
+    put("v1/a.csv")
+    (tmp_path / "latest").symlink_to(tmp_path / "v1")
+    assert len(DatasetScanner(tmp_path).scan()) == 1
+    (tmp_path / "b.csv").symlink_to(tmp_path / "gone")
+    with pytest.raises(RecError, match="link") as caught:
+        DatasetScanner(tmp_path).scan()
+    assert caught.value.where == str(tmp_path / "b.csv")

@@ -4,6 +4,7 @@ import pickle
 import shutil
 from dataclasses import asdict
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from files.reading import read, reader_of, saved, table_of, write
@@ -19,11 +20,11 @@ from rec.world import World
 def numbered(request, tmp_path):
     """Writes files of the given numbers of rows, numbered throughout, and gives their folder."""
 
-    def numbered(*counts, folder=tmp_path / "data", pad=20):
+    def numbered(*counts, folder=tmp_path / "data", pad="x" * 20):
         start = 0
         for index, count in enumerate(counts):
             ids = pa.array(range(start, start := start + count), pa.int64())
-            table = pa.table({"n": ids, "pad": pa.repeat("x" * pad, count)})
+            table = pa.table({"n": ids, "pad": pa.repeat(pad, count)})
             write(f"{folder}/{index}.{request.param}", table)
         return folder
 
@@ -53,7 +54,7 @@ def test_tiny_files_stay_whole(numbered):
 
 
 def test_reading_resumes_from_any_cursor(numbered):
-    folder = numbered(70_000, pad=80)
+    folder = numbered(70_000, pad="x," * 40)  # Quotes keep a CSV split longer than a block.
     reader = reader_of(folder, ["n"])
     split = reader.plan_splits(2)[-1]
     chunks = list(reader.read_split(split, None))
@@ -88,3 +89,46 @@ def test_datasets_name_their_readers(numbered):
     dataset = rec_csv.CsvDataset if list(folder.glob("*.csv")) else rec_parquet.ParquetDataset
     assert issubclass(dataset, rec.BaseDataset)
     assert read(folder, ["n"], type=dataset.__name__) == {"n": [0, 1]}
+
+
+def test_a_run_resumes_on_moved_files_unless_their_folders_give_other_values(numbered, tmp_path):
+    reader = reader_of(numbered(5, 5, folder=tmp_path / "old/day=1"))
+    next(batches := reader.to_batches(3))
+    batches.close()
+    state = saved(reader.state_dict())
+    moved = (tmp_path / "old").rename(tmp_path / "new")
+    (reader := reader_of(moved)).load_state_dict(state)
+    assert next(reader.to_batches(100))["n"].to_pylist() == list(range(3, 10))
+    (moved / "day=1").rename(moved / "day=2")
+    with pytest.raises(RecError, match="folders was"):
+        reader_of(moved).load_state_dict(state)
+
+
+def test_a_plan_for_one_rank_resumes_evenly_on_more(numbered):
+    folder = numbered(1_100_000, pad="x")
+    reader = reader_of(folder, ["n"])
+    next(batches := reader.to_batches(1000))
+    batches.close()
+    shares = []
+    for rank in range(2):
+        (resumed := reader_of(folder, ["n"])).load_state_dict(saved(reader.state_dict()))
+        shares.append(
+            np.concatenate([batch["n"] for batch in resumed.to_batches(50_000, world=World(rank, 2))])
+        )
+    assert len(shares[0]) == pytest.approx(len(shares[1]), rel=0.3)
+    assert np.array_equal(np.sort(np.concatenate(shares)), np.arange(1000, 1_100_000))
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.parquet"])
+def test_progress_is_known_from_the_first_batch(tmp_path, name):
+    write(tmp_path / name, pa.table({"x": np.random.default_rng(0).random(1_000_000)}))
+    reader = reader_of(tmp_path / name)
+    assert sum(split.rows for split in reader.plan_splits(1)) == pytest.approx(1_000_000, rel=0.1)
+    for count, _ in enumerate(reader.to_batches(100_000), 1):
+        assert reader.state_dict()["fraction"] == pytest.approx(count / 10, rel=0.1)
+
+
+def test_cheap_cuts_never_fall_inside_a_quoted_cell(tmp_path):
+    cells = ["plain" * 20] * 30_000 + ["two\nlines," * 300_000] + ["plain" * 20] * 30_000
+    write(tmp_path / "a.csv", pa.table({"text": cells}))
+    assert read(tmp_path / "a.csv") == {"text": cells}

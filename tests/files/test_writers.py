@@ -9,10 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from files.reading import read, write, writing
-from pydantic import ValidationError
 
-from rec import Config, FileWriter, RecError
-from rec.data.writer import Sink, resolve_sink
+from rec import FileWriter, RecError, World
+from rec.data.writer import resolve_sink
 from rec.plugins.registry import Plugins
 
 TABLE = pa.table({"id": ["007", "a,b", 'say "hi"\n'], "score": [0.1, None, 2.5]})
@@ -173,13 +172,34 @@ def test_parquet_gathers_small_batches_into_one_compressed_group(tmp_path):
 
 
 def test_a_sink_is_a_uri_or_options():
-    class Job(Config):
-        output: Sink
-
-    assert Job(output="scores.v2.CSV.gz").output.type == "csv"
-    assert Job(output={"uri": "scores", "type": "parquet"}).output.compression == "snappy"
-    with pytest.raises(ValidationError, match="delimter"):
-        Job(output={"uri": "a.csv", "delimter": ";"})
+    assert resolve_sink("scores.v2.CSV.gz", Plugins()).type == "csv"
+    assert resolve_sink("memory://bucket/a.csv?version=1.2", Plugins()).type == "csv"
+    assert resolve_sink({"uri": "scores", "type": "parquet"}, Plugins()).compression == "snappy"
+    with pytest.raises(RecError, match="delimter"):
+        resolve_sink({"uri": "a.csv", "delimter": ";"}, Plugins())
     for value, message in [("scores", "extension"), (["a.csv"], "one path"), ("a.xlsx", "xlsx")]:
         with pytest.raises(RecError, match=message):
             resolve_sink(value, Plugins())
+
+
+def test_a_rank_interrupted_during_the_commit_discards_nothing(tmp_path):
+    staging = tmp_path / "staging"
+    staging.mkdir()
+
+    class Interrupted(World):
+        steps = iter([str(staging)])
+
+        def gather(self, value):
+            return [value] * self.size
+
+        def from_leader(self, work):
+            if shared := next(self.steps, None):
+                return shared
+            raise KeyboardInterrupt
+
+    with (
+        pytest.raises(KeyboardInterrupt),
+        writing(tmp_path / "a.parquet", TABLE.schema, Interrupted(1, 2)) as out,
+    ):
+        out.write(TABLE)
+    assert pq.read_table(staging) == TABLE

@@ -4,12 +4,14 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, ClassVar, TypeVar
 
 import pyarrow as pa
 
+from rec.data.changes import check_unchanged
 from rec.data.reader import ALL_COLUMNS, BaseReader, Chunk, Cursor, Split
 from rec.data.scanner import DataFile, DatasetScanner
 from rec.data.storage import reporting
@@ -43,9 +45,9 @@ class FileReader(BaseReader):
         """How much work a file is."""
         return file.size
 
-    def cut_file(self, file: DataFile, marks: Sequence[int]) -> list[tuple[dict[str, Any], int]]:
-        """Cut a file near each of `marks`, into extents and their sizes, in the unit of `measure`."""
-        return [({}, self.measure(file))]
+    def cut_file(self, file: DataFile, marks: Sequence[int]) -> list[Split]:
+        """Cut a file near each of `marks`, and wherever else it is cheap. Both count as `measure` does."""
+        return [Split(file.uri, {}, self.measure(file))]
 
     def can_seek(self, file: DataFile) -> bool:
         """Whether a split can start anywhere without decoding what lies before it."""
@@ -97,16 +99,30 @@ class FileReader(BaseReader):
         def plan(index: int) -> list[Split]:
             file, marks = self.files[index], [0]
             count = parts if self.can_seek(file) else few_parts
+            # Nor is such a cut worth its cost close to the file's own edge.
+            least = max(self.smallest_split, 0 if self.can_seek(file) else starts[-1] // count // 4)
             for part in range(1, count):
                 mark = starts[-1] * part // count - starts[index]
-                if min(mark - marks[-1], sizes[index] - mark) >= self.smallest_split:
+                if min(mark - marks[-1], sizes[index] - mark) >= least:
                     marks.append(mark)
             with reporting("cannot be read", file.uri):
-                identity = {"file": index, "fingerprint": file.fingerprint()}
-                pieces = self.cut_file(file, marks[1:])
-            return [Split(file.uri, extent | identity, size) for extent, size in pieces]
+                identity = {"file": index, **_identity(file)}
+                splits = self.cut_file(file, marks[1:])
+            return [replace(split, extent=split.extent | identity) for split in splits]
 
         return [split for splits in _in_threads(plan, range(len(self.files))) for split in splits]
+
+    def check_plan(self, splits: Sequence[Split], parts: int) -> None:
+        """Files that have moved, and kept their order and contents, still mean the same rows."""
+        current = self.plan_splits(parts)
+        now_at = {_content(split): split.origin for split in current}
+        moved = [
+            split
+            if split.origin in self._index_of
+            else replace(split, origin=now_at.get(_content(split), split.origin))
+            for split in splits
+        ]
+        check_unchanged(moved, current)
 
     def read_split(self, split: Split, cursor: Cursor) -> Iterator[Chunk]:
         schema = self.selected_schema
@@ -128,7 +144,7 @@ class FileReader(BaseReader):
     def _find(self, split: Split) -> int:
         """A split's file by name or, if the data has moved, by its place in the list."""
         index: int = self._index_of.get(split.origin, split.extent["file"])
-        if index >= len(self.files) or self.files[index].fingerprint() != split.extent["fingerprint"]:
+        if index >= len(self.files) or not _identity(self.files[index]).items() <= split.extent.items():
             raise RecError(
                 "the file has changed or gone since reading began",
                 where=split.origin,
@@ -165,6 +181,15 @@ class FileReader(BaseReader):
             where=held[odd][0].uri,
             remedy=f"Mend the file, or declare one type: `input_fields: [{{name: {name}, type: string}}]`.",
         )
+
+
+def _identity(file: DataFile) -> dict[str, Any]:
+    """What decides a file's rows, wherever it lies."""
+    return {"fingerprint": file.fingerprint(), "folders": file.partitions}
+
+
+def _content(split: Split) -> tuple[int, str]:
+    return split.extent["file"], split.extent["fingerprint"]
 
 
 def _conform(rows: pa.RecordBatch, schema: pa.Schema, file: DataFile) -> pa.RecordBatch:

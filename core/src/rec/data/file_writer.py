@@ -11,9 +11,10 @@ from typing import Any, BinaryIO, Protocol
 import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 
-from rec.data.storage import format_suffix, locate, reporting, without_secrets
+from rec.data.storage import format_suffix, locate, reporting
 from rec.data.writer import BaseWriter, WriterConfig
 from rec.errors import RecError
+from rec.plugins.secrets import without_credentials
 from rec.world import World
 
 _MANIFEST = "_REC_PARTS"
@@ -94,7 +95,10 @@ class FileWriter(BaseWriter):
     def _check_replaceable(self) -> None:
         filesystem, target = self._filesystem, self._target
         filesystem.invalidate_cache()
-        where, remedy = without_secrets(self.config.uri), "Choose another output, or move it away yourself."
+        where, remedy = (
+            without_credentials(self.config.uri),
+            "Choose another output, or move it away yourself.",
+        )
         if filesystem.isdir(target):
             names = {posixpath.basename(path) for path in filesystem.ls(target, detail=False)}
             manifest = f"{target}/{_MANIFEST}"

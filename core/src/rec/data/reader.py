@@ -20,10 +20,10 @@ from rec.data.split import Chunk as Chunk
 from rec.data.split import Cursor as Cursor
 from rec.data.split import Plan
 from rec.data.split import Split as Split
-from rec.data.storage import without_secrets
 from rec.data.stream import RowStream, reads_wanted
 from rec.errors import RecError, suggest
 from rec.plugins.config import ComponentConfig, Location
+from rec.plugins.secrets import without_credentials
 from rec.world import World
 
 ALL_COLUMNS: Final = "ALL_COLUMNS"
@@ -123,7 +123,7 @@ class BaseReader(ABC):
         if len(indices) == 1:
             return indices[0]
         first, *others = self.config.uri
-        where = without_secrets(first) + (f" and {len(others)} more" if others else "")
+        where = without_credentials(first) + (f" and {len(others)} more" if others else "")
         if indices:
             raise RecError(f"{len(indices)} columns are named {name!r}", where=where, remedy="Rename one.")
         raise RecError(f"there is no column {name!r}", where=where, remedy=suggest(name, schema.names))

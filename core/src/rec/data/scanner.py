@@ -10,8 +10,9 @@ from itertools import takewhile
 from typing import Any, BinaryIO
 from urllib.parse import unquote
 
-from rec.data.storage import locate, reporting, without_secrets
+from rec.data.storage import locate, reporting
 from rec.errors import RecError
+from rec.plugins.secrets import without_credentials
 
 _WILDCARD = re.compile(r"[*?\[]")
 _PARTITION = re.compile(r"([^=]+)=(.*)")
@@ -58,7 +59,7 @@ class DatasetScanner:
         self.uris = [os.fspath(uri) for uri in ([uris] if isinstance(uris, str | os.PathLike) else uris)]
 
     def scan(self) -> list[DataFile]:
-        """The files of each URI in turn, sorted by path. A file that is named twice comes once."""
+        """The files of each URI in turn, sorted by path. A file that is named or linked twice comes once."""
         if not self.uris:
             raise RecError("the list of files is empty", remedy="Name a file, a folder or a pattern.")
         files: dict[str, DataFile] = {}
@@ -66,7 +67,11 @@ class DatasetScanner:
             with reporting("cannot be listed", uri):
                 for file in _scan(uri):
                     files.setdefault(file.uri, file)
-        return list(files.values())
+        distinct: dict[tuple[object, ...], DataFile] = {}
+        for name, file in files.items():
+            place = name if "://" in name else os.path.realpath(name)
+            distinct.setdefault((place, *file.partitions.items()), file)
+        return list(distinct.values())
 
 
 def _scan(uri: str) -> Iterator[DataFile]:
@@ -81,7 +86,7 @@ def _scan(uri: str) -> Iterator[DataFile]:
     if not sizes:
         raise _nothing_found(filesystem, path, uri)
     for name, size in sorted(sizes.items()):
-        shown = without_secrets(filesystem.unstrip_protocol(name)) if "://" in uri else name
+        shown = without_credentials(filesystem.unstrip_protocol(name)) if "://" in uri else name
         yield DataFile(shown, size, _partitions(root, name), name, uri)
 
 
@@ -113,7 +118,8 @@ def _files_under(filesystem: Any, folder: str) -> Iterator[tuple[str, int]]:
 
 def _files_at(filesystem: Any, name: str, entry: dict[str, Any]) -> Iterator[tuple[str, int]]:
     if entry.get("islink"):
-        entry = filesystem.info(os.path.realpath(name))
+        with reporting("the link cannot be followed", name):
+            entry = filesystem.info(os.path.realpath(name))
     if entry["type"] == "directory":
         yield from _files_under(filesystem, name)
     else:
@@ -134,7 +140,7 @@ def _partitions(root: str, path: str) -> dict[str, str | None]:
 
 
 def _nothing_found(filesystem: Any, path: str, uri: str) -> RecError:
-    where = without_secrets(uri)
+    where = without_credentials(uri)
     if filesystem.isdir(path):
         remedy = "Names that start with '.' or '_' are skipped."
         return RecError("the folder holds no data file", where=where, remedy=remedy)

@@ -4,17 +4,17 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
 
-import fsspec
 from pydantic import GetCoreSchemaHandler, ValidationInfo
 from pydantic_core import core_schema
 
 from rec.data.reader import ReaderConfig
 from rec.data.scanner import DatasetScanner
-from rec.data.storage import without_secrets
+from rec.data.storage import is_file_system
 from rec.errors import RecError
 from rec.plugins.config import Location, configure, plugins_of, validate
 from rec.plugins.guards import guard
 from rec.plugins.registry import Plugins
+from rec.plugins.secrets import without_credentials
 
 READERS = "rec.readers"
 DATASETS = "rec.datasets"
@@ -61,7 +61,7 @@ def _reader_name(uris: list[Any], plugins: Plugins) -> str:
 
 def _formats(uri: str, readers: list[str]) -> Iterable[str]:
     scheme = uri.partition("://")[0].rpartition("::")[2].lower() if "://" in uri else ""
-    if scheme and (scheme in readers or not _is_file_system(scheme)):
+    if scheme and (scheme in readers or not is_file_system(scheme)):
         return [scheme]
     if (extension := _extension(uri)) in readers:
         return [extension]
@@ -70,13 +70,9 @@ def _formats(uri: str, readers: list[str]) -> Iterable[str]:
         return extensions
     raise RecError(
         "no file extension tells the format",
-        where=without_secrets(uri),
+        where=without_credentials(uri),
         remedy=f"Name the reader: `{{uri: ..., type: NAME}}`, one of {', '.join(readers)}.",
     )
-
-
-def _is_file_system(scheme: str) -> bool:
-    return scheme in fsspec.available_protocols() or scheme in fsspec.registry
 
 
 def _extension(uri: str) -> str:

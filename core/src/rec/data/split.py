@@ -21,7 +21,7 @@ class Split:
     """Its share of the work, in one unit for all splits: rows or bytes."""
     endless: bool = False
     rows: int | None = None
-    """How many rows it holds, if that is known without reading it. Only progress depends on it."""
+    """How many rows it holds, or an estimate. Only progress depends on it."""
 
 
 class Chunk(NamedTuple):

@@ -9,8 +9,10 @@ import fsspec
 from fsspec.implementations.local import make_path_posix
 
 from rec.errors import RecError
+from rec.plugins.secrets import without_credentials
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "oss": "oss", "gs": "gs", "gcs": "gs"}
+_URI = re.compile(r"\w+://\S+")
 _LOGIN = re.compile(r"(?<=://)(?:[^/@:\s]+:[^@\s]*|[^/@\s]+)@")
 _QUERY = re.compile(r"\?[^/\s]*=\S*")
 _FORMAT_SUFFIX = re.compile(r"(\.[^.]+?)(\.(gz|gzip|bz2|xz|zst|zstd|lz4))?$", re.IGNORECASE)
@@ -25,11 +27,6 @@ def is_file_system(scheme: str) -> bool:
     return scheme in fsspec.available_protocols() or scheme in fsspec.registry
 
 
-def without_secrets(uri: str) -> str:
-    """`uri` less its user, password and query."""
-    return _QUERY.sub("", _LOGIN.sub("", uri)) if "://" in uri else uri
-
-
 def locate(uri: str) -> tuple[Any, str]:
     """The fsspec file system that holds `uri`, and the path within it."""
     if "://" not in uri:
@@ -40,11 +37,11 @@ def locate(uri: str) -> tuple[Any, str]:
     except ImportError as error:
         remedy = f"pip install 'rec-core[{_EXTRAS[scheme]}]'" if scheme in _EXTRAS else str(error)
         what = f"the driver for {scheme}:// is not installed"
-        raise RecError(what, where=without_secrets(uri), remedy=remedy) from None
+        raise RecError(what, where=without_credentials(uri), remedy=remedy) from None
     except ValueError:
         remedy = "Use a path, or a scheme of fsspec such as s3://, oss:// or gs://."
         what = f"{scheme}:// is not a known file system"
-        raise RecError(what, where=without_secrets(uri), remedy=remedy) from None
+        raise RecError(what, where=without_credentials(uri), remedy=remedy) from None
     with reporting("cannot be reached", uri):
         filesystem, path = fsspec.url_to_fs(uri)
     return filesystem, path
@@ -61,11 +58,12 @@ def reporting(what: str, uri: str) -> Iterator[None]:
         if "://" not in uri and not isinstance(error, OSError):
             raise
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-        raise RecError(f"{what}: {_scrub(cause, uri)}", where=without_secrets(uri)) from None
+        raise RecError(f"{what}: {_scrub(cause, uri)}", where=without_credentials(uri)) from None
 
 
 def _scrub(message: str, uri: str) -> str:
-    message = without_secrets(message)
+    """A driver may quote a credential apart from its URI."""
+    message = _URI.sub(lambda found: without_credentials(found[0]), message)
     if "://" in uri:
         passwords = [login[:-1].split(":", 1)[-1] for login in _LOGIN.findall(uri)]
         tokens = [token for query in _QUERY.findall(uri) for token in re.findall(r"=([^&]{6,})", query)]

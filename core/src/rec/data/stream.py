@@ -1,6 +1,7 @@
 """One rank's rows for one epoch, cut into batches that know how far they have come."""
 
 import itertools
+from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from typing import NamedTuple
@@ -177,7 +178,7 @@ def _permuted(window: Window, pieces: list[Piece], places: dict[int, Place]) -> 
 
 
 class _Progress:
-    """Estimates the rows of a rank's share from the splits whose rows have been counted so far."""
+    """Estimates the rows of a rank's share from the splits whose rows are stated or counted so far."""
 
     def __init__(self, start: Position, share: list[int], open_windows: list[Window]) -> None:
         self._splits = start.plan.splits
@@ -186,9 +187,9 @@ class _Progress:
         self._consumed -= sum(window.size - window.taken for window in open_windows)
         self._counted_rows = self._counted_weight = 0
         self._fraction = 0.0
-        self._uncounted = set(share)
+        self._rows: dict[int, int] = {}
         # Feeds report from their own threads, and only the consumer adds up.
-        self._reports: list[tuple[int, int]] = []
+        self._reports: deque[tuple[int, int]] = deque()
         for split in share:
             place = start.place(split)
             if (rows := place.row if place.done else self._splits[split].rows) is not None:
@@ -201,11 +202,11 @@ class _Progress:
         """The fraction that is consumed once `rows` more are."""
         self._consumed += rows
         while self._reports:
-            split, count = self._reports.pop()
-            if split in self._uncounted:
-                self._uncounted.remove(split)
-                self._counted_rows += count
+            split, count = self._reports.popleft()
+            if split not in self._rows:
                 self._counted_weight += weight(self._splits[split])
+            self._counted_rows += count - self._rows.get(split, 0)
+            self._rows[split] = count
         if not self._counted_rows:
             return None
         estimate = self._consumed * self._counted_weight / (self._counted_rows * self._total_weight)

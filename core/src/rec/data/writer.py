@@ -4,16 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import pyarrow as pa
-from pydantic import GetCoreSchemaHandler, ValidationError, ValidationInfo
-from pydantic_core import core_schema
 
-from rec.data.storage import format_suffix, is_file_system, without_secrets
+from rec.data.storage import format_suffix, is_file_system
 from rec.errors import RecError
-from rec.plugins.config import ComponentConfig, Location, configure, plugins_of
+from rec.plugins.config import ComponentConfig, Location, configure
 from rec.plugins.registry import Plugins
+from rec.plugins.secrets import without_credentials
 from rec.world import World
 
 T = TypeVar("T")
@@ -61,7 +60,7 @@ class BaseWriter(ABC):
 
     @abstractmethod
     def abort(self) -> None:
-        """Discard what was written. It may be called on any rank, at any step before `commit` has ended."""
+        """Discard what was written. Any rank may call it before `commit`, and rank 0 if that fails."""
 
 
 class Output:
@@ -94,6 +93,7 @@ def open_writer(config: WriterConfig, schema: pa.Schema, world: World | None = N
         if len(schema.get_all_field_indices(name)) > 1:
             raise RecError(f"the output would have two columns named {name!r}", remedy="Leave one out.")
     writer: BaseWriter = config.component(config, schema, world)
+    may_abort = True
     try:
         shared = world.from_leader(writer.begin)
         _on_every_rank(world, lambda: writer.open(shared))
@@ -101,10 +101,13 @@ def open_writer(config: WriterConfig, schema: pa.Schema, world: World | None = N
         # the model's. Its exit fails them in turn.
         yield Output(writer)
         parts = _on_every_rank(world, writer.finish)
+        # From here the parts are rank 0's: discarding one while it is published would leave half an output.
+        may_abort = world.rank == 0
         world.from_leader(lambda: writer.commit(parts))
     except BaseException:
-        with suppress(Exception):  # The first cause is the one to show.
-            writer.abort()
+        if may_abort:
+            with suppress(Exception):  # The first cause is the one to show.
+                writer.abort()
         raise
 
 
@@ -124,14 +127,6 @@ def _on_every_rank(world: World, work: Callable[[], T]) -> list[T]:
 
 def resolve_sink(value: Any, plugins: Plugins) -> WriterConfig:
     """The writer's options for a URI or `{uri, type, <writer options>}`."""
-    try:
-        return _configure_writer(value, plugins)
-    except ValidationError as error:
-        mistakes = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
-        raise RecError("; ".join(mistakes), where="output") from None
-
-
-def _configure_writer(value: Any, plugins: Plugins) -> WriterConfig:
     if isinstance(value, WriterConfig):
         return value
     options = dict(value) if isinstance(value, dict) else {"uri": value}
@@ -150,27 +145,10 @@ def _writer_name(uri: str, plugins: Plugins) -> str:
     scheme = uri.partition("://")[0].lower() if "://" in uri else ""
     if scheme and (scheme in writers or not is_file_system(scheme)):
         return scheme
-    if suffix := format_suffix(PurePosixPath(without_secrets(uri)).name):
+    if suffix := format_suffix(PurePosixPath(uri.partition("?")[0] if scheme else uri).name):
         return suffix.split(".")[1].lower()
     raise RecError(
         "no file extension tells the format",
-        where=without_secrets(uri),
+        where=without_credentials(uri),
         remedy=f"End the name in one of: {', '.join('.' + name for name in writers)}.",
     )
-
-
-class _SinkField:
-    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> Any:
-        return core_schema.with_info_plain_validator_function(
-            self._validate, serialization=core_schema.simple_ser_schema("any")
-        )
-
-    def _validate(self, value: Any, info: ValidationInfo) -> WriterConfig:
-        try:
-            return _configure_writer(value, plugins_of(info))
-        except RecError as error:
-            raise ValueError(str(error)) from error
-
-
-Sink = Annotated[WriterConfig, _SinkField()]
-"""A field that takes a URI or `{uri, type, <writer options>}`."""

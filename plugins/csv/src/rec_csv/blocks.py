@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rec import DataFile, RecError
-from rec_csv.dialect import Dialect, delimiter_remedy, open_bytes
+from rec_csv.dialect import Dialect, decompressed, delimiter_remedy, open_bytes
 
 BLOCK_BYTES = 1 << 21
 MAX_ROW_BYTES = 1 << 24
+_LOOK_AHEAD_BYTES = 1 << 16
 QUOTE_REMEDY = (
     'Quote the whole cell and double the quotes within it, or set `quoting: false` if " is plain text.'
 )
@@ -71,6 +72,21 @@ class TextFile:
             return found
         return self._walk(start, marks) if marks else []
 
+    def cheap_row_starts(self, start: int, stop: int, step: int) -> Iterator[int]:
+        """Row starts about `step` apart between two known ones, for as long as none takes a walk."""
+        count = 0 if self.dialect.compression else round((stop - start) / step)
+        for mark in [start + (stop - start) * part // count for part in range(1, count)]:
+            found = self._unquoted_row_start(start, mark)
+            if found is None or found >= stop:
+                return
+            yield (start := found)
+
+    def lines_per_stored_byte(self) -> float:
+        """An estimate, from the start of the file."""
+        with self.file.open() as stored, decompressed(stored, self.dialect.compression) as stream:
+            text = stream.read(2 * BLOCK_BYTES)
+            return (text.count(b"\n") or text.count(b"\r")) / max(stored.tell(), 1)
+
     def length(self) -> int:
         if not self.dialect.compression:
             return self.file.size
@@ -99,12 +115,11 @@ class TextFile:
 
     def _unquoted_row_start(self, start: int, mark: int) -> int | None:
         """Spares a walk from `start`: no row is long enough for a quote further back to be still open."""
-        since = mark - MAX_ROW_BYTES - BLOCK_BYTES
-        if since <= start:
-            return None
+        mark = max(mark, start)
+        since = max(start, mark - MAX_ROW_BYTES - BLOCK_BYTES) if self.dialect.quoting else mark
         with self.file.open() as stream:
             stream.seek(since)
-            text = stream.read(mark - since + BLOCK_BYTES)
+            text = stream.read(mark - since + _LOOK_AHEAD_BYTES)
         end = text.find(b"\n", mark - since)
         return None if end < 0 or self._has_quotes(text) else since + end + 1
 

@@ -63,12 +63,15 @@ def detect(file: DataFile, delimiter: str, quoting: bool) -> Dialect:
 @contextmanager
 def open_bytes(file: DataFile, compression: str | None) -> Iterator[BinaryIO]:
     """The file's text, as UTF-8."""
-    with file.open() as stream:
-        if compression is None:
-            yield stream
-        else:
-            with pa.CompressedInputStream(pa.PythonFile(stream, mode="r"), compression) as decompressed:
-                yield decompressed
+    with file.open() as stored, decompressed(stored, compression) as stream:
+        yield stream
+
+
+def decompressed(stored: BinaryIO, compression: str | None) -> BinaryIO:
+    if compression is None:
+        return stored
+    stream: BinaryIO = pa.CompressedInputStream(pa.PythonFile(stored, mode="r"), compression)
+    return stream
 
 
 def not_utf8(where: str, detail: str) -> RecError:

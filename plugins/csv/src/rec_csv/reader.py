@@ -8,7 +8,7 @@ from typing import Any, Self
 import pyarrow as pa
 from pydantic import model_validator
 
-from rec import Chunk, DataFile, FileReader, ReaderConfig, RecError
+from rec import Chunk, DataFile, FileReader, ReaderConfig, RecError, Split
 from rec_csv.blocks import TextFile
 from rec_csv.cells import Kind, kind_of, type_of
 from rec_csv.decoder import Decoder, cells_of
@@ -16,6 +16,8 @@ from rec_csv.dialect import Delimiter, default_delimiter, delimiter_remedy, dete
 
 _SAMPLE_BYTES = 1 << 20
 _LEAST_SAMPLE_BYTES = 1 << 14
+_LEAST_STEP_BYTES = 1 << 20
+_STEP_BYTES = 16 << 20
 
 
 class CsvReaderConfig(ReaderConfig):
@@ -81,17 +83,25 @@ class CsvReader(FileReader):
         return delimiter_remedy(present, self.config.delimiter or ",") or remedy
 
     def can_seek(self, file: DataFile) -> bool:
-        return self._decoder(file).source.dialect.compression is None
+        return self._compression(file) is None
 
-    def cut_file(self, file: DataFile, marks: Sequence[int]) -> list[tuple[dict[str, Any], int]]:
+    def cut_file(self, file: DataFile, marks: Sequence[int]) -> list[Split]:
         decoder = self._decoder(file)
-        if not marks:
-            return [({"start": decoder.start, "stop": None}, file.size)]
-        length = decoder.source.length()
-        found = decoder.source.row_starts_near(decoder.start, [mark * length // file.size for mark in marks])
+        source, density = decoder.source, self._rows_per_byte[self._compression(file)]
+
+        def split(start: int, stop: int | None, size: int) -> Split:
+            return Split(file.uri, {"start": start, "stop": stop}, size, rows=round(size * density))
+
+        if not marks and not self.can_seek(file):
+            return [split(decoder.start, None, file.size)]
+        length = source.length()
+        found = source.row_starts_near(decoder.start, [mark * length // file.size for mark in marks])
+        cuts = {decoder.start, *found, length}
+        for start, stop in pairwise(sorted(cuts)):
+            cuts.update(source.cheap_row_starts(start, stop, self._step))
         return [
-            ({"start": start, "stop": stop}, max((stop - start) * file.size // length, 1))
-            for start, stop in pairwise(sorted({decoder.start, *found, length}))
+            split(start, stop, max((stop - start) * file.size // length, 1))
+            for start, stop in pairwise(sorted(cuts))
         ]
 
     def read_file(
@@ -107,6 +117,23 @@ class CsvReader(FileReader):
         for block in decoder.source.blocks(extent["start"] if cursor is None else cursor, extent["stop"]):
             if (rows := decoder.decode(block, schema)).num_rows:
                 yield Chunk(rows, block.stop)
+
+    @cached_property
+    def _step(self) -> int:
+        """The bytes between cheap cuts, which let workers share the reading and more ranks resume it."""
+        total = sum(file.size for file in self.files)
+        step = max(_LEAST_STEP_BYTES, min(total // 16, _STEP_BYTES))
+        # Each cut searches the text before it for quotes, so a large source gets a bounded number.
+        return max(step, total // 64) if self.config.quoting else step
+
+    @cached_property
+    def _rows_per_byte(self) -> dict[str | None, float]:
+        """By compression, as in the largest file that has it."""
+        largest = {self._compression(file): file for file in sorted(self.files, key=lambda file: file.size)}
+        return {codec: self._decoder(file).source.lines_per_stored_byte() for codec, file in largest.items()}
+
+    def _compression(self, file: DataFile) -> str | None:
+        return self._decoder(file).source.dialect.compression
 
     @cached_property
     def _decoders(self) -> dict[str, Decoder]:

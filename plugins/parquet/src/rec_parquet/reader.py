@@ -9,13 +9,15 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rec import Chunk, DataFile, FileReader, RecError
+from rec import Chunk, DataFile, FileReader, RecError, Split
 
 _CHUNK_ROWS = 16_384
 _CHUNK_BYTES = 16 << 20
 _COLUMN_BUFFER_BYTES = 1 << 18
 _SPLIT_ROWS = 50_000
 """Cutting between row groups is free and gives shuffling more to order, so it is done this often."""
+_MOST_SPLITS = 1024
+"""Of one file, unless more are asked for: each split reads the footer again."""
 _ALL_NULL = {b"rec.all_null": b""}
 
 
@@ -46,21 +48,21 @@ class ParquetReader(FileReader):
     def can_seek(self, file: DataFile) -> bool:
         return False  # Not within a row group.
 
-    def cut_file(self, file: DataFile, marks: Sequence[int]) -> list[tuple[dict[str, Any], int]]:
+    def cut_file(self, file: DataFile, marks: Sequence[int]) -> list[Split]:
         with _opened(file) as parquet:
             starts = _group_starts(parquet.metadata)
-        cuts = {0, starts[-1], *(self._snap(mark, starts) for mark in marks)}
-        last = 0
+        total = starts[-1]
+        part = max(stop - start for start, stop in pairwise([0, *marks, total]))
+        slack = max(part // 8, self.smallest_split // 2)
+        cuts = {0, total, *(_snap(mark, starts, slack) for mark in marks)}
+        last, step = 0, max(_SPLIT_ROWS, total // _MOST_SPLITS)
         for start in starts:
-            if start - last >= _SPLIT_ROWS and starts[-1] - start >= self.smallest_split:
+            if start - last >= step and total - start >= self.smallest_split:
                 cuts.add(last := start)
-        return [({"start": start, "stop": stop}, stop - start) for start, stop in pairwise(sorted(cuts))]
-
-    def _snap(self, mark: int, starts: list[int]) -> int:
-        """A row group's edge if one is close, since a cut within a group decodes its start twice."""
-        after = bisect_left(starts, mark)
-        edge = min(starts[after - 1], starts[after], key=lambda start: abs(start - mark))
-        return edge if abs(edge - mark) < self.smallest_split // 2 else mark
+        return [
+            Split(file.uri, {"start": start, "stop": stop}, size=stop - start, rows=stop - start)
+            for start, stop in pairwise(sorted(cuts))
+        ]
 
     def read_file(
         self, file: DataFile, extent: dict[str, Any], schema: pa.Schema, cursor: int | None
@@ -107,6 +109,13 @@ def _opened(file: DataFile) -> Iterator[pq.ParquetFile]:
 def _group_starts(metadata: pq.FileMetaData) -> list[int]:
     """The first row of each row group, then the number of rows."""
     return [0, *accumulate(metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))]
+
+
+def _snap(mark: int, starts: list[int], slack: int) -> int:
+    """A row group's edge if one is within `slack`, since a cut inside a group decodes its start twice."""
+    after = bisect_left(starts, mark)
+    edge = min(starts[after - 1], starts[after], key=lambda start: abs(start - mark))
+    return edge if abs(edge - mark) < slack else mark
 
 
 def _chunk_rows(group: pq.RowGroupMetaData) -> int:
