@@ -17,7 +17,7 @@ class Head(rec.Config):
     units: PositiveInt
 
 
-class Toy:
+class Toy(rec.RankModel):
     class Config(rec.ComponentConfig):
         units: list[PositiveInt] = [4]
         rate: float = 0.5

@@ -24,7 +24,7 @@ def train(tmp_path, monkeypatch):
         manager = pluggy.PluginManager("rec")
         manager.add_hookspecs(hookspecs)
         manager.register(listener)
-        options = SimpleNamespace(num_epochs=3, log_every_steps=2, tensorboard=tensorboard)
+        options = SimpleNamespace(epoch_limit=3, log_every_steps=2, tensorboard=tensorboard)
         job, hooks = SimpleNamespace(model_dir=str(tmp_path), train=options), manager.hook
         hooks.rec_run_start(job=job, step=start)
         for step in range(start + 1, stop + 1):

@@ -26,9 +26,10 @@ class Linear(rec.RankModel):
     def __init__(self, config, inputs, outputs):
         super().__init__(config, inputs, outputs)
         self.scale, self.layer = config.scale, torch.nn.Linear(inputs.width("deep"), outputs)
+        self.norm = torch.nn.BatchNorm1d(inputs.width("deep"))
 
     def predict(self, features):
-        return self.scale * self.layer(features["deep"])[:, 0]
+        return self.scale * self.layer(self.norm(features["deep"]))[:, 0]
 
 @rec.hookimpl
 def rec_components():
@@ -63,6 +64,7 @@ def test_a_moved_export_scores_unlabelled_rows_in_a_fresh_process(trained, tmp_p
 def test_an_export_names_no_source_and_holds_no_pickle(trained):
     files = [path for path in trained.export.rglob("*") if path.is_file()]
     assert {path.suffix for path in files} == {".json", ".yaml", ".safetensors"}
+    assert len({path.stat().st_mode for path in files}) == 1
     assert [path for path in files if str(trained.folder).encode() in path.read_bytes()] == []
 
 
@@ -115,6 +117,8 @@ def test_predict_leaves_nothing_behind_when_it_fails(trained, tmp_path, cli):
         (["--output", tmp_path / "out.csv", "--batch-size", 10], "'free'"),
         (["--output", tmp_path / "out.csv", "--keep", "score"], "has the name of a score"),
         (["--output", rows], "would replace the input"),
+        (["--output", rows, "--input", tmp_path / "r*.parquet"], "would replace the input"),
+        (["--output", tmp_path / "more.parquet", "--input", tmp_path], "become part of it"),
     ]:
         status, printed = cli("predict", trained.export, "--input", rows, *extra)
         assert (status, message in printed) == (2, True)
@@ -145,10 +149,16 @@ def test_export_rebuilds_the_folder_without_the_data(project, cli):
 
 def test_a_local_model_resumes_and_exports_but_runs_only_when_trusted(project):
     (project.folder / "mine.py").write_text(LINEAR)
-    project.define(plugins=["mine.py"], model={"type": "linear", "scale": 2})
+    one_row_left_over = JOB["data"] | {"batch_size": 71}
+    project.define(plugins=["mine.py"], model={"type": "linear", "scale": 2}, data=one_row_left_over)
     unbroken = project.run_in("unbroken", "train.num_epochs=2")
     project.run()
     assert project.run("train.num_epochs=2").metrics == unbroken.metrics
+
+    (project.folder / "mine.py").write_text(LINEAR.replace("self.layer", "self.renamed"))
+    assert project.run("train.num_epochs=2").metrics == unbroken.metrics
+    with pytest.raises(rec.RecError, match=r"needs model\.renamed\.weight .* is absent"):
+        project.run("train.num_epochs=3")
 
     (project.folder / "mine.py").unlink()
     with pytest.raises(rec.RecError, match="--trust-plugins"):

@@ -130,7 +130,9 @@ def test_a_job_without_evaluation_still_exports(project):
 
 def test_an_undefined_metric_is_null_in_the_file(project):
     project.replace("eval", "label", np.ones(200, int))
-    project.run("train.early_stopping.metric=auc", "train.num_epochs=9")
+    with pytest.raises(rec.RecError, match=r"auc is undefined on data\.eval"):
+        project.run("train.early_stopping.metric=auc")
+    project.run()
     assert json.loads((project.model_dir / "metrics.json").read_text())["metrics"]["auc"] is None
 
 
@@ -139,6 +141,13 @@ def test_evaluation_reports_ids_outside_their_table(project, cli):
     status, printed = cli("run", project.job_file)
     assert status == 0
     assert "2 id(s) of 'user' lay outside its table" in printed
+
+
+def test_an_encoded_id_outside_its_table_is_named_with_its_file(project):
+    project.replace("train", "user", [20] * 640)
+    project.define(features=JOB["features"][:1])
+    with pytest.raises(rec.RecError, match=r"train\.parquet, feature 'user'.*20"):
+        project.run("data.fg_mode=none")
 
 
 def test_a_nan_loss_stops_the_run_and_exports_nothing(project, events, cli):
@@ -184,6 +193,8 @@ def test_a_bad_value_is_named_with_its_file_and_column(project, cli, command, co
         (["train.early_stopping.metric=acu"], "Did you mean 'auc'"),
         (["train.early_stopping.metric=auc", "data.eval=null"], "Set data.eval"),
         (["data.label_fields=[]"], "needs a label"),
+        (["features.price.expression=label"], "a feature reads the label 'label'"),
+        (["train.dense_optimizer.lr=.inf"], "finite"),
     ],
 )
 def test_a_job_that_cannot_work_is_refused_before_any_data_is_read(project, cli, overrides, message):
@@ -193,6 +204,61 @@ def test_a_job_that_cannot_work_is_refused_before_any_data_is_read(project, cli,
     assert status == 2
     assert message in printed
     assert not project.model_dir.exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("model.hidden_units=[4]", "model.hidden_units was [8] and is now [4]"),
+        ("features.item.hash_bucket_size=201", "features.item.hash_bucket_size was 200 and is now 201"),
+        ("data.fg_mode=none", 'data.fg_mode was "dag" and is now "none"'),
+        ("train.sparse_optimizer.lr=5", "would have no effect:\n    train.sparse_optimizer.lr was 0.1"),
+        ("data.eval=other.parquet", "would have no effect:\n    data.eval.uri was"),
+    ],
+)
+def test_a_changed_job_is_refused_with_the_difference_named(project, cli, change, message):
+    project.run()
+    status, printed = cli("run", project.job_file, change)
+    assert status == 2
+    assert message in printed
+
+
+def test_early_stopping_never_compares_different_evaluation_sets(project, cli):
+    project.run("train.early_stopping.metric=auc")
+    other = f"data.eval={project.folder / 'train.parquet'}"
+    with pytest.raises(rec.RecError, match=r"data\.eval\.uri was"):
+        project.run("train.early_stopping.metric=auc", "train.num_epochs=3", other)
+    assert json.loads(cli("eval", project.job_file, other)[1])["rows"] == 640
+
+
+def test_a_run_never_replaces_files_that_it_did_not_write(project):
+    with pytest.raises(rec.RecError, match=r"would replace .*job\.yaml"):
+        project.run(f"model_dir={project.folder}")
+    project.export.mkdir(parents=True)
+    (project.export / "mine.txt").write_text("kept")
+    with pytest.raises(rec.RecError, match=r"would replace .*export"):
+        project.run()
+    assert (project.export / "mine.txt").read_text() == "kept"
+
+
+@pytest.mark.parametrize("data", ["data.eval=null", "data.shuffle=false"])
+def test_weights_that_the_last_step_ruined_are_not_exported(project, data):
+    project.replace("train", "price", np.full(640, 1e30))
+    with pytest.raises(rec.RecError, match="NaN or infinite"):
+        project.run("train.num_steps=1", "train.dense_optimizer={type: sgd, lr: 1e30}", data)
+    assert project.checkpoint_steps() == []
+
+
+def test_an_epoch_without_any_weight_is_refused(project):
+    project.replace("train", "weight", np.zeros(640))
+    with pytest.raises(rec.RecError, match="nothing to learn from"):
+        project.run("data.sample_weight_fields=[weight]")
+
+
+def test_a_run_leaves_the_callers_random_state_alone(project):
+    job, before = project.job(), torch.get_rng_state()
+    rec.run(job)
+    assert torch.equal(torch.get_rng_state(), before)
 
 
 def test_feature_groups_decide_what_each_part_sees(project):

@@ -3,9 +3,9 @@ from .data.batch import CROSS_NEG_DATA_GROUP as CROSS_NEG_DATA_GROUP
 from .data.batch import NEG_DATA_GROUP as NEG_DATA_GROUP
 from .data.batch import Batch as Batch
 from .data.dataset import BaseDataset as BaseDataset
-from .data.label_range import LabelRange as LabelRange
 from .data.file_reader import FileReader as FileReader
 from .data.file_writer import FileWriter as FileWriter
+from .data.label_range import LabelRange as LabelRange
 from .data.parser import DataParser as DataParser
 from .data.reader import ALL_COLUMNS as ALL_COLUMNS
 from .data.reader import BaseReader as BaseReader

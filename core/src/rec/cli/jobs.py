@@ -37,13 +37,16 @@ def check(job_file: JobFile, overrides: Overrides = None) -> None:
     typer.echo(f"{checked.layer_parameters:,} parameters in layers")
     for source, rows in checked.rows.items():
         typer.echo(f"{rows:,} rows of data.{source} went through the model")
+    if checked.unused_features:
+        logger.warning("The model does not use these features: %s", ", ".join(checked.unused_features))
     typer.echo("The job is ready to run.")
 
 
 def evaluate(job_file: JobFile, overrides: Overrides = None) -> None:
     """Print the metrics of a run's weights on data.eval, as JSON."""
     job = _load(job_file, overrides)
-    from rec.train.run import evaluate, evaluation_json
+    from rec.train.model_dir import evaluation_json
+    from rec.train.run import evaluate
 
     evaluation = evaluate(job)
     for note in evaluation.notes:

@@ -2,7 +2,7 @@
 
 import atexit
 import os
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
@@ -129,11 +129,13 @@ class Loader:
         return (future.result() for future in futures)
 
     def _build(self, parse: Parse, plan: Plan, rows: Rows) -> Batch:
+        def encode(columns: pa.RecordBatch) -> Batch:
+            return self.dataset.to_batch(columns, parse(columns))
+
         try:
-            tensors = parse(rows.rows)
+            batch = encode(rows.rows)
         except RecError as error:
-            raise _with_origin(error, parse, plan, rows) from None
-        batch = self.dataset.to_batch(rows.rows, tensors)
+            raise _with_origin(error, encode, plan, rows) from None
         if self._pin_memory:
             batch = batch.pin_memory()
         batch.checkpoint_meta = rows.advance
@@ -146,7 +148,9 @@ def _parse_threads() -> int:
     return max(1, min(4, cores // 4))
 
 
-def _with_origin(error: RecError, parse: Parse, plan: Plan, rows: Rows) -> RecError:
+def _with_origin(
+    error: RecError, parse: Callable[[pa.RecordBatch], Batch], plan: Plan, rows: Rows
+) -> RecError:
     """Find the file of the offending row, by parsing each file's rows apart."""
     splits = rows.splits()
     by_origin: dict[str, list[int]] = {}

@@ -64,6 +64,9 @@ class DataParser:
 
         self._separator = fg_encoded_multival_sep
         self._engine = FeatureEngine(built, fg_mode=fg_mode, multival_sep=self._separator, training=training)
+        for name in set(label_fields) & set(self._engine.columns):
+            remedy = "Remove that feature: a model that is shown its label learns nothing."
+            raise RecError(f"a feature reads the label {name!r}", where="features", remedy=remedy)
         self.columns = list(dict.fromkeys([*self._engine.columns, *label_fields, *sample_weight_fields]))
         self.text_columns = set(self._engine.columns)
         # Encoded ids are parsed as they stand, and meet their tables only on the way into a batch.

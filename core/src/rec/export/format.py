@@ -59,6 +59,14 @@ def read_manifest(folder: Path) -> Manifest:
     return manifest
 
 
+def holds_step(folder: Path, step: int) -> bool:
+    """Whether `folder` is a whole export of that step."""
+    try:
+        return read_manifest(folder).step == step
+    except RecError:
+        return False
+
+
 def _damaged(path: Path) -> RecError:
     return RecError(
         "this file of the export is missing or damaged",

@@ -54,7 +54,7 @@ class ExportedModel:
             collection.load_state_dict({weight: saved}, strict=False, assign=True)
         self._device = local_device()
         self._network = create_network(job, layout, lookups)
-        self._network.load_layer_state(load_file(folder / LAYERS))
+        self._network.load_layer_state(load_file(folder / LAYERS), str(folder))
         self._network.to(self._device).eval()
         self.schema = pa.schema(
             (task.qualify("score"), pa.list_(pa.float32()) if task.loss.kind == "classes" else pa.float32())
@@ -81,6 +81,8 @@ class ExportedModel:
 
     def _needed_columns(self, rows: Any) -> pa.Table:
         """Only those are converted, since Arrow may refuse a DataFrame's other columns."""
+        if not hasattr(rows, "column_names") and not hasattr(rows, "keys"):
+            raise TypeError(f"predict takes an Arrow table or a DataFrame, not {type(rows).__name__}")
         names = rows.column_names if isinstance(rows, pa.Table | pa.RecordBatch) else list(rows.keys())
         columns = {}
         for name in self.parser.columns:

@@ -10,9 +10,10 @@ from torch import Tensor
 
 from rec.data.config import EncodingConfig
 from rec.export.format import JOB, LAYERS, MANIFEST, ExportedTable, Manifest, checksum_of
-from rec.job.assemble import create_layout, create_parser
+from rec.job.assemble import create_layout, create_network, create_parser
 from rec.job.dump import dump_job
 from rec.job.schema import ModelJob
+from rec.model.lookups import Lookups
 from rec.model.tables import Table
 from rec.plugins.config import ComponentConfig, Config
 
@@ -42,7 +43,9 @@ def _write_files(job: ModelJob, folder: Path, step: int, read: ReadTensors) -> N
         table.name: _write_table(table, folder, f"tables/{index}.safetensors", read)
         for index, table in enumerate(layout.tables)
     }
-    save_file(read(lambda name: name.startswith("model.")), folder / LAYERS)
+    layers = read(lambda name: name.startswith("model."))
+    create_network(job, layout, Lookups(layout.tables, replicated=())).load_layer_state(layers, "checkpoint")
+    save_file(layers, folder / LAYERS)
 
     of_training = {*type(job).model_fields, *(f"data.{key}" for key in type(job.data).model_fields)}
     of_model = {*ModelJob.model_fields, *(f"data.{key}" for key in EncodingConfig.model_fields)} - {"plugins"}
@@ -56,6 +59,8 @@ def _write_files(job: ModelJob, folder: Path, step: int, read: ReadTensors) -> N
         shutil.copyfile(file, folder / plugins[-1])
 
     files = sorted(path for path in folder.rglob("*") if path.is_file())
+    for path in files:  # safetensors makes its files private, whatever the umask.
+        shutil.copymode(folder / JOB, path)
     checksums = {path.relative_to(folder).as_posix(): checksum_of(path) for path in files}
     manifest = Manifest(step=step, tables=tables, plugins=plugins, checksums=checksums)
     (folder / MANIFEST).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")

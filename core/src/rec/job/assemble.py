@@ -9,6 +9,7 @@ from rec.errors import RecError
 from rec.features.spec import FeatureSpec
 from rec.job.schema import Job, ModelJob
 from rec.job.tasks import metrics_of, tasks_of
+from rec.model.base import BaseModel
 from rec.model.layout import Layout
 from rec.model.lookups import Lookups
 from rec.model.network import Network
@@ -56,6 +57,10 @@ def create_dataloader(
 
 
 def create_layout(job: ModelJob, specs: Sequence[FeatureSpec]) -> Layout:
+    if not issubclass(job.model.component, BaseModel):
+        raise RecError(
+            f"{job.model.type!r} is not a model", where="model", remedy="Derive it from rec.RankModel."
+        )
     outputs = tasks_of(job)[0].loss.outputs
     return Layout(specs, job.model.component.groups(job.model), job.feature_groups, outputs)
 

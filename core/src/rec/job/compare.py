@@ -1,47 +1,97 @@
-"""Whether saved weights still mean what a job says."""
+"""How a job differs from the one that trained a checkpoint."""
 
 import json
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rec.errors import RecError
+from rec.job.dump import job_options
 from rec.job.schema import Job
 
+MODEL_KEYS = ("features", "feature_order", "feature_groups", "model", "loss", "data.label_fields")
+"""They give the weights their meaning."""
+_RESUME_KEYS = (
+    *MODEL_KEYS,
+    "data.fg_mode",
+    "data.fg_encoded_multival_sep",
+    "train.dense_optimizer.type",
+    "train.sparse_optimizer.type",
+    "train.early_stopping.metric",
+)
+_HOUSEKEEPING = {
+    "model_dir",
+    "plugins",
+    "data.eval_batch_size",
+    "data.num_workers",
+    "train.num_epochs",
+    "train.num_steps",
+    "train.checkpoint",
+    "train.log_every_steps",
+    "train.tensorboard",
+}
 _ABSENT = "absent"
 
 
 def job_record(job: Job) -> dict[str, Any]:
-    """The keys that give weights and optimizer state their meaning. Any other may change between runs."""
-    record = job.model_dump(mode="json", include={"features", "feature_groups", "model", "loss"})
+    """The options that shape a run's result, as JSON."""
+    record = job_options(job, without=_HOUSEKEEPING)
     record["features"] = {feature["name"]: feature for feature in record["features"]}
     record["feature_order"] = list(record["features"])
-    record["data"] = {"label_fields": job.data.label_fields}
-    record["train"] = {
-        "dense_optimizer": {"type": job.train.dense_optimizer.type},
-        "sparse_optimizer": {"type": job.train.sparse_optimizer.type},
-        "early_stopping": {"metric": job.train.early_stopping and job.train.early_stopping.metric},
-    }
+    record["train"]["early_stopping"] = record["train"]["early_stopping"] or {"metric": None}
+    for source in filter(None, (record["data"]["train"], record["data"]["eval"])):
+        # A project that was moved whole is still the same.
+        source["uri"] = [
+            uri if "://" in uri else os.path.relpath(uri, job.model_dir) for uri in source["uri"]
+        ]
     return record
 
 
-def require_same_model(saved: dict[str, Any], job: Job, where: str) -> None:
-    if differences := list(_differences(saved, job_record(job), ())):
+def require_same_model(saved: dict[str, Any], job: Job) -> None:
+    _require_same(saved, job, MODEL_KEYS, "these weights were trained by another job")
+
+
+def require_resumable(saved: dict[str, Any], job: Job) -> None:
+    # Early stopping compares evaluations, so they must measure the same thing.
+    keys = (*_RESUME_KEYS, "data.eval", "metrics") if job.train.early_stopping else _RESUME_KEYS
+    _require_same(saved, job, keys, "this run was begun by another job")
+
+
+def require_same_result(saved: dict[str, Any], job: Job) -> None:
+    _require_same(saved, job, list(saved), "this run has finished, so these changes would have no effect")
+
+
+def _require_same(saved: dict[str, Any], job: Job, keys: Sequence[str], what: str) -> None:
+    differences = [
+        f"{path} was {_brief(then)} and is now {_brief(now)}"
+        for path, then, now in _differences(saved, job_record(job), "")
+        if any(f"{path}.".startswith(f"{key}.") for key in keys)
+    ]
+    if differences:
         raise RecError(
-            "this was trained by another job:\n    " + "\n    ".join(differences),
-            where=where,
-            remedy="Undo the change, or train in another model_dir.",
+            "\n    ".join([f"{what}:", *differences]),
+            where=job.model_dir,
+            remedy="Undo the change, or train in another model_dir. To measure other data, use rec eval.",
         )
 
 
-def _differences(saved: Any, now: Any, path: tuple[str, ...]) -> Iterator[str]:
+def _differences(saved: Any, now: Any, path: str) -> Iterator[tuple[str, Any, Any]]:
     if isinstance(saved, dict) and isinstance(now, dict):
-        names_things = path in [("features",), ("feature_groups",)]
         # An option that only one side knows came with a later release, whose default changes nothing.
         for key in saved | now:
-            if names_things or (key in saved and key in now):
-                yield from _differences(saved.get(key, _ABSENT), now.get(key, _ABSENT), (*path, key))
-    elif saved != now and (path != ("feature_order",) or sorted(saved) == sorted(now)):
-        yield f"{'.'.join(path)} was {_brief(saved)} and is now {_brief(now)}"
+            if path in ("features", "feature_groups") or (key in saved and key in now):
+                inner = f"{path}.{key}" if path else key
+                yield from _differences(saved.get(key, _ABSENT), now.get(key, _ABSENT), inner)
+    elif _are_lists_of_blocks(saved, now):
+        for index, (then, later) in enumerate(zip(saved, now, strict=True)):
+            yield from _differences(then, later, f"{path}.{index}")
+    elif saved != now and (path != "feature_order" or sorted(saved) == sorted(now)):
+        yield path, saved, now
+
+
+def _are_lists_of_blocks(saved: Any, now: Any) -> bool:
+    are_alike = isinstance(saved, list) and isinstance(now, list) and len(saved) == len(now)
+    return are_alike and any(isinstance(item, dict) for item in saved)
 
 
 def _brief(value: Any) -> str:

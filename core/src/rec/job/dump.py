@@ -16,8 +16,15 @@ _SECRETS = (Secret, SecretStr, SecretBytes)
 
 def dump_job(job: ModelJob, *, without: Collection[str] = ()) -> str:
     """Every option of `job`, less credentials and the dotted keys in `without`."""
-    options = _saved(job.model_dump(by_alias=True, round_trip=True, context={"saving": True}), "", without)
-    return yaml.dump(options, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
+    return yaml.dump(
+        job_options(job, without=without), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110
+    )
+
+
+def job_options(job: ModelJob, *, without: Collection[str] = ()) -> dict[str, Any]:
+    """The same, as plain values."""
+    options: dict[str, Any] = _saved(job.model_dump(by_alias=True, round_trip=True), "", without)
+    return options
 
 
 def _saved(value: Any, prefix: str, without: Collection[str]) -> Any:

@@ -46,7 +46,7 @@ class Job(ModelJob):
     """Where rows come from, and how they are batched and encoded."""
     metrics: list[Annotated[Any, Component("rec.metrics")]] | None = None
     """What evaluation reports. Unset, the usual ones for the loss."""
-    train: TrainConfig = Field(default={})
+    train: TrainConfig = {}  # type: ignore[assignment]
     """How to train."""
 
     @model_validator(mode="after")
@@ -54,9 +54,9 @@ class Job(ModelJob):
         from rec.job.assemble import create_layout, create_parser
         from rec.job.tasks import check_tasks
 
-        if "://" in self.model_dir:
+        if "://" in self.model_dir or "::" in self.model_dir:
             raise RecError(
-                "this must be a folder on a mounted disk", where="model_dir", remedy="Give a path."
+                "this must be a folder on a mounted disk", where="model_dir", remedy="Give a plain path."
             )
         check_tasks(self)
         create_layout(self, create_parser(self, "train").specs)

@@ -34,6 +34,7 @@ class Layout:
         """`kinds` are the groups that the model takes, and `chosen` those whose features the job lists."""
         self.specs = {spec.name: spec for spec in specs}
         self.kinds = dict(kinds)
+        self._chosen = set(chosen)
         for group in chosen.keys() - kinds.keys():
             where = f"feature_groups.{group}"
             raise RecError("the model takes no such group", where=where, remedy=suggest(group, kinds))
@@ -85,7 +86,7 @@ class Layout:
         if not listed and kind is not GroupKind.DENSE:
             raise RecError(
                 f"the model's group {group!r} has no features",
-                where=where,
+                where=where if group in self._chosen else "features",
                 remedy="It needs at least one id feature, or a raw one with boundaries.",
             )
         return list(listed)

@@ -34,8 +34,21 @@ class Network(nn.Module):
         """The model's weights and buffers, under the names that checkpoints and exports use."""
         return self.head.state_dict()
 
-    def load_layer_state(self, tensors: Mapping[str, Tensor]) -> None:
+    def load_layer_state(self, tensors: Mapping[str, Tensor], where: str) -> None:
+        require_shapes(self.layer_state(), {name: tensor.shape for name, tensor in tensors.items()}, where)
         self.head.load_state_dict({name: tensors[name] for name in self.layer_state()})
+
+
+def require_shapes(tensors: Mapping[str, Any], saved: Mapping[str, Sequence[int] | None], where: str) -> None:
+    """Refuse saved weights that do not fit the model, as after an edit to a plugin's code."""
+    for name, tensor in tensors.items():
+        if name not in saved or (tensor is not None and list(saved[name] or ()) != list(tensor.size())):
+            found = f"has shape {list(saved[name] or ())}" if name in saved else "is absent"
+            raise RecError(
+                f"the model needs {name} with shape {list(tensor.size())}, and the saved one {found}",
+                where=where,
+                remedy="Use the code that trained these weights, or train in another model_dir.",
+            )
 
 
 class Head(nn.Module):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from pydantic import PositiveFloat
+from pydantic import ConfigDict, PositiveFloat
 
 from rec.plugins.config import ComponentConfig
 
@@ -31,6 +31,8 @@ class BaseOptimizer(ABC):
 
     class Config(ComponentConfig):
         """The optimizer's options."""
+
+        model_config = ConfigDict(allow_inf_nan=False)
 
         lr: PositiveFloat = 0.001
         """The learning rate."""

@@ -9,10 +9,14 @@ import torch
 
 from rec.errors import RecError
 from rec.job.assemble import create_dataloader, create_layout, create_network, create_parser
+from rec.job.compare import require_resumable
 from rec.job.schema import Job
 from rec.model.lookups import Lookups
 from rec.model.network import Network
 from rec.model.tables import Table
+from rec.train.model_dir import ModelDir
+from rec.train.store import CheckpointStore
+from rec.world import World
 
 BATCHES = 3
 
@@ -23,10 +27,14 @@ class Checked:
     """How many were tried, by source."""
     tables: list[Table]
     layer_parameters: int
+    unused_features: list[str]
 
 
 @torch.no_grad()
 def check(job: Job) -> Checked:
+    ModelDir(job).check()
+    if start := CheckpointStore(job, World()).newest():
+        require_resumable(start.job, job)
     layout = create_layout(job, create_parser(job, "train").specs)
     # The real tables may need a cluster. One row each is enough to run the layers.
     lookups = Lookups([replace(table, rows=1) for table in layout.tables], replicated=())
@@ -36,7 +44,9 @@ def check(job: Job) -> Checked:
     rows = {"train": _try(job, "train", network)}
     if job.data.eval:
         rows["eval"] = _try(job, "eval", network)
-    return Checked(rows, layout.tables, sum(parameter.numel() for parameter in network.head.parameters()))
+    return Checked(
+        rows, layout.tables, sum(parameter.numel() for parameter in network.head.parameters()), layout.unused
+    )
 
 
 def _try(job: Job, mode: Literal["train", "eval"], network: Network) -> int:

@@ -15,6 +15,7 @@ from pydantic import TypeAdapter
 from torch.distributed.checkpoint._fsspec_filesystem import FsspecReader, FsspecWriter
 
 from rec.errors import RecError
+from rec.model.network import require_shapes
 from rec.storage import checksum, write_whole
 from rec.train.state import RunState
 from rec.world import World
@@ -80,17 +81,20 @@ class Checkpoint:
         world.from_leader(checkpoint._write_manifest)
         return checkpoint
 
-    def placeholders(self, wanted: Callable[[str], bool]) -> dict[str, Any]:
-        """Empty tensors, shaped as the saved ones whose names are `wanted`, for `load` to fill."""
-        return {
+    def read(self, wanted: Callable[[str], bool]) -> dict[str, Any]:
+        """The whole of each saved tensor whose name is `wanted`."""
+        empty = {
             name: torch.empty(entry.size, dtype=entry.properties.dtype) if hasattr(entry, "size") else None
             for name, entry in self.entries.items()
             if wanted(name)
         }
+        return self.load(empty) if empty else {}
 
     def load(self, tensors: dict[str, Any]) -> dict[str, Any]:
         """Fill tensors in place. Each rank reads the parts that it holds, however they were sharded."""
         with _first_cause():
+            saved = {name: getattr(entry, "size", None) for name, entry in self.entries.items()}
+            require_shapes(tensors, saved, self.uri)
             dcp.load(tensors, storage_reader=self._reader(), no_dist=True)
         return tensors
 

@@ -12,7 +12,7 @@ from rec.job.assemble import create_dataloader, create_parser
 from rec.job.schema import Job
 from rec.job.tasks import metrics_of
 from rec.plugins.events import Evaluation
-from rec.train.learner import Learner
+from rec.train.learner import Learner, diverged
 from rec.train.lockstep import lockstep
 from rec.world import World
 
@@ -40,6 +40,8 @@ class Evaluator:
                     continue
                 out_of_range.update(turn.batch.out_of_range)
                 for (task, metrics), scores in zip(measured, predictions, strict=True):
+                    if not scores.isfinite().all():
+                        raise diverged("some scores are NaN or infinite", step)
                     metrics.update(
                         scores.cpu().numpy(), task.labels(turn.batch).numpy(), turn.batch.kept_columns
                     )

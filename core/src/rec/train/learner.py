@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from rec.errors import RecError
 from rec.job.assemble import create_layout, create_network, create_parser
 from rec.job.schema import Job
 from rec.model.lookups import Lookups
@@ -71,9 +72,7 @@ class Learner:
     def step(self, turn: Turn, number: int) -> float:
         """Learn from one turn, and give the loss over all ranks."""
         self._reseed(number)
-        # A blank row must not enter batch norm's statistics.
-        if self.network.head.training == turn.is_blank:
-            self.network.head.train(not turn.is_blank)
+        self._set_mode(turn)
         loss = self._objective(turn.to(self.device, non_blocking=True))
         # DDP and TorchRec both divide gradients by the number of ranks.
         (loss * self._world.size).backward()
@@ -97,9 +96,19 @@ class Learner:
         return self.weights() | self.optimizers.state()
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        unfused = checkpoint.placeholders(self.optimizers.holds_unfused)
-        loaded = checkpoint.load(self.state() | unfused)
-        self.optimizers.load_unfused({key: loaded[key] for key in unfused}, checkpoint.state.step)
+        checkpoint.load(self.weights() | self.optimizers.fused_state)
+        self.optimizers.load_unfused(checkpoint.read(self.optimizers.holds_unfused), checkpoint.state.step)
+
+    def has_finite_layers(self) -> bool:
+        return all(bool(value.isfinite().all()) for value in self.network.layer_state().values())
+
+    def _set_mode(self, turn: Turn) -> None:
+        """Batch norm can learn nothing from a single row, and must learn nothing from a blank one."""
+        self.network.head.train()
+        if turn.batch.size == 1:
+            for module in self.network.head.modules():
+                if isinstance(module, nn.modules.batchnorm._BatchNorm):
+                    module.eval()
 
     def _reseed(self, step: int) -> None:
         """Random draws follow from the step, so a checkpoint holds them for any number of ranks."""
@@ -107,6 +116,11 @@ class Learner:
         torch.default_generator.manual_seed(int.from_bytes(digest))
         if self.device.type == "cuda":
             torch.cuda.manual_seed(int.from_bytes(digest))
+
+
+def diverged(what: str, step: int) -> RecError:
+    remedy = "Lower the learning rates, or scale large raw features. Earlier checkpoints are intact."
+    return RecError(what, where=f"step {step}", remedy=remedy)
 
 
 def _kernel_on(device: torch.device, optimizer: BaseOptimizer) -> FusedKernel | None:

@@ -19,7 +19,7 @@ class Optimizers:
     ) -> None:
         sharded = list(network.lookups.shardable().values())
         self._fused: list[Any] = [collection.fused_optimizer for collection in sharded]
-        self._fused_state: dict[str, Any] = {}
+        self.fused_state: dict[str, Any] = {}
         replicated: dict[str, nn.Parameter] = {}
         for table, collection, weight in network.lookups.places():
             if collection not in sharded:
@@ -47,7 +47,7 @@ class Optimizers:
 
     def state(self) -> dict[str, Any]:
         names: dict[Any, str] = {parameter: name for name, parameter in self._parameters.items()}
-        return self._fused_state | {
+        return self.fused_state | {
             f"optimizer.{key}.{names[parameter]}": value
             for optimizer in self._unfused
             for parameter, state in optimizer.state.items()
@@ -80,7 +80,7 @@ class Optimizers:
         # A rank that holds no shard of the table has no entry for it.
         for key, value in optimizer.state_dict()["state"].get(weight, {}).items():
             name = key.rpartition(".")[2]
-            self._fused_state[f"optimizer.{kernel.state_names.get(name, name)}.{table}"] = value
+            self.fused_state[f"optimizer.{kernel.state_names.get(name, name)}.{table}"] = value
             if initial := kernel.initial_state.get(name):
                 for shard, _ in local_shards(value):
                     shard.fill_(initial)

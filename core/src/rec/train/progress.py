@@ -61,7 +61,7 @@ class Progress:
     def _take_line(self, job: "Job", step: Step) -> str:
         loss, speed = self._recent.loss, self._recent.rows_per_second
         self._recent.clear()
-        epoch = f"{step.epoch}/{job.train.num_epochs}"
+        epoch = f"{step.epoch}/{job.train.epoch_limit}" if job.train.epoch_limit else step.epoch
         return f"step {step.step:,}  epoch {epoch}  loss {loss:.4f}  {speed:,.0f} rows/s"
 
 

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from rec.errors import RecError
 from rec.job.training import TrainConfig
 from rec.plugins.events import Evaluation
 
@@ -43,6 +44,12 @@ class RunState:
     def rank_latest(self, metric: str, higher_is_better: bool) -> None:
         """Take the latest evaluation as the best, or count it against the run's patience."""
         assert self.latest is not None
+        if math.isnan(self.latest.metrics[metric]):
+            raise RecError(
+                f"{metric} is undefined on data.eval: {'; '.join(self.latest.notes)}",
+                where="train.early_stopping.metric",
+                remedy="Watch another metric, or evaluate on other rows.",
+            )
         sign = 1 if higher_is_better else -1
         to_beat = sign * self.best.metrics[metric] if self.best else -math.inf
         if sign * self.latest.metrics[metric] > to_beat:

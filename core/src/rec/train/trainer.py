@@ -14,7 +14,7 @@ from rec.job.tasks import metric_directions
 from rec.plugins.events import Step
 from rec.train.checkpoint import Checkpoint
 from rec.train.evaluator import Evaluator
-from rec.train.learner import Learner
+from rec.train.learner import Learner, diverged
 from rec.train.lockstep import Turn, lockstep
 from rec.train.state import RunState
 from rec.train.store import CheckpointStore
@@ -51,7 +51,7 @@ class Trainer:
         position = self._position = Position.from_json(state.position) if had_steps else self._loader.start()
         with closing(self._loader.batches(state.epochs_done, position)) as batches:
             for turn in lockstep(batches, self._blank, self._learner.network.tasks, self._world):
-                had_steps = True
+                had_steps = had_steps or any(turn.total_weights)
                 self._step(turn, position)
                 self._pause(
                     _due(state.step, train.eval_every_steps), _due(state.step, train.checkpoint.every_steps)
@@ -60,9 +60,9 @@ class Trainer:
                     return
         if not had_steps:
             raise RecError(
-                "the source gave no batch",
+                "the source gave nothing to learn from",
                 where="data.train",
-                remedy="It has no rows, or fewer than batch_size with drop_remainder on.",
+                remedy="It has no rows, no weight above 0, or too few rows for a batch with drop_remainder.",
             )
         state.epochs_done += 1
         state.position = self._position = None
@@ -73,11 +73,7 @@ class Trainer:
         loss = self._learner.step(turn, state.step)
         state.step += 1
         if not math.isfinite(loss):
-            raise RecError(
-                f"the loss is {loss}",
-                where=f"step {state.step}",
-                remedy="Lower the learning rates, or scale large raw features. Checkpoints are intact.",
-            )
+            raise diverged(f"the loss is {loss}", state.step)
         if not turn.is_blank:
             position.advance(turn.batch.checkpoint_meta)
         rates = self._learner.optimizers.learning_rates
@@ -101,6 +97,8 @@ class Trainer:
         position = self._position and Position.merge(self._world.gather(self._position))
         self.state.position = position and position.to_json()
         self._learner.settle()
+        if not self._learner.has_finite_layers():
+            raise diverged("some weights are NaN or infinite", self.state.step)
         checkpoint = self._store.save(self.state, self._learner.state)
         if position:
             self._loader.on_checkpoint(position)

@@ -1,0 +1,57 @@
+"""The files that a run keeps in its folder, checkpoints apart."""
+
+import json
+import math
+import os
+from pathlib import Path
+
+from rec.errors import RecError
+from rec.export.format import MANIFEST
+from rec.job.dump import dump_job
+from rec.job.schema import Job
+from rec.plugins.events import Evaluation
+from rec.storage import write_whole
+
+_JOB_HEADER = "# The resolved job, written by rec.\n"
+
+
+class ModelDir:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self.path = Path(job.model_dir)
+        self.export = self.path / "export"
+
+    def check(self) -> None:
+        """Refuse a place that cannot be written, or where a run would replace somebody's own files."""
+        existing = next(folder for folder in (self.path, *self.path.parents) if folder.exists())
+        if not existing.is_dir() or not os.access(existing, os.W_OK):
+            raise RecError(
+                f"{existing} is not a writable folder", where="model_dir", remedy="Choose another."
+            )
+        job_file, foreign = self.path / "job.yaml", []
+        if job_file.exists() and not job_file.read_bytes().startswith(_JOB_HEADER.encode()):
+            foreign.append(job_file)
+        if self.export.exists() and not (self.export / MANIFEST).exists() and any(self.export.glob("*")):
+            foreign.append(self.export)
+        for path in foreign:
+            raise RecError(
+                f"a run would replace {path}, which rec did not write",
+                where="model_dir",
+                remedy="Give the run a folder of its own, or move that away.",
+            )
+
+    def save_job(self) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        write_whole(self.path / "job.yaml", _JOB_HEADER + dump_job(self._job))
+
+    def save_metrics(self, evaluation: Evaluation | None) -> None:
+        if evaluation:
+            write_whole(self.path / "metrics.json", evaluation_json(evaluation))
+        else:
+            (self.path / "metrics.json").unlink(missing_ok=True)
+
+
+def evaluation_json(evaluation: Evaluation) -> str:
+    """JSON has no NaN, so an undefined metric is null."""
+    metrics = {name: value if math.isfinite(value) else None for name, value in evaluation.metrics.items()}
+    return json.dumps({"step": evaluation.step, "rows": evaluation.rows, "metrics": metrics}, indent=2) + "\n"
