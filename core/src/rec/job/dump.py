@@ -1,6 +1,6 @@
 """A resolved job as YAML, which reads back the same wherever it is moved and whatever defaults become."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import yaml
@@ -11,19 +11,23 @@ from rec.job.scalars import escape_variables, is_plain_text
 from rec.job.schema import ModelJob
 from rec.plugins.secrets import without_credentials
 
+Relocate = Callable[[str], str]
+
 _SECRETS = (Secret, SecretStr, SecretBytes)
 
 
-def dump_job(job: ModelJob, *, without: Collection[str] = ()) -> str:
+def dump_job(job: ModelJob, *, without: Collection[str] = (), assets: Relocate | None = None) -> str:
     """Every option of `job`, less credentials and the dotted keys in `without`."""
-    return yaml.dump(
-        job_options(job, without=without), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110
-    )
+    options = job_options(job, without=without, assets=assets)
+    return yaml.dump(options, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
 
 
-def job_options(job: ModelJob, *, without: Collection[str] = ()) -> dict[str, Any]:
-    """The same, as plain values."""
-    options: dict[str, Any] = _saved(job.model_dump(by_alias=True, round_trip=True), "", without)
+def job_options(
+    job: ModelJob, *, without: Collection[str] = (), assets: Relocate | None = None
+) -> dict[str, Any]:
+    """The same, as plain values. `assets` gives what to write in place of each `Asset`."""
+    dumped = job.model_dump(by_alias=True, round_trip=True, context={"saving": True, "assets": assets})
+    options: dict[str, Any] = _saved(dumped, "", without)
     return options
 
 

@@ -200,3 +200,12 @@ def _as_saved(location: str, info: SerializationInfo) -> str:
 
 Location = Annotated[str, BeforeValidator(_absolute), PlainSerializer(_as_saved)]
 """A URI or a path. A relative path starts at its job file, else at the working directory."""
+
+
+def _relocated(location: str, info: SerializationInfo) -> str:
+    relocate = (info.context or {}).get("assets")
+    return relocate(location) if relocate else _as_saved(location, info)
+
+
+Asset = Annotated[str, BeforeValidator(_absolute), PlainSerializer(_relocated)]
+"""The `Location` of a file that a model needs wherever it runs, and that its export therefore carries."""
