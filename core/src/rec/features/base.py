@@ -54,7 +54,15 @@ class BaseFeature(ABC):
         config, embedding = self.config, None
         if self.bucketizer:
             table = config.embedding_name or config.name
-            embedding = EmbeddingSpec(table, self.bucketizer.rows, config.embedding_dim, config.pooling)
+            embedding = EmbeddingSpec(
+                table,
+                self.bucketizer.rows,
+                config.embedding_dim,
+                config.pooling,
+                config.pretrained,
+                config.trainable,
+                getattr(config, "zch", None),
+            )
         usual_dim = 1 if self.gives_numbers or config.is_sequence else 0
         return FeatureSpec(
             config.name,

@@ -1,24 +1,20 @@
 """The options of features. A type's `Config` derives from the groups of options that suit it."""
 
 import re
-from collections import Counter
-from itertools import pairwise
 from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import (
     AfterValidator,
     Field,
-    FiniteFloat,
     NonNegativeInt,
     PositiveInt,
-    field_validator,
     model_validator,
 )
 
 from rec.errors import suggest
-from rec.features.bucketizers import Boundaries, Bucketizer, Hash, Identity, Vocabulary
-from rec.features.normalizers import Normalizer, parse_normalizer
-from rec.plugins.config import ComponentConfig
+from rec.features.bucketizers import Bucketizer
+from rec.features.normalizers import Normalizer
+from rec.plugins.config import ComponentConfig, Location
 
 _SIDES = ("user", "item", "context")
 
@@ -80,6 +76,10 @@ class FeatureConfig(ComponentConfig):
     """The width of its table's vectors."""
     embedding_name: str | None = None
     """The table that it shares with other features. Unset, one under its own name."""
+    pretrained: Location | None = None
+    """A file of initial vectors, one for each row of the table: `.safetensors` or `.npy`."""
+    trainable: bool = True
+    """Whether training changes its table."""
     pooling: Literal["sum", "mean"] = "sum"
     """How the vectors of a cell's ids are combined."""
     out_of_range: Literal["error", "default"] | None = None
@@ -124,6 +124,8 @@ class FeatureConfig(ComponentConfig):
         for option in (
             "embedding_dim",
             "embedding_name",
+            "pretrained",
+            "trainable",
             "pooling",
             "out_of_range",
             "default_bucketize_value",
@@ -141,69 +143,3 @@ class OneInputOptions(FeatureConfig):
     @property
     def input(self) -> Input:
         return Input.parse(self.expression) if self.expression else Input("item", self.name)
-
-
-class IdOptions(FeatureConfig):
-    """For a feature whose values name things."""
-
-    hash_bucket_size: Rows | None = None
-    """Hash each value into a table of this many rows."""
-    num_buckets: Rows | None = None
-    """Take each value as a row of a table of this many."""
-    vocab_list: Annotated[list[Word], Field(min_length=1)] | None = None
-    """The known values. They start at row 2, after the default and the unknown value, or at row 0 when
-    `default_bucketize_value` is set."""
-
-    @field_validator("vocab_list")
-    @classmethod
-    def _check_distinct(cls, words: list[str] | None) -> list[str] | None:
-        if repeated := [word for word, count in Counter(words).items() if count > 1]:
-            raise ValueError(f"{repeated[0]!r} is listed twice")
-        return words
-
-    def bucketizers(self) -> dict[str, Bucketizer]:
-        found = super().bucketizers()
-        if self.hash_bucket_size:
-            found["hash_bucket_size"] = Hash(self.hash_bucket_size)
-        if self.num_buckets:
-            found["num_buckets"] = Identity(self.num_buckets)
-        if words := self.vocab_list:
-            if (unknown := self.default_bucketize_value) is None:
-                words, unknown = [self.default, "<OOV>", *words], 1
-            ids = {word: row for row, word in enumerate(words)}
-            found["vocab_list"] = Vocabulary(ids, unknown=unknown, rows=len(words))
-        return found
-
-
-class NumberOptions(FeatureConfig):
-    """For a feature whose values measure things."""
-
-    default_value: Word = "0"
-    """Stands in for an empty cell: a vector, or one number to repeat. It is not normalized."""
-    normalizer: str | None = None
-    """Rescales each number, as in `method=zscore,mean=0,standard_deviation=1`."""
-    boundaries: Annotated[list[FiniteFloat], Field(min_length=1)] | None = None
-    """Ascending cuts that turn each number into an id: how many of them it has reached."""
-
-    @field_validator("normalizer")
-    @classmethod
-    def _check_normalizer(cls, text: str | None) -> str | None:
-        if text:
-            parse_normalizer(text)
-        return text
-
-    @field_validator("boundaries")
-    @classmethod
-    def _check_ascending(cls, boundaries: list[float] | None) -> list[float] | None:
-        for low, high in pairwise(boundaries or ()):
-            if high < low:
-                raise ValueError(f"boundaries must ascend, but {high} follows {low}")
-        return boundaries
-
-    def bucketizers(self) -> dict[str, Bucketizer]:
-        return super().bucketizers() | (
-            {"boundaries": Boundaries(self.boundaries)} if self.boundaries else {}
-        )
-
-    def make_normalizer(self) -> Normalizer | None:
-        return parse_normalizer(self.normalizer) if self.normalizer else None

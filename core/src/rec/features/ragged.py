@@ -23,6 +23,8 @@ class Ragged(Generic[V]):
     """Every cell's values, end to end: `Text`, or an int64, float32 or float64 array."""
     lengths: Lengths
     """The number of values in each cell, as int32."""
+    paired: Values | None = None
+    """Where the cells are maps, the value of each key in `values`."""
 
     def __len__(self) -> int:
         return len(self.lengths)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from rec.features.table_options import ZchConfig
+
 
 @dataclass(frozen=True)
 class EmbeddingSpec:
@@ -14,6 +16,9 @@ class EmbeddingSpec:
     dim: int | None
     """None where the job gives no `embedding_dim`, which only a model needs."""
     pooling: Literal["sum", "mean"] = "sum"
+    pretrained: str | None = None
+    trainable: bool = True
+    zch: ZchConfig | None = None
 
 
 @dataclass(frozen=True)

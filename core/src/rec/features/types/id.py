@@ -1,7 +1,8 @@
 """A column of categories."""
 
 from rec.features.base import BaseFeature
-from rec.features.config import IdOptions, Input, OneInputOptions
+from rec.features.config import Input, OneInputOptions
+from rec.features.options import IdOptions
 from rec.features.ragged import Ragged
 from rec.features.values import Values
 

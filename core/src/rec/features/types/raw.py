@@ -1,7 +1,8 @@
 """A column of numbers."""
 
 from rec.features.base import BaseFeature
-from rec.features.config import Input, NumberOptions, OneInputOptions
+from rec.features.config import Input, OneInputOptions
+from rec.features.options import NumberOptions
 from rec.features.ragged import Ragged
 from rec.features.values import Values
 
