@@ -1,0 +1,46 @@
+"""Maps, which arrive as map columns or as `key:value` text."""
+
+import numpy as np
+from numpy import uint64
+
+from rec.features.jit import Bytes, Ints, IntsOut, Kernel
+from rec.features.ragged import Ragged
+from rec.features.text import Text
+from rec.features.values import Values
+
+
+def split_pairs(cells: Ragged[Values], delimiter: str = ":") -> Ragged[Values]:
+    """Keys with `paired` values. A map is returned as it is.
+
+    A token is cut at its last `delimiter`, so a key may hold one. A bare key is paired with empty text.
+    """
+    if cells.paired is not None:
+        return cells
+    if not isinstance(cells.values, Text):
+        nowhere = np.zeros(len(cells.values), np.int64)
+        return Ragged(cells.values, cells.lengths, Text(np.empty(0, np.uint8), nowhere, nowhere))
+    keys, values = cut_at_last(cells.values, delimiter)
+    return Ragged(keys, cells.lengths, values)
+
+
+def cut_at_last(text: Text, delimiter: str) -> tuple[Text, Text]:
+    """What stands before and after the last `delimiter` of each string. Without one, all is before."""
+    pattern = np.frombuffer(delimiter.encode(), np.uint8)
+    cuts = np.empty(len(text.starts), np.int64)
+    _find_last(text.data, text.starts, text.ends, pattern, cuts)
+    after = np.minimum(cuts + len(pattern), text.ends)
+    return Text(text.data, text.starts, cuts, text.codes), Text(text.data, after, text.ends, text.codes)
+
+
+@Kernel
+def _find_last(data: Bytes, starts: Ints, ends: Ints, pattern: Bytes, places: IntsOut) -> None:
+    """Where `pattern` last starts in each span, or the span's end."""
+    for i in range(len(starts)):
+        places[i] = ends[i]
+        for at in range(ends[i] - len(pattern), starts[i] - 1, -1):
+            same = 0
+            while same < len(pattern) and data[uint64(at + same)] == pattern[same]:
+                same += 1
+            if same == len(pattern):
+                places[i] = at
+                break
