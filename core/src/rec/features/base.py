@@ -1,14 +1,16 @@
 """The contract for a type of feature."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
 from rec.features.bucketizers import Bucketizer
 from rec.features.config import FeatureConfig, Input
+from rec.features.normalizers import Normalizer
 from rec.features.ragged import Ragged
 from rec.features.spec import EmbeddingSpec, FeatureSpec
+from rec.features.text import Text
 from rec.features.values import Values
 
 
@@ -17,9 +19,17 @@ class BaseFeature(ABC):
 
     Config: ClassVar[type[FeatureConfig]] = FeatureConfig
 
+    map_inputs: Collection[int] = ()
+    """The indices of the inputs that are maps, which a sample mask leaves alone."""
+    items_from_values: bool = False
+    """Whether each value of a row's cell becomes one item of a sequence."""
+    is_weighted: bool = False
+    """Whether `compute` gives a weight for each value, in `paired`."""
+
     def __init__(self, config: Any) -> None:
         self.config: FeatureConfig = config
         self.bucketizer: Bucketizer | None = next(iter(self.config.bucketizers().values()), None)
+        self.normalizer: Normalizer | None = self.config.make_normalizer()
 
     @property
     @abstractmethod
@@ -36,18 +46,34 @@ class BaseFeature(ABC):
 
     @property
     def sequence_inputs(self) -> Sequence[Input]:
-        """In a sequence, the inputs that hold items. The others are repeated for each item."""
-        return [source for source in self.inputs if source.side == "item"] or self.inputs
+        """In a sequence, the inputs that hold items, unless `sequence_fields` names them."""
+        columns = [source for source in self.inputs if source.side not in ("feature", "const")]
+        return [source for source in columns if source.side == "item"] or columns
 
     @property
     def separator(self) -> str | None:
         """Where the text of a cell is cut into values, if anywhere."""
         return self.config.separator
 
+    def separator_of(self, index: int) -> str | None:
+        """Where the text of one input is cut."""
+        return self.separator
+
     @property
     def gives_numbers(self) -> bool:
         """Whether its values are measurements, `value_dim` to a cell, rather than names."""
         return self.bucketizer is None or self.bucketizer.takes_numbers
+
+    @property
+    def value_dim(self) -> int:
+        """How many numbers a cell has, or how many of its ids are kept; 0 is any number."""
+        if self.config.value_dim is not None:
+            return self.config.value_dim
+        return 1 if self.gives_numbers or self.config.is_sequence else 0
+
+    def default_cell(self) -> Values:
+        """What an empty cell takes, as `compute` would give it. One number is repeated to `value_dim`."""
+        return Text.of([word for word in self.config.default.split(self.config.separator) if word])
 
     @cached_property
     def spec(self) -> FeatureSpec:
@@ -63,11 +89,11 @@ class BaseFeature(ABC):
                 config.trainable,
                 getattr(config, "zch", None),
             )
-        usual_dim = 1 if self.gives_numbers or config.is_sequence else 0
         return FeatureSpec(
             config.name,
             embedding,
-            value_dim=usual_dim if config.value_dim is None else config.value_dim,
-            is_sequence=config.is_sequence,
+            value_dim=self.value_dim,
+            is_sequence=config.is_sequence or self.items_from_values,
+            is_weighted=self.is_weighted,
             is_user=all(source.side == "user" for source in self.inputs),
         )

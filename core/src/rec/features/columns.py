@@ -43,6 +43,8 @@ class Column:
     """Which values are not null, NaN or empty text. None if all are."""
     levels: tuple[Lengths, ...] = ()
     """The lengths of its lists, outermost first. A null list is an empty one."""
+    paired: Values | None = None
+    """Where the innermost lists are maps, the value of each key in `values`."""
 
     @classmethod
     def read(cls, array: ArrowColumn) -> "Column":
@@ -53,10 +55,12 @@ class Column:
             return _read_numbers(array)
         if kind.id in _TEXT:
             return cls.of_text(Text.from_arrow(array))
+        if isinstance(kind, pa.MapType):
+            return _read_map(array)
         if isinstance(kind, _LISTS):
             inner = cls.read(array.flatten())
             lengths = np.array(pc.list_value_length(array).fill_null(0), np.int32)
-            return cls(inner.values, inner.present, (lengths, *inner.levels))
+            return cls(inner.values, inner.present, (lengths, *inner.levels), inner.paired)
         if isinstance(kind, pa.DictionaryType):
             return _read_dictionary(array)
         return cls.read(_simpler(array))
@@ -77,21 +81,24 @@ class Column:
             raise RecError(
                 f"{self._first_gap(column)} has an empty value", remedy="Remove it, or fill it in."
             )
-        if column.present is None:
-            return Ragged(column.values, column.levels[0] if column.levels else ones(len(column.values)))
         if column.levels:
-            return Ragged(column.values, column.levels[0]).keep(column.present)
+            cells = Ragged(column.values, column.levels[0], column.paired)
+            return cells if column.present is None else cells.keep(column.present)
+        if column.present is None:
+            return Ragged(column.values, ones(len(column.values)))
         return Ragged(compressed(column.values, column.present), column.present.astype(np.int32))
 
     def sequences(self, delimiter: str, separator: str | None, *, strict: bool = False) -> Sequences:
         """A cell for each item. An empty item stays as an empty cell, or if `strict` is refused."""
+        if self.paired is not None and len(self.levels) == 1:
+            raise RecError("a map is not a sequence", remedy="Give a list of maps, or set sequence_fields.")
         column = self._split(delimiter)
         if not column.levels:
             rows = column.cells(None)
             return Sequences(Column(rows.values, None).cells(separator, strict=strict), rows.lengths)
         if strict and len(column.levels) == 1 and column.present is not None:
             raise RecError(f"{self._first_gap(column)} has an empty item", remedy="Remove it, or fill it in.")
-        items = Column(column.values, column.present, column.levels[1:])
+        items = Column(column.values, column.present, column.levels[1:], column.paired)
         return Sequences(items.cells(separator, strict=strict), column.levels[0])
 
     def _split(self, separator: str | None) -> "Column":
@@ -126,6 +133,18 @@ def _read_numbers(array: pa.Array) -> Column:
     if dtype.kind == "f":
         present = _unless_all(values == values if present is None else (values == values) & present)
     return Column(values, present)
+
+
+def _read_map(array: pa.MapArray) -> Column:
+    """An entry with no key or no value is missing."""
+    entry = pa.struct([array.type.key_field, array.type.item_field])
+    rows = array.cast(pa.list_(entry))
+    keys, values = map(Column.read, rows.flatten().flatten())
+    if keys.levels or values.levels:
+        raise RecError(f"its type is {array.type}", remedy="Give a map whose values are text or numbers.")
+    masks = [part.present for part in (keys, values) if part.present is not None]
+    lengths = np.array(pc.list_value_length(rows).fill_null(0), np.int32)
+    return Column(keys.values, np.logical_and.reduce(masks) if masks else None, (lengths,), values.values)
 
 
 def _read_dictionary(array: pa.DictionaryArray) -> Column:
@@ -163,5 +182,5 @@ def _simpler(array: pa.Array) -> pa.Array:
     if types.is_binary_view(kind) or types.is_fixed_size_binary(kind):
         return array.cast(pa.large_binary())
     if types.is_nested(kind) or types.is_interval(kind):
-        raise RecError(f"its type is {kind}", remedy="Give text, numbers, or lists of them.")
+        raise RecError(f"its type is {kind}", remedy="Give text, numbers, or lists or maps of them.")
     return array.cast(pa.large_string())

@@ -8,6 +8,7 @@ from pydantic import (
     Field,
     NonNegativeInt,
     PositiveInt,
+    PrivateAttr,
     model_validator,
 )
 
@@ -16,14 +17,16 @@ from rec.features.bucketizers import Bucketizer
 from rec.features.normalizers import Normalizer
 from rec.plugins.config import ComponentConfig, Location
 
-_SIDES = ("user", "item", "context")
+_SIDES = ("user", "item", "context", "feature", "const")
 
 
 class Input(NamedTuple):
     """Something that a feature reads."""
 
     side: str
+    """`user`, `item` or `context` for a column, `feature` for another's output, `const` for fixed text."""
     column: str
+    """What follows the colon: the name of the column or feature, or the text itself."""
 
     @classmethod
     def parse(cls, expression: str) -> "Input":
@@ -70,6 +73,12 @@ class FeatureConfig(ComponentConfig):
     """Makes it a sequence, of which this many items are kept, from the start."""
     sequence_delim: Character | None = None
     """Makes it a sequence, whose items this separates. Unset, `;`."""
+    sequence_fields: Annotated[list[str], Field(min_length=1)] | None = None
+    """In a sequence, the names of the inputs that hold items. The others are repeated for each item."""
+    stub_type: bool = False
+    """Makes it a step that other features read as `feature:<name>`, with no output of its own."""
+    use_mask: bool = False
+    """Whether it takes its default in the rows that `sample_mask_prob` picks in training."""
     fg_encoded_default_value: Word = ""
     """Stands in for an empty cell in `fg_mode: none`, already encoded."""
     embedding_dim: PositiveInt | None = None
@@ -87,6 +96,25 @@ class FeatureConfig(ComponentConfig):
     Unset, it is an error only in training."""
     default_bucketize_value: NonNegativeInt | None = None
     """The row for an id outside the table (unset, 0), and for a value outside the vocabulary."""
+
+    _group: str = PrivateAttr("")
+
+    @property
+    def group(self) -> str:
+        """The grouped sequence that it is a member of, if any. `name` then starts with `<group>__`."""
+        return self._group
+
+    @property
+    def short_name(self) -> str:
+        """`name` as the job wrote it."""
+        return self.name.removeprefix(f"{self._group}__") if self._group else self.name
+
+    def as_member(self, group: str, length: int | None, delimiter: str) -> Self:
+        """The options that it has inside a grouped sequence."""
+        options = {"name": f"{group}__{self.name}", "sequence_length": length, "sequence_delim": delimiter}
+        member = self.model_copy(update=options)
+        member._group = group
+        return member
 
     @property
     def is_sequence(self) -> bool:
@@ -142,4 +170,4 @@ class OneInputOptions(FeatureConfig):
 
     @property
     def input(self) -> Input:
-        return Input.parse(self.expression) if self.expression else Input("item", self.name)
+        return Input.parse(self.expression) if self.expression else Input("item", self.short_name)

@@ -24,7 +24,7 @@ class Ragged(Generic[V]):
     lengths: Lengths
     """The number of values in each cell, as int32."""
     paired: Values | None = None
-    """Where the cells are maps, the value of each key in `values`."""
+    """One for each of `values`: a map's values beside its keys, or the weights of weighted ids."""
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -48,27 +48,32 @@ class Ragged(Generic[V]):
         if np.count_nonzero(mask) == len(mask):
             return self
         lengths = mask.astype(np.int32) if self.is_flat else sum_runs(mask, self.lengths)
-        return Ragged(compressed(self.values, mask), lengths)
+        paired = None if self.paired is None else compressed(self.paired, mask)
+        return Ragged(compressed(self.values, mask), lengths, paired)
 
     def head(self, limit: int | None) -> "Ragged[V]":
         """The first `limit` values of each cell. None and 0 keep all."""
         if not limit or self.lengths.max(initial=0) <= limit:
             return self
         lengths = np.minimum(self.lengths, limit)
-        return Ragged(self._select(positions(self.offsets[:-1], lengths)), lengths)
+        return self._select(positions(self.offsets[:-1], lengths), lengths)
 
     def take(self, cells: Int64s) -> "Ragged[V]":
         """The cells at these positions."""
         lengths = self.lengths[cells]
-        return Ragged(self._select(positions(self.offsets[cells], lengths)), lengths)
+        return self._select(positions(self.offsets[cells], lengths), lengths)
+
+    def emptied(self, cells: Mask) -> "Ragged[V]":
+        """The same cells, with nothing in those that `cells` marks."""
+        return self.keep(np.repeat(~cells, self.lengths))
 
     def to_numbers(self) -> "Ragged[Numbers]":
         """Parse text, and leave out NaN as missing."""
-        cells = Ragged(as_numbers(self.values), self.lengths)
+        cells = Ragged(as_numbers(self.values), self.lengths, self.paired)
         return cells.keep(cells.values == cells.values) if cells.values.dtype.kind == "f" else cells
 
     def fill(self: "Ragged[Numbers]", default: Numbers) -> "Ragged[Numbers]":
-        """Give each empty cell the values of `default`."""
+        """Give each empty cell the values of `default`, each with a weight of 1 if there are weights."""
         if not len(default) or not self.has_empty_cells:
             return self
         empty = self.lengths == 0
@@ -81,10 +86,14 @@ class Ragged(Generic[V]):
         else:
             values[np.flatnonzero(is_default).reshape(-1, len(default))] = default
         values[~is_default] = self.values
-        return Ragged(values, lengths)
+        if self.paired is None:
+            return Ragged(values, lengths)
+        weights = np.ones(size, np.float32)
+        weights[~is_default] = self.paired
+        return Ragged(values, lengths, weights)
 
-    def _select(self, places: Int64s) -> Any:
-        return self.values[places]
+    def _select(self, places: Int64s, lengths: Lengths) -> "Ragged[Any]":
+        return Ragged(self.values[places], lengths, None if self.paired is None else self.paired[places])
 
 
 def ones(size: int) -> Lengths:

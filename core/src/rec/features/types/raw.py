@@ -23,7 +23,7 @@ class RawFeature(BaseFeature):
 
     @property
     def separator(self) -> str | None:
-        return None if self.spec.value_dim == 1 else self.config.separator
+        return None if self.value_dim == 1 else self.config.separator
 
     def compute(self, *inputs: Ragged[Values]) -> Ragged[Values]:
         return inputs[0]
