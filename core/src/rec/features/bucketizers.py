@@ -3,13 +3,20 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
+from rec.errors import RecError
 from rec.features import kernels
+from rec.features.farmhash import farm_into_buckets
 from rec.features.text import Int64s, Text, offsets_of
 from rec.features.values import Values, as_float32, as_integers, as_numbers, as_text
+
+HashName = Literal["std", "farm"]
+
+DEFAULT_ROW, UNKNOWN_ROW, FIRST_WORD_ROW = range(3)
+"""How a vocabulary's table starts, unless `default_bucketize_value` is set."""
 
 
 class Bucketizer(ABC):
@@ -19,21 +26,28 @@ class Bucketizer(ABC):
     """The size of the table."""
     takes_numbers: ClassVar[bool] = False
     """Whether values are measurements, which are normalized first, rather than names."""
+    takes_text: ClassVar[bool] = False
+    """Whether a value's id follows from its text, as with a hash or a vocabulary."""
     is_bounded: ClassVar[bool] = True
-    """Whether every id that it gives is certain to be inside the table."""
+    """Whether every id that it gives is certain to have a row."""
 
     @abstractmethod
     def __call__(self, values: Values) -> Int64s: ...
 
 
 class Hash(Bucketizer):
-    """The hash of the value's text."""
+    """The hash of the value's text, modulo `buckets`: the rows, unless the model maps hashes to rows."""
 
-    def __init__(self, rows: int) -> None:
+    takes_text = True
+
+    def __init__(self, rows: int, function: HashName = "std", *, buckets: int | None = None) -> None:
         self.rows = rows
+        self.function = function
+        self.buckets = buckets or rows
 
     def __call__(self, values: Values) -> Int64s:
-        return as_text(values).map(kernels.hash_into_buckets, self.rows)
+        kernel = farm_into_buckets if self.function == "farm" else kernels.hash_into_buckets
+        return as_text(values).map(kernel, self.buckets)
 
 
 class Identity(Bucketizer):
@@ -53,19 +67,32 @@ class Boundaries(Bucketizer):
 
     takes_numbers = True
 
-    def __init__(self, boundaries: Sequence[float]) -> None:
+    def __init__(self, boundaries: Sequence[float], *, rows: int | None = None) -> None:
         self.boundaries = as_float32(np.array(boundaries, np.float64))
-        self.rows = len(boundaries) + 1
+        self.rows = rows or len(boundaries) + 1
 
     def __call__(self, values: Values) -> Int64s:
         return np.searchsorted(self.boundaries, as_float32(as_numbers(values)), side="right")
 
 
-class Vocabulary(Bucketizer):
-    """The id listed for the value's text, else `unknown`."""
+class WordIds(NamedTuple):
+    """Words and the id of each, in arrays: there may be millions."""
 
-    def __init__(self, ids: Mapping[str, int], *, unknown: int, rows: int) -> None:
-        self.ids = ids
+    words: Text
+    ids: Int64s
+
+    @classmethod
+    def of(cls, ids: Mapping[str, int]) -> "WordIds":
+        return cls(as_text(Text.of(list(ids))), np.fromiter(ids.values(), np.int64, len(ids)))
+
+
+class Vocabulary(Bucketizer):
+    """The id listed for the value's text, else `unknown`. Of a word listed twice, the first id counts."""
+
+    takes_text = True
+
+    def __init__(self, ids: Mapping[str, int] | WordIds, *, unknown: int, rows: int) -> None:
+        self._ids = ids
         self.unknown = unknown
         self.rows = rows
 
@@ -79,11 +106,46 @@ class Vocabulary(Bucketizer):
         ]
 
     @cached_property
+    def entries(self) -> WordIds:
+        """Made on first use: it runs a kernel, which checking a job should not have to compile."""
+        return self._ids if isinstance(self._ids, WordIds) else WordIds.of(self._ids)
+
+    @cached_property
     def _index(self) -> tuple[Text, Int64s, Int64s]:
         """A hash table in flat arrays. Arrow's own would be built anew for every batch."""
-        words, size = as_text(Text.of(list(self.ids))), 2 * len(self.ids) + 1
+        words, ids = self.entries
+        size = 2 * len(words) + 1
         buckets = words.map(kernels.hash_into_buckets, size)
         order = np.argsort(buckets, kind="stable")
-        ids = np.fromiter(self.ids.values(), np.int64)[order]
+        bucket_offsets = offsets_of(np.bincount(buckets, minlength=size))
         # A word that is not found has place -1.
-        return words[order], offsets_of(np.bincount(buckets, minlength=size)), np.append(ids, self.unknown)
+        return words[order], bucket_offsets, np.append(ids[order], self.unknown)
+
+
+def not_fitted(option: str) -> RecError:
+    return RecError(
+        f"its {option} must be fitted on the training data first",
+        remedy=f"`rec run` fits it, and saves it with the model. Elsewhere, give the {option} in full.",
+    )
+
+
+class UnfittedVocabulary(Bucketizer):
+    """Holds the place of a vocabulary that is yet to be counted, so that a job can be checked."""
+
+    takes_text = True
+    rows = FIRST_WORD_ROW
+
+    def __call__(self, values: Values) -> Int64s:
+        raise not_fitted("vocabulary")
+
+
+class UnfittedBoundaries(Bucketizer):
+    """Holds the place of quantiles that are yet to be found."""
+
+    takes_numbers = True
+
+    def __init__(self, rows: int) -> None:
+        self.rows = rows
+
+    def __call__(self, values: Values) -> Int64s:
+        raise not_fitted("boundaries")

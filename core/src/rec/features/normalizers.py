@@ -2,12 +2,15 @@
 
 import inspect
 import math
+import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from rec.errors import suggest
+from rec.features.bucketizers import not_fitted
 from rec.features.values import Numbers
 
 Normalizer = Callable[[Numbers], Numbers]
@@ -33,14 +36,64 @@ def _minmax(x: Numbers, *, min: float, max: float) -> Numbers:
 
 
 _METHODS: dict[str, Callable[..., Numbers]] = {"log10": _log10, "zscore": _zscore, "minmax": _minmax}
+_FITTED_METHODS = ("zscore", "minmax")
+# A formula may hold commas and `=`, so it is all that lies beside the method.
+_EXPRESSION = re.compile(
+    r"\s*method\s*=\s*expression\s*,\s*expr\s*=(.*)|\s*expr\s*=(.*),\s*method\s*=\s*expression\s*", re.DOTALL
+)
+
+
+@dataclass(frozen=True)
+class UnfittedNormalizer:
+    """Holds the place of a method whose constants are yet to be measured."""
+
+    method: str
+
+    def __call__(self, x: Numbers) -> Numbers:
+        raise not_fitted("normalizer")
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """A fitted `zscore` or `minmax`."""
+
+    method: str
+    origin: float
+    """The mean, or the minimum."""
+    unit: float
+    """The standard deviation, or the range. 1 for a constant column."""
+
+    def __call__(self, x: Numbers) -> Numbers:
+        return (x - self.origin) / self.unit
+
+
+class _Expression:
+    def __init__(self, text: str) -> None:
+        from rec.features.formula.parse import parse_formula
+
+        self._text = text
+        self._formula = parse_formula(text, ["x"])
+
+    def __call__(self, x: Numbers) -> Numbers:
+        return np.broadcast_to(self._formula.of_arrays({"x": x}), x.shape).astype(np.float64)
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        """A worker process parses it again."""
+        return _Expression, (self._text,)
 
 
 def parse_normalizer(text: str) -> Normalizer:
     """A function over float64 arrays. Raises ValueError."""
+    if expression := _EXPRESSION.fullmatch(text):
+        return _Expression(expression[1] or expression[2] or "")
     pairs = [pair.partition("=") for pair in text.split(",")]
     options = {key.strip(): value.strip() for key, _, value in pairs}
-    if (name := options.pop("method", "")) not in _METHODS:
-        raise ValueError(f"{name!r} is not a normalizer's method. {suggest(name, _METHODS)}")
+    if (name := options.pop("method", "")) == "expression":
+        raise ValueError("write it as method=expression,expr=FORMULA")
+    if name not in _METHODS:
+        raise ValueError(f"{name!r} is not a normalizer's method. {suggest(name, [*_METHODS, 'expression'])}")
+    if name in _FITTED_METHODS and len(pairs) == 1:
+        return UnfittedNormalizer(name)
     _, *keys = inspect.signature(_METHODS[name]).parameters
     if set(options) != set(keys) or len(pairs) != len(keys) + 1:
         raise ValueError(f"write it as method={name},{','.join(f'{key}=NUMBER' for key in keys)}")

@@ -2,26 +2,79 @@
 
 from collections import Counter
 from itertools import pairwise
-from typing import Annotated
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Field, FiniteFloat, field_validator
+from pydantic import (
+    Field,
+    FiniteFloat,
+    PositiveInt,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
-from rec.features.bucketizers import Boundaries, Bucketizer, Hash, Identity, Vocabulary
+from rec.features.bucketizers import (
+    DEFAULT_ROW,
+    UNKNOWN_ROW,
+    Boundaries,
+    Bucketizer,
+    Hash,
+    HashName,
+    Identity,
+    UnfittedBoundaries,
+    UnfittedVocabulary,
+    Vocabulary,
+)
 from rec.features.config import FeatureConfig, Rows, Word
 from rec.features.normalizers import Normalizer, parse_normalizer
-from rec.features.table_options import ZchConfig
+from rec.features.table_options import ZCH_HASH_SIZE, ZchConfig
+from rec.features.vocab_file import read_vocab_file
+from rec.plugins.config import Asset, Config
+
+TEXT_BUCKETIZERS = ("hash_bucket_size", "zch", "vocab_list", "vocab_dict", "vocab_file", "vocab")
+"""The options whose ids follow from a value's text."""
+
+Row = Annotated[int, Field(ge=0, lt=2**63 - 1)]
+
+
+class VocabConfig(Config):
+    """A vocabulary of the training data's values, the most frequent first."""
+
+    min_count: PositiveInt = 1
+    """How often a value must occur to get a row."""
+    max_size: PositiveInt | None = None
+    """The most values that get one. The table has two more rows: the default's, and the unknown's."""
+
+
+class QuantilesConfig(Config):
+    """Boundaries that share the training data's values evenly among buckets."""
+
+    quantiles: int = Field(ge=2, le=10_000)
+    """The number of buckets, and of rows in the table."""
 
 
 class IdOptions(FeatureConfig):
     """For a feature whose values name things."""
 
+    spare_vocab_rows: ClassVar[int] = 0
+    """Rows that the type adds after a `vocab_list` that starts at row 2."""
+
     hash_bucket_size: Rows | None = None
     """Hash each value into a table of this many rows."""
+    hash: HashName = "std"
+    """The hash of `hash_bucket_size` and `zch`: libstdc++'s, or FarmHash's Fingerprint64."""
     num_buckets: Rows | None = None
     """Take each value as a row of a table of this many."""
     vocab_list: Annotated[list[Word], Field(min_length=1)] | None = None
     """The known values. They start at row 2, after the default and the unknown value, or at row 0 when
     `default_bucketize_value` is set."""
+    vocab_dict: Annotated[dict[Word, Row], Field(min_length=1)] | None = None
+    """The row of each known value. Rows 0 and 1 are those of the default and the unknown value, unless
+    `default_bucketize_value` is set."""
+    vocab_file: Asset | None = None
+    """A file of the known values, as lines of `word` or of `word id`. It needs `default_bucketize_value`."""
+    vocab: VocabConfig | None = None
+    """Learn the known values from the training data."""
     zch: ZchConfig | None = None
     """Give each value a row of its own, in a table that evicts when it is full."""
 
@@ -32,18 +85,67 @@ class IdOptions(FeatureConfig):
             raise ValueError(f"{repeated[0]!r} is listed twice")
         return words
 
+    @field_validator("vocab_dict", mode="wrap")
+    @classmethod
+    def _check_distinct_keys(cls, given: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+        if (ids := handler(given)) and len(ids) < len(given):
+            raise ValueError("two of its keys are the same value, as 42 and 42.0 are")
+        return ids
+
+    @model_validator(mode="after")
+    def _check_id_options(self) -> Self:
+        if self.hash != "std" and not (self.hash_bucket_size or self.zch):
+            raise ValueError("hash has no effect without hash_bucket_size or zch")
+        return self
+
+    @property
+    def has_text_bucketizer(self) -> bool:
+        """Unlike `bucketizers`, this builds nothing and reads no file."""
+        return any(getattr(self, option) for option in TEXT_BUCKETIZERS)
+
+    @property
+    def default(self) -> str:
+        """With a fitted vocabulary an empty item is not `0`, which may well be a value in the data."""
+        return "<PAD>" if self.vocab and self.is_sequence and not self.default_value else super().default
+
     def bucketizers(self) -> dict[str, Bucketizer]:
         found = super().bucketizers()
         if self.hash_bucket_size:
-            found["hash_bucket_size"] = Hash(self.hash_bucket_size)
+            found["hash_bucket_size"] = Hash(self.hash_bucket_size, self.hash)
+        if self.zch:
+            found["zch"] = Hash(self.zch.zch_size, self.hash, buckets=ZCH_HASH_SIZE)
         if self.num_buckets:
             found["num_buckets"] = Identity(self.num_buckets)
-        if words := self.vocab_list:
-            if (unknown := self.default_bucketize_value) is None:
-                words, unknown = [self.default, "<OOV>", *words], 1
-            ids = {word: row for row, word in enumerate(words)}
-            found["vocab_list"] = Vocabulary(ids, unknown=unknown, rows=len(words))
+        if self.vocab_list:
+            found["vocab_list"] = self._listed(self.vocab_list)
+        if self.vocab_dict:
+            found["vocab_dict"] = self._mapped(self.vocab_dict)
+        if self.vocab_file:
+            found["vocab_file"] = self._filed(self.vocab_file)
+        if self.vocab:
+            if self.default_bucketize_value is not None:
+                raise ValueError("vocab gives unknown values row 1, so it takes no default_bucketize_value")
+            found["vocab"] = UnfittedVocabulary()
         return found
+
+    def _listed(self, words: list[str]) -> Vocabulary:
+        spare = 0
+        if (unknown := self.default_bucketize_value) is None:
+            words, unknown, spare = [self.default, "<OOV>", *words], UNKNOWN_ROW, self.spare_vocab_rows
+        ids = {word: row for row, word in enumerate(words)}
+        return Vocabulary(ids, unknown=unknown, rows=len(words) + spare)
+
+    def _mapped(self, ids: dict[str, int]) -> Vocabulary:
+        last = max(ids.values())
+        if (unknown := self.default_bucketize_value) is None:
+            ids, unknown = ids | {self.default: DEFAULT_ROW}, UNKNOWN_ROW
+        return Vocabulary(ids, unknown=unknown, rows=max(last, unknown) + 1)
+
+    def _filed(self, location: str) -> Vocabulary:
+        if (unknown := self.default_bucketize_value) is None:
+            raise ValueError("vocab_file needs default_bucketize_value, the row for unknown values")
+        entries = read_vocab_file(location)
+        return Vocabulary(entries, unknown=unknown, rows=max(int(entries.ids.max()), unknown) + 1)
 
 
 class NumberOptions(FeatureConfig):
@@ -52,9 +154,11 @@ class NumberOptions(FeatureConfig):
     default_value: Word = "0"
     """Stands in for an empty cell: a vector, or one number to repeat. It is not normalized."""
     normalizer: str | None = None
-    """Rescales each number, as in `method=zscore,mean=0,standard_deviation=1`."""
-    boundaries: Annotated[list[FiniteFloat], Field(min_length=1)] | None = None
-    """Ascending cuts that turn each number into an id: how many of them it has reached."""
+    """Rescales each number, as in `method=zscore,mean=0,standard_deviation=1`. Without constants, `zscore`
+    and `minmax` learn them from the training data."""
+    boundaries: Annotated[list[FiniteFloat], Field(min_length=1)] | QuantilesConfig | None = None
+    """Ascending cuts that turn each number into an id: how many of them it has reached. `{quantiles: N}`
+    learns them from the training data."""
 
     @field_validator("normalizer")
     @classmethod
@@ -65,16 +169,19 @@ class NumberOptions(FeatureConfig):
 
     @field_validator("boundaries")
     @classmethod
-    def _check_ascending(cls, boundaries: list[float] | None) -> list[float] | None:
-        for low, high in pairwise(boundaries or ()):
+    def _check_ascending(cls, boundaries: Any) -> Any:
+        for low, high in pairwise(boundaries if isinstance(boundaries, list) else ()):
             if high < low:
                 raise ValueError(f"boundaries must ascend, but {high} follows {low}")
         return boundaries
 
     def bucketizers(self) -> dict[str, Bucketizer]:
-        return super().bucketizers() | (
-            {"boundaries": Boundaries(self.boundaries)} if self.boundaries else {}
-        )
+        found = super().bucketizers()
+        if isinstance(self.boundaries, QuantilesConfig):
+            found["boundaries"] = UnfittedBoundaries(self.boundaries.quantiles)
+        elif self.boundaries:
+            found["boundaries"] = Boundaries(self.boundaries)
+        return found
 
     def make_normalizer(self) -> Normalizer | None:
         return parse_normalizer(self.normalizer) if self.normalizer else None
