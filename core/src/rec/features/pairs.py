@@ -19,11 +19,23 @@ def split_pairs(cells: Ragged[Values], delimiter: str = ":") -> Ragged[Values]:
     if not isinstance(cells.values, Text):
         nowhere = np.zeros(len(cells.values), np.int64)
         return Ragged(cells.values, cells.lengths, Text(np.empty(0, np.uint8), nowhere, nowhere))
-    keys, values = cut_at_last(cells.values, delimiter)
+    keys, values = _cut_at_last(cells.values, delimiter)
     return Ragged(keys, cells.lengths, values)
 
 
-def cut_at_last(text: Text, delimiter: str) -> tuple[Text, Text]:
+def entries_of(cells: Ragged[Values], delimiter: str = ":") -> Ragged[Values]:
+    """As `split_pairs`, but leaving out the keys that have no value, as a map column does."""
+    pairs = split_pairs(cells, delimiter)
+    return pairs.keep(pairs.paired.is_filled()) if isinstance(pairs.paired, Text) else pairs
+
+
+def values_of(pairs: Ragged[Values]) -> Values:
+    """The value beside each key."""
+    assert pairs.paired is not None
+    return pairs.paired
+
+
+def _cut_at_last(text: Text, delimiter: str) -> tuple[Text, Text]:
     """What stands before and after the last `delimiter` of each string. Without one, all is before."""
     pattern = np.frombuffer(delimiter.encode(), np.uint8)
     cuts = np.empty(len(text.starts), np.int64)

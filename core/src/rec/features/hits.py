@@ -1,0 +1,68 @@
+"""What the features that pick values, their hits, out of a cell have in common."""
+
+from abc import abstractmethod
+from typing import Self
+
+from pydantic import model_validator
+
+from rec.features.base import BaseFeature
+from rec.features.options import IdOptions, NumberOptions
+from rec.features.ragged import Ragged, sum_runs
+from rec.features.text import Text
+from rec.features.values import Values
+
+
+class HitOptions(NumberOptions, IdOptions):
+    """For a feature that reads a map, whose values may name things or measure them."""
+
+    need_discrete: bool = False
+    """Keep every hit as it stands, so that a stub can pass on text. Any bucketizer but `boundaries`
+    implies it."""
+
+    @property
+    def gives_names(self) -> bool:
+        if bucketizers := self.bucketizers():
+            return "boundaries" not in bucketizers
+        return self.stub_type and self.need_discrete
+
+    @property
+    def gives_text(self) -> bool:
+        """Whether a hit may be any text, and so can take a prefix."""
+        return self.gives_names and not self.num_buckets
+
+    def _check_gives_text(self, option: str) -> None:
+        if getattr(self, option) and not self.gives_text:
+            raise ValueError(f"{option} gives text, so it needs hash_bucket_size, zch or a vocabulary")
+
+    @model_validator(mode="after")
+    def _check_normalizer_applies(self) -> Self:
+        if self.normalizer and self.gives_names:
+            raise ValueError("normalizer has no effect on values that are ids")
+        return self
+
+
+class HitsFeature(BaseFeature):
+    """An operator that gives one value for a cell, or with some options any number."""
+
+    @property
+    @abstractmethod
+    def keeps_every_hit(self) -> bool: ...
+
+    @property
+    def value_dim(self) -> int:
+        """Outside a sequence, a `value_dim` of 1 is the width of each hit, and no limit on their number."""
+        config, width = self.config, super().value_dim
+        has_room = not config.is_sequence and (self.bucketizer is not None or config.stub_type)
+        return 0 if width == 1 and has_room and self.keeps_every_hit else width
+
+    def _fitted(self, hits: Ragged[Values]) -> Ragged[Values]:
+        """An item of a sequence keeps only its first hit, unless `value_dim` says otherwise."""
+        return hits.head(1) if self.config.is_sequence and self.value_dim == 1 else hits
+
+
+def split_values(cells: Ragged[Values], separator: str) -> Ragged[Values]:
+    """The same cells, with each value replaced by its parts that are not empty."""
+    if not isinstance(cells.values, Text):
+        return Ragged(cells.values, cells.lengths)
+    parts, counts = cells.values.split(separator)
+    return Ragged(parts, sum_runs(counts, cells.lengths)).keep(parts.is_filled())

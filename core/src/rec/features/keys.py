@@ -1,0 +1,90 @@
+"""Finds keys in maps, cell by cell, in time that is linear in both."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy import uint64
+
+from rec.features import kernels
+from rec.features.jit import Bytes, Ints, IntsOut, Kernel
+from rec.features.ragged import Ragged
+from rec.features.text import Int64s, Mask, Text
+from rec.features.values import Values, as_text
+
+_HASHES = 2**63 - 1
+
+
+def find_keys(keys: Ragged[Values], among: Ragged[Values]) -> Int64s:
+    """For each key, its first place in `among.values` within the same cell, or -1. Keys compare as ids."""
+    places = np.empty(len(keys.values), np.int64)
+    buckets = np.empty(4 * int(among.lengths.max(initial=0)), np.int64)
+    chains = np.empty(len(among.values), np.int64)
+    _find_keys(*_hashed(keys), *_hashed(among), buckets, chains, places)
+    return places
+
+
+def is_first(keys: Ragged[Values]) -> Mask:
+    """Which keys are not repeats of an earlier one in their cell."""
+    first: Mask = find_keys(keys, keys) == np.arange(len(keys.values))
+    return first
+
+
+def labelled(*parts: str | Values) -> Text:
+    """The text of each part, joined by `_`. A string is the same in every result."""
+    joined = pc.binary_join_element_wise(
+        *(
+            pa.scalar(part.encode(), pa.large_binary()) if isinstance(part, str) else as_text(part).to_arrow()
+            for part in (*parts, "_")
+        )
+    )
+    return Text.from_arrow(joined)
+
+
+def _hashed(cells: Ragged[Values]) -> tuple[Bytes, Ints, Ints, Ints, Ints]:
+    text = as_text(cells.values)
+    spans = text.decoded()
+    return spans.data, spans.starts, spans.ends, text.map(kernels.hash_into_buckets, _HASHES), cells.offsets
+
+
+@Kernel
+def _find_keys(
+    data: Bytes,
+    starts: Ints,
+    ends: Ints,
+    hashes: Ints,
+    offsets: Ints,
+    map_data: Bytes,
+    map_starts: Ints,
+    map_ends: Ints,
+    map_hashes: Ints,
+    map_offsets: Ints,
+    buckets: IntsOut,
+    chains: IntsOut,
+    places: IntsOut,
+) -> None:
+    """Build a chained hash table for each cell. `buckets` has room for four times the longest map."""
+    places[:] = -1
+    for cell in range(len(offsets) - 1):
+        first, end = map_offsets[cell], map_offsets[cell + 1]
+        if first == end or offsets[cell] == offsets[cell + 1]:
+            continue
+        size = 2
+        while size < 2 * (end - first):
+            size *= 2
+        buckets[:size] = -1
+        for entry in range(end - 1, first - 1, -1):  # Backwards, so that the first of equal keys leads.
+            bucket = uint64(map_hashes[entry] & (size - 1))
+            chains[entry] = buckets[bucket]
+            buckets[bucket] = entry
+        for key in range(offsets[cell], offsets[cell + 1]):
+            start, width = starts[key], ends[key] - starts[key]
+            entry = buckets[uint64(hashes[key] & (size - 1))]
+            while entry >= 0:
+                map_start, same = map_starts[entry], 0
+                if map_hashes[entry] == hashes[key] and map_ends[entry] - map_start == width:
+                    while same < width and data[uint64(start + same)] == map_data[uint64(map_start + same)]:
+                        same += 1
+                    if same == width:
+                        places[key] = entry
+                        break
+                entry = chains[entry]

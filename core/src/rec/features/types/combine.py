@@ -1,0 +1,82 @@
+"""Several values, reduced to one number."""
+
+from functools import cached_property
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field, FiniteFloat
+
+from rec.features.bucketizers import Bucketizer, Identity, Vocabulary
+from rec.features.combiners import Combiner, combine
+from rec.features.config import Input, OneInputOptions, Rows, Word
+from rec.features.hits import HitsFeature
+from rec.features.options import NumberOptions
+from rec.features.ragged import Ragged
+from rec.features.text import Int64s
+from rec.features.values import Numbers, Values, as_float32, as_integers, as_numbers
+
+_EXACT_IN_FLOAT32 = 2**24
+
+
+class _WholePart(Identity):
+    """A measurement without its fraction."""
+
+    takes_numbers = True
+
+    def __call__(self, values: Values) -> Int64s:
+        numbers = as_numbers(values)
+        if numbers.dtype.kind == "f":
+            # Rounded first, as for boundaries: in float64, 0.7 + 0.2 + 0.1 falls just short of 1.
+            numbers = np.trunc(np.where(np.abs(numbers) < _EXACT_IN_FLOAT32, as_float32(numbers), numbers))
+        return as_integers(numbers)
+
+
+class CombineConfig(NumberOptions, OneInputOptions):
+    """The options of a `combine` feature."""
+
+    default_value: Word = ""
+    """Stands in for a cell that gives no number. It is not mapped or normalized."""
+    value_map: Annotated[dict[Word, FiniteFloat], Field(min_length=1)] | None = None
+    """The number that each token stands for; other tokens are skipped. Unset, the tokens are numbers."""
+    combiner: Combiner = "sum"
+    """How the numbers become one; `""` keeps them all."""
+    num_buckets: Rows | None = None
+    """Take the result, without its fraction, as a row of a table of this many."""
+    value_dim: Literal[0, 1] | None = None
+    """With the combiner `""`, 0 keeps every number of a sequence's item."""
+
+    def bucketizers(self) -> dict[str, Bucketizer]:
+        found = super().bucketizers()
+        if self.num_buckets:
+            found["num_buckets"] = _WholePart(self.num_buckets)
+        return found
+
+
+class CombineFeature(HitsFeature):
+    """The sum, mean or the like of a cell's numbers, or of the numbers that its tokens stand for."""
+
+    Config = CombineConfig
+    config: CombineConfig
+
+    @property
+    def inputs(self) -> list[Input]:
+        return [self.config.input]
+
+    @property
+    def keeps_every_hit(self) -> bool:
+        return not self.config.combiner
+
+    def compute(self, *inputs: Ragged[Values]) -> Ragged[Values]:
+        cells = Ragged(inputs[0].values, inputs[0].lengths)
+        if self.config.value_map:
+            tokens, numbers = self._value_map
+            places = tokens(cells.values)
+            cells = Ragged(numbers[places], cells.lengths).keep(places >= 0)
+        return self._fitted(combine(cells, self.config.combiner))
+
+    @cached_property
+    def _value_map(self) -> tuple[Vocabulary, Numbers]:
+        """The place of each token, and the number at each place."""
+        value_map = self.config.value_map or {}
+        places = {token: place for place, token in enumerate(value_map)}
+        return Vocabulary(places, unknown=-1, rows=len(places)), np.array(list(value_map.values()))

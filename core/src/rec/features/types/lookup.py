@@ -1,0 +1,80 @@
+"""The values that some keys have in a map."""
+
+from typing import Self
+
+from pydantic import model_validator
+
+from rec.features.combiners import Combiner, combine
+from rec.features.config import Character, Expression, Input
+from rec.features.hits import HitOptions, HitsFeature, split_values
+from rec.features.keys import find_keys, labelled
+from rec.features.pairs import entries_of, values_of
+from rec.features.ragged import Ragged
+from rec.features.text import Text
+from rec.features.values import Values
+
+
+class LookupConfig(HitOptions):
+    """The options of a `lookup` feature."""
+
+    map: Expression = "map"
+    """The input that holds the map: a map column, or `key:value` tokens."""
+    key: Expression = "key"
+    """The input that holds the keys to look for."""
+    combiner: Combiner = "sum"
+    """How hits that are numbers become one; `""` keeps them all. Ids and vectors are never combined."""
+    need_key: bool = False
+    """Give each hit as `<key>_<value>`."""
+    value_separator: Character = ","
+    """What separates the parts of a hit when `value_dim` is above 1."""
+
+    @property
+    def gives_vectors(self) -> bool:
+        return (self.value_dim or 0) > 1
+
+    @model_validator(mode="after")
+    def _check_hits(self) -> Self:
+        self._check_gives_text("need_key")
+        if self.gives_vectors and self.need_key:
+            raise ValueError("need_key does not go with a value_dim above 1")
+        if self.gives_vectors and self.value_separator == ":":
+            raise ValueError("value_separator cannot be ':', which ends a key")
+        return self
+
+
+class LookupFeature(HitsFeature):
+    """What a map holds for one or more keys: combined into a number, or kept as ids or a vector."""
+
+    Config = LookupConfig
+    config: LookupConfig
+    map_inputs = (0,)
+
+    @property
+    def inputs(self) -> list[Input]:
+        return [Input.parse(self.config.map), Input.parse(self.config.key)]
+
+    @property
+    def gives_numbers(self) -> bool:
+        return not self.config.gives_names
+
+    @property
+    def keeps_every_hit(self) -> bool:
+        return self.config.need_discrete or not self.config.combiner or not self.gives_numbers
+
+    def default_cell(self) -> Values:
+        config = self.config
+        if not config.gives_vectors:
+            return super().default_cell()
+        parts = config.default.replace(config.separator, config.value_separator).split(config.value_separator)
+        words = [word for word in parts if word]
+        return Text.of(words * self.value_dim if len(words) == 1 else words)
+
+    def compute(self, *inputs: Ragged[Values]) -> Ragged[Values]:
+        config, entries, keys = self.config, entries_of(inputs[0]), inputs[1]
+        places = find_keys(keys, entries)
+        found = keys.keep(places >= 0)
+        values = values_of(entries)[places[places >= 0]]
+        hits = Ragged(labelled(found.values, values) if config.need_key else values, found.lengths)
+        if config.gives_vectors:
+            return split_values(hits.head(1), config.value_separator)
+        return self._fitted(hits) if self.keeps_every_hit else combine(hits, config.combiner)
