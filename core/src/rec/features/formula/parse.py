@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from rec.errors import suggest
 from rec.features.formula.functions import CHOOSE, CONSTANTS, FUNCTIONS, NEGATE, OPERATORS, POWER
@@ -25,7 +25,6 @@ _HABITS = {
     "and": "Write x && y.",
     "or": "Write x || y.",
     "if": "Write condition ? x : y.",
-    ":": "Name a variable without its side.",
 }
 _CONTEXT = 30
 
@@ -94,7 +93,7 @@ class _Parser:
         token = self._advance()
         if token.kind == "number":
             if math.isinf(value := float(token.text)):
-                self._fail(token, "the number is too large")
+                raise self._error(token, "the number is too large")
             self._steps.append(Constant(value))
         elif token.kind == "name" and self._accept("("):
             self._call(token)
@@ -104,7 +103,7 @@ class _Parser:
             self._nested(self._conditional)
             self._expect(")", "an operator or ')'")
         else:
-            self._unexpected(token, "a number, a name or '('")
+            raise self._unexpected(token, "a number, a name or '('")
 
     def _named(self, token: _Token) -> Step:
         name = token.text
@@ -113,12 +112,12 @@ class _Parser:
         if name in CONSTANTS:
             return Constant(CONSTANTS[name])
         if name in FUNCTIONS or name == "rnd":
-            self._fail(
-                token, f"{name!r} is a function", f"Write {name}(...), or list it among the variables."
-            )
-        has_side = self._next.text == ":" and name in ("user", "item", "context", "feature")
-        remedy = _HABITS[":"] if has_side else suggest(name, [*self._variables, *CONSTANTS])
-        self._fail(token, f"{name!r} is not a variable", remedy)
+            remedy = f"Write {name}(...), or list it among the variables."
+        elif self._next.text == ":" and name in ("user", "item", "context", "feature"):
+            remedy = "Name a variable without its side."
+        else:
+            remedy = suggest(name, [*self._variables, *CONSTANTS])
+        raise self._error(token, f"{name!r} is not a variable", remedy)
 
     def _call(self, token: _Token) -> None:
         name = token.text
@@ -129,21 +128,21 @@ class _Parser:
             return
         if name not in FUNCTIONS:
             remedy = _HABITS.get(name) or suggest(name, [*FUNCTIONS, "rnd"])
-            self._fail(token, f"{name!r} is not a function", remedy)
+            raise self._error(token, f"{name!r} is not a function", remedy)
         function, given = FUNCTIONS[name], 0
         while not given or self._accept(","):
             self._nested(self._conditional)
             given += 1
         self._expect(")", "an operator, ',' or ')'")
         if function.arity not in (None, given):
-            self._fail(
+            raise self._error(
                 token, f"{name} takes {function.arity} argument{'s' * (function.arity != 1)}, not {given}"
             )
         self._steps.append(Call(function, given))
 
     def _nested(self, rule: Callable[[], None]) -> None:
         if self._depth == MAX_NESTING:
-            self._fail(self._next, f"the formula is nested more than {MAX_NESTING} deep")
+            raise self._error(self._next, f"the formula is nested more than {MAX_NESTING} deep")
         self._depth += 1
         rule()
         self._depth -= 1
@@ -159,15 +158,15 @@ class _Parser:
 
     def _expect(self, symbol: str, wanted: str) -> None:
         if not self._accept(symbol):
-            self._unexpected(self._next, wanted)
+            raise self._unexpected(self._next, wanted)
 
-    def _unexpected(self, token: _Token, wanted: str) -> NoReturn:
+    def _unexpected(self, token: _Token, wanted: str) -> ValueError:
         found = repr(token.text) if token.text else "the end"
-        self._fail(token, f"expected {wanted}, but found {found}", _HABITS.get(token.text, ""))
+        return self._error(token, f"expected {wanted}, but found {found}", _HABITS.get(token.text, ""))
 
-    def _fail(self, token: _Token, what: str, remedy: str = "") -> NoReturn:
+    def _error(self, token: _Token, what: str, remedy: str = "") -> ValueError:
         """The message is one line, with a marker in it, since callers indent and prefix it."""
         start = token.start
         before, after = self._text[max(start - _CONTEXT, 0) : start], self._text[start : start + _CONTEXT]
         excerpt = " ".join(f"{before}>>>{after}".split())
-        raise ValueError(f"{what}, at character {start + 1}: `{excerpt}`. {remedy}".rstrip())
+        return ValueError(f"{what}, at character {start + 1}: `{excerpt}`. {remedy}".rstrip())
