@@ -56,7 +56,7 @@ def variance(lengths: Lengths, x: Numbers, *, correction: int = 0) -> Numbers:
 
 def correlation(lengths: Lengths, x: Numbers, y: Numbers) -> Numbers:
     x, y = _centred(lengths, x), _centred(lengths, y)
-    return dot(lengths, x, y) / (norm(lengths, x) * norm(lengths, y))
+    return np.asarray(dot(lengths, x, y) / (norm(lengths, x) * norm(lengths, y)))
 
 
 def _centred(lengths: Lengths, x: Numbers) -> Numbers:
