@@ -36,7 +36,6 @@ class KvDotProductFeature(BaseFeature):
 
     Config = KvDotProductConfig
     config: KvDotProductConfig
-    map_inputs = (0, 1)
 
     @property
     def inputs(self) -> list[Input]:

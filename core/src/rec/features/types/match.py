@@ -50,7 +50,11 @@ class MatchFeature(HitsFeature):
 
     Config = MatchConfig
     config: MatchConfig
-    map_inputs = (0,)
+
+    def __init__(self, config: MatchConfig) -> None:
+        super().__init__(config)
+        # With two wildcards, a sample mask has only the map to empty.
+        self.map_inputs = (0,) if len(self.inputs) > 1 else ()
 
     @property
     def inputs(self) -> list[Input]:
