@@ -1,0 +1,67 @@
+"""A column of categories, filtered by another."""
+
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from rec.errors import RecError
+from rec.features.base import BaseFeature
+from rec.features.config import Expression, Input
+from rec.features.options import IdOptions
+from rec.features.ragged import Ragged
+from rec.features.text import Mask
+from rec.features.values import Values, as_numbers, show
+
+_REMEDY = "A mask holds true, false, 1 or 0."
+
+
+class BoolMaskConfig(IdOptions):
+    """The options of a `bool_mask` feature."""
+
+    expression: Annotated[list[Expression], Field(min_length=2, max_length=2)] | None = None
+    """The values, then the mask."""
+
+    def _check_dense(self) -> None:
+        raise ValueError("a bool_mask feature needs hash_bucket_size, num_buckets, zch or a vocabulary")
+
+
+class BoolMaskFeature(BaseFeature):
+    """The values whose entry in the mask is true."""
+
+    Config = BoolMaskConfig
+    config: BoolMaskConfig
+
+    @property
+    def inputs(self) -> list[Input]:
+        return [Input.parse(expression) for expression in self.config.expression or ()]
+
+    @property
+    def gives_numbers(self) -> bool:
+        return False
+
+    def compute(self, *inputs: Ragged[Values]) -> Ragged[Values]:
+        cells, masks = inputs
+        flags = _as_flags(masks.values)
+        both = (cells.lengths > 0) & (masks.lengths > 0)
+        if (uneven := both & (cells.lengths != masks.lengths)).any():
+            cell = uneven.argmax()
+            raise RecError(
+                f"the cell that starts with {show(cells.values, cells.offsets[cell])} has "
+                f"{cells.lengths[cell]} values, but its mask has {masks.lengths[cell]}",
+                remedy="Give the mask one entry for each value. An empty value does not count.",
+            )
+        kept = np.repeat(both, cells.lengths)
+        kept[kept.nonzero()] = flags[np.repeat(both, masks.lengths)]
+        return Ragged(cells.values, cells.lengths).keep(kept)
+
+
+def _as_flags(values: Values) -> Mask:
+    try:
+        numbers = as_numbers(values)
+    except RecError as error:
+        raise RecError(error.what, remedy=_REMEDY) from None
+    flags: Mask = numbers == 1
+    if (others := ~flags & (numbers != 0)).any():
+        raise RecError(f"{show(values, others.argmax())} is neither true nor false", remedy=_REMEDY)
+    return flags

@@ -1,0 +1,72 @@
+"""The hour, weekday or month of a date or time."""
+
+from typing import Literal, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import field_validator, model_validator
+
+from rec.features.base import BaseFeature
+from rec.features.bucketizers import Bucketizer, Identity
+from rec.features.config import Input, OneInputOptions, Word
+from rec.features.ragged import Ragged
+from rec.features.timestamps import Unit, wall_clock
+from rec.features.values import Values
+
+_COUNTS = {"hour": 24, "weekday": 7, "month": 12}
+
+
+class TimeConfig(OneInputOptions):
+    """The options of a `time` feature."""
+
+    part: Literal["hour", "weekday", "month"]
+    """Which to take. Ids count from 1: the hour after midnight, Monday, January."""
+    timezone: str = "UTC"
+    """Where the clock is read: a name such as `Europe/Oslo`, or an offset such as `+08:00`. A date, or a time
+    with no offset, is taken to be there already."""
+    unit: Unit | None = None
+    """What a number counts, since 1970 in UTC. Unset, numbers are refused."""
+    default_value: Word = "0"
+    """The id of an empty cell. No real time has id 0."""
+
+    @field_validator("timezone")
+    @classmethod
+    def _check_timezone(cls, timezone: str) -> str:
+        try:
+            pc.local_timestamp(pa.array([0], pa.timestamp("s", timezone or "?")))
+        except pa.ArrowInvalid:
+            raise ValueError(f"{timezone!r} is not a time zone, such as Europe/Oslo or '+08:00'") from None
+        return timezone
+
+    @model_validator(mode="after")
+    def _check_default(self) -> Self:
+        if self.default_value not in ("", *map(str, range(_COUNTS[self.part] + 1))):
+            raise ValueError(f"default_value must be an id from 0 to {_COUNTS[self.part]}, or empty")
+        return self
+
+    def bucketizers(self) -> dict[str, Bucketizer]:
+        return {"part": Identity(_COUNTS[self.part] + 1)}
+
+
+class TimeFeature(BaseFeature):
+    """A part of the calendar, as a row of a small table."""
+
+    Config = TimeConfig
+    config: TimeConfig
+
+    @property
+    def inputs(self) -> list[Input]:
+        return [self.config.input]
+
+    def compute(self, *inputs: Ragged[Values]) -> Ragged[Values]:
+        cells, config = inputs[0], self.config
+        seconds = wall_clock(cells.values, config.timezone, config.unit)
+        match config.part:
+            case "hour":
+                elapsed = seconds // 3600
+            case "weekday":
+                elapsed = seconds // 86_400 + 3  # 1970 began on a Thursday.
+            case "month":
+                elapsed = seconds.astype("datetime64[s]").astype("datetime64[M]").astype(np.int64)
+        return Ragged(elapsed % _COUNTS[config.part] + 1, cells.lengths)

@@ -1,0 +1,108 @@
+"""Free text, as the ids of its tokens."""
+
+from typing import Any, Literal, Self
+
+import numpy as np
+import pyarrow as pa
+from pydantic import model_validator
+
+from rec.errors import RecError
+from rec.features.assets import read_asset
+from rec.features.base import BaseFeature
+from rec.features.bucketizers import Identity
+from rec.features.config import Input, OneInputOptions
+from rec.features.ragged import Ragged, sum_runs
+from rec.features.text import Int64s, Text
+from rec.features.text_normalizer import TextNormalizer, TextNormalizerConfig
+from rec.features.tokenizers import HuggingFace, SentencePiece, Tokenizer
+from rec.features.values import Values, as_text
+from rec.plugins.config import Asset
+from rec.plugins.secrets import without_credentials
+
+
+class TokenizeConfig(OneInputOptions):
+    """The options of a `tokenize` feature."""
+
+    vocab_file: Asset
+    """The tokenizer's file."""
+    tokenizer_type: Literal["bpe", "sentencepiece"] = "bpe"
+    """`bpe` reads a Hugging Face `tokenizer.json` of any model, and `sentencepiece` a `.model`."""
+    text_normalizer: TextNormalizerConfig | None = None
+    """Cleans the text first."""
+    tokens_as_sequence: bool = False
+    """Makes it a sequence with one item for each token, of which `sequence_length` are kept."""
+    default_value: str = ""
+    """Text that stands in for a cell with no tokens. It is tokenized but not normalized."""
+
+    @model_validator(mode="after")
+    def _check_sequence(self) -> Self:
+        if self.tokens_as_sequence and self.value_dim not in (None, 1):
+            raise ValueError(
+                "with tokens_as_sequence an item is one token: set sequence_length, not value_dim"
+            )
+        return self
+
+    @property
+    def is_sequence(self) -> bool:
+        return self.tokens_as_sequence or super().is_sequence
+
+    def _check_dense(self) -> None:
+        """Its table comes from the tokenizer."""
+
+
+class TokenizeFeature(BaseFeature):
+    """Text cut into tokens, each of which picks a row of a table as large as the tokenizer's vocabulary."""
+
+    Config = TokenizeConfig
+    config: TokenizeConfig
+
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
+        cleaning = self.config.text_normalizer
+        try:
+            self._tokenizer = self._load_tokenizer()
+            self._clean = TextNormalizer(cleaning) if cleaning else None
+        except RecError as error:
+            raise error.within(f"feature {self.config.name!r}") from None
+        self.bucketizer = Identity(self._tokenizer.rows)
+        self.items_from_values = self.config.tokens_as_sequence
+
+    def _load_tokenizer(self) -> Tokenizer:
+        config = self.config
+        kind = HuggingFace if config.tokenizer_type == "bpe" else SentencePiece
+        try:
+            tokenizer = kind(read_asset(config.vocab_file))
+        except RecError as error:
+            raise error.within(f"vocab_file {without_credentials(config.vocab_file)}") from None
+        if (config.default_bucketize_value or 0) >= tokenizer.rows:
+            raise RecError(f"default_bucketize_value must be below the table's {tokenizer.rows} rows")
+        return tokenizer
+
+    @property
+    def inputs(self) -> list[Input]:
+        return [self.config.input]
+
+    def default_cell(self) -> Values:
+        texts = [text for text in self.config.default.split(self.config.separator) if text]
+        ids = self._encode(texts).values
+        if self.config.default_value and not len(ids):
+            raise RecError(f"{self.config.default_value!r} has no tokens")
+        # An item always has a value, even if the tokenizer knows no "0".
+        return np.zeros(1, np.int64) if self.config.is_sequence and not len(ids) else ids
+
+    def compute(self, *inputs: Ragged[Values]) -> Ragged[Values]:
+        cells = inputs[0]
+        text = cells.values if isinstance(cells.values, Text) else as_text(cells.values)
+        distinct = text.to_arrow().dictionary_encode()  # Titles and queries repeat within a batch.
+        try:
+            strings = distinct.dictionary.cast(pa.large_string())
+        except pa.ArrowInvalid:
+            raise RecError("its text is not UTF-8", remedy="Convert the column to UTF-8.") from None
+        if self._clean:
+            strings = self._clean(strings)
+        tokens = self._encode(strings.to_pylist()).take(np.asarray(distinct.indices, np.int64))
+        return Ragged(tokens.values, sum_runs(tokens.lengths, cells.lengths))
+
+    def _encode(self, texts: list[str]) -> Ragged[Int64s]:
+        ids = pa.array(self._tokenizer.encode(texts) if texts else [], pa.list_(pa.int64()))
+        return Ragged(np.asarray(ids.values), np.asarray(ids.value_lengths()))
