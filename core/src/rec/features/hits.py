@@ -20,15 +20,14 @@ class HitOptions(NumberOptions, IdOptions):
     implies it."""
 
     @property
-    def gives_names(self) -> bool:
-        if bucketizers := self.bucketizers():
-            return "boundaries" not in bucketizers
-        return self.stub_type and self.need_discrete
-
-    @property
     def gives_text(self) -> bool:
         """Whether a hit may be any text, and so can take a prefix."""
-        return self.gives_names and not self.num_buckets
+        passes_text_on = self.stub_type and self.need_discrete and not (self.num_buckets or self.boundaries)
+        return self.has_text_bucketizer or passes_text_on
+
+    @property
+    def gives_names(self) -> bool:
+        return self.gives_text or self.num_buckets is not None
 
     def _check_gives_text(self, option: str) -> None:
         if getattr(self, option) and not self.gives_text:

@@ -1,10 +1,10 @@
 """Several values, reduced to one number."""
 
 from functools import cached_property
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field, FiniteFloat
+from pydantic import Field, FiniteFloat, ValidatorFunctionWrapHandler, field_validator
 
 from rec.features.bucketizers import Bucketizer, Identity, Vocabulary
 from rec.features.combiners import Combiner, combine
@@ -44,6 +44,13 @@ class CombineConfig(NumberOptions, OneInputOptions):
     """Take the result, without its fraction, as a row of a table of this many."""
     value_dim: Literal[0, 1] | None = None
     """With the combiner `""`, 0 keeps every number of a sequence's item."""
+
+    @field_validator("value_map", mode="wrap")
+    @classmethod
+    def _check_distinct_tokens(cls, given: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+        if (numbers := handler(given)) and len(numbers) < len(given):
+            raise ValueError("two of its keys are the same token, as 42 and 42.0 are")
+        return numbers
 
     def bucketizers(self) -> dict[str, Bucketizer]:
         found = super().bucketizers()

@@ -6,7 +6,6 @@ import numpy as np
 from pydantic import model_validator
 
 from rec.errors import RecError
-from rec.features.bucketizers import Bucketizer
 from rec.features.config import Expression, Input
 from rec.features.hits import HitOptions, HitsFeature, split_values
 from rec.features.keys import find_keys, is_first, labelled
@@ -21,6 +20,8 @@ _WILDCARD = "ALL"
 class MatchConfig(HitOptions):
     """The options of a `match` feature."""
 
+    spare_vocab_rows = 1  # So that the table has the shape of TorchEasyRec's.
+
     nested_map: Expression = "nested_map"
     """The input that holds the maps: `p1^s1:v,s2:v|p2^s3:v`, or a map column of `s1:v,s2:v` text."""
     pkey: Expression = "pkey"
@@ -31,12 +32,6 @@ class MatchConfig(HitOptions):
     """Put the outer key in the text of each hit, after the feature's name."""
     show_skey: bool = False
     """Put the inner key in the text of each hit, before the value."""
-
-    def bucketizers(self) -> dict[str, Bucketizer]:
-        found = super().bucketizers()
-        if "vocab_list" in found and self.default_bucketize_value is None:
-            found["vocab_list"].rows += 1  # A spare row, so that the table has TorchEasyRec's shape.
-        return found
 
     @model_validator(mode="after")
     def _check_shown_keys(self) -> Self:
@@ -50,11 +45,7 @@ class MatchFeature(HitsFeature):
 
     Config = MatchConfig
     config: MatchConfig
-
-    def __init__(self, config: MatchConfig) -> None:
-        super().__init__(config)
-        # With two wildcards, a sample mask has only the map to empty.
-        self.map_inputs = (0,) if len(self.inputs) > 1 else ()
+    map_inputs = (0,)
 
     @property
     def inputs(self) -> list[Input]:
