@@ -7,7 +7,7 @@ PROJECTS := core/pyproject.toml $(wildcard plugins/*/pyproject.toml)
 PACKAGES := $(PROJECTS:/pyproject.toml=)
 DEMO := examples/demo
 
-.PHONY: setup demo test lint format dist
+.PHONY: setup demo test bench lint format dist
 
 setup: $(READY)
 
@@ -32,6 +32,9 @@ demo: setup
 # The test processes already fill the cores.
 test: setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile $(ARGS)
+
+bench: setup
+	$(BIN)/python benchmarks/features.py $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .
