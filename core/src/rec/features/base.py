@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from rec.features.bucketizers import Bucketizer
 from rec.features.config import FeatureConfig, Input
 from rec.features.normalizers import Normalizer
+from rec.features.options import NumberOptions
 from rec.features.ragged import Ragged
 from rec.features.spec import EmbeddingSpec, FeatureSpec
 from rec.features.text import Text
@@ -46,9 +47,8 @@ class BaseFeature(ABC):
 
     @property
     def sequence_inputs(self) -> Sequence[Input]:
-        """In a sequence, the inputs that hold items, unless `sequence_fields` names them."""
-        columns = [source for source in self.inputs if source.side not in ("feature", "const")]
-        return [source for source in columns if source.side == "item"] or columns
+        """In a sequence, the inputs that hold items, unless `sequence_fields` names them. If none, all columns do."""
+        return [source for source in self.inputs if source.side == "item"]
 
     @property
     def separator(self) -> str | None:
@@ -62,7 +62,9 @@ class BaseFeature(ABC):
     @property
     def gives_numbers(self) -> bool:
         """Whether its values are measurements, `value_dim` to a cell, rather than names."""
-        return self.bucketizer is None or self.bucketizer.takes_numbers
+        if self.bucketizer:
+            return self.bucketizer.takes_numbers
+        return not self.config.stub_type or isinstance(self.config, NumberOptions)
 
     @property
     def value_dim(self) -> int:
@@ -77,6 +79,7 @@ class BaseFeature(ABC):
 
     @cached_property
     def spec(self) -> FeatureSpec:
+        """Its output, seen alone. An engine's `specs` also follow `is_user` through other features."""
         config, embedding = self.config, None
         if self.bucketizer:
             table = config.embedding_name or config.name
@@ -92,7 +95,7 @@ class BaseFeature(ABC):
         return FeatureSpec(
             config.name,
             embedding,
-            value_dim=self.value_dim,
+            value_dim=1 if self.items_from_values else self.value_dim,
             is_sequence=config.is_sequence or self.items_from_values,
             is_weighted=self.is_weighted,
             is_user=all(source.side == "user" for source in self.inputs),

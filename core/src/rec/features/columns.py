@@ -1,14 +1,15 @@
 """From every Arrow form of a column to cells. No other module tells those forms apart."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rec.errors import RecError
-from rec.features.ragged import Ragged, ones, positions
+from rec.features.ragged import Ragged, ones
+from rec.features.rows import RowCells
 from rec.features.text import Lengths, Mask, Text, offsets_of, validity
 from rec.features.values import Values, compressed
 
@@ -17,21 +18,6 @@ ArrowColumn: TypeAlias = pa.Array | pa.ChunkedArray
 _TEXT = {kind.id for kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())}
 _NUMBERS = {kind.id: np.dtype(kind.to_pandas_dtype()) for kind in (pa.int64(), pa.float32(), pa.float64())}
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
-
-
-class Sequences(NamedTuple):
-    """Rows of items."""
-
-    items: Ragged[Values]
-    lengths: Lengths
-    """Items per row."""
-
-    def head(self, limit: int | None) -> "Sequences":
-        """The first `limit` items of each row."""
-        if not limit or self.lengths.max(initial=0) <= limit:
-            return self
-        lengths = np.minimum(self.lengths, limit)
-        return Sequences(self.items.take(positions(offsets_of(self.lengths)[:-1], lengths)), lengths)
 
 
 @dataclass(slots=True)
@@ -45,6 +31,8 @@ class Column:
     """The lengths of its lists, outermost first. A null list is an empty one."""
     paired: Values | None = None
     """Where the innermost lists are maps, the value of each key in `values`."""
+    empty_maps: Mask | None = None
+    """In a column of maps, the rows that have no entry and yet are not null."""
 
     @classmethod
     def read(cls, array: ArrowColumn) -> "Column":
@@ -88,18 +76,18 @@ class Column:
             return Ragged(column.values, ones(len(column.values)))
         return Ragged(compressed(column.values, column.present), column.present.astype(np.int32))
 
-    def sequences(self, delimiter: str, separator: str | None, *, strict: bool = False) -> Sequences:
+    def sequences(self, delimiter: str, separator: str | None, *, strict: bool = False) -> RowCells:
         """A cell for each item. An empty item stays as an empty cell, or if `strict` is refused."""
         if self.paired is not None and len(self.levels) == 1:
             raise RecError("a map is not a sequence", remedy="Give a list of maps, or set sequence_fields.")
         column = self._split(delimiter)
         if not column.levels:
             rows = column.cells(None)
-            return Sequences(Column(rows.values, None).cells(separator, strict=strict), rows.lengths)
+            return RowCells(Column(rows.values, None).cells(separator, strict=strict), rows.lengths)
         if strict and len(column.levels) == 1 and column.present is not None:
             raise RecError(f"{self._first_gap(column)} has an empty item", remedy="Remove it, or fill it in.")
         items = Column(column.values, column.present, column.levels[1:], column.paired)
-        return Sequences(items.cells(separator, strict=strict), column.levels[0])
+        return RowCells(items.cells(separator, strict=strict), column.levels[0])
 
     def _split(self, separator: str | None) -> "Column":
         text = self.values
@@ -144,7 +132,9 @@ def _read_map(array: pa.MapArray) -> Column:
         raise RecError(f"its type is {array.type}", remedy="Give a map whose values are text or numbers.")
     masks = [part.present for part in (keys, values) if part.present is not None]
     lengths = np.array(pc.list_value_length(rows).fill_null(0), np.int32)
-    return Column(keys.values, np.logical_and.reduce(masks) if masks else None, (lengths,), values.values)
+    present = np.logical_and.reduce(masks) if masks else None
+    empty = (lengths == 0) & validity(array) if array.null_count else lengths == 0
+    return Column(keys.values, present, (lengths,), values.values, empty)
 
 
 def _read_dictionary(array: pa.DictionaryArray) -> Column:

@@ -41,6 +41,13 @@ class Input(NamedTuple):
         return cls(side, column)
 
 
+class Group(NamedTuple):
+    """A grouped sequence, as its members know it."""
+
+    name: str
+    sequence_pk: str | None
+
+
 def _names_an_input(expression: str) -> str:
     Input.parse(expression)
     return expression
@@ -97,22 +104,24 @@ class FeatureConfig(ComponentConfig):
     default_bucketize_value: NonNegativeInt | None = None
     """The row for an id outside the table (unset, 0), and for a value outside the vocabulary."""
 
-    _group: str = PrivateAttr("")
+    _group: Group | None = PrivateAttr(None)
 
     @property
-    def group(self) -> str:
+    def group(self) -> Group | None:
         """The grouped sequence that it is a member of, if any. `name` then starts with `<group>__`."""
         return self._group
 
     @property
     def short_name(self) -> str:
         """`name` as the job wrote it."""
-        return self.name.removeprefix(f"{self._group}__") if self._group else self.name
+        return self.name.removeprefix(f"{self._group.name}__") if self._group else self.name
 
-    def as_member(self, group: str, length: int | None, delimiter: str) -> Self:
+    def as_member(self, group: Group, length: int | None, delimiter: str) -> Self:
         """The options that it has inside a grouped sequence."""
-        options = {"name": f"{group}__{self.name}", "sequence_length": length, "sequence_delim": delimiter}
-        member = self.model_copy(update=options)
+        name = f"{group.name}__{self.name}"
+        member = self.model_copy(
+            update={"name": name, "sequence_length": length, "sequence_delim": delimiter}
+        )
         member._group = group
         return member
 
@@ -142,7 +151,7 @@ class FeatureConfig(ComponentConfig):
         for bucketizer in bucketizers.values():
             if (self.default_bucketize_value or 0) >= bucketizer.rows:
                 raise ValueError(f"default_bucketize_value must be below the table's {bucketizer.rows} rows")
-        if not bucketizers:
+        if not bucketizers and not self.stub_type:
             self._check_dense()
         return self
 

@@ -5,40 +5,67 @@ import numpy as np
 from rec.errors import RecError
 from rec.features.base import BaseFeature
 from rec.features.columns import Column
-from rec.features.encoder import default_vector, vectors
+from rec.features.encoder import Encoder, default_vector, vectors
 from rec.features.kernels import NOT_AN_INTEGER
-from rec.features.outputs import FeatureData, feature_data
-from rec.features.ragged import Ragged, sum_runs
-from rec.features.text import Int64s, Lengths, Text, offsets_of
-from rec.features.values import Numbers, Values, as_finite_float32, as_integers, show
+from rec.features.ragged import Ragged, ones, sum_runs
+from rec.features.rows import RowCells
+from rec.features.text import Int64s, Lengths, Mask, Text, offsets_of
+from rec.features.values import Numbers, Values, as_finite_float32, as_integers, as_numbers, show
+from rec.features.weights import with_weights, without_weights
 
 
 class Decoder:
     """Reads one feature's encoded column. Nothing is bucketized, cut short or checked against its table."""
 
     def __init__(self, feature: BaseFeature, separator: str) -> None:
+        config = feature.config
         self._spec = feature.spec
         self._separator = separator
-        self._delimiter = feature.config.sequence_delim or ";"
+        self._delimiter = config.sequence_delim or ";"
+        self._items_from_values = feature.items_from_values
         try:
-            self._fill = self._read_fill(feature.config.fg_encoded_default_value)
+            self._written_fill = self._read_fill(config.fg_encoded_default_value)
         except RecError as error:
             raise RecError(error.what, where="fg_encoded_default_value") from None
+        takes_default = config.use_mask and not config.fg_encoded_default_value
+        self._encoder = Encoder(feature, normalize=False, training=True) if takes_default else None
 
-    def decode(self, column: Column) -> FeatureData:
+    @property
+    def _fill(self) -> Numbers:
+        """A masked row needs one, so a feature with `use_mask` falls back on its generated default."""
+        return as_numbers(self._encoder.default) if self._encoder else self._written_fill
+
+    def decode(self, column: Column, mask: Mask | None) -> RowCells:
+        """The rows that `mask` marks are taken as null."""
         if self._spec.is_sequence:
-            return feature_data(self._spec, *self._decode_sequences(column))
-        cells = column.cells(self._separator, strict=True)
+            rows = column.sequences(self._delimiter, self._separator, strict=True)
+        else:
+            rows = RowCells(column.cells(self._separator, strict=True))
+        cells, items = rows if mask is None else rows.nulled(mask)
+        if self._spec.is_weighted:
+            return RowCells(self._weighted(cells, column.empty_maps, mask))
+        cells = without_weights(cells)
+        if items is not None:
+            return RowCells(*self._sequences(cells, items, is_flat_list=len(column.levels) == 1))
         if self._spec.embedding is None:
-            return feature_data(self._spec, self._dense(cells), None)
+            return RowCells(self._dense(cells))
         is_scalar = not column.levels and not isinstance(column.values, Text)
-        ids = Ragged(_ids(cells.values), cells.lengths)
-        return feature_data(self._spec, ids.fill(self._fill[:1] if is_scalar else self._fill), None)
+        fill = self._fill[:1] if is_scalar and not self._encoder else self._fill
+        return RowCells(Ragged(_ids(cells.values), cells.lengths).fill(fill))
 
-    def _decode_sequences(self, column: Column) -> tuple[Ragged[Numbers], Lengths]:
-        items, lengths = column.sequences(self._delimiter, self._separator, strict=True)
+    def _weighted(self, cells: Ragged[Values], empty_maps: Mask | None, mask: Mask | None) -> Ragged[Numbers]:
+        """A map that is empty but not null takes no fill."""
+        pairs = with_weights(cells)
+        ids = Ragged(_ids(pairs.values), pairs.lengths, pairs.paired).fill(self._fill)
+        if empty_maps is None or not len(self._fill):
+            return ids
+        return ids.emptied(empty_maps if mask is None else empty_maps & ~mask)
+
+    def _sequences(
+        self, items: Ragged[Values], lengths: Lengths, *, is_flat_list: bool
+    ) -> tuple[Ragged[Numbers], Lengths]:
         width = self._spec.value_dim
-        if self._spec.embedding is None and width > 1 and len(column.levels) == 1 and items.is_flat:
+        if self._spec.embedding is None and width > 1 and is_flat_list and items.is_flat:
             items, lengths = _regrouped(items, lengths, width)
         if self._spec.embedding is None:
             return self._fill_rows(self._dense(items), lengths)
@@ -55,7 +82,8 @@ class Decoder:
         empty = lengths == 0
         places = np.repeat(offsets_of(sum_runs(items.lengths, lengths))[:-1][empty], len(self._fill))
         values = np.insert(items.values, places, np.resize(self._fill, len(places)))
-        rows = Ragged(items.lengths, lengths).fill(np.array([len(self._fill)], np.int32))
+        sizes = ones(len(self._fill)) if self._items_from_values else np.array([len(self._fill)], np.int32)
+        rows = Ragged(items.lengths, lengths).fill(sizes)
         return Ragged(values, rows.values), rows.lengths
 
     def _dense(self, cells: Ragged[Values]) -> Ragged[Numbers]:
@@ -68,8 +96,10 @@ class Decoder:
     def _read_fill(self, text: str) -> Numbers:
         if not text:
             return np.empty(0)
-        words = text.split(self._separator)
-        return _ids(Text.of(words)) if self._spec.embedding else default_vector(words, self._spec.value_dim)
+        words = Text.of(text.split(self._separator))
+        if self._spec.embedding:
+            return _ids(words)
+        return default_vector(words, self._spec.value_dim).astype(np.float32)
 
 
 def _ids(values: Values) -> Int64s:

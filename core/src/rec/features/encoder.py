@@ -1,61 +1,81 @@
 """The steps that follow every operator: normalizer, default and bucketizer."""
 
+from functools import cached_property
+
 import numpy as np
 
 from rec.errors import RecError
 from rec.features.base import BaseFeature
+from rec.features.fitted import unfitted_parts
 from rec.features.id_range import IdRange
-from rec.features.ragged import Ragged
+from rec.features.ragged import Ragged, sum_runs
 from rec.features.text import Text
-from rec.features.values import Numbers, Values, as_finite_float32, show
+from rec.features.values import Numbers, Values, as_finite_float32, as_numbers, as_text, show
 
 
 class Encoder:
-    """Turns one feature's values into ids or float32 numbers."""
+    """Turns one feature's values into ids or float32 numbers. A stub with no bucketizer keeps them."""
 
     def __init__(self, feature: BaseFeature, *, normalize: bool, training: bool) -> None:
         bucketizer = feature.bucketizer
         self._bucketizer = bucketizer
         self._gives_numbers = feature.gives_numbers
-        self._value_dim = feature.spec.value_dim
-        self._normalizer = feature.config.make_normalizer() if normalize else None
+        self._keeps_values = feature.config.stub_type and not bucketizer
+        self._width = (
+            (feature.config.sequence_length or 0) if feature.items_from_values else feature.value_dim
+        )
+        self._normalizer = feature.normalizer if normalize and self._gives_numbers else None
         self._range = (
             IdRange.of(feature, training=training) if bucketizer and not bucketizer.is_bounded else None
         )
         try:
-            self._default = self._encode_default(feature.config.default, feature.config.separator)
+            self._default_cell = self._at_width(feature.default_cell())
+            if not unfitted_parts(feature):
+                _ = self.default  # A bad one is refused before any data is read.
         except RecError as error:
             raise RecError(error.what, where="default_value") from None
 
-    def encode(self, cells: Ragged[Values]) -> tuple[Ragged[Numbers], int]:
+    @cached_property
+    def default(self) -> Values:
+        """What an empty cell becomes."""
+        cell = self._default_cell
+        if self._keeps_values:
+            return cell
+        if not len(cell):
+            return np.empty(0, np.int64)
+        ids = self._bucketize(cell)
+        return IdRange(self._range.rows, None).confine(ids, cell)[0] if self._range else ids
+
+    def cut(self, cells: Ragged[Values]) -> Ragged[Values]:
+        """Cells of the feature's width."""
+        return vectors(cells, self._width) if self._gives_numbers else cells.head(self._width)
+
+    def normalize(self, cells: Ragged[Values]) -> Ragged[Values]:
+        """A cell of which any part has no result is left empty."""
+        if not self._normalizer:
+            return cells
+        numbers = self._normalizer(as_numbers(cells.values).astype(np.float64))
+        normalized, undefined = Ragged(numbers, cells.lengths, cells.paired), np.isnan(numbers)
+        return normalized.emptied(sum_runs(undefined, cells.lengths) > 0) if undefined.any() else normalized
+
+    def encode(self, cells: Ragged[Values]) -> tuple[Ragged[Values], int]:
         """The finished cells, and how many ids were outside the table."""
-        cells = self._measurements(cells) if self._gives_numbers else cells.head(self._value_dim)
+        cells = self.normalize(self.cut(cells))
+        if self._keeps_values:
+            return _with_default(cells, self.default), 0
         encoded, strays = self._bucketize(cells.values), 0
         if self._range:
             encoded, strays = self._range.confine(encoded, cells.values)
-        return Ragged(encoded, cells.lengths).fill(self._default), strays
-
-    def _measurements(self, cells: Ragged[Values]) -> Ragged[Numbers]:
-        numbers = vectors(cells, self._value_dim)
-        if not self._normalizer:
-            return numbers
-        return Ragged(self._normalizer(numbers.values.astype(np.float64)), numbers.lengths)
+        weights = None if cells.paired is None else as_finite_float32(as_numbers(cells.paired))
+        return Ragged(encoded, cells.lengths, weights).fill(as_numbers(self.default)), strays
 
     def _bucketize(self, values: Values) -> Numbers:
-        if self._bucketizer:
-            return self._bucketizer(values)
-        assert not isinstance(values, Text)
-        return as_finite_float32(values)
+        return self._bucketizer(values) if self._bucketizer else as_finite_float32(as_numbers(values))
 
-    def _encode_default(self, text: str, separator: str) -> Numbers:
-        words = [word for word in text.split(separator) if word]
-        if self._gives_numbers and (words or not self._bucketizer):
-            return self._bucketize(default_vector(words or ["0"], self._value_dim))
-        if not words:
-            return np.empty(0, np.int64)
-        written = Text.of(words[: self._value_dim or None])
-        ids = self._bucketize(written)
-        return IdRange(self._range.rows, None).confine(ids, written)[0] if self._range else ids
+    def _at_width(self, default: Values) -> Values:
+        if self._gives_numbers and (len(default) or not self._bucketizer):
+            return default_vector(default if len(default) else np.zeros(1), self._width)
+        return default[np.arange(len(default))[: self._width or None]]
 
 
 def vectors(cells: Ragged[Values], width: int) -> Ragged[Numbers]:
@@ -72,12 +92,28 @@ def vectors(cells: Ragged[Values], width: int) -> Ragged[Numbers]:
     )
 
 
-def default_vector(words: list[str], width: int) -> Numbers:
-    """A default of `width` numbers, given in full or as one to repeat."""
+def default_vector(cell: Values, width: int) -> Numbers:
+    """A default of `width` finite numbers, given in full or as one to repeat."""
+    words = [cell.item(index) for index in range(len(cell))]
     try:
         numbers = np.array([float(word) for word in words])
     except ValueError:
         raise RecError(f"{', '.join(map(repr, words))} is not made of numbers") from None
     if width and len(numbers) not in (1, width):
         raise RecError(f"it has {len(numbers)} numbers, but value_dim is {width}")
-    return as_finite_float32(np.resize(numbers, width or len(numbers)))
+    as_finite_float32(numbers)
+    return np.resize(numbers, width or len(numbers))
+
+
+def _with_default(cells: Ragged[Values], default: Values) -> Ragged[Values]:
+    """`fill`, for values of any kind. If either side is text, the result is."""
+    values = cells.values
+    if not len(default):
+        return cells
+    if not isinstance(values, Text) and not isinstance(default, Text):
+        dtype = values.dtype if values.dtype.kind == "f" else np.result_type(values, default)
+        return Ragged(values, cells.lengths, cells.paired).fill(default.astype(dtype))
+    words = Text.joined(*(part if isinstance(part, Text) else as_text(part) for part in (values, default)))
+    places = Ragged(np.arange(len(values)), cells.lengths, cells.paired)
+    places = places.fill(np.arange(len(values), len(words)))
+    return Ragged(words[places.values], places.lengths, places.paired)

@@ -6,6 +6,7 @@ import numpy as np
 
 from rec.errors import RecError
 from rec.features.base import BaseFeature
+from rec.features.table_options import ZCH_HASH_SIZE
 from rec.features.text import Int64s
 from rec.features.values import Values, show
 
@@ -23,7 +24,10 @@ class IdRange:
         assert feature.bucketizer
         policy = feature.config.out_of_range or ("error" if training else "default")
         fallback = None if policy == "error" else feature.config.default_bucketize_value or 0
-        return cls(feature.bucketizer.rows, fallback)
+        # A zero-collision table takes hashes, and finds their rows itself.
+        return cls(
+            ZCH_HASH_SIZE if getattr(feature.config, "zch", None) else feature.bucketizer.rows, fallback
+        )
 
     def confine(self, ids: Int64s, written: Values) -> tuple[Int64s, int]:
         """Ids that are all inside the table, and how many were not. Errors quote `written`."""

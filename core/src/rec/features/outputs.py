@@ -1,13 +1,13 @@
 """What an engine gives for one feature. The fields are the suffixes of the parser's keys."""
 
 from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rec.features.ragged import Ragged
 from rec.features.spec import FeatureSpec
-from rec.features.values import Numbers
 
 
 @dataclass
@@ -52,11 +52,11 @@ class SequenceDenseData:
 FeatureData = SparseData | DenseData | SequenceSparseData | SequenceDenseData
 
 
-def feature_data(spec: FeatureSpec, cells: Ragged[Numbers], items: NDArray[np.int32] | None) -> FeatureData:
+def feature_data(spec: FeatureSpec, cells: Ragged[Any], items: NDArray[np.int32] | None) -> FeatureData:
     """Finished cells in the form that `spec` calls for. In a sequence, `items` counts them by row."""
     if spec.embedding is None:
         vectors = cells.values.reshape(-1, spec.value_dim)
         return DenseData(vectors) if items is None else SequenceDenseData(vectors, items)
     if items is None:
-        return SparseData(cells.values, cells.lengths)
+        return SparseData(cells.values, cells.lengths, cast("NDArray[np.float32] | None", cells.paired))
     return SequenceSparseData(cells.values, items, None if spec.value_dim == 1 else cells.lengths)

@@ -48,6 +48,11 @@ class Text:
         offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
         return cls(np.frombuffer(b"".join(encoded), np.uint8), offsets[:-1], offsets[1:])
 
+    @classmethod
+    def joined(cls, *parts: "Text") -> "Text":
+        """The strings of each part in turn, in a new buffer."""
+        return cls.from_arrow(pa.concat_arrays([part.to_arrow() for part in parts]))
+
     def to_arrow(self) -> pa.Array:
         """A copy, as large binary: the bytes need not be UTF-8."""
         text = self.decoded()

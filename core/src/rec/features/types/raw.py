@@ -5,6 +5,7 @@ from rec.features.config import Input, OneInputOptions
 from rec.features.options import NumberOptions
 from rec.features.ragged import Ragged
 from rec.features.values import Values
+from rec.features.weights import without_weights
 
 
 class RawConfig(NumberOptions, OneInputOptions):
@@ -26,4 +27,4 @@ class RawFeature(BaseFeature):
         return None if self.value_dim == 1 else self.config.separator
 
     def compute(self, *inputs: Ragged[Values]) -> Ragged[Values]:
-        return inputs[0]
+        return without_weights(inputs[0])

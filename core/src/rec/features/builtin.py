@@ -1,0 +1,114 @@
+"""The engine that runs each feature's own operator."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
+from typing import Any, TypeVar
+
+from rec.errors import RecError
+from rec.features.base import BaseFeature
+from rec.features.columns import ArrowColumn
+from rec.features.engine import BaseEngine, Generated
+from rec.features.outputs import feature_data
+from rec.features.ragged import Ragged
+from rec.features.rows import RowCells
+from rec.features.steps import Decode, Generate
+from rec.features.text import Mask
+from rec.features.values import Values
+from rec.features.workspace import Workspace
+
+T = TypeVar("T")
+
+
+class BuiltinEngine(BaseEngine):
+    """Runs features with numpy and compiled kernels, each once, in the order of their dependencies."""
+
+    def __init__(self, config: Any, features: Sequence[BaseFeature], **options: Any) -> None:
+        super().__init__(config, features, **options)
+        sources = self._wiring.sources
+        self._steps: dict[str, Decode | Generate] = {}
+        for feature in self.features:
+            if (name := feature.config.name) in sources:
+                try:
+                    self._steps[name] = self._step(feature)
+                except RecError as error:
+                    raise error.within(f"feature {name!r}") from None
+        self._stages = self._wiring.stages(spec.name for spec in self.specs)
+        readers = Counter(source.name for inputs in sources.values() for source in inputs)
+        self._shared = {name for name, count in readers.items() if count > 1}
+
+    def run(self, columns: Mapping[str, ArrowColumn], mask: Mask | None = None) -> Generated:
+        workspace = Workspace(columns, mask, self._shared)
+        strays = self._finish(self._stages, workspace)
+        outputs = workspace.outputs
+        return Generated({spec.name: feature_data(spec, *outputs[spec.name]) for spec in self.specs}, strays)
+
+    def operate(self, columns: Mapping[str, ArrowColumn]) -> dict[str, RowCells]:
+        """What `fg_mode: bucketize` reads: normalized values, with the cells that take the default empty."""
+        names = [spec.name for spec in self.specs]
+        return self._unfinished(columns, names, normalize=True)
+
+    def raw_values(
+        self, columns: Mapping[str, ArrowColumn], names: Iterable[str]
+    ) -> dict[str, Ragged[Values]]:
+        """What these features' normalizers and bucketizers are given. Only what they need is run."""
+        found = self._unfinished(columns, list(names), normalize=False)
+        return {name: cells for name, (cells, _) in found.items()}
+
+    def columns_of(self, names: Iterable[str]) -> list[str]:
+        """The columns that these features read, directly or through others."""
+        return self._wiring.columns_of(names)
+
+    def _step(self, feature: BaseFeature) -> Decode | Generate:
+        if self.fg_mode == "none":
+            return Decode(feature, self.multival_sep)
+        sources = self._wiring.sources[feature.config.name]
+        return Generate(feature, sources, operates=self.fg_mode != "bucketize", training=self.training)
+
+    def _finish(self, stages: list[list[str]], workspace: Workspace) -> dict[str, int]:
+        """Put these features' outputs in `workspace`, and count their ids outside a table."""
+        strays = {}
+        for stage in stages:
+            for name, (output, count) in self._each(stage, lambda step: step.run(workspace)).items():
+                workspace.outputs[name] = output
+                if count:
+                    strays[name] = count
+        return strays
+
+    def _unfinished(
+        self, columns: Mapping[str, ArrowColumn], names: list[str], *, normalize: bool
+    ) -> dict[str, RowCells]:
+        if self.fg_mode == "none":
+            raise RecError("fg_mode: none reads ids, not the values behind them", remedy="Set fg_mode: dag.")
+        workspace = Workspace(columns, None, self._shared)
+        inputs = (source for name in names for source in self._wiring.sources[name])
+        self._finish(self._wiring.stages(s.name for s in inputs if s.kind == "feature"), workspace)
+
+        def prepare(step: Generate) -> RowCells:
+            values, items = step.operate(workspace)
+            values = step.encoder.cut(values)
+            return RowCells(step.encoder.normalize(values) if normalize else values, items)
+
+        return self._each(names, prepare)
+
+    def _each(self, names: list[str], work: Callable[[Any], T]) -> dict[str, T]:
+        """Do `work` on each feature's step. The error raised is the first by order, not by time."""
+        spread = _pool(os.getpid(), self.threads).map if self.threads > 1 and len(names) > 1 else map
+        return dict(zip(names, spread(partial(self._placing_errors, work), names), strict=True))
+
+    def _placing_errors(self, work: Callable[[Any], T], name: str) -> T:
+        try:
+            return work(self._steps[name])
+        except RecError as error:
+            place = f"feature {name!r}"
+            if columns := self._wiring.columns_of([name]):
+                place += f", column {' or '.join(map(repr, columns))}"
+            raise error.within(place) from None
+
+
+@cache
+def _pool(process: int, threads: int) -> ThreadPoolExecutor:
+    """One for each process, since a forked child inherits a pool but not its threads."""
+    return ThreadPoolExecutor(threads, thread_name_prefix=f"rec-fg-{process}")

@@ -1,0 +1,38 @@
+"""From the `features` of a job to the operators that an engine runs."""
+
+from collections.abc import Iterable
+
+from rec.errors import RecError
+from rec.features.base import BaseFeature
+from rec.features.config import FeatureConfig
+from rec.features.fitted import Fitted, apply_fitted
+from rec.features.types.sequence import SequenceConfig
+from rec.plugins.config import ComponentConfig
+
+
+def flatten(configs: Iterable[ComponentConfig]) -> list[FeatureConfig]:
+    """Each feature's options, with a group replaced by its members."""
+    flat: list[FeatureConfig] = []
+    for config in configs:
+        if isinstance(config, SequenceConfig):
+            flat += config.members()
+        elif isinstance(config, FeatureConfig):
+            flat.append(config)
+        else:
+            remedy = "Derive it from rec.FeatureConfig."
+            raise RecError(f"the Config of the type {config.type!r} is not a feature's", remedy=remedy)
+    return flat
+
+
+def build_features(configs: Iterable[ComponentConfig], fitted: Fitted | None = None) -> list[BaseFeature]:
+    """In the job's order, stubs included, each with what `fitted` has learned for it."""
+    features = []
+    for config in flatten(configs):
+        try:
+            feature: BaseFeature = config.component(config)
+        except RecError as error:
+            raise error.within(f"feature {config.name!r}") from None
+        if fitted and config.name in fitted:
+            apply_fitted(feature, fitted[config.name])
+        features.append(feature)
+    return features
