@@ -47,7 +47,7 @@ class BaseFeature(ABC):
 
     @property
     def sequence_inputs(self) -> Sequence[Input]:
-        """In a sequence, the inputs that hold items, unless `sequence_fields` names them. If none, all columns do."""
+        """In a sequence, the inputs that hold items unless `sequence_fields` says. If none, all columns."""
         return [source for source in self.inputs if source.side == "item"]
 
     @property

@@ -32,6 +32,7 @@ class Wiring:
         _check_names(features, fg_mode)
         self._features = {feature.config.name: feature for feature in features}
         self._is_isolated = fg_mode == "normal"
+        self._is_encoded = fg_mode in ("bucketize", "none")
         self.sources: dict[str, list[Source]] = {}
         """By feature, in the job's order, what it reads."""
         for name, feature in self._features.items():
@@ -45,7 +46,7 @@ class Wiring:
             is_user |= {name: self._is_user(name, is_user) for name in stage}
         outputs = {name: feature for name, feature in self._features.items() if not feature.config.stub_type}
         self.specs = [replace(feature.spec, is_user=is_user[name]) for name, feature in outputs.items()]
-        if fg_mode in ("bucketize", "none"):
+        if self._is_encoded:
             self.sources = {name: [_own_column(feature)] for name, feature in outputs.items()}
         self.columns = self.columns_of(outputs)
 
@@ -81,7 +82,9 @@ class Wiring:
 
     def _operands(self, feature: BaseFeature) -> list[Source]:
         if not feature.inputs:
-            raise RecError("it has no inputs")
+            if self._is_encoded:
+                return []
+            raise RecError("it has no inputs", remedy="Name them: only an encoded column needs none.")
         config, holding_items, sources = feature.config, self._holding_items(feature), []
         for index, given in enumerate(feature.inputs):
             source = Source("column", given.column, feature.separator_of(index))
@@ -123,6 +126,8 @@ class Wiring:
     def _is_user(self, name: str, known: dict[str, bool]) -> bool:
         """A group's items are the user's history, whichever side they are written with."""
         feature = self._features[name]
+        if not feature.inputs:
+            return feature.config.group is not None
         return all(
             known[source.name]
             if source.kind == "feature"
