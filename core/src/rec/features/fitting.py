@@ -8,10 +8,11 @@ import pyarrow as pa
 from rec.errors import RecError
 from rec.features.base import BaseFeature
 from rec.features.bucketizers import UnfittedBoundaries
-from rec.features.config import FeatureConfig
+from rec.features.builtin import BuiltinEngine
 from rec.features.fitted import (
     Fitted,
     apply_fitted,
+    blank_state,
     check_suits,
     dump_fitted,
     load_fitted,
@@ -20,6 +21,8 @@ from rec.features.fitted import (
     words_of,
 )
 from rec.features.learners import Learner, NumberLearner, WordLearner, vocab_of
+from rec.features.wiring import Wiring
+from rec.plugins.config import ComponentConfig
 
 __all__ = ["Fitted", "apply_fitted", "dump_fitted", "fit", "load_fitted", "needs_fitting", "words_of"]
 
@@ -27,62 +30,73 @@ Read = Callable[[list[str]], Iterable[pa.RecordBatch]]
 
 
 def fit(
-    configs: Sequence[FeatureConfig], read: Read, *, fg_mode: str, previous: Fitted | None = None
+    configs: Sequence[ComponentConfig], read: Read, *, fg_mode: str, previous: Fitted | None = None
 ) -> Fitted:
     """Learn what the features need from `read(column_names)`, the training data.
 
     It takes one pass, and one more for each fitted feature in a chain of them. Of `previous`, words keep
     their ids and new ones follow, while boundaries and constants stay as they are.
     """
-    from rec.features.graph import build_features
+    from rec.features.graph import build_features  # It imports this module.
 
-    features, previous = build_features(configs, {}), previous or {}
+    features, previous = build_features(configs), previous or {}
+    wiring = Wiring(features, fg_mode)
     unfitted = {feature.config.name: feature for feature in features if unfitted_parts(feature)}
-    for name, feature in unfitted.items():
-        if name in previous:
-            check_suits(feature, previous[name])
-        elif fg_mode == "none":
-            raise RecError(
-                "fg_mode none reads columns that are encoded already, so it cannot fit",
-                where=f"feature {name!r}",
-                remedy="Give its vocabulary, boundaries or constants in full, or train in fg_mode dag.",
-            )
-    if fg_mode == "none":
-        return {name: previous[name] for name in unfitted}
-
     fitted: Fitted = {}
-    upstream = _upstream(features) if fg_mode == "dag" else defaultdict(set)
-    waiting = _learners(features, previous, normalize=fg_mode != "bucketize")
-    while waiting:
-        pending = unfitted.keys() - fitted.keys()
-        ready = [one for one in waiting if not any(upstream[name] & pending for name in one.watched)]
-        if not ready:
+    for name, feature in unfitted.items():
+        is_hidden = fg_mode == "none" or name not in wiring.sources
+        if name in previous:
+            try:
+                check_suits(feature, previous[name])
+            except RecError as error:
+                raise error.within(f"feature {name!r}") from None
+            if is_hidden:
+                fitted[name] = previous[name]
+        elif is_hidden:
             raise RecError(
-                "it cannot be fitted, because it reads a feature whose table it shares",
-                where=waiting[0].where,
-                remedy="Give them tables of their own, or have both read a stub with no bucketizer.",
+                f"fg_mode {fg_mode} never sees its raw values, so it cannot be fitted",
+                where=f"feature {name!r}",
+                remedy="Give its vocabulary, boundaries or constants in full, or use fg_mode dag.",
             )
+
+    visible = [feature for feature in features if feature.config.name not in fitted]
+    waiting = _learners(visible, previous, normalize=fg_mode != "bucketize")
+    while waiting:
+        ready = _ready(waiting, wiring)
         if watchers := {name: learner for learner in ready for name in learner.watched}:
-            needed = set(watchers).union(*(upstream[name] for name in watchers))
-            subgraph = [one for one in build_features(configs, fitted) if one.config.name in needed]
-            _watch(subgraph, watchers, read, fg_mode)
+            # An engine encodes defaults as it starts, so even features that it will not finish need a state.
+            blanks = {name: blank_state(feature) for name, feature in unfitted.items()}
+            _watch(build_features(configs, blanks | fitted), watchers, read, fg_mode)
         for learner in ready:
             fitted |= learner.finish()
             waiting.remove(learner)
     return {name: fitted[name] for name in unfitted}
 
 
-def _watch(features: list[BaseFeature], watchers: dict[str, Learner], read: Read, fg_mode: str) -> None:
-    from rec.features.engine import FeatureEngine
+def _ready(waiting: list[Learner], wiring: Wiring) -> list[Learner]:
+    """Those that read no feature that is still to be fitted, directly or through others."""
+    pending = {name for learner in waiting for name in learner.features}
 
-    engine = FeatureEngine(features, fg_mode=fg_mode, multival_sep="\x03", training=True)
-    for batch in read(list(engine.columns)):
-        columns = {name: batch[name] for name in engine.columns}
-        for name, cells in engine.raw_values(columns, list(watchers)).items():
-            try:
-                watchers[name].add(name, cells)
-            except RecError as error:
-                raise error.within(f"feature {name!r}") from None
+    def is_blocked(name: str) -> bool:
+        *earlier, _ = wiring.stages([name])
+        return any(pending.intersection(stage) for stage in earlier)
+
+    if ready := [learner for learner in waiting if not any(map(is_blocked, learner.watched))]:
+        return ready
+    raise RecError(
+        "it cannot be fitted, because a feature depends on another whose table it shares",
+        where=waiting[0].where,
+        remedy="Give them tables of their own, or have both read a stub with no bucketizer.",
+    )
+
+
+def _watch(features: list[BaseFeature], watchers: dict[str, Learner], read: Read, fg_mode: str) -> None:
+    engine = BuiltinEngine(None, features, fg_mode=fg_mode, multival_sep="\x03", training=True, threads=1)
+    # Even features that read only constants need the rows.
+    names = engine.columns_of(watchers) or engine.columns[:1]
+    for batch in read(names):
+        for name, cells in engine.raw_values({name: batch[name] for name in names}, watchers).items():
+            watchers[name].add(name, cells.values)
 
 
 def _learners(features: Sequence[BaseFeature], previous: Fitted, *, normalize: bool) -> list[Learner]:
@@ -111,18 +125,3 @@ def _learners(features: Sequence[BaseFeature], previous: Fitted, *, normalize: b
 
 def _quantiles_of(feature: BaseFeature) -> int | None:
     return feature.bucketizer.rows if isinstance(feature.bucketizer, UnfittedBoundaries) else None
-
-
-def _upstream(features: Sequence[BaseFeature]) -> dict[str, set[str]]:
-    """The features that each one reads, directly or not."""
-    direct = {
-        feature.config.name: {source.column for source in feature.inputs if source.side == "feature"}
-        for feature in features
-    }
-    found = {}
-    for name, frontier in direct.items():
-        found[name] = reached = set[str]()
-        while frontier := frontier - reached:
-            reached |= frontier
-            frontier = {other for source in frontier for other in direct.get(source, ())}
-    return found

@@ -17,9 +17,8 @@ from rec.features.fitted import Fitted, Learned
 from rec.features.normalizers import Scaling, UnfittedNormalizer
 from rec.features.number_sketch import Moments, NumberSketch, Sample, quantile_cuts
 from rec.features.options import IdOptions, VocabConfig
-from rec.features.ragged import Ragged
 from rec.features.text import Text
-from rec.features.values import Values, as_text
+from rec.features.values import Values, as_numbers, as_text
 from rec.features.word_counts import WordCounts
 
 logger = logging.getLogger(__name__)
@@ -40,7 +39,7 @@ class Learner(ABC):
         self.where = f"feature {' and '.join(map(repr, self.features))}"
 
     @abstractmethod
-    def add(self, name: str, cells: Ragged[Values]) -> None:
+    def add(self, name: str, values: Values) -> None:
         """Take a batch of one feature's operator output."""
 
     @abstractmethod
@@ -73,8 +72,8 @@ class WordLearner(Learner):
             for name, feature in self.features.items()
         }
 
-    def add(self, name: str, cells: Ragged[Values]) -> None:
-        words = as_text(cells.head(self.features[name].value_dim).values).to_arrow()
+    def add(self, name: str, values: Values) -> None:
+        words = as_text(values).to_arrow()
         self._counts.add(words.filter(pc.invert(pc.is_in(words, self._reserved[name]))))
 
     def finish(self) -> Fitted:
@@ -118,8 +117,8 @@ class NumberLearner(Learner):
         self.watched = list(self.features if needs_cuts else self._methods)
         self._sketches = {name: NumberSketch() for name in self.watched}
 
-    def add(self, name: str, cells: Ragged[Values]) -> None:
-        numbers, normalizer = cells.to_numbers().values, self.features[name].normalizer
+    def add(self, name: str, values: Values) -> None:
+        numbers, normalizer = as_numbers(values), self.features[name].normalizer
         if normalizer and self._normalize and name not in self._methods:
             numbers = normalizer(numbers.astype(np.float64))
         self._sketches[name].add(numbers)

@@ -11,6 +11,7 @@ import numpy as np
 
 from rec.errors import suggest
 from rec.features.bucketizers import not_fitted
+from rec.features.formula.parse import parse_formula
 from rec.features.values import Numbers
 
 Normalizer = Callable[[Numbers], Numbers]
@@ -69,8 +70,6 @@ class Scaling:
 
 class _Expression:
     def __init__(self, text: str) -> None:
-        from rec.features.formula.parse import parse_formula
-
         self._text = text
         self._formula = parse_formula(text, ["x"])
 

@@ -1,8 +1,9 @@
 """The options that choose a feature's bucketizer and normalizer."""
 
 from collections import Counter
+from collections.abc import Mapping
 from itertools import pairwise
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self, get_args
 
 from pydantic import (
     Field,
@@ -92,6 +93,16 @@ class IdOptions(FeatureConfig):
             raise ValueError("two of its keys are the same value, as 42 and 42.0 are")
         return ids
 
+    @field_validator("zch", mode="before")
+    @classmethod
+    def _read_policy_block(cls, zch: Any) -> Any:
+        """`lru: {decay_exponent: 2}`, as TorchEasyRec writes it, is `policy: lru, decay_exponent: 2`."""
+        if isinstance(zch, Mapping) and "policy" not in zch:
+            for policy in get_args(ZchConfig.model_fields["policy"].annotation):
+                if isinstance(block := zch.get(policy), Mapping) and not block.keys() & zch.keys():
+                    return {key: zch[key] for key in zch if key != policy} | {"policy": policy, **block}
+        return zch
+
     @model_validator(mode="after")
     def _check_id_options(self) -> Self:
         if self.hash != "std" and not (self.hash_bucket_size or self.zch):
@@ -105,8 +116,9 @@ class IdOptions(FeatureConfig):
 
     @property
     def default(self) -> str:
-        """With a fitted vocabulary an empty item is not `0`, which may well be a value in the data."""
-        return "<PAD>" if self.vocab and self.is_sequence and not self.default_value else super().default
+        """With a fitted vocabulary the usual default is not `0`, which may well be a value in the data."""
+        is_usual = self.default_value == type(self).model_fields["default_value"].default
+        return "<PAD>" if self.vocab and is_usual and super().default else super().default
 
     def bucketizers(self) -> dict[str, Bucketizer]:
         found = super().bucketizers()

@@ -4,7 +4,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-
 _SCHEMA = pa.schema({"word": pa.large_binary(), "count": pa.int64(), "credit": pa.int64()})
 _FEWEST_TO_MERGE = 1 << 16
 
