@@ -79,7 +79,12 @@ class Project:
 
     def replace(self, name, column, values):
         table = getattr(self, f"{name}_rows")
-        self.write(name, table.drop_columns(column).append_column(column, pa.array(values)))
+        self.write(
+            name,
+            table.select([other for other in table.column_names if other != column]).append_column(
+                column, pa.array(values)
+            ),
+        )
 
     def define(self, **keys):
         """Write the job file, with these top-level keys in place of the usual ones."""

@@ -15,10 +15,9 @@ from rec.train.sharding import local_shards
 
 def initial_weights(job):
     with joined_world() as world:
-        return {
-            name: next(local_shards(value))[0].clone()
-            for name, value in Learner(job, world).weights().items()
-        }
+        learner = Learner(job, world)
+        learner.initialize()
+        return {name: next(local_shards(value))[0].clone() for name, value in learner.weights().items()}
 
 
 def plain_deepfm(weights, batch):

@@ -46,6 +46,7 @@ def require_torchrec() -> None:
     # Their warnings are about how TorchRec calls itself, which no user can act on.
     for name in _CHATTY_LOGGERS:
         logging.getLogger(name).setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", "Please use DTensor instead", FutureWarning)
 
     import torch
 

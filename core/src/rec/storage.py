@@ -18,12 +18,12 @@ def checksum(file: IO[bytes]) -> str:
     return f"{size}:{crc:08x}"
 
 
-def write_whole(path: str | os.PathLike[str], text: str, fs: AbstractFileSystem = LOCAL) -> None:
+def write_whole(path: str | os.PathLike[str], content: str | bytes, fs: AbstractFileSystem = LOCAL) -> None:
     """A reader finds the old content or the new, even if this process dies."""
     partial = f"{path}.partial"
     file: Any
     with fs.open(partial, "wb") as file:
-        file.write(text.encode())
+        file.write(content.encode() if isinstance(content, str) else content)
         if isinstance(fs, LocalFileSystem):
             file.flush()
             os.fsync(file.fileno())

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from rec.errors import RecError
+
 if TYPE_CHECKING:
     from rec.job.schema import Job
 
@@ -19,7 +21,9 @@ logger = logging.getLogger(__name__)
 
 def run(job_file: JobFile, overrides: Overrides = None) -> None:
     """Train, evaluate and export. Picks up from the last checkpoint."""
-    job = _load(job_file, overrides)
+    from rec.job.load import load_job
+
+    job = load_job(job_file, overrides or ())
     from rec.train.run import run
 
     for name, value in run(job).metrics.items():
@@ -64,5 +68,9 @@ def export(job_file: JobFile, overrides: Overrides = None) -> None:
 
 def _load(job_file: Path, overrides: list[str] | None) -> "Job":
     from rec.job.load import load_job
+    from rec.job.schema import Job
 
-    return load_job(job_file, overrides or ())
+    job = load_job(job_file, overrides or ())
+    if not isinstance(job, Job):
+        raise RecError("this job has no model, and only encodes", where=str(job_file), remedy="Use rec run.")
+    return job

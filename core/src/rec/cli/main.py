@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from rec.cli import doctor, jobs, plugins, predict
+from rec.cli import doctor, encode, jobs, plugins, predict
 from rec.errors import RecError
 from rec.installation import explain_failed_import, registered_version
 from rec.plugins.registry import Plugins
@@ -46,6 +46,7 @@ def build_app() -> typer.Typer:
     app.command("eval")(jobs.evaluate)
     app.command("export")(jobs.export)
     app.command("predict")(predict.predict)
+    app.command("encode")(encode.encode)
     app.command("plugins")(plugins.plugins)
     app.command("doctor")(doctor.doctor)
     try:

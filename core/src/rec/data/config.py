@@ -2,10 +2,10 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, NonNegativeInt, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
 from rec.data.source import Source
-from rec.plugins.config import Config
+from rec.plugins.config import Component, Config
 
 
 def _plain_mode(mode: Any) -> Any:
@@ -24,6 +24,10 @@ class EncodingConfig(Config):
     """The columns that weigh each row's loss. A single-task model uses the first."""
     fg_mode: FgMode = "dag"
     """How much feature generation the columns still need."""
+    fg_engine: Annotated[Any, Component("rec.fg_engines")] = "builtin"
+    """What generates the features."""
+    fg_threads: PositiveInt = 1
+    """Threads that share one batch's features in `fg_mode: dag`."""
     fg_encoded_multival_sep: str = "\x03"
     """What separates the values of one cell in `fg_mode: none`."""
 
@@ -47,3 +51,5 @@ class DataConfig(EncodingConfig):
     """Shuffle the training splits, and the rows within each window, anew in each epoch."""
     shuffle_buffer_size: PositiveInt = 32
     """The size of a shuffled window, in batches."""
+    sample_mask_prob: float = Field(0.0, ge=0, le=1)
+    """The share of training rows in which the features with `use_mask` take their default."""

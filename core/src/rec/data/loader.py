@@ -14,8 +14,8 @@ import torch
 
 from rec.data.batch import Batch
 from rec.data.dataset import BaseDataset
-from rec.data.parser import DataParser
-from rec.data.position import Position
+from rec.data.parser import SAMPLE_MASK, DataParser
+from rec.data.position import Advance, Position
 from rec.data.prefetch import Threads
 from rec.data.reader import ReaderConfig
 from rec.data.sharing import Shuffle, parts_wanted
@@ -43,6 +43,8 @@ class Loader:
         num_workers: int = 0,
         seed: int = 0,
         keep: Sequence[str] | Literal["ALL_COLUMNS"] = (),
+        transform_kept: Callable[[pa.RecordBatch], pa.RecordBatch] | None = None,
+        sample_mask_prob: float = 0,
         world: World = World(),  # noqa: B008
         pin_memory: bool = False,
     ) -> None:
@@ -56,6 +58,8 @@ class Loader:
         self._drop_remainder = drop_remainder
         self._num_workers = num_workers
         self._seed = seed
+        self._transform_kept = transform_kept
+        self._sample_mask_prob = sample_mask_prob
         self._pin_memory = pin_memory and torch.cuda.is_available()
         parts = parts_wanted(world, shuffle=shuffle, num_workers=num_workers)
         self.reader.schema, self._plan = world.from_leader(
@@ -122,15 +126,18 @@ class Loader:
             threads=threads,
             feeds=max(1, self._num_workers),
         ).batches(self.dataset.batch_size, drop_remainder=self._drop_remainder)
-        build = partial(self._build, parse, position.plan)
+        build = partial(self._build, parse, position.plan, epoch)
         if parsers == 1:
             return threads.prefetch((build(rows) for rows in stream), _BATCHES_AHEAD)
         futures = threads.prefetch((pool.submit(build, rows) for rows in stream), _BATCHES_AHEAD + parsers)
         return (future.result() for future in futures)
 
-    def _build(self, parse: Parse, plan: Plan, rows: Rows) -> Batch:
+    def _build(self, parse: Parse, plan: Plan, epoch: int, rows: Rows) -> Batch:
         def encode(columns: pa.RecordBatch) -> Batch:
-            return self.dataset.to_batch(columns, parse(columns))
+            batch = self.dataset.to_batch(columns, parse(self._with_mask(columns, epoch, rows.advance)))
+            if self._transform_kept:
+                batch.kept_columns = self._transform_kept(batch.kept_columns)
+            return batch
 
         try:
             batch = encode(rows.rows)
@@ -140,6 +147,15 @@ class Loader:
             batch = batch.pin_memory()
         batch.checkpoint_meta = rows.advance
         return batch
+
+    def _with_mask(self, columns: pa.RecordBatch, epoch: int, advance: Advance) -> pa.RecordBatch:
+        """Seeded by where the batch ends, so that workers and resuming do not change the draw."""
+        if not self._sample_mask_prob:
+            return columns
+        ends = [(*window.key, window.taken) for window in advance.windows]
+        end = max(ends or [(split, place.row, 0) for split, place in advance.places.items()])
+        draws = np.random.default_rng([self._seed, epoch, *end]).random(len(columns))
+        return columns.append_column(SAMPLE_MASK, pa.array(draws < self._sample_mask_prob))
 
 
 def _parse_threads() -> int:

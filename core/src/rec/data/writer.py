@@ -4,13 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
-from typing import Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 import pyarrow as pa
+from pydantic import BeforeValidator, SerializeAsAny
 
 from rec.data.storage import format_suffix, is_file_system
 from rec.errors import RecError
-from rec.plugins.config import ComponentConfig, Location, configure
+from rec.plugins.config import ComponentConfig, Location, configure, plugins_of
 from rec.plugins.registry import Plugins
 from rec.plugins.secrets import without_credentials
 from rec.world import World
@@ -34,6 +35,8 @@ class BaseWriter(ABC):
     """
 
     Config: ClassVar[type[WriterConfig]] = WriterConfig
+    has_lists: ClassVar[bool] = True
+    """Whether list columns are read back as lists."""
 
     def __init__(self, config: WriterConfig, schema: pa.Schema, world: World) -> None:
         """A subclass raises `RecError` here for a schema that it cannot write."""
@@ -138,6 +141,12 @@ def resolve_sink(value: Any, plugins: Plugins) -> WriterConfig:
         raise RecError(f"`type` must be the name of a writer, not {name!r}")
     config: WriterConfig = configure(plugins.load(WRITERS, name), options, plugins)
     return config
+
+
+Sink = Annotated[
+    SerializeAsAny[WriterConfig], BeforeValidator(lambda value, info: resolve_sink(value, plugins_of(info)))
+]
+"""A field that takes a URI, or `{uri, type, <writer options>}`."""
 
 
 def _writer_name(uri: str, plugins: Plugins) -> str:

@@ -3,8 +3,9 @@
 import logging
 import os
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -15,10 +16,12 @@ from rec.data.batch import Batch
 from rec.data.unknown_ids import describe_out_of_range
 from rec.errors import RecError, suggest
 from rec.export.format import JOB, LAYERS, Manifest, read_manifest
+from rec.features.fitting import load_fitted
 from rec.job.assemble import create_layout, create_network, create_parser
+from rec.job.fitting import FITTED
 from rec.job.load import load_as
 from rec.job.schema import ModelJob
-from rec.model.lookups import Lookups
+from rec.model.plain_lookups import PlainLookups
 from rec.plugins.registry import Plugins
 from rec.ranks import local_device
 
@@ -27,8 +30,13 @@ logger = logging.getLogger(__name__)
 _ROWS_AT_A_TIME = 8192
 
 
-def load_model(path: str | os.PathLike[str], *, trust_plugins: bool = False) -> "ExportedModel":
-    """Open an export. The Python files that it may carry are run only with `trust_plugins`."""
+def load_model(
+    path: str | os.PathLike[str], *, trust_plugins: bool = False, input_tile: Literal[2, 3] = 3
+) -> "ExportedModel":
+    """Open an export. The Python files that it may carry are run only with `trust_plugins`.
+
+    `input_tile` says whether one user's ids are looked up once (3) or for each item (2).
+    """
     folder = Path(path).expanduser()
     manifest = read_manifest(folder)
     if manifest.plugins and not trust_plugins:
@@ -38,37 +46,66 @@ def load_model(path: str | os.PathLike[str], *, trust_plugins: bool = False) -> 
             remedy="If you trust it, pass --trust-plugins, or trust_plugins=True in Python.",
         )
     plugins = Plugins([str(folder / file) for file in manifest.plugins])
-    return ExportedModel(folder, manifest, load_as(ModelJob, folder / JOB, plugins=plugins))
+    job = load_as(ModelJob, folder / JOB, plugins=plugins)
+    if FITTED in manifest.checksums:
+        job = job.knowing(load_fitted((folder / FITTED).read_bytes()))
+    return ExportedModel(folder, manifest, job, input_tile)
 
 
 class ExportedModel:
     """A trained model with its feature generation. Get one from `load_model`."""
 
-    def __init__(self, folder: Path, manifest: Manifest, job: ModelJob) -> None:
+    def __init__(self, folder: Path, manifest: Manifest, job: ModelJob, input_tile: int) -> None:
         self.job = job
-        self.parser = create_parser(job, "predict")
-        layout = create_layout(job, self.parser.specs)
-        lookups = Lookups(layout.tables, replicated=())
-        for table, collection, weight in lookups.places():
-            saved = load_file(folder / manifest.tables[table.name].file)["weight"]
-            collection.load_state_dict({weight: saved}, strict=False, assign=True)
+        self.parser = create_parser(job, "predict", input_tile)
         self._device = local_device()
-        self._network = create_network(job, layout, lookups)
+        layout = create_layout(job, self.parser.specs)
+        weights = {
+            name: load_file(folder / table.file)["weight"].to(self._device)
+            for name, table in manifest.tables.items()
+        }
+        self._network = create_network(job, layout, PlainLookups(layout.tables, weights), self._device).eval()
         self._network.load_layer_state(load_file(folder / LAYERS), str(folder))
-        self._network.to(self._device).eval()
         self.schema = pa.schema(
             (task.qualify("score"), pa.list_(pa.float32()) if task.loss.kind == "classes" else pa.float32())
             for task in self._network.tasks
         )
 
-    def predict(self, rows: Any) -> pa.Table:
-        """Scores, in row order, for an Arrow table or a DataFrame of raw columns."""
+    def predict(self, rows: Any, *, user: Mapping[str, Any] | None = None) -> pa.Table:
+        """Scores, in row order, for an Arrow table or a DataFrame of raw columns.
+
+        `user` gives the values that all the rows share, by column. Their features are computed once.
+        """
+        if not hasattr(rows, "column_names") and not hasattr(rows, "keys"):
+            raise TypeError(f"predict takes an Arrow table or a DataFrame, not {type(rows).__name__}")
+        names = rows.column_names if isinstance(rows, pa.Table | pa.RecordBatch) else list(rows.keys())
+        shared = {
+            name: _to_column(name, [value])
+            for name, value in (user or {}).items()
+            if name in self.parser.columns
+        }
+        for name in self.parser.columns:
+            if (name in names) == (name in shared):
+                what = (
+                    f"{name!r} is given for both the user and the rows"
+                    if name in names
+                    else f"the rows have no column {name!r}"
+                )
+                raise RecError(
+                    what, remedy="Give it once." if name in names else suggest(name, map(str, names))
+                )
+        # Only what is needed is converted, since Arrow may refuse a DataFrame's other columns.
+        needed = [name for name in names if name in self.parser.columns] or names[:1]
+        table = pa.table({str(name): _to_column(name, rows[name]) for name in needed})
+
         scored, out_of_range = [], Counter[str]()
-        for part in self._needed_columns(rows).combine_chunks().to_batches(_ROWS_AT_A_TIME):
-            if part.num_rows:
-                batch = self.parser.to_batch(self.parser.parse(part))
-                out_of_range.update(batch.out_of_range)
-                scored.append(self.score(batch))
+        for start in range(0, len(table), _ROWS_AT_A_TIME):
+            part = table.slice(start, _ROWS_AT_A_TIME)
+            batch = self.parser.to_batch(
+                self.parser.parse(dict(zip(part.column_names, part.columns, strict=True)) | shared)
+            )
+            out_of_range.update(batch.out_of_range)
+            scored.append(self.score(batch))
         for note in describe_out_of_range(out_of_range):
             logger.warning("%s", note)
         return pa.Table.from_batches(scored, self.schema)
@@ -79,24 +116,25 @@ class ExportedModel:
         predictions = self._network.predictions(batch.to(self._device))
         return pa.record_batch([_to_arrow(scores.cpu().numpy()) for scores in predictions], self.schema)
 
-    def _needed_columns(self, rows: Any) -> pa.Table:
-        """Only those are converted, since Arrow may refuse a DataFrame's other columns."""
-        if not hasattr(rows, "column_names") and not hasattr(rows, "keys"):
-            raise TypeError(f"predict takes an Arrow table or a DataFrame, not {type(rows).__name__}")
-        names = rows.column_names if isinstance(rows, pa.Table | pa.RecordBatch) else list(rows.keys())
-        columns = {}
-        for name in self.parser.columns:
-            if name not in names:
-                raise RecError(f"the rows have no column {name!r}", remedy=suggest(name, map(str, names)))
-            try:
-                columns[name] = pa.table({name: rows[name]})[name]
-            except (pa.ArrowException, OverflowError) as error:
-                raise RecError(
-                    f"the values do not fit one Arrow type ({error})",
-                    where=f"column {name!r}",
-                    remedy="Convert the column to text, or to one number type.",
-                ) from error
-        return pa.table(columns)
+
+def _to_column(name: str, values: Any) -> pa.ChunkedArray:
+    try:
+        if isinstance(values, list) and any(isinstance(value, dict) for value in values):
+            values = _as_map(values)
+        return pa.table({"values": values})["values"]
+    except (pa.ArrowException, OverflowError) as error:
+        raise RecError(
+            f"the values do not fit one Arrow type ({error})",
+            where=f"column {name!r}",
+            remedy="Convert the column to text, or to one number type.",
+        ) from error
+
+
+def _as_map(rows: list[dict[Any, Any] | None]) -> pa.Array:
+    """Arrow would take dictionaries for structs."""
+    keys = pa.array([key for row in rows for key in row or ()] or [""])
+    values = pa.array([value for row in rows for value in (row or {}).values()] or [""])
+    return pa.array(rows, pa.map_(keys.type, values.type))
 
 
 def _to_arrow(scores: np.ndarray) -> pa.Array:

@@ -9,6 +9,7 @@ from typing import Literal
 import pyarrow as pa
 
 from rec.data.loader import Loader
+from rec.data.overlap import require_apart
 from rec.data.reader import ALL_COLUMNS, ReaderConfig
 from rec.data.unknown_ids import describe_out_of_range
 from rec.data.writer import WriterConfig, open_writer
@@ -28,6 +29,7 @@ def predict_to_sink(
     batch_size: int,
 ) -> int:
     """Write the kept columns and scores of every row, and count the rows."""
+    require_apart(source, sink)
     with joined_world() as world:
         loader = Loader(source, model.parser, batch_size=batch_size, keep=keep, world=world)
         kept = loader.schema.names if keep == ALL_COLUMNS else list(keep)

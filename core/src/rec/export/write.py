@@ -2,18 +2,21 @@
 
 import shutil
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
+import fsspec
+import torch
 from safetensors.torch import save_file
-from torch import Tensor
+from torch import Tensor, nn
 
 from rec.data.config import EncodingConfig
 from rec.export.format import JOB, LAYERS, MANIFEST, ExportedTable, Manifest, checksum_of
 from rec.job.assemble import create_layout, create_network, create_parser
 from rec.job.dump import dump_job
+from rec.job.fitting import fitted_file
 from rec.job.schema import ModelJob
-from rec.model.lookups import Lookups
+from rec.model.id_maps import ID_MAPS
 from rec.model.tables import Table
 from rec.plugins.config import ComponentConfig, Config
 
@@ -43,13 +46,17 @@ def _write_files(job: ModelJob, folder: Path, step: int, read: ReadTensors) -> N
         table.name: _write_table(table, folder, f"tables/{index}.safetensors", read)
         for index, table in enumerate(layout.tables)
     }
-    layers = read(lambda name: name.startswith("model."))
-    create_network(job, layout, Lookups(layout.tables, replicated=())).load_layer_state(layers, "checkpoint")
+    layers = read(lambda name: name.startswith(("model.", ID_MAPS)))
+    create_network(job, layout, nn.Identity(), torch.device("cpu")).load_layer_state(layers, "checkpoint")
     save_file(layers, folder / LAYERS)
 
     of_training = {*type(job).model_fields, *(f"data.{key}" for key in type(job.data).model_fields)}
     of_model = {*ModelJob.model_fields, *(f"data.{key}" for key in EncodingConfig.model_fields)} - {"plugins"}
-    (folder / JOB).write_text(dump_job(job, without=of_training - of_model), encoding="utf-8")
+    (folder / JOB).write_text(
+        dump_job(job, without=of_training - of_model, assets=_carry_into(folder)), encoding="utf-8"
+    )
+    for name, content in fitted_file(job).items():
+        (folder / name).write_bytes(content)
 
     plugins = []
     needed = _components_in([job.features, job.model, job.loss])
@@ -64,6 +71,20 @@ def _write_files(job: ModelJob, folder: Path, step: int, read: ReadTensors) -> N
     checksums = {path.relative_to(folder).as_posix(): checksum_of(path) for path in files}
     manifest = Manifest(step=step, tables=tables, plugins=plugins, checksums=checksums)
     (folder / MANIFEST).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
+
+
+def _carry_into(folder: Path) -> Callable[[str], str]:
+    copies: dict[str, str] = {}
+
+    def carry(asset: str) -> str:
+        if asset not in copies:
+            copies[asset] = f"assets/{len(copies)}/{PurePosixPath(asset.partition('?')[0]).name}"
+            (folder / copies[asset]).parent.mkdir(parents=True)
+            with fsspec.open(asset, "rb") as original, (folder / copies[asset]).open("wb") as copy:
+                shutil.copyfileobj(original, copy)
+        return copies[asset]
+
+    return carry
 
 
 def _write_table(table: Table, folder: Path, file: str, read: ReadTensors) -> ExportedTable:

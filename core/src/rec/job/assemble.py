@@ -3,27 +3,30 @@
 from collections.abc import Sequence
 from typing import Literal
 
+import torch
+from torch import nn
+
 from rec.data.loader import Loader
 from rec.data.parser import DataParser
 from rec.errors import RecError
 from rec.features.spec import FeatureSpec
+from rec.job.fitting import with_fitted
+from rec.job.parsing import feature_parser
 from rec.job.schema import Job, ModelJob
 from rec.job.tasks import metrics_of, tasks_of
 from rec.model.base import BaseModel
 from rec.model.layout import Layout
-from rec.model.lookups import Lookups
 from rec.model.network import Network
 from rec.world import World
 
 Mode = Literal["train", "eval", "predict"]
 
 
-def create_parser(job: ModelJob, mode: Mode) -> DataParser:
+def create_parser(job: ModelJob, mode: Mode, input_tile: int | None = None) -> DataParser:
     labelled = mode != "predict"
-    return DataParser(
-        job.features,
-        fg_mode=job.data.fg_mode,
-        fg_encoded_multival_sep=job.data.fg_encoded_multival_sep,
+    return feature_parser(
+        job,
+        input_tile=input_tile,
         label_fields=job.data.label_fields if labelled else (),
         label_ranges={task.label: task.loss.label_range for task in tasks_of(job)} if labelled else {},
         sample_weight_fields=job.data.sample_weight_fields if mode == "train" else (),
@@ -35,7 +38,7 @@ def create_dataloader(
     job: Job, mode: Literal["train", "eval"] = "train", *, world: World | None = None
 ) -> Loader:
     """The job's training or evaluation rows. Iterating gives one epoch of `Batch`es."""
-    data, training = job.data, mode == "train"
+    data, training, world = job.data, mode == "train", world or World()
     if mode not in ("train", "eval"):
         raise RecError(f"there is no mode {mode!r}", remedy="Use 'train' or 'eval'.")
     source = data.train if training else data.eval
@@ -44,7 +47,7 @@ def create_dataloader(
     measured = [column for task in tasks_of(job) for column in metrics_of(job, task).columns]
     return Loader(
         source,
-        create_parser(job, mode),
+        create_parser(with_fitted(job, world), mode),
         batch_size=data.batch_size if training else data.eval_batch_size or data.batch_size,
         shuffle=training and data.shuffle,
         shuffle_buffer_size=data.shuffle_buffer_size,
@@ -52,7 +55,8 @@ def create_dataloader(
         num_workers=data.num_workers,
         seed=job.seed,
         keep=() if training else list(dict.fromkeys(measured)),
-        world=world or World(),
+        sample_mask_prob=data.sample_mask_prob if training else 0,
+        world=world,
     )
 
 
@@ -65,6 +69,8 @@ def create_layout(job: ModelJob, specs: Sequence[FeatureSpec]) -> Layout:
     return Layout(specs, job.model.component.groups(job.model), job.feature_groups, outputs)
 
 
-def create_network(job: ModelJob, layout: Layout, lookups: Lookups) -> Network:
+def create_network(job: ModelJob, layout: Layout, lookups: nn.Module, device: torch.device) -> Network:
     tasks = tasks_of(job)
-    return Network(lookups, job.model.component(job.model, layout, tasks[0].loss.outputs), layout, tasks)
+    return Network(
+        lookups, job.model.component(job.model, layout, tasks[0].loss.outputs), layout, tasks, device
+    )

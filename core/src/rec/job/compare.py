@@ -5,9 +5,12 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import fsspec
+
 from rec.errors import RecError
 from rec.job.dump import job_options
 from rec.job.schema import Job
+from rec.storage import checksum
 
 MODEL_KEYS = ("features", "feature_order", "feature_groups", "model", "loss", "data.label_fields")
 """They give the weights their meaning."""
@@ -23,6 +26,7 @@ _HOUSEKEEPING = {
     "model_dir",
     "plugins",
     "data.eval_batch_size",
+    "data.fg_threads",
     "data.num_workers",
     "train.num_epochs",
     "train.num_steps",
@@ -35,8 +39,10 @@ _ABSENT = "absent"
 
 def job_record(job: Job) -> dict[str, Any]:
     """The options that shape a run's result, as JSON."""
-    record = job_options(job, without=_HOUSEKEEPING)
+    record = job_options(job, without=_HOUSEKEEPING, assets=_content_of)
     record["features"] = {feature["name"]: feature for feature in record["features"]}
+    for feature in record["features"].values():
+        feature.pop("pretrained", None)  # It matters only before the first step.
     record["feature_order"] = list(record["features"])
     record["train"]["early_stopping"] = record["train"]["early_stopping"] or {"metric": None}
     for source in filter(None, (record["data"]["train"], record["data"]["eval"])):
@@ -59,6 +65,11 @@ def require_resumable(saved: dict[str, Any], job: Job) -> None:
 
 def require_same_result(saved: dict[str, Any], job: Job) -> None:
     _require_same(saved, job, list(saved), "this run has finished, so these changes would have no effect")
+
+
+def _content_of(asset: str) -> str:
+    with fsspec.open(asset, "rb") as file:
+        return f"a file with checksum {checksum(file)}"
 
 
 def _require_same(saved: dict[str, Any], job: Job, keys: Sequence[str], what: str) -> None:

@@ -8,7 +8,7 @@ from pydantic import Secret, SecretBytes, SecretStr
 from pydantic_core import to_jsonable_python
 
 from rec.job.scalars import escape_variables, is_plain_text
-from rec.job.schema import ModelJob
+from rec.job.schema import FeatureJob
 from rec.plugins.secrets import without_credentials
 
 Relocate = Callable[[str], str]
@@ -16,14 +16,14 @@ Relocate = Callable[[str], str]
 _SECRETS = (Secret, SecretStr, SecretBytes)
 
 
-def dump_job(job: ModelJob, *, without: Collection[str] = (), assets: Relocate | None = None) -> str:
+def dump_job(job: FeatureJob, *, without: Collection[str] = (), assets: Relocate | None = None) -> str:
     """Every option of `job`, less credentials and the dotted keys in `without`."""
     options = job_options(job, without=without, assets=assets)
     return yaml.dump(options, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
 
 
 def job_options(
-    job: ModelJob, *, without: Collection[str] = (), assets: Relocate | None = None
+    job: FeatureJob, *, without: Collection[str] = (), assets: Relocate | None = None
 ) -> dict[str, Any]:
     """The same, as plain values. `assets` gives what to write in place of each `Asset`."""
     dumped = job.model_dump(by_alias=True, round_trip=True, context={"saving": True, "assets": assets})

@@ -11,12 +11,12 @@ from rec.errors import RecError
 from rec.installation import require_torchrec
 from rec.job.document import Node, Parser
 from rec.job.overrides import apply_override
-from rec.job.schema import Job, ModelJob
+from rec.job.schema import EncodeJob, FeatureJob, Job
 from rec.plugins.config import Location, validate
 from rec.plugins.mistakes import Mistake, Mistakes, Unchecked, mistakes_of
 from rec.plugins.registry import Plugins
 
-JobT = TypeVar("JobT", bound=ModelJob)
+JobT = TypeVar("JobT", bound=FeatureJob)
 
 MAX_BYTES = 16 * 2**20
 
@@ -30,20 +30,31 @@ _TORCH_GROUPS = (
 )
 
 
-def load_job(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Job:
-    """Read a job file, with `key=value` overrides. This runs the files that it lists under `plugins:`."""
-    return load_as(Job, path, overrides)
+def load_job(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Job | EncodeJob:
+    """Read a job file, with `key=value` overrides. This runs the files that it lists under `plugins:`.
 
-
-def load_as(
-    kind: type[JobT],
-    path: str | os.PathLike[str],
-    overrides: Iterable[str] = (),
-    *,
-    plugins: Plugins | None = None,
-) -> JobT:
-    """Read a job, or the part that an export keeps. Given `plugins`, the job's own files are not run."""
+    A job with an `output` and no `model` only encodes.
+    """
     root, mistakes = _read(Path(path), [overrides] if isinstance(overrides, str) else overrides)
+    if "output" in root.value and "model" not in root.value:
+        return _load(EncodeJob, root, mistakes)
+    return _load(Job, root, mistakes)
+
+
+def load_for_encoding(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> EncodeJob:
+    """Read any job, less the keys of training, whose plugins then need not be installed."""
+    root, mistakes = _read(Path(path), overrides)
+    of_training = Job.model_fields.keys() - EncodeJob.model_fields.keys()
+    root = replace(root, value={key: node for key, node in root.value.items() if key not in of_training})
+    return _load(EncodeJob, root, mistakes)
+
+
+def load_as(kind: type[JobT], path: str | os.PathLike[str], *, plugins: Plugins | None = None) -> JobT:
+    """Read the part of a job that an export keeps. Given `plugins`, the job's own files are not run."""
+    return _load(kind, *_read(Path(path), ()), plugins)
+
+
+def _load(kind: type[JobT], root: Node, mistakes: list[Mistake], plugins: Plugins | None = None) -> JobT:
     data = root.plain()
     if not mistakes and data.keys() - kind.model_fields.keys():
         # Importing torch takes seconds, too long to wait for news of a typo.

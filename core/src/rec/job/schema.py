@@ -1,18 +1,32 @@
 """The keys of a job. Importing this module does not load torch."""
 
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PrivateAttr, model_validator
+from pydantic import AfterValidator, Field, NonNegativeInt, PrivateAttr, model_validator
 
 from rec.data.config import DataConfig, EncodingConfig
+from rec.data.source import Source
+from rec.data.writer import Sink
 from rec.errors import RecError
 from rec.job.training import TrainConfig
 from rec.plugins.config import Component, Config, Location
 from rec.plugins.registry import Plugins
 
+if TYPE_CHECKING:
+    from rec.features.fitting import Fitted
 
-class ModelJob(Config):
-    """The part of a job that defines its model, which is all that an export keeps."""
+
+def _on_disk(folder: str) -> str:
+    if "://" in folder or "::" in folder:
+        raise RecError("this must be a folder on a mounted disk", remedy="Give a plain path.")
+    return folder
+
+
+Folder = Annotated[Location, AfterValidator(_on_disk)]
+
+
+class FeatureJob(Config):
+    """The part of a job that turns columns into features."""
 
     plugins: list[Location] = []
     """Python files that add components and hooks."""
@@ -20,6 +34,30 @@ class ModelJob(Config):
     """How columns are encoded."""
     features: list[Annotated[Any, Component("rec.features")]] = Field(min_length=1)
     """The model's inputs."""
+
+    _registry: Plugins = PrivateAttr(default_factory=Plugins)
+    _fitted: Any = PrivateAttr(None)
+
+    @property
+    def registry(self) -> Plugins:
+        """The installed plugins and the job's own."""
+        return self._registry
+
+    @property
+    def fitted(self) -> "Fitted | None":
+        """What the features have learned from the training data. A job as loaded has nothing."""
+        fitted: Fitted | None = self._fitted
+        return fitted
+
+    def knowing(self, fitted: "Fitted | None") -> Self:
+        copy = self.model_copy()
+        copy._fitted = fitted
+        return copy
+
+
+class ModelJob(FeatureJob):
+    """The part of a job that defines its model, which is all that an export keeps."""
+
     feature_groups: dict[str, list[str]] = {}
     """The features of each group that the model takes. A group left out holds all that fit it."""
     model: Annotated[Any, Component("rec.models")]
@@ -27,21 +65,14 @@ class ModelJob(Config):
     loss: Annotated[Any, Component("rec.losses")] = "binary_cross_entropy"
     """What training minimises."""
 
-    _registry: Plugins = PrivateAttr(default_factory=Plugins)
-
-    @property
-    def registry(self) -> Plugins:
-        """The installed plugins and the job's own."""
-        return self._registry
-
 
 class Job(ModelJob):
-    """A whole job file."""
+    """A job that trains a model."""
 
-    model_dir: Location
+    model_dir: Folder
     """The folder for everything that a run writes."""
     seed: NonNegativeInt = 0
-    """Seeds initial weights, dropout and shuffling."""
+    """Seeds initial weights, dropout, shuffling and masks."""
     data: DataConfig
     """Where rows come from, and how they are batched and encoded."""
     metrics: list[Annotated[Any, Component("rec.metrics")]] | None = None
@@ -54,10 +85,48 @@ class Job(ModelJob):
         from rec.job.assemble import create_layout, create_parser
         from rec.job.tasks import check_tasks
 
-        if "://" in self.model_dir or "::" in self.model_dir:
-            raise RecError(
-                "this must be a folder on a mounted disk", where="model_dir", remedy="Give a plain path."
-            )
         check_tasks(self)
-        create_layout(self, create_parser(self, "train").specs)
+        parser = create_parser(self, "train")
+        create_layout(self, parser.specs)
+        if self.data.sample_mask_prob and not any(feature.config.use_mask for feature in parser.features):
+            remedy = "Set use_mask: true on the features to mask."
+            raise RecError("no feature is masked", where="data.sample_mask_prob", remedy=remedy)
+        return self
+
+
+class EncodeConfig(Config):
+    """What encoding writes."""
+
+    to: Literal["none", "bucketize"] = "none"
+    """The `fg_mode` that will read the output: finished ids, or values that still need their bucketizer."""
+    keep: list[str] | Literal["ALL_COLUMNS"] = []
+    """Input columns to copy, besides labels and sample weights."""
+
+
+class EncodeDataConfig(DataConfig):
+    """Where rows come from, and how they are encoded."""
+
+    train: Source | None = None  # type: ignore[assignment]
+    """The rows to fit vocabularies on and, for `rec run`, to encode."""
+
+
+class EncodeJob(FeatureJob):
+    """A job that only generates features."""
+
+    model_dir: Folder | None = None
+    """Where fitted vocabularies and statistics are kept, for later encoding and for training."""
+    seed: NonNegativeInt = 0
+    """Accepted so that a training job can lose its model and still run. Encoding draws nothing at random."""
+    data: EncodeDataConfig = {}  # type: ignore[assignment]
+    """Where rows come from, and how they are encoded."""
+    encode: EncodeConfig = {}  # type: ignore[assignment]
+    """What is written."""
+    output: Sink | None = None
+    """Where `rec run` writes the encoded rows."""
+
+    @model_validator(mode="after")
+    def _check_features(self) -> Self:
+        from rec.job.parsing import feature_parser
+
+        feature_parser(self, label_fields=self.data.label_fields)
         return self

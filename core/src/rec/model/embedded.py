@@ -9,7 +9,7 @@ from torch import Tensor
 from torchrec import JaggedTensor, KeyedTensor
 from torchrec.distributed.types import Awaitable
 
-from rec.data.batch import BASE_DATA_GROUP, Batch
+from rec.data.batch import Batch
 from rec.model.layout import GroupKind, Layout
 from rec.model.tables import Table
 from rec.nn.jagged import Jagged
@@ -40,8 +40,8 @@ class Embedded:
             name: Jagged(items.values(), items.lengths())
             for name, items in batch.sequence_dense_features.items()
         }
-        if (dense := batch.dense_features.get(BASE_DATA_GROUP)) is not None:
-            block, offsets = dense.values().unsqueeze(2), dense.offset_per_key()
+        for dense in batch.dense_features.values():
+            block, offsets = self._for_each_row(dense.values().unsqueeze(2)), dense.offset_per_key()
             for index, name in enumerate(dense.keys()):
                 self._vectors[name] = _Span(block, offsets[index], offsets[index + 1])
         for pending in looked_up:
@@ -65,15 +65,22 @@ class Embedded:
         """[rows, width]: these features side by side, a sequence as the mean of its items."""
         if not features:
             return next(iter(self._vectors.values())).block.new_zeros(self._batch.size, 0)
-        spans = (
-            self._vectors.get(name) or _Span(self._sequences[name].mean().unsqueeze(1), 0, 1)
-            for name in features
-        )
+        spans = (self._vectors.get(name) or self._mean_of(name) for name in features)
         return _join([part.flatten(1) for part in _slices(spans)])
 
     def sequence(self, feature: str) -> Jagged:
         """The vector of each item of a sequence."""
-        return self._sequences[feature]
+        items, rows = self._sequences[feature], self._batch.size
+        if len(items.lengths) != rows:
+            return Jagged(items.values.repeat(rows, 1), items.lengths.expand(rows))
+        return items
+
+    def _mean_of(self, sequence: str) -> _Span:
+        return _Span(self._for_each_row(self._sequences[sequence].mean().unsqueeze(1)), 0, 1)
+
+    def _for_each_row(self, block: Tensor) -> Tensor:
+        """A tiled user's one row, seen as many."""
+        return block if len(block) == self._batch.size else block.expand(self._batch.size, -1, -1)
 
     def _add_sums(self, sums: KeyedTensor) -> None:
         def shape(name: str) -> tuple[int, int, bool]:
@@ -111,6 +118,7 @@ class Embedded:
             padding = table.width - table.dim - table.first_order
             vectors, first_order, _ = block.split([table.dim, table.first_order, padding], dim=2)
             vectors = vectors.contiguous()
+        vectors, first_order = self._for_each_row(vectors), self._for_each_row(first_order)
         for index, name in enumerate(names):
             self._vectors[name] = _Span(vectors, index, index + 1)
             self._first_order[name] = _Span(first_order, index, index + 1)
@@ -120,7 +128,7 @@ class Embedded:
         return embedding is not None and embedding.pooling == "mean"
 
     def _ids(self, feature: str) -> JaggedTensor:
-        return self._batch.sparse_features[BASE_DATA_GROUP][feature]
+        return next(ids[feature] for ids in self._batch.sparse_features.values() if feature in ids.keys())  # noqa: SIM118
 
 
 def _slices(spans: Iterable[_Span]) -> list[Tensor]:

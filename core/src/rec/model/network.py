@@ -3,32 +3,43 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from rec.data.batch import Batch
 from rec.errors import RecError
 from rec.model.base import RankModel
 from rec.model.embedded import Embedded
+from rec.model.id_maps import IdMaps
 from rec.model.layout import Layout
-from rec.model.lookups import Lookups
 from rec.model.task import Task
 
 
 class Network(nn.Module):
     """What training, evaluation and an export all run."""
 
-    def __init__(self, lookups: Lookups, model: RankModel, layout: Layout, tasks: Sequence[Task]) -> None:
+    def __init__(
+        self,
+        lookups: nn.Module,
+        model: RankModel,
+        layout: Layout,
+        tasks: Sequence[Task],
+        device: torch.device,
+    ) -> None:
         super().__init__()
         self.lookups = lookups
-        self.head = Head(model, layout, tasks)
+        self.id_maps = IdMaps(layout.tables, device)
+        self.head = Head(model, layout, tasks).to(device)
         self.tasks = list(tasks)
 
     def forward(self, batch: Batch) -> Any:
+        """`batch` has been through `id_maps`."""
         return self.head(batch, self.lookups(batch))
 
     def predictions(self, batch: Batch) -> list[Tensor]:
         """Each task's scores."""
-        return [task.loss.predictions(output) for task, output in zip(self.tasks, self(batch), strict=True)]
+        outputs = self(self.id_maps.remap(batch))
+        return [task.loss.predictions(output) for task, output in zip(self.tasks, outputs, strict=True)]
 
     def layer_state(self) -> dict[str, Tensor]:
         """The model's weights and buffers, under the names that checkpoints and exports use."""
@@ -36,6 +47,7 @@ class Network(nn.Module):
 
     def load_layer_state(self, tensors: Mapping[str, Tensor], where: str) -> None:
         require_shapes(self.layer_state(), {name: tensor.shape for name, tensor in tensors.items()}, where)
+        self.id_maps.load_state(tensors)
         self.head.load_state_dict({name: tensors[name] for name in self.layer_state()})
 
 

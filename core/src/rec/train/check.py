@@ -10,9 +10,10 @@ import torch
 from rec.errors import RecError
 from rec.job.assemble import create_dataloader, create_layout, create_network, create_parser
 from rec.job.compare import require_resumable
+from rec.job.fitting import with_fitted
 from rec.job.schema import Job
-from rec.model.lookups import Lookups
 from rec.model.network import Network
+from rec.model.plain_lookups import PlainLookups
 from rec.model.tables import Table
 from rec.train.model_dir import ModelDir
 from rec.train.store import CheckpointStore
@@ -35,12 +36,16 @@ def check(job: Job) -> Checked:
     ModelDir(job).check()
     if start := CheckpointStore(job, World()).newest():
         require_resumable(start.job, job)
+    job = start.knowing_job(job) if start else with_fitted(job, World(), sample=True)
     layout = create_layout(job, create_parser(job, "train").specs)
     # The real tables may need a cluster. One row each is enough to run the layers.
-    lookups = Lookups([replace(table, rows=1) for table in layout.tables], replicated=())
-    for weight in lookups.to_empty(device="cpu").parameters():
-        weight.zero_()
-    network = create_network(job, layout, lookups).eval()
+    lookups = PlainLookups(
+        layout.tables, {table.name: torch.zeros(1, table.width) for table in layout.tables}
+    )
+    network = create_network(job, layout, lookups, torch.device("cpu")).eval()
+    if not start:
+        for table in layout.tables:
+            table.pretrained_vectors()
     rows = {"train": _try(job, "train", network)}
     if job.data.eval:
         rows["eval"] = _try(job, "eval", network)

@@ -15,6 +15,9 @@ from pydantic import TypeAdapter
 from torch.distributed.checkpoint._fsspec_filesystem import FsspecReader, FsspecWriter
 
 from rec.errors import RecError
+from rec.features.fitting import load_fitted
+from rec.job.fitting import FITTED
+from rec.job.schema import Job
 from rec.model.network import require_shapes
 from rec.storage import checksum, write_whole
 from rec.train.state import RunState
@@ -38,7 +41,13 @@ class Checkpoint:
 
     @classmethod
     def write(
-        cls, uri: str, tensors: dict[str, Any], state: RunState, job: dict[str, Any], world: World
+        cls,
+        uri: str,
+        tensors: dict[str, Any],
+        state: RunState,
+        job: dict[str, Any],
+        files: dict[str, bytes],
+        world: World,
     ) -> "Checkpoint":
         fs, path = fsspec.url_to_fs(uri)
         # With a file per rank, the writer would hold a copy of every table until the file is closed.
@@ -46,6 +55,9 @@ class Checkpoint:
         writer = FsspecWriter(uri, **options) if "://" in uri else dcp.FileSystemWriter(uri, **options)
         with _first_cause():
             dcp.save(tensors, storage_writer=writer, process_group=world.group, no_dist=world.size == 1)
+        world.from_leader(
+            lambda: [write_whole(f"{path}/{name}", content, fs) for name, content in files.items()]
+        )
         names = world.from_leader(lambda: sorted(name.rpartition("/")[2] for name in fs.find(path)))
         checkpoint = cls(uri, state, job, _checksums(uri, names, world))
         world.from_leader(checkpoint._write_manifest)
@@ -80,6 +92,13 @@ class Checkpoint:
         checkpoint = replace(self, state=state, job=job)
         world.from_leader(checkpoint._write_manifest)
         return checkpoint
+
+    def knowing_job(self, job: Job) -> Job:
+        """`job` with the vocabularies and statistics that these weights were trained with."""
+        if FITTED not in self.checksums:
+            return job
+        fs, path = fsspec.url_to_fs(self.uri)
+        return job.knowing(load_fitted(fs.cat_file(f"{path}/{FITTED}")))
 
     def read(self, wanted: Callable[[str], bool]) -> dict[str, Any]:
         """The whole of each saved tensor whose name is `wanted`."""
@@ -128,7 +147,7 @@ def _checksums(uri: str, names: list[str], world: World) -> dict[str, str]:
 def _first_cause() -> Iterator[None]:
     """The library wraps every rank's traceback in one BaseException, and warns when used by one process."""
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*(single process|use DTensor instead)")
+        warnings.filterwarnings("ignore", message=".*single process")
         try:
             yield
         except dcp.CheckpointException as error:

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,14 +12,16 @@ from torch import Tensor, nn
 from rec.errors import RecError
 from rec.job.assemble import create_layout, create_network, create_parser
 from rec.job.schema import Job
+from rec.model.id_maps import ID_MAPS
 from rec.model.lookups import Lookups
 from rec.model.network import Network
 from rec.model.optimizer import BaseOptimizer, FusedKernel
+from rec.model.tables import Table
 from rec.ranks import local_device
 from rec.train.checkpoint import Checkpoint
 from rec.train.lockstep import Turn, sum_over_ranks
 from rec.train.optimizers import Optimizers
-from rec.train.sharding import local_shards, shard
+from rec.train.sharding import fill_rows, local_shards, shard
 from rec.world import World
 
 logger = logging.getLogger(__name__)
@@ -56,24 +59,31 @@ class Learner:
         layout = create_layout(job, create_parser(job, "train").specs)
         if layout.unused:
             logger.warning("The model does not use these features: %s", ", ".join(layout.unused))
-        lookups = Lookups(layout.tables, replicated=[] if kernel else [table.name for table in layout.tables])
-        torch.manual_seed(job.seed)
-        self.network = create_network(job, layout, lookups)
-        self.network.head.to(self.device)
-        self._objective = shard(
-            Objective(self.network), lookups, kernel, job.data.batch_size, world, self.device
+        self.tables = layout.tables
+        self._lookups = Lookups(
+            self.tables, replicated=[table.name for table in self.tables if not kernel or not table.trainable]
         )
+        torch.manual_seed(job.seed)
+        self.network = create_network(job, layout, self._lookups, self.device)
+        self._objective = shard(
+            Objective(self.network), self._lookups, kernel, job.data.batch_size, world, self.device
+        )
+        self.optimizers = Optimizers(self.network.head, self._lookups, dense, sparse, kernel)
+
+    def initialize(self) -> None:
         weights = self.weights()
-        for table in layout.tables:
+        for table in self.tables:
             for values, (row, column) in local_shards(weights[table.key]):
-                table.initialize(values, row, column, job.seed)
-        self.optimizers = Optimizers(self.network, dense, sparse, kernel)
+                table.initialize(values, row, column, self._seed)
 
     def step(self, turn: Turn, number: int) -> float:
         """Learn from one turn, and give the loss over all ranks."""
         self._reseed(number)
+        self.network.id_maps.observe(turn.batch, self._world, partial(self._reset_rows, step=number))
+        turn = turn.to(self.device, non_blocking=True)
+        turn.batch = self.network.id_maps.remap(turn.batch)
         self._set_mode(turn)
-        loss = self._objective(turn.to(self.device, non_blocking=True))
+        loss = self._objective(turn)
         # DDP and TorchRec both divide gradients by the number of ranks.
         (loss * self._world.size).backward()
         self.optimizers.step()
@@ -87,20 +97,30 @@ class Learner:
 
     def weights(self) -> dict[str, Any]:
         tables = {
-            table.key: collection.state_dict()[weight]
-            for table, collection, weight in self.network.lookups.places()
+            table.key: collection.state_dict()[weight] for table, collection, weight in self._lookups.places()
         }
         return self.network.layer_state() | tables
 
     def state(self) -> dict[str, Any]:
-        return self.weights() | self.optimizers.state()
+        return self.weights() | self.network.id_maps.state() | self.optimizers.state()
+
+    def load_weights(self, checkpoint: Checkpoint) -> None:
+        checkpoint.load(self.weights())
+        self.network.id_maps.load_state(checkpoint.read(lambda name: name.startswith(ID_MAPS)))
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        checkpoint.load(self.weights() | self.optimizers.fused_state)
+        self.load_weights(checkpoint)
+        checkpoint.load(self.optimizers.fused_state)
         self.optimizers.load_unfused(checkpoint.read(self.optimizers.holds_unfused), checkpoint.state.step)
 
     def has_finite_layers(self) -> bool:
         return all(bool(value.isfinite().all()) for value in self.network.layer_state().values())
+
+    def _reset_rows(self, table: Table, rows: Tensor, step: int) -> None:
+        """A row that has passed to another id starts afresh."""
+        fresh = table.draw(len(rows), f"{self._seed}/step {step}").to(self.device)
+        fill_rows(self.weights()[table.key], rows, fresh)
+        self.optimizers.reset_rows(table, rows)
 
     def _set_mode(self, turn: Turn) -> None:
         """Batch norm can learn nothing from a single row, and must learn nothing from a blank one."""

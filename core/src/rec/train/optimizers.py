@@ -6,28 +6,42 @@ from typing import Any
 import torch
 from torch import nn
 
-from rec.model.network import Network
+from rec.model.lookups import Lookups
 from rec.model.optimizer import BaseOptimizer, FusedKernel
-from rec.train.sharding import local_shards
+from rec.model.tables import Table
+from rec.train.sharding import fill_rows, local_shards
 
 
 class Optimizers:
     """State is named `optimizer.<state>.<parameter>`, whichever kernel holds it."""
 
     def __init__(
-        self, network: Network, dense: BaseOptimizer, sparse: BaseOptimizer, kernel: FusedKernel | None
+        self,
+        head: nn.Module,
+        lookups: Lookups,
+        dense: BaseOptimizer,
+        sparse: BaseOptimizer,
+        kernel: FusedKernel | None,
     ) -> None:
-        sharded = list(network.lookups.shardable().values())
+        sharded = list(lookups.shardable().values())
         self._fused: list[Any] = [collection.fused_optimizer for collection in sharded]
+        described = sparse.fused()
+        self._initial_state = (
+            {described.state_names[name]: value for name, value in described.initial_state.items()}
+            if described
+            else {}
+        )
         self.fused_state: dict[str, Any] = {}
         replicated: dict[str, nn.Parameter] = {}
-        for table, collection, weight in network.lookups.places():
+        for table, collection, weight in lookups.places():
+            if not table.trainable:
+                continue
             if collection not in sharded:
                 replicated[table.key] = collection.get_parameter(weight)
             elif kernel:
                 self._adopt_fused_state(table.key, collection.fused_optimizer, weight, kernel)
 
-        layers = {name: value for name, value in network.head.named_parameters() if value.requires_grad}
+        layers = {name: value for name, value in head.named_parameters() if value.requires_grad}
         self._parameters = layers | replicated
         self._unfused = [
             optimizer.build(list(parameters.values()))
@@ -53,6 +67,12 @@ class Optimizers:
             for parameter, state in optimizer.state.items()
             for key, value in state.items()
         }
+
+    def reset_rows(self, table: Table, rows: torch.Tensor) -> None:
+        for key, value in self.state().items():
+            _, state_name, parameter = key.split(".", 2)
+            if parameter == table.key and hasattr(value, "size") and tuple(value.size()[:1]) == (table.rows,):
+                fill_rows(value, rows, self._initial_state.get(state_name, 0.0))
 
     def holds_unfused(self, key: str) -> bool:
         """Whether a saved state is one for `load_unfused`. Fused state is loaded in place."""

@@ -10,7 +10,9 @@ from rec.errors import RecError
 from rec.export.format import holds_step
 from rec.export.write import write_export
 from rec.job.compare import require_resumable, require_same_model, require_same_result
-from rec.job.schema import Job
+from rec.job.encode import encode
+from rec.job.fitting import with_fitted
+from rec.job.schema import EncodeJob, Job
 from rec.plugins import hookspecs
 from rec.plugins.events import Evaluation, RunResult
 from rec.ranks import joined_world
@@ -26,8 +28,16 @@ from rec.world import World
 logger = logging.getLogger(__name__)
 
 
-def run(job: Job) -> RunResult:
-    """Train, evaluate and export, picking up from the newest checkpoint in `model_dir`."""
+def run(job: Job | EncodeJob) -> RunResult:
+    """Train, evaluate and export, picking up from the newest checkpoint in `model_dir`.
+
+    A job with no model encodes `data.train` into its `output`.
+    """
+    if isinstance(job, EncodeJob):
+        if job.data.train is None or job.output is None:
+            raise RecError("encoding needs data.train and output", remedy="Set both, or use rec encode.")
+        logger.info("Encoded %s rows.", f"{encode(job, job.data.train, job.output):,}")
+        return RunResult(0, {}, None)
     if not isinstance(job, Job):
         raise TypeError(f"rec.run takes a Job, not {type(job).__name__}: get one from rec.load_job")
     with joined_world() as world, torch.random.fork_rng(devices=[]):
@@ -35,6 +45,9 @@ def run(job: Job) -> RunResult:
         world.from_leader(folder.check)
         if start := store.newest():
             require_resumable(start.job, job)
+            job = start.knowing_job(job)
+        # Encoded rows go with what was fitted when they were encoded. Raw ones may have changed since.
+        job = with_fitted(job, world, save=True, anew=job.data.fg_mode in ("dag", "normal"))
         if start and start.state.is_finished(job.train):
             require_same_result(start.job, job)
             logger.info("This run has already finished, at step %d.", start.state.step)
@@ -62,8 +75,9 @@ def evaluate(job: Job) -> Evaluation:
     """Measure the weights that the run would export, on the job's `data.eval`."""
     with joined_world() as world:
         checkpoint = _kept(job, CheckpointStore(job, world))
+        job = checkpoint.knowing_job(job)
         evaluator, learner = Evaluator(job, world), Learner(job, world)
-        checkpoint.load(learner.weights())
+        learner.load_weights(checkpoint)
         return evaluator.evaluate(learner, checkpoint.state.step)
 
 
@@ -94,7 +108,9 @@ def _conclude(
         )
     if not (keep_export and world.from_leader(lambda: holds_step(folder.export, step))):
         checkpoint = store.at(step)
-        world.from_leader(lambda: write_export(job, folder.export, step, checkpoint.read))
+        world.from_leader(
+            lambda: write_export(checkpoint.knowing_job(job), folder.export, step, checkpoint.read)
+        )
         logger.info("Exported the weights of step %d to %s", step, folder.export)
     world.from_leader(lambda: folder.save_metrics(evaluation))
     return RunResult(step, evaluation.metrics if evaluation else {}, folder.export)

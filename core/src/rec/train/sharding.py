@@ -45,6 +45,8 @@ def shard(
     for key, collection in lookups.collections.items():
         if key not in shardable:
             collection.to_empty(device=device)
+    for table, collection, weight in lookups.places():
+        collection.get_parameter(weight).requires_grad_(table.trainable)
     return DistributedModelParallel(
         root,
         env=ShardingEnv.from_process_group(dist.group.WORLD),
@@ -64,6 +66,14 @@ def local_shards(tensor: Any) -> Iterator[tuple[Tensor, list[int]]]:
         yield from ((shard.tensor, shard.metadata.shard_offsets) for shard in tensor.local_shards())
     else:
         yield tensor, [0] * tensor.ndim
+
+
+def fill_rows(tensor: Any, rows: Tensor, values: Tensor | float) -> None:
+    """`tensor[rows] = values`, in the parts that this rank holds."""
+    for part, offsets in local_shards(tensor):
+        own = (rows >= offsets[0]) & (rows < offsets[0] + len(part))
+        columns = slice(offsets[-1], offsets[-1] + part.shape[-1])
+        part[rows[own] - offsets[0]] = values[own, columns] if isinstance(values, Tensor) else values
 
 
 def _plan(lookups: Lookups, sharders: list[Any], batch_size: int, world: World, device: torch.device) -> Any:

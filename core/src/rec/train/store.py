@@ -51,14 +51,16 @@ class CheckpointStore:
         checkpoint.verify(self._world)
         return checkpoint
 
-    def save(self, state: RunState, tensors: Callable[[], dict[str, Any]]) -> Checkpoint:
+    def save(
+        self, state: RunState, tensors: Callable[[], dict[str, Any]], files: dict[str, bytes]
+    ) -> Checkpoint:
         state = copy.copy(state)
         if self._newest and self._newest.state.step == state.step:
             self._newest = self._newest.with_state(state, self._job, self._world)
         else:
             self._world.from_leader(lambda: self._remove(state.step))
             uri = self._folder(self.uri, state.step)
-            self._newest = Checkpoint.write(uri, tensors(), state, self._job, self._world)
+            self._newest = Checkpoint.write(uri, tensors(), state, self._job, files, self._world)
             self._damaged.discard(state.step)
         self._world.from_leader(lambda: self._prune(state))
         return self._newest

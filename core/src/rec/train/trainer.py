@@ -9,6 +9,7 @@ from rec.data.blank import blank_batch
 from rec.data.position import Position
 from rec.errors import RecError
 from rec.job.assemble import create_dataloader, create_parser
+from rec.job.fitting import fitted_file
 from rec.job.schema import Job
 from rec.job.tasks import metric_directions
 from rec.plugins.events import Step
@@ -40,6 +41,8 @@ class Trainer:
         if start:
             self._learner.restore(start)
             self.state = RunState(**vars(start.state))
+        else:
+            self._learner.initialize()
 
     def fit(self) -> None:
         while not self.state.is_finished(self._train):
@@ -99,7 +102,7 @@ class Trainer:
         self._learner.settle()
         if not self._learner.has_finite_layers():
             raise diverged("some weights are NaN or infinite", self.state.step)
-        checkpoint = self._store.save(self.state, self._learner.state)
+        checkpoint = self._store.save(self.state, self._learner.state, fitted_file(self._job))
         if position:
             self._loader.on_checkpoint(position)
         self._hooks.rec_checkpoint(job=self._job, step=self.state.step, path=checkpoint.uri)

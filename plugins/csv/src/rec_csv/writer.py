@@ -33,6 +33,7 @@ class CsvWriter(FileWriter):
 
     Config = CsvWriterConfig
     config: CsvWriterConfig
+    has_lists = False
 
     def __init__(self, config: CsvWriterConfig, schema: pa.Schema, world: World) -> None:
         super().__init__(config, schema, world)

@@ -1,0 +1,34 @@
+"""The command that generates features ahead of training."""
+
+import logging
+from typing import Annotated
+
+import typer
+
+from rec.cli.jobs import JobFile, Overrides
+
+logger = logging.getLogger(__name__)
+
+
+def encode(
+    job_file: JobFile,
+    source: Annotated[str, typer.Option("--input", metavar="URI", help="The raw rows.")],
+    sink: Annotated[str, typer.Option("--output", metavar="URI", help="Where the encoded rows go.")],
+    overrides: Overrides = None,
+    keep: Annotated[str, typer.Option(metavar="A,B", help="Input columns to copy, or ALL_COLUMNS.")] = "",
+    to: Annotated[
+        str, typer.Option(metavar="MODE", help="The fg_mode that will read it: none or bucketize.")
+    ] = "",
+) -> None:
+    """Write a column for each feature, with labels and kept columns. Needs no model."""
+    from rec.cli.endpoints import read_endpoints, read_keep
+    from rec.job.load import load_for_encoding
+    from rec.job.schema import EncodeConfig
+    from rec.plugins.config import validate
+
+    job = load_for_encoding(job_file, overrides or ())
+    options = {"to": to or job.encode.to, "keep": read_keep(keep) or job.encode.keep}
+    job = job.model_copy(update={"encode": validate(EncodeConfig, options, job.registry)})
+    from rec.job.encode import encode
+
+    logger.info("Encoded %s rows.", f"{encode(job, *read_endpoints(source, sink, job.registry)):,}")

@@ -1,0 +1,66 @@
+"""Writing a source's rows with their features already generated."""
+
+from contextlib import closing
+
+import pyarrow as pa
+
+from rec.data.loader import Loader
+from rec.data.overlap import require_apart
+from rec.data.parser import DataParser
+from rec.data.reader import ALL_COLUMNS, ReaderConfig
+from rec.data.recode import Recoder
+from rec.data.writer import WriterConfig, open_writer
+from rec.errors import RecError
+from rec.job.fitting import with_fitted
+from rec.job.parsing import feature_parser
+from rec.job.schema import EncodeJob
+from rec.ranks import joined_world
+
+
+def encode(job: EncodeJob, source: ReaderConfig, sink: WriterConfig) -> int:
+    """Write kept columns, labels and weights, then a column for each feature. Give the number of rows."""
+    require_apart(source, sink)
+    with joined_world() as world:
+        parser = feature_parser(with_fitted(job, world, save=True), training=True)
+        recoder = Recoder(
+            parser,
+            job.encode.to,
+            multival_sep=job.data.fg_encoded_multival_sep,
+            as_text=not sink.component.has_lists,
+        )
+        present = world.from_leader(lambda: source.component(source).schema.names)
+        # Rows that are still to be scored have no labels.
+        labels, weights = (
+            [name for name in names if name in present]
+            for names in (job.data.label_fields, job.data.sample_weight_fields)
+        )
+        features = [spec.name for spec in parser.specs]
+        keep = (
+            [name for name in present if name not in features]
+            if job.encode.keep == ALL_COLUMNS
+            else job.encode.keep
+        )
+        kept = list(dict.fromkeys([*keep, *labels, *weights]))
+        for name in set(kept) & set(features):
+            remedy = "Leave it out, or give the feature another name and an expression."
+            raise RecError(f"the kept column {name!r} has the name of a feature", where="keep", remedy=remedy)
+
+        def recode(rows: pa.RecordBatch) -> pa.RecordBatch:
+            return pa.record_batch({name: rows[name] for name in kept} | recoder.recode(rows))
+
+        loader = Loader(
+            source,
+            DataParser([], label_fields=labels, sample_weight_fields=weights),
+            batch_size=max(job.data.batch_size, 8192),
+            num_workers=job.data.num_workers,
+            keep=[*kept, *parser.engine.columns],
+            transform_kept=recode,
+            world=world,
+        )
+        schema, rows = recode(pa.RecordBatch.from_pylist([], loader.schema)).schema, 0
+        with open_writer(sink, schema, world) as writer, closing(loader.batches()) as batches:
+            for batch in batches:
+                assert batch.kept_columns is not None
+                writer.write(batch.kept_columns)
+                rows += len(batch.kept_columns)
+        return sum(world.gather(rows))

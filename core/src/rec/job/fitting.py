@@ -1,0 +1,95 @@
+"""Giving a job the vocabularies and statistics that its features learn from the training data."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar
+
+import pyarrow as pa
+
+from rec.errors import RecError
+from rec.features.fitting import Fitted, dump_fitted, fit, load_fitted, needs_fitting
+from rec.features.graph import build_features
+from rec.job.dump import job_options
+from rec.job.schema import EncodeJob, FeatureJob, Job
+from rec.storage import write_whole
+from rec.world import World
+
+logger = logging.getLogger(__name__)
+
+JobT = TypeVar("JobT", Job, EncodeJob)
+
+FITTED = "fitted.arrow"
+"""The name of the file in a checkpoint and in an export."""
+
+_ROWS_AT_A_TIME = 65536
+_TABLE_OPTIONS = {"embedding_dim", "pooling", "pretrained", "trainable", "use_mask"}
+
+
+def with_fitted(
+    job: JobT,
+    world: World,
+    *,
+    save: bool = False,
+    anew: bool = False,
+    previous: Fitted | None = None,
+    sample: bool = False,
+) -> JobT:
+    """A copy of `job` that can parse. It takes what was saved in `model_dir`, unless asked to fit `anew`.
+
+    With `sample`, only the first rows are fitted on.
+    """
+    if job.fitted is not None or not (names := needs_fitting(build_features(job.features))):
+        return job
+
+    def find_or_fit() -> bytes:
+        path = _saved_at(job)
+        if path and path.exists() and not anew:
+            logger.info("Using what was fitted earlier, in %s", path)
+            return path.read_bytes()
+        if job.data.train is None or job.data.fg_mode == "none":
+            raise RecError(
+                f"{', '.join(names)} must first be fitted on raw training data",
+                where="features",
+                remedy="Run rec encode with these features and this model_dir, and raw rows as data.train.",
+            )
+        logger.info("Fitting %s on the training data.", ", ".join(names))
+        learned = fit(
+            job.features,
+            lambda columns: _read(job, columns, sample),
+            fg_mode=job.data.fg_mode,
+            previous=previous,
+        )
+        content = dump_fitted(learned)
+        if path and save:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_whole(path, content)
+        return content
+
+    return job.knowing(load_fitted(world.from_leader(find_or_fit)))
+
+
+def fitted_file(job: FeatureJob) -> dict[str, bytes]:
+    """What a checkpoint or an export must carry, by file name."""
+    return {FITTED: dump_fitted(job.fitted)} if job.fitted else {}
+
+
+def _read(job: Job | EncodeJob, columns: Sequence[str], sample: bool) -> Iterator[pa.RecordBatch]:
+    assert job.data.train is not None
+    reader = job.data.train.component(job.data.train, columns=list(columns), text_columns=columns)
+    with closing(reader.to_batches(_ROWS_AT_A_TIME)) as batches:
+        yield from islice(batches, 1 if sample else None)
+
+
+def _saved_at(job: Job | EncodeJob) -> Path | None:
+    """Named for the features, so that a changed one never takes what was fitted for another."""
+    if not job.model_dir:
+        return None
+    features = job_options(job, assets=lambda path: Path(path).name)["features"]
+    options = [{key: value for key, value in each.items() if key not in _TABLE_OPTIONS} for each in features]
+    digest = hashlib.blake2b(json.dumps(options, sort_keys=True).encode(), digest_size=6).hexdigest()
+    return Path(job.model_dir, "fitted", f"{digest}.arrow")
