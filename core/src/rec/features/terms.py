@@ -94,19 +94,22 @@ def find_covers(
     for cell in range(len(covers)):
         missing = 0
         for slot in range(query_offsets[cell], query_offsets[cell + 1]):
-            missing += query[slot] == slot
+            if query[slot] == slot:
+                missing += 1
         left = title_offsets[cell]
         for right in range(title_offsets[cell], title_offsets[cell + 1]):
             if title[right] < 0:
                 continue
-            missing -= seen[title[right]] == 0
+            if seen[title[right]] == 0:
+                missing -= 1
             seen[title[right]] += 1
             while missing == 0:
                 if covers[cell] == 0 or right - left + 1 < covers[cell]:
                     covers[cell] = right - left + 1
                 if title[left] >= 0:
                     seen[title[left]] -= 1
-                    missing += seen[title[left]] == 0
+                    if seen[title[left]] == 0:
+                        missing += 1
                 left += 1
 
 
@@ -131,14 +134,16 @@ def measure_gaps(
                 continue
             for other in range(slot + 1, last_slot):
                 nearest[other] = far
-            for first, stop, step in ((start, end, 1), (end - 1, start - 1, -1)):
+            for backwards in range(2):
                 gap = far
-                for at in range(first, stop, step):
+                for step in range(far):
+                    at = end - 1 - step if backwards else start + step
                     gap = 0 if title[at] == slot else gap + 1
                     if title[at] > slot:
                         nearest[title[at]] = min(nearest[title[at]], gap)
             for other in range(slot + 1, last_slot):
-                if (gap := nearest[other]) < far:
+                gap = nearest[other]
+                if gap < far:
                     least[cell] = min(least[cell], gap) if pairs[cell] else gap
                     greatest[cell] = max(greatest[cell], gap)
                     total[cell] += gap

@@ -74,7 +74,7 @@ def _measure(method: Method, matches: Matches) -> Numbers:
         case "title_common_ratio":
             return _ratio(matches.shared_in_title(), title_sizes)
         case "is_equal":
-            return np.logical_and(matches.starts() == 0, query_sizes == title_sizes)
+            return np.where(query_sizes == title_sizes, matches.starts() == 0, False)
         case "is_contain":
             return matches.starts() >= 0
         case "index_of":

@@ -60,6 +60,8 @@ class TokenizeFeature(BaseFeature):
         super().__init__(config)
         cleaning = self.config.text_normalizer
         try:
+            if self.config.tokens_as_sequence and self.config.group:
+                raise RecError("tokens_as_sequence makes a sequence of its own, so it cannot be in a group")
             self._tokenizer = self._load_tokenizer()
             self._clean = TextNormalizer(cleaning) if cleaning else None
         except RecError as error:
