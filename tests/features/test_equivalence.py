@@ -15,32 +15,101 @@ CUTS = {"boundaries": [-1, 0.5, 2]}
 COMMAS = {"separator": ","}
 PLAIN = [
     {"name": "id", "type": "id", "expression": "item:words", **HASHED, **COMMAS},
-    {"name": "first", "type": "id", "expression": "item:words", "vocab_list": ["a", "é"], "value_dim": 1, **COMMAS},
-    {"name": "farm", "type": "id", "expression": "item:word", "hash": "farm", "default_value": "none", **HASHED},
+    {
+        "name": "first",
+        "type": "id",
+        "expression": "item:words",
+        "vocab_list": ["a", "é"],
+        "value_dim": 1,
+        **COMMAS,
+    },
+    {
+        "name": "farm",
+        "type": "id",
+        "expression": "item:word",
+        "hash": "farm",
+        "default_value": "none",
+        **HASHED,
+    },
     {"name": "weighted", "type": "id", "expression": "item:pairs", "weighted": True, **HASHED, **COMMAS},
     {"name": "raw", "type": "raw", "expression": "item:x", "normalizer": "method=minmax,min=-1,max=6"},
     {"name": "cut", "type": "raw", "expression": "item:x", "default_value": "3", **CUTS},
     {"name": "vector", "type": "raw", "expression": "item:xy", "value_dim": 2},
     {"name": "combo", "type": "combo", "expression": ["item:word", "item:words"], **HASHED, **COMMAS},
     {"name": "lookup", "type": "lookup", "map": "item:pairs", "key": "item:words", **COMMAS},
-    {"name": "hits", "type": "lookup", "map": "item:pairs", "key": "item:words", "need_discrete": True, **HASHED, **COMMAS},
-    {"name": "match", "type": "match", "nested_map": "item:nested", "pkey": "item:word", "skey": "item:word", **HASHED},
+    {
+        "name": "hits",
+        "type": "lookup",
+        "map": "item:pairs",
+        "key": "item:words",
+        "need_discrete": True,
+        **HASHED,
+        **COMMAS,
+    },
+    {
+        "name": "match",
+        "type": "match",
+        "nested_map": "item:nested",
+        "pkey": "item:word",
+        "skey": "item:word",
+        **HASHED,
+    },
     {"name": "expr", "type": "expr", "variables": ["item:x", "item:y"], "expression": "x / y + sqrt(x)"},
-    {"name": "overlap", "type": "overlap", "query": "item:word", "title": "item:words", "method": "index_of", **COMMAS},
-    {"name": "dot", "type": "kv_dot_product", "query": "item:pairs", "document": "item:words", **CUTS, **COMMAS},
+    {
+        "name": "overlap",
+        "type": "overlap",
+        "query": "item:word",
+        "title": "item:words",
+        "method": "index_of",
+        **COMMAS,
+    },
+    {
+        "name": "dot",
+        "type": "kv_dot_product",
+        "query": "item:pairs",
+        "document": "item:words",
+        **CUTS,
+        **COMMAS,
+    },
     {"name": "masked", "type": "bool_mask", "expression": ["item:word", "item:flag"], **HASHED},
-    {"name": "combine", "type": "combine", "expression": "item:words", "value_map": {"a": 1, "b": 2.5}, **COMMAS},
+    {
+        "name": "combine",
+        "type": "combine",
+        "expression": "item:words",
+        "value_map": {"a": 1, "b": 2.5},
+        **COMMAS,
+    },
     {"name": "hour", "type": "time", "expression": "item:when", "part": "hour"},
-]  # fmt: skip
+]
 SEQUENCES = [
     {"name": "ids", "type": "id", "expression": "item:s__items", "sequence_length": 3, **HASHED, **COMMAS},
-    {"name": "bags", "type": "id", "expression": "item:s__items", "sequence_length": 3, "value_dim": 0, **HASHED, **COMMAS},
+    {
+        "name": "bags",
+        "type": "id",
+        "expression": "item:s__items",
+        "sequence_length": 3,
+        "value_dim": 0,
+        **HASHED,
+        **COMMAS,
+    },
     {"name": "numbers", "type": "raw", "expression": "item:xs", "sequence_length": 2},
-    {"name": "s", "type": "sequence", "sequence_length": 3, "features": [
-        {"name": "cross", "type": "combo", "expression": ["user:word", "item:items"], "value_dim": 0, **HASHED, **COMMAS},
-        {"name": "found", "type": "lookup", "map": "user:pairs", "key": "item:items", **COMMAS},
-    ]},
-]  # fmt: skip
+    {
+        "name": "s",
+        "type": "sequence",
+        "sequence_length": 3,
+        "features": [
+            {
+                "name": "cross",
+                "type": "combo",
+                "expression": ["user:word", "item:items"],
+                "value_dim": 0,
+                **HASHED,
+                **COMMAS,
+            },
+            {"name": "found", "type": "lookup", "map": "user:pairs", "key": "item:items", **COMMAS},
+        ],
+    },
+]
 FEATURES = PLAIN + SEQUENCES
 
 

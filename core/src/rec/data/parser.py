@@ -1,7 +1,7 @@
 """From Arrow columns to tensors, and from tensors to a batch."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +23,7 @@ from rec.features.values import Numbers
 from rec.plugins.config import Component, ComponentConfig, Config, validate
 from rec.plugins.registry import Plugins
 
-Columns = Mapping[str, ArrowColumn] | pa.RecordBatch | pa.Table
+Columns: TypeAlias = Mapping[str, ArrowColumn] | pa.RecordBatch | pa.Table
 
 SAMPLE_MASK = "__sample_mask__"
 """A boolean column that, where present, marks the rows whose `use_mask` features take their default."""

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import fsspec
@@ -55,9 +55,8 @@ class Checkpoint:
         writer = FsspecWriter(uri, **options) if "://" in uri else dcp.FileSystemWriter(uri, **options)
         with _first_cause():
             dcp.save(tensors, storage_writer=writer, process_group=world.group, no_dist=world.size == 1)
-        world.from_leader(
-            lambda: [write_whole(f"{path}/{name}", content, fs) for name, content in files.items()]
-        )
+        for name, content in files.items():
+            world.from_leader(partial(write_whole, f"{path}/{name}", content, fs))
         names = world.from_leader(lambda: sorted(name.rpartition("/")[2] for name in fs.find(path)))
         checkpoint = cls(uri, state, job, _checksums(uri, names, world))
         world.from_leader(checkpoint._write_manifest)
