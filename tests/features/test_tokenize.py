@@ -54,6 +54,8 @@ def test_tokens_as_the_items_of_a_sequence(parse, bpe):
     assert parse(column, **options) == {"values": [5, 0, 4, 2, 6, 3], "lengths": [4, 1, 1]}
     got = parse(column, **options, sequence_length=2, default_value="c b a")
     assert got == {"values": [5, 0, 4, 3, 3], "lengths": [2, 2, 1]}
+    for fg_mode in ("bucketize", "none"):
+        assert parse([[5, 4], [3]], **options, fg_mode=fg_mode) == {"values": [5, 4, 3], "lengths": [2, 1]}
 
 
 def test_tokens_cannot_be_the_items_of_a_group(bpe):

@@ -43,8 +43,8 @@ class TokenizeConfig(OneInputOptions):
         return self
 
     @property
-    def is_sequence(self) -> bool:
-        return self.tokens_as_sequence or super().is_sequence
+    def default(self) -> str:
+        return super().default or ("0" if self.tokens_as_sequence else "")
 
     def _check_dense(self) -> None:
         """Its table comes from the tokenizer."""
@@ -84,13 +84,17 @@ class TokenizeFeature(BaseFeature):
     def inputs(self) -> list[Input]:
         return [self.config.input]
 
+    @property
+    def value_dim(self) -> int:
+        return 1 if self.items_from_values else super().value_dim
+
     def default_cell(self) -> Values:
         texts = [text for text in self.config.default.split(self.config.separator) if text]
         ids = self._encode(texts).values
         if self.config.default_value and not len(ids):
             raise RecError(f"{self.config.default_value!r} has no tokens")
         # An item always has a value, even if the tokenizer knows no "0".
-        return np.zeros(1, np.int64) if self.config.is_sequence and not len(ids) else ids
+        return np.zeros(1, np.int64) if self.spec.is_sequence and not len(ids) else ids
 
     def compute(self, *inputs: Ragged[Values]) -> Ragged[Values]:
         cells = inputs[0]
