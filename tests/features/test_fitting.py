@@ -179,6 +179,16 @@ def test_a_warm_start_keeps_ids_and_appends_words(max_size, expected):
     assert words(features, learn(features, {"x": [*"cddaaa"]}, previous=previous)) == list(expected)
 
 
+def test_a_warm_start_extends_a_shared_vocabulary_but_cannot_join_two():
+    apart = [CITY, CITY | {"name": "y"}]
+    shared = [feature | {"embedding_name": "x"} for feature in apart]
+    columns = {"x": ["b"], "y": ["c"]}
+    fitted = learn(shared, {"x": ["c"], "y": ["a"]}, previous=learn(shared, columns))
+    assert words(shared, fitted) == words(shared[1:], fitted) == ["b", "c", "a"]
+    with pytest.raises(RecError, match="fitted with different words"):
+        learn(shared, columns, previous=learn(apart, columns))
+
+
 def test_a_warm_start_keeps_boundaries_and_constants_without_reading():
     options, passes = {"boundaries": {"quantiles": 4}, "normalizer": "method=zscore"}, []
     previous = learn([PRICE | options], {"x": [1, 2, 3, 4]})

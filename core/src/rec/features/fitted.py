@@ -68,16 +68,6 @@ def needs_fitting(features: Iterable[BaseFeature]) -> list[str]:
     return [feature.config.name for feature in features if unfitted_parts(feature)]
 
 
-def blank_state(feature: BaseFeature) -> Learned:
-    """What it would learn from no data."""
-    parts, normalizer = unfitted_parts(feature), feature.normalizer
-    return Learned(
-        pa.array([], pa.large_binary()) if "vocab" in parts else None,
-        () if "quantiles" in parts else None,
-        Scaling(normalizer.method, 0, 1) if isinstance(normalizer, UnfittedNormalizer) else None,
-    )
-
-
 def check_suits(feature: BaseFeature, state: Learned) -> None:
     """Refuse a state that was fitted under other options."""
     had, wanted = " and ".join(state.parts), " and ".join(unfitted_parts(feature)) or "nothing"

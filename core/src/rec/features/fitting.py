@@ -12,7 +12,6 @@ from rec.features.builtin import BuiltinEngine
 from rec.features.fitted import (
     Fitted,
     apply_fitted,
-    blank_state,
     check_suits,
     dump_fitted,
     load_fitted,
@@ -20,6 +19,7 @@ from rec.features.fitted import (
     unfitted_parts,
     words_of,
 )
+from rec.features.graph import build_features
 from rec.features.learners import Learner, NumberLearner, WordLearner, vocab_of
 from rec.features.wiring import Wiring
 from rec.plugins.config import ComponentConfig
@@ -37,8 +37,6 @@ def fit(
     It takes one pass, and one more for each fitted feature in a chain of them. Of `previous`, words keep
     their ids and new ones follow, while boundaries and constants stay as they are.
     """
-    from rec.features.graph import build_features  # It imports this module.
-
     features, previous = build_features(configs), previous or {}
     wiring = Wiring(features, fg_mode)
     unfitted = {feature.config.name: feature for feature in features if unfitted_parts(feature)}
@@ -64,9 +62,7 @@ def fit(
     while waiting:
         ready = _ready(waiting, wiring)
         if watchers := {name: learner for learner in ready for name in learner.watched}:
-            # An engine encodes defaults as it starts, so even features that it will not finish need a state.
-            blanks = {name: blank_state(feature) for name, feature in unfitted.items()}
-            _watch(build_features(configs, blanks | fitted), watchers, read, fg_mode)
+            _watch(build_features(configs, fitted), watchers, read, fg_mode)
         for learner in ready:
             fitted |= learner.finish()
             waiting.remove(learner)
