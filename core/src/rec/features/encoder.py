@@ -56,7 +56,9 @@ class Encoder:
             return cells
         numbers = self._normalizer(as_numbers(cells.values).astype(np.float64))
         normalized, undefined = Ragged(numbers, cells.lengths, cells.paired), np.isnan(numbers)
-        return normalized.emptied(sum_runs(undefined, cells.lengths) > 0) if undefined.any() else normalized
+        if not np.count_nonzero(undefined):
+            return normalized
+        return normalized.emptied(sum_runs(undefined, cells.lengths) > 0)
 
     def encode(self, cells: Ragged[Values]) -> tuple[Ragged[Values], int]:
         """The finished cells, and how many ids were outside the table."""

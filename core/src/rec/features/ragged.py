@@ -89,7 +89,7 @@ class Ragged(Generic[V]):
         if self.paired is None:
             return Ragged(values, lengths)
         weights = np.ones(size, np.float32)
-        weights[~is_default] = self.paired
+        weights[~is_default] = as_numbers(self.paired)
         return Ragged(values, lengths, weights)
 
     def _select(self, places: Int64s, lengths: Lengths) -> "Ragged[Any]":

@@ -51,10 +51,10 @@ class Generate:
         inputs = [workspace.read(source) for source in self._sources]
         if workspace.mask is not None and self._feature.config.use_mask:
             inputs[self._masked_input] = inputs[self._masked_input].nulled(workspace.mask)
-        if len(inputs) > 1:
-            rows = common_rows([given.rows for given in inputs])
-            inputs = [given.broadcast(rows) for given in inputs]
-        cells, items = aligned(inputs)
+        if len(inputs) == 1 and inputs[0].items is None:
+            return RowCells(self._compute([inputs[0].cells]))
+        rows = common_rows([given.rows for given in inputs])
+        cells, items = aligned([given.broadcast(rows) for given in inputs])
         return RowCells(self._compute(cells), items)
 
     def _compute(self, inputs: list[Ragged[Values]]) -> Ragged[Values]:
