@@ -8,7 +8,6 @@ import pytest
 
 from rec import RecError
 from rec.features.bucketizers import Hash
-from rec.features.farmhash import farm_into_buckets
 from rec.features.fitting import words_of
 from rec.features.normalizers import parse_normalizer
 from rec.features.table_options import ZCH_HASH_SIZE
@@ -57,8 +56,7 @@ def vocab_file(tmp_path):
     return write
 
 
-def test_farm_hash_of_every_kind_of_length_stays_within_its_text(monkeypatch):
-    monkeypatch.setitem(vars(farm_into_buckets), "compiled", farm_into_buckets.compile(boundscheck=True))
+def test_farm_hash_of_every_kind_of_length_stays_within_its_text():
     farm = Hash(ZCH_HASH_SIZE, "farm")
     expected = [fingerprint % ZCH_HASH_SIZE for fingerprint in FINGERPRINTS.values()]
     texts = [pattern(size) for size in FINGERPRINTS]

@@ -118,7 +118,9 @@ def test_a_shared_node_runs_once_and_outputs_keep_the_jobs_order(engine_of, thre
 def test_a_shared_column_is_read_and_cut_once(engine_of, monkeypatch, threads):
     calls, read, cells = [], Column.read, Column.cells
     monkeypatch.setattr(Column, "read", lambda array: calls.append("read") or read(array))
-    monkeypatch.setattr(Column, "cells", lambda *args: calls.append("cut") or cells(*args))
+    monkeypatch.setattr(
+        Column, "cells", lambda *args, **options: calls.append("cut") or cells(*args, **options)
+    )
     engine = engine_of(*(ids(f"first{n}", "x", value_dim=n) for n in (1, 2, 3)), threads=threads)
     assert run(engine, x=["1\x1d2\x1d3"])["first2.values"] == [1, 2]
     assert calls == ["read", "cut"]

@@ -126,5 +126,11 @@ def test_mistakes_are_explained(expression, columns, message):
 
 def test_only_encoded_columns_need_no_formula(parse):
     assert parse([0.5], type="expr", fg_mode="none") == {"values": [[0.5]]}
-    with pytest.raises(RecError, match="expression"):
+    with pytest.raises(RecError, match="it has no inputs"):
         parse([0.5], type="expr")
+
+
+@pytest.mark.parametrize("fg_mode", ["dag", "normal"])
+def test_a_missing_formula_is_refused_before_any_data(fg_mode):
+    with pytest.raises(RecError, match="feature 'f': it has no inputs"):
+        DataParser.from_config(features=[{"name": "f", "type": "expr"}], fg_mode=fg_mode)

@@ -1,6 +1,5 @@
 """Hand-computed cases for each type and mode."""
 
-import json
 import re
 import runpy
 import subprocess
@@ -11,9 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from rec import BaseFeature, DataParser, RecError
-from rec.features.config import Input, NumberOptions
-from rec.features.ragged import Ragged
+from rec import BaseFeature, DataParser, Input, NumberOptions, Ragged, RecError
 from rec.plugins.config import configure
 from rec.plugins.registry import Plugins
 
@@ -213,19 +210,6 @@ def test_features_load_without_torch_or_numba():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 
 
-def test_conformance_vectors(shared, tmp_path, capsys):
-    """Those that use only the types and options that exist."""
-    plugins = Plugins()
-    options = {
-        name: set(plugins.load("rec.features", name).Config.model_fields)
-        for name in plugins.names("rec.features")
-    }
-    lines = [
-        line
-        for line in (shared / "conformance/vectors.jsonl").read_text(encoding="utf-8").splitlines()
-        if all(set(each) <= options.get(each.get("type"), set()) for each in json.loads(line)["features"])
-    ]
-    (tmp_path / "vectors.jsonl").write_text("\n".join(lines), encoding="utf-8")
+def test_every_conformance_vector_holds(shared, capsys):
     main = runpy.run_path(str(shared / "conformance/check.py"))["main"]
-    assert len(lines) >= 55
-    assert main([str(tmp_path / "vectors.jsonl")]) == 0, capsys.readouterr().out
+    assert main([]) == 0, capsys.readouterr().out

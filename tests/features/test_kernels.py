@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from rec.features import kernels
 from rec.features.bucketizers import Hash, Vocabulary
 from rec.features.columns import Column
-from rec.features.jit import Kernel
 from rec.features.text import Text
 from rec.features.values import as_integers, as_text
 
@@ -22,15 +21,6 @@ words = st.one_of(
     st.sampled_from([str(2**63 - 1), str(2**63), "-0.0", "00.0", ".0", "-.0"]),
 )
 rows = st.lists(words, max_size=12)
-
-
-@pytest.fixture(scope="module", autouse=True)
-def bounds_checks():
-    with pytest.MonkeyPatch.context() as patch:
-        for kernel in vars(kernels).values():
-            if isinstance(kernel, Kernel):
-                patch.setitem(vars(kernel), "compiled", kernel.compile(boundscheck=True))
-        yield
 
 
 def strings(text):
@@ -112,3 +102,9 @@ def test_sequences_are_cut_into_items_and_values(column, limit, as_dictionary):
     assert lengths.tolist() == [len(row) for row in expected]
     assert items.lengths.tolist() == [len(cell) for cell in cells]
     assert strings(items.values) == [word for cell in cells for word in cell]
+
+
+def test_a_read_past_the_buffer_is_caught_in_these_tests():
+    text = Text.of(["abc"])
+    with pytest.raises(IndexError):
+        Hash(10)(Text(text.data, text.starts, text.ends + 16))

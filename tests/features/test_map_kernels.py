@@ -16,14 +16,6 @@ words = st.one_of(st.text(max_size=20), st.text("10.:€", max_size=4), st.sampl
 cell = st.lists(words, max_size=10)
 
 
-@pytest.fixture(scope="module", autouse=True)
-def bounds_checks():
-    with pytest.MonkeyPatch.context() as patch:
-        for kernel in (keys._find_keys, pairs._find_last):
-            patch.setitem(vars(kernel), "compiled", kernel.compile(boundscheck=True))
-        yield
-
-
 def ragged(cells):
     return Ragged(Text.of([word for cell in cells for word in cell]), np.array([*map(len, cells)], np.int32))
 

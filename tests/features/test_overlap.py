@@ -9,8 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rec import DataParser, RecError
-from rec.features import terms
-from rec.features.jit import Kernel
 
 QUERIES = ["b c", "a d e", "a a z", "a", "a b", None, "a"]
 TITLES = ["a b c d", "a b a c e d b c d", "b a", "a", "b a", "a", ""]
@@ -25,15 +23,6 @@ BY_HAND = {
     "proximity_max_dist": [1, 3, 3, 2, 1, 0, 0],
     "proximity_avg_dist": [1, 2, 3, 2, 1, 0, 0],
 }
-
-
-@pytest.fixture(scope="module", autouse=True)
-def bounds_checks():
-    with pytest.MonkeyPatch.context() as patch:
-        for kernel in vars(terms).values():
-            if isinstance(kernel, Kernel):
-                patch.setitem(vars(kernel), "compiled", kernel.compile(boundscheck=True))
-        yield
 
 
 def overlap(queries, titles, method, **options):

@@ -174,7 +174,7 @@ def test_a_negative_weight_is_refused():
 def test_columns_must_be_there_and_of_one_length(parser):
     with pytest.raises(RecError, match=r"no column 'price'\s+Did you mean 'prices'"):
         parser.parse(ROWS.rename_columns({"price": "prices"}))
-    with pytest.raises(RecError, match="'w' has 3 rows, but 'uid' has 2"):
+    with pytest.raises(RecError, match="'w' has 3 rows, but 'ys' has 2"):
         parser.parse({name: ROWS[name] for name in ROWS.column_names} | {"w": pa.array([1, 2, 3])})
 
 

@@ -59,6 +59,14 @@ class BaseFeature(ABC):
         """Where the text of one input is cut."""
         return self.separator
 
+    def keeps_places(self, index: int) -> bool:
+        """Whether a value's place in a cell of this input has a meaning, as in a vector.
+
+        If so, a missing value among others reaches `compute` as NaN or as empty text. Otherwise it is
+        left out. Either way, a cell with nothing but missing values is empty.
+        """
+        return False
+
     @property
     def gives_numbers(self) -> bool:
         """Whether its values are measurements, `value_dim` to a cell, rather than names."""

@@ -1,19 +1,21 @@
 """From every Arrow form of a column to cells. No other module tells those forms apart."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rec.errors import RecError
-from rec.features.ragged import Ragged, ones
+from rec.features.ragged import Ragged, ones, sum_runs
 from rec.features.rows import RowCells
 from rec.features.text import Lengths, Mask, Text, offsets_of, validity
-from rec.features.values import Values, compressed
+from rec.features.values import Values, as_text, compressed
 
 ArrowColumn: TypeAlias = pa.Array | pa.ChunkedArray
+Gaps: TypeAlias = Literal["drop", "keep", "refuse"]
+"""What becomes of a missing value among several."""
 
 _TEXT = {kind.id for kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())}
 _NUMBERS = {kind.id: np.dtype(kind.to_pandas_dtype()) for kind in (pa.int64(), pa.float32(), pa.float64())}
@@ -57,37 +59,39 @@ class Column:
     def of_text(cls, text: Text, *levels: Lengths) -> "Column":
         return cls(text, _unless_all(text.is_filled()), levels)
 
-    def cells(self, separator: str | None, *, strict: bool = False) -> Ragged[Values]:
-        """A cell for each row. Text is cut at `separator`, but the elements of a list never are.
-
-        A missing value among several is left out, or if `strict` refused.
-        """
+    def cells(self, separator: str | None, *, gaps: Gaps = "drop") -> Ragged[Values]:
+        """A cell for each row. Text is cut at `separator`, but the elements of a list never are."""
         column = self._split(separator)
         if len(column.levels) > 1:
             raise RecError("its lists are nested too deeply", remedy="Only a sequence takes lists of lists.")
-        if strict and column.levels and column.present is not None:
+        if gaps == "refuse" and column.levels and column.present is not None:
             raise RecError(
                 f"{self._first_gap(column)} has an empty value", remedy="Remove it, or fill it in."
             )
         if column.levels:
             cells = Ragged(column.values, column.levels[0], column.paired)
-            return cells if column.present is None else cells.keep(column.present)
+            if column.present is None:
+                return cells
+            if gaps == "keep" and column.paired is None:
+                blanked = Ragged(_blanked(column.values, column.present), cells.lengths)
+                return blanked.emptied(sum_runs(column.present, cells.lengths) == 0)
+            return cells.keep(column.present)
         if column.present is None:
             return Ragged(column.values, ones(len(column.values)))
         return Ragged(compressed(column.values, column.present), column.present.astype(np.int32))
 
-    def sequences(self, delimiter: str, separator: str | None, *, strict: bool = False) -> RowCells:
-        """A cell for each item. An empty item stays as an empty cell, or if `strict` is refused."""
+    def sequences(self, delimiter: str, separator: str | None, *, gaps: Gaps = "drop") -> RowCells:
+        """A cell for each item. An empty item stays as an empty cell, unless gaps are refused."""
         if self.paired is not None and len(self.levels) == 1:
             raise RecError("a map is not a sequence", remedy="Give a list of maps, or set sequence_fields.")
         column = self._split(delimiter)
         if not column.levels:
             rows = column.cells(None)
-            return RowCells(Column(rows.values, None).cells(separator, strict=strict), rows.lengths)
-        if strict and len(column.levels) == 1 and column.present is not None:
+            return RowCells(Column(rows.values, None).cells(separator, gaps=gaps), rows.lengths)
+        if gaps == "refuse" and len(column.levels) == 1 and column.present is not None:
             raise RecError(f"{self._first_gap(column)} has an empty item", remedy="Remove it, or fill it in.")
         items = Column(column.values, column.present, column.levels[1:], column.paired)
-        return RowCells(items.cells(separator, strict=strict), column.levels[0])
+        return RowCells(items.cells(separator, gaps=gaps), column.levels[0])
 
     def _split(self, separator: str | None) -> "Column":
         text = self.values
@@ -100,6 +104,16 @@ class Column:
             return "a list"
         row = np.searchsorted(offsets_of(parts.levels[0]), parts.present.argmin(), side="right") - 1
         return repr(self.values.item(int(row)))
+
+
+def _blanked(values: Values, present: Mask) -> Values:
+    """With NaN or empty text for what is missing. Integers become text, since a float would round an id."""
+    if isinstance(values, Text):
+        return values
+    if values.dtype.kind == "f":
+        return np.where(present, values, np.nan)
+    text = as_text(values)
+    return Text(text.data, text.starts, np.where(present, text.ends, text.starts))
 
 
 def _unless_all(mask: Mask) -> Mask | None:

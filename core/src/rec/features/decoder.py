@@ -38,9 +38,9 @@ class Decoder:
     def decode(self, column: Column, mask: Mask | None) -> RowCells:
         """The rows that `mask` marks are taken as null."""
         if self._spec.is_sequence:
-            rows = column.sequences(self._delimiter, self._separator, strict=True)
+            rows = column.sequences(self._delimiter, self._separator, gaps="refuse")
         else:
-            rows = RowCells(column.cells(self._separator, strict=True))
+            rows = RowCells(column.cells(self._separator, gaps="refuse"))
         cells, items = rows if mask is None else rows.nulled(mask)
         if self._spec.is_weighted:
             return RowCells(self._weighted(cells, column.empty_maps, mask))

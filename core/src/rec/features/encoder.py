@@ -10,7 +10,7 @@ from rec.features.fitted import unfitted_parts
 from rec.features.id_range import IdRange
 from rec.features.ragged import Ragged, sum_runs
 from rec.features.text import Text
-from rec.features.values import Numbers, Values, as_finite_float32, as_numbers, as_text, show
+from rec.features.values import Numbers, Values, as_finite_float32, as_numbers, as_text, is_present, show
 
 
 class Encoder:
@@ -82,14 +82,20 @@ class Encoder:
 
 def vectors(cells: Ragged[Values], width: int) -> Ragged[Numbers]:
     """Cells as numbers, each of them empty or `width` long. A width of 0 allows any."""
-    numbers = cells.to_numbers()
+    if not width:
+        return cells.to_vectors().to_numbers()
+    numbers = cells.to_vectors()
     is_full = len(numbers.values) == width * np.count_nonzero(numbers.lengths)
-    if not width or (is_full and (width == 1 or numbers.lengths.max(initial=0) <= width)):
+    if is_full and width == 1:
         return numbers
-    cell = np.argmax((numbers.lengths != 0) & (numbers.lengths != width))
-    first = show(numbers.values, numbers.offsets[cell])
+    if is_full and numbers.lengths.max(initial=0) <= width and is_present(numbers.values).all():
+        return numbers
+    known = sum_runs(is_present(numbers.values), numbers.lengths)
+    cell = np.argmax((numbers.lengths != 0) & ((numbers.lengths != width) | (known != width)))
+    first, missing = show(numbers.values, numbers.offsets[cell]), numbers.lengths[cell] - known[cell]
+    content = f"{known[cell]} numbers and {missing} missing" if missing else f"{known[cell]} numbers"
     raise RecError(
-        f"the cell that starts with {first} has {numbers.lengths[cell]} numbers, but value_dim is {width}",
+        f"the cell that starts with {first} has {content}, but value_dim is {width}",
         remedy="Check value_dim and separator. A null or NaN is not a number.",
     )
 

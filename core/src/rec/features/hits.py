@@ -59,9 +59,10 @@ class HitsFeature(BaseFeature):
         return hits.head(1) if self.config.is_sequence and self.value_dim == 1 else hits
 
 
-def split_values(cells: Ragged[Values], separator: str) -> Ragged[Values]:
-    """The same cells, with each value replaced by its parts that are not empty."""
+def split_values(cells: Ragged[Values], separator: str, *, keep_places: bool) -> Ragged[Values]:
+    """The same cells, with each value replaced by its parts. Empty ones stay only to keep their places."""
     if not isinstance(cells.values, Text):
         return Ragged(cells.values, cells.lengths)
     parts, counts = cells.values.split(separator)
-    return Ragged(parts, sum_runs(counts, cells.lengths)).keep(parts.is_filled())
+    split = Ragged(parts, sum_runs(counts, cells.lengths))
+    return split if keep_places else split.keep(parts.is_filled())

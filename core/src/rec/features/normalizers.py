@@ -74,7 +74,7 @@ class _Expression:
         self._formula = parse_formula(text, ["x"])
 
     def __call__(self, x: Numbers) -> Numbers:
-        return np.broadcast_to(self._formula.of_arrays({"x": x}), x.shape).astype(np.float64)
+        return self._formula.of_arrays({"x": x})
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
         """A worker process parses it again."""

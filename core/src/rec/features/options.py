@@ -1,9 +1,8 @@
 """The options that choose a feature's bucketizer and normalizer."""
 
 from collections import Counter
-from collections.abc import Mapping
 from itertools import pairwise
-from typing import Annotated, Any, ClassVar, Self, get_args
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import (
     Field,
@@ -92,16 +91,6 @@ class IdOptions(FeatureConfig):
         if (ids := handler(given)) and len(ids) < len(given):
             raise ValueError("two of its keys are the same value, as 42 and 42.0 are")
         return ids
-
-    @field_validator("zch", mode="before")
-    @classmethod
-    def _read_policy_block(cls, zch: Any) -> Any:
-        """`lru: {decay_exponent: 2}`, as TorchEasyRec writes it, is `policy: lru, decay_exponent: 2`."""
-        if isinstance(zch, Mapping) and "policy" not in zch:
-            for policy in get_args(ZchConfig.model_fields["policy"].annotation):
-                if isinstance(block := zch.get(policy), Mapping) and not block.keys() & zch.keys():
-                    return {key: zch[key] for key in zch if key != policy} | {"policy": policy, **block}
-        return zch
 
     @model_validator(mode="after")
     def _check_id_options(self) -> Self:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rec.features.text import Int64s, Lengths, Mask, offsets_of
-from rec.features.values import Numbers, Values, as_numbers, compressed
+from rec.features.values import Numbers, Values, as_numbers, as_numbers_with_gaps, compressed
 
 V = TypeVar("V", bound=Values, covariant=True)
 
@@ -71,6 +71,14 @@ class Ragged(Generic[V]):
         """Parse text, and leave out NaN as missing."""
         cells = Ragged(as_numbers(self.values), self.lengths, self.paired)
         return cells.keep(cells.values == cells.values) if cells.values.dtype.kind == "f" else cells
+
+    def to_vectors(self) -> "Ragged[Numbers]":
+        """Parse text, with NaN in the place of what is missing. A cell of nothing else is empty."""
+        numbers = as_numbers_with_gaps(self.values)
+        cells = Ragged(numbers, self.lengths, self.paired)
+        if numbers.dtype.kind != "f" or (known := numbers == numbers).all():
+            return cells
+        return cells.keep(known) if self.is_flat else cells.emptied(sum_runs(known, self.lengths) == 0)
 
     def fill(self: "Ragged[Numbers]", default: Numbers) -> "Ragged[Numbers]":
         """Give each empty cell the values of `default`, each with a weight of 1 if there are weights."""

@@ -1,6 +1,7 @@
 """Options of a feature that concern only its table."""
 
-from typing import Literal, Self
+from collections.abc import Mapping
+from typing import Any, Literal, Self, get_args
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
@@ -25,6 +26,16 @@ class ZchConfig(Config):
     """Which of an interval's ids may get a row: all, or those that pass a threshold filter of TorchRec."""
     admission_parameter: PositiveFloat | None = None
     """The multiplier of `dynamic` (unset, 10), or the chance per sighting of `probabilistic` (0.01)."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_policy_block(cls, zch: Any) -> Any:
+        """`lru: {decay_exponent: 2}`, as TorchEasyRec writes it, is `policy: lru, decay_exponent: 2`."""
+        if isinstance(zch, Mapping) and "policy" not in zch:
+            for policy in get_args(cls.model_fields["policy"].annotation):
+                if isinstance(block := zch.get(policy), Mapping) and not block.keys() & zch.keys():
+                    return {key: zch[key] for key in zch if key != policy} | {"policy": policy, **block}
+        return zch
 
     @model_validator(mode="after")
     def _check_effects(self) -> Self:

@@ -29,6 +29,11 @@ def compressed(values: Values, mask: Mask) -> Any:
     return values.compress(mask) if isinstance(values, Text) else compress(values, mask)
 
 
+def is_present(values: Values) -> Mask:
+    """Which values are neither NaN nor empty text."""
+    return values.is_filled() if isinstance(values, Text) else ~np.isnan(values)
+
+
 def as_text(values: Values) -> Text:
     """The text that names each id: `42`, `42.0` and `"42.0"` are all `42`."""
     if isinstance(values, Text):
@@ -66,6 +71,15 @@ def as_numbers(values: Values) -> Numbers:
             raise RecError(f"{show(values, bad)} is not a number", remedy=remedy) from None
         numbers = pc.ascii_ltrim(text, "+").cast(pa.float64())
     return np.asarray(numbers)
+
+
+def as_numbers_with_gaps(values: Values) -> Numbers:
+    """As `as_numbers`, with NaN for empty text."""
+    if not isinstance(values, Text) or (filled := values.is_filled()).all():
+        return as_numbers(values)
+    numbers = np.full(len(values), np.nan)
+    numbers[filled] = as_numbers(values.compress(filled))
+    return numbers
 
 
 def as_float32(numbers: Numbers) -> NDArray[np.float32]:

@@ -2,12 +2,12 @@
 
 import codecs
 
-import fsspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rec.errors import RecError
+from rec.features.assets import read_asset
 from rec.features.bucketizers import WordIds
 from rec.features.text import Text
 from rec.features.values import as_integers, as_text, show
@@ -25,12 +25,7 @@ def read_vocab_file(location: str) -> WordIds:
 
 
 def _lines(location: str) -> pa.Array:
-    try:
-        filesystem, path = fsspec.url_to_fs(location)
-        content = filesystem.cat_file(path).removeprefix(codecs.BOM_UTF8)
-    except (OSError, ImportError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or type(error).__name__
-        raise RecError(f"it cannot be read ({reason})") from None
+    content = read_asset(location).removeprefix(codecs.BOM_UTF8)
     try:
         whole = pa.array([content.removesuffix(b"\n")], pa.large_binary()).cast(pa.large_string())
     except pa.ArrowInvalid:

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from rec.errors import RecError, suggest
 from rec.features.base import BaseFeature
+from rec.features.columns import Gaps
 from rec.features.config import Input
 
 _NOT_COLUMNS = ("feature", "const")
@@ -23,6 +24,7 @@ class Source(NamedTuple):
     """Set where it holds the items of a sequence."""
     limit: int | None = None
     """The most items that are kept."""
+    gaps: Gaps = "drop"
 
 
 class Wiring:
@@ -87,7 +89,8 @@ class Wiring:
             raise RecError("it has no inputs", remedy="Name them: only an encoded column needs none.")
         config, holding_items, sources = feature.config, self._holding_items(feature), []
         for index, given in enumerate(feature.inputs):
-            source = Source("column", given.column, feature.separator_of(index))
+            gaps: Gaps = "keep" if feature.keeps_places(index) else "drop"
+            source = Source("column", given.column, feature.separator_of(index), gaps=gaps)
             if given in holding_items:
                 source = _as_items(source, feature)
                 if config.group and given.side not in _NOT_COLUMNS:
@@ -148,7 +151,10 @@ def _as_items(source: Source, feature: BaseFeature) -> Source:
 def _own_column(feature: BaseFeature) -> Source:
     """The column that holds what the operator would give."""
     is_one_number = feature.gives_numbers and feature.value_dim == 1
-    source = Source("column", feature.config.name, None if is_one_number else feature.config.separator)
+    separator = None if is_one_number else feature.config.separator
+    source = Source(
+        "column", feature.config.name, separator, gaps="keep" if feature.gives_numbers else "drop"
+    )
     return _as_items(source, feature) if _reads_items(feature) else source
 
 

@@ -53,8 +53,8 @@ class Workspace:
             Column.of_text(Text.of([source.name])) if source.kind == "const" else self.column(source.name)
         )
         if source.delimiter:
-            return column.sequences(source.delimiter, source.separator).head(source.limit)
-        return RowCells(column.cells(source.separator))
+            return column.sequences(source.delimiter, source.separator, gaps=source.gaps).head(source.limit)
+        return RowCells(column.cells(source.separator, gaps=source.gaps))
 
 
 def common_rows(counts: Collection[int]) -> int:
@@ -67,12 +67,12 @@ def common_rows(counts: Collection[int]) -> int:
 def _cut_output(output: RowCells, source: Source) -> RowCells:
     """Another feature's text is cut like a column's."""
     if not source.delimiter:
-        return RowCells(_parts(output.merged(), source.separator).cells(None))
+        return RowCells(_parts(output.merged(), source.separator).cells(None, gaps=source.gaps))
     if output.items is None:
         items = _parts(output.cells, source.delimiter)
-        return items.sequences(source.delimiter, source.separator).head(source.limit)
+        return items.sequences(source.delimiter, source.separator, gaps=source.gaps).head(source.limit)
     cells, lengths = output.head(source.limit)
-    return RowCells(_parts(cells, source.separator).cells(None), lengths)
+    return RowCells(_parts(cells, source.separator).cells(None, gaps=source.gaps), lengths)
 
 
 def _parts(cells: Ragged[Values], separator: str | None) -> Column:

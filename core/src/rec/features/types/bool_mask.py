@@ -11,7 +11,8 @@ from rec.features.config import Expression, Input
 from rec.features.options import IdOptions
 from rec.features.ragged import Ragged
 from rec.features.text import Mask
-from rec.features.values import Values, as_numbers, show
+from rec.features.values import Values, as_numbers_with_gaps, is_present, show
+from rec.features.weights import without_weights
 
 _REMEDY = "A mask holds true, false, 1 or 0."
 
@@ -40,8 +41,11 @@ class BoolMaskFeature(BaseFeature):
     def gives_numbers(self) -> bool:
         return False
 
+    def keeps_places(self, index: int) -> bool:
+        return True
+
     def compute(self, *inputs: Ragged[Values]) -> Ragged[Values]:
-        cells, masks = inputs
+        cells, masks = map(without_weights, inputs)
         flags = _as_flags(masks.values)
         both = (cells.lengths > 0) & (masks.lengths > 0)
         if (uneven := both & (cells.lengths != masks.lengths)).any():
@@ -49,19 +53,20 @@ class BoolMaskFeature(BaseFeature):
             raise RecError(
                 f"the cell that starts with {show(cells.values, cells.offsets[cell])} has "
                 f"{cells.lengths[cell]} values, but its mask has {masks.lengths[cell]}",
-                remedy="Give the mask one entry for each value. An empty value does not count.",
+                remedy="Give the mask one entry for each value.",
             )
         kept = np.repeat(both, cells.lengths)
         kept[kept.nonzero()] = flags[np.repeat(both, masks.lengths)]
-        return Ragged(cells.values, cells.lengths).keep(kept)
+        return cells.keep(kept & is_present(cells.values))
 
 
 def _as_flags(values: Values) -> Mask:
+    """A missing entry is false."""
     try:
-        numbers = as_numbers(values)
+        numbers = as_numbers_with_gaps(values)
     except RecError as error:
         raise RecError(error.what, remedy=_REMEDY) from None
     flags: Mask = numbers == 1
-    if (others := ~flags & (numbers != 0)).any():
+    if (others := ~flags & (numbers != 0) & is_present(numbers)).any():
         raise RecError(f"{show(values, others.argmax())} is neither true nor false", remedy=_REMEDY)
     return flags

@@ -6,9 +6,8 @@ from collections import Counter
 from typing import Annotated, Self
 
 import numpy as np
-from pydantic import Field, FiniteFloat, ValidationInfo, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from rec.errors import RecError
 from rec.features.base import BaseFeature
 from rec.features.config import Expression, Input
 from rec.features.formula.parse import NAME, parse_formula
@@ -16,6 +15,7 @@ from rec.features.formula.vectors import Vectors, fold
 from rec.features.options import NumberOptions
 from rec.features.ragged import Ragged
 from rec.features.values import Values, as_float32
+from rec.features.weights import without_weights
 
 
 class ExprConfig(NumberOptions):
@@ -25,7 +25,7 @@ class ExprConfig(NumberOptions):
     """The inputs, as `side:column` or `column`. The formula names them without the side."""
     expression: str | None = None
     """The formula, such as `log(1 + clicks) / dot(taste, topic)`."""
-    fill_missing: FiniteFloat | None = None
+    fill_missing: float | None = None
     """Pads the shorter of two vectors. Unset, NaN."""
 
     @field_validator("variables")
@@ -48,6 +48,13 @@ class ExprConfig(NumberOptions):
             parse_formula(text, _names(variables))
         return text
 
+    @field_validator("fill_missing")
+    @classmethod
+    def _check_fill(cls, fill: float | None) -> float | None:
+        if fill is not None and math.isinf(fill):
+            raise ValueError("it must be finite, or NaN")
+        return None if fill is None or math.isnan(fill) else fill
+
     @model_validator(mode="after")
     def _check_complete(self) -> Self:
         if (self.variables is None) != (self.expression is None):
@@ -69,15 +76,14 @@ class ExprFeature(BaseFeature):
 
     @property
     def inputs(self) -> list[Input]:
-        if not self.config.variables:
-            return [Input("item", self.config.short_name)]
-        return [Input.parse(variable) for variable in self.config.variables]
+        return [Input.parse(variable) for variable in self.config.variables or ()]
+
+    def keeps_places(self, index: int) -> bool:
+        return True
 
     def compute(self, *inputs: Ragged[Values]) -> Ragged[Values]:
-        if not self._formula:
-            remedy = "Set expression and variables, or read its results with fg_mode none or bucketize."
-            raise RecError("it has no formula", remedy=remedy)
-        numbers = [cells.to_numbers() for cells in inputs]
+        assert self._formula
+        numbers = [without_weights(cells).to_vectors() for cells in inputs]
         complete = np.logical_and.reduce([cells.lengths > 0 for cells in numbers])
         if not complete.all():
             kept = np.flatnonzero(complete)

@@ -76,5 +76,5 @@ class LookupFeature(HitsFeature):
         values = values_of(entries)[places[places >= 0]]
         hits = Ragged(labelled(found.values, values) if config.need_key else values, found.lengths)
         if config.gives_vectors:
-            return split_values(hits.head(1), config.value_separator)
+            return split_values(hits.head(1), config.value_separator, keep_places=self.gives_numbers)
         return self._fitted(hits) if self.keeps_every_hit else combine(hits, config.combiner)

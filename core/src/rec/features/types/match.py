@@ -79,7 +79,7 @@ class MatchFeature(HitsFeature):
         values = self._labels(outer, inner) if config.gives_text else values_of(inner)
         hits = Ragged(values, sum_runs(inner.lengths, outer.lengths))
         if self.gives_numbers and self.value_dim > 1:
-            return split_values(hits, config.separator)
+            return split_values(hits, config.separator, keep_places=True)
         return self._fitted(hits)
 
     def _labels(self, outer: Ragged[Values], inner: Ragged[Values]) -> Text:

@@ -26,5 +26,8 @@ class RawFeature(BaseFeature):
     def separator(self) -> str | None:
         return None if self.value_dim == 1 else self.config.separator
 
+    def keeps_places(self, index: int) -> bool:
+        return True
+
     def compute(self, *inputs: Ragged[Values]) -> Ragged[Values]:
         return without_weights(inputs[0])

@@ -59,13 +59,10 @@ class TokenizeFeature(BaseFeature):
     def __init__(self, config: Any) -> None:
         super().__init__(config)
         cleaning = self.config.text_normalizer
-        try:
-            if self.config.tokens_as_sequence and self.config.group:
-                raise RecError("tokens_as_sequence makes a sequence of its own, so it cannot be in a group")
-            self._tokenizer = self._load_tokenizer()
-            self._clean = TextNormalizer(cleaning) if cleaning else None
-        except RecError as error:
-            raise error.within(f"feature {self.config.name!r}") from None
+        if self.config.tokens_as_sequence and self.config.group:
+            raise RecError("tokens_as_sequence makes a sequence of its own, so it cannot be in a group")
+        self._tokenizer = self._load_tokenizer()
+        self._clean = TextNormalizer(cleaning) if cleaning else None
         self.bucketizer = Identity(self._tokenizer.rows)
         self.items_from_values = self.config.tokens_as_sequence
 
