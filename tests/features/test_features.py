@@ -169,7 +169,7 @@ def test_a_bad_value_is_named(parse, column, options, message):
         (IDS | {"fg_mode": "dog"}, "Did you mean 'dag'"),
         ({"vocab_list": ["a", "a"]}, "listed twice"),
         ({"vocab_list": [False]}, "in quotes"),
-        (RAW | {"embedding_dim": 8}, "no effect without a bucketizer"),
+        (RAW | {"out_of_range": "error"}, "no effect without a bucketizer"),
         (RAW | {"value_dim": 0}, "value_dim of 1 or more"),
         (RAW | {"boundaries": [2, 1]}, "must ascend"),
         (RAW | {"default_value": "nan"}, "not a finite"),

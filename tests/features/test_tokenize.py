@@ -7,10 +7,13 @@ import pyarrow as pa
 import pytest
 import sentencepiece
 import tokenizers
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import rec
 from rec import DataParser, RecError
+from rec.data.recode import Recoder
 from rec.features import text_normalizer
 from rec.features.text_normalizer import TextNormalizer, TextNormalizerConfig
 
@@ -146,3 +149,17 @@ def test_a_missing_package_names_the_extra(parse, bpe, monkeypatch, package):
 def test_mistakes_are_refused(parse, bpe, options, message):
     with pytest.raises(RecError, match=message):
         parse([b"\xff"], **bpe | options)
+
+
+@pytest.mark.parametrize("mode", ["none", "bucketize"])
+@pytest.mark.parametrize("as_text", [False, True])
+def test_tokens_as_a_sequence_survive_encoding(bpe, mode, as_text):
+    features, rows = (
+        [bpe | {"name": "x", "tokens_as_sequence": True}],
+        pa.record_batch({"x": ["ab c a", None, "b"]}),
+    )
+    parser = rec.DataParser.from_config(features)
+    encoded = Recoder(parser, mode, multival_sep="\x03", as_text=as_text).recode(rows)
+    torch.testing.assert_close(
+        rec.DataParser.from_config(features, fg_mode=mode).parse(encoded), parser.parse(rows)
+    )

@@ -3,6 +3,8 @@
 from collections import Counter
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
@@ -73,6 +75,17 @@ def test_an_export_carries_the_files_of_its_features(project):
     assert ids == [{"i1": 1, "i2": 2}.get(item, 0) for item in project.eval_rows["item"].to_pylist()]
 
 
+@pytest.mark.parametrize("extension", ["csv", "parquet"])
+def test_an_id_column_that_pandas_made_floats_keeps_its_ids(project, extension):
+    frame = pd.DataFrame({"user": [7, None, 12], "item": [42, None, 5], "label": [1, 0, 1]})
+    path = project.folder / f"floats.{extension}"
+    getattr(frame, f"to_{extension}")(path, index=False)
+    project.define(features=JOB["features"][:2])
+    (batch,) = rec.create_dataloader(project.job(f"data.train={path}"), "train")
+    as_written = rec.DataParser.from_config(JOB["features"][1:2]).parse(pa.table({"item": ["42", "5"]}))
+    assert batch.group().sparse.values().tolist() == [7, 12, *as_written["item.values"].tolist()]
+
+
 MASKED = ["features.user.use_mask=true", "features.price.use_mask=true", "data.sample_mask_prob=0.3"]
 
 
@@ -122,6 +135,23 @@ def test_training_on_encoded_rows_equals_training_on_raw_ones(project, cli, mode
     )
 
 
+def test_encoding_never_takes_a_fit_of_other_data(project, cli):
+    project.define(features=FITTED)
+    source, sink = project.folder / "eval.parquet", project.folder / "out.parquet"
+    command = ["encode", project.job_file, "--input", source, "--output", sink]
+    assert cli(*command)[0] == 0
+    status, printed = cli(*command, f"data.train={source}")
+    assert status == 2
+    assert "fitted on ../train.parquet, and data.train is now ../eval.parquet" in printed
+
+
+def test_training_on_rows_that_other_features_encoded_is_warned_of(project, cli):
+    source, sink = project.folder / "train.parquet", project.folder / "out.parquet"
+    assert cli("encode", project.job_file, "--input", source, "--output", sink)[0] == 0
+    command = ["run", project.job_file, f"data.train={sink}", "data.eval=null", "data.fg_mode=none"]
+    assert "have changed since rec encode" in cli(*command, "features.tags.vocab_list=[d, c, b, a]")[1]
+
+
 def test_encoding_needs_no_model_plugin_and_no_label(project, cli):
     project.define(model="not_installed")
     project.write("eval", project.eval_rows.drop_columns("label"))
@@ -145,6 +175,7 @@ def test_a_job_with_an_output_and_no_model_only_encodes(project, cli):
         "encode: {keep: ALL_COLUMNS}\n"
         "output: out.parquet\n"
     )
+    assert "640 rows of data.train were encoded" in cli("check", project.job_file)[1]
     assert cli("run", project.job_file)[0] == 0
     rows = project.train_rows
     expected = rows.drop_columns("price").append_column(

@@ -192,6 +192,7 @@ def test_a_bad_value_is_named_with_its_file_and_column(project, cli, command, co
         (["feature_groups.depp=[user]"], "Did you mean 'deep'"),
         (["train.early_stopping.metric=acu"], "Did you mean 'auc'"),
         (["train.early_stopping.metric=auc", "data.eval=null"], "Set data.eval"),
+        (["features.price.embedding_dim=4"], "embedding_dim has no effect without a bucketizer"),
         (["data.label_fields=[]"], "needs a label"),
         (["features.price.expression=label"], "a feature reads the label 'label'"),
         (["train.dense_optimizer.lr=.inf"], "finite"),

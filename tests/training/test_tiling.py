@@ -67,3 +67,18 @@ def test_the_users_features_keep_one_row(input_tile, tile_size, sparse, dense):
 def test_a_column_given_twice_is_refused(export):
     with pytest.raises(rec.RecError, match="'price' is given for both"):
         rec.load_model(export).predict(pa.table(ITEMS), user={**USER, "price": 1})
+
+
+@pytest.mark.parametrize("likes", [{"i1": 2.0}, [("i1", 2.0)]])
+def test_a_user_may_be_given_in_python_values(project, likes):
+    for name in ("train", "eval"):
+        project.replace(name, "likes", ["i1:2"] * len(getattr(project, f"{name}_rows")))
+    features = [
+        {"name": "user", "type": "id", "expression": "user:user", "hash_bucket_size": 20, "embedding_dim": 4},
+        {"name": "liked", "type": "lookup", "map": "user:likes", "key": "item:item"},
+    ]
+    project.define(features=features)
+    model = rec.load_model(project.run().export_dir)
+    as_text = model.predict({"item": ["i1", "i2"], "user": [str(2**63 + 5)] * 2, "likes": ["i1:2"] * 2})
+    tiled = model.predict({"item": ["i1", "i2"]}, user={"user": 2**63 + 5, "likes": likes})
+    np.testing.assert_allclose(tiled["score"], as_text["score"], atol=1e-6)

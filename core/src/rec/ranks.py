@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -25,6 +26,7 @@ def joined_world() -> Iterator[World]:
     if device.type == "cuda":
         torch.cuda.set_device(device)
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+    excepthook = sys.excepthook  # torch wraps it with each group that it makes.
     ours = not dist.is_initialized()
     if ours and "MASTER_ADDR" in os.environ and "WORLD_SIZE" in os.environ:
         dist.init_process_group(backend)
@@ -37,6 +39,7 @@ def joined_world() -> Iterator[World]:
     finally:
         if ours:
             dist.destroy_process_group()
+            sys.excepthook = excepthook
 
 
 @contextmanager

@@ -32,7 +32,15 @@ def run(job_file: JobFile, overrides: Overrides = None) -> None:
 
 def check(job_file: JobFile, overrides: Overrides = None) -> None:
     """Validate a job, and try it on a few batches of its data."""
-    job = _load(job_file, overrides)
+    from rec.job.load import load_job
+    from rec.job.schema import EncodeJob
+
+    job = load_job(job_file, overrides or ())
+    if isinstance(job, EncodeJob):
+        from rec.job.encode import try_encoding
+
+        typer.echo(f"{try_encoding(job):,} rows of data.train were encoded\nThe job is ready to run.")
+        return
     from rec.train.check import check
 
     checked = check(job)

@@ -49,7 +49,7 @@ class Recoder:
 
     def _column(self, feature: BaseFeature, cells: Ragged[Values], items: Lengths | None) -> pa.Array:
         values = self._values(feature, cells)
-        if feature.spec.value_dim == 1 and not feature.spec.is_weighted and items is None:
+        if feature.spec.value_dim == 1 and not feature.spec.is_weighted and not feature.spec.is_sequence:
             if cells.lengths.max(initial=0) <= 1:
                 return values.take(pa.array(cells.offsets[:-1], mask=cells.lengths == 0))
             raise RecError("a cell has several values, and value_dim is 1", remedy="Set value_dim: 0.")

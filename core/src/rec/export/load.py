@@ -58,6 +58,11 @@ class ExportedModel:
     def __init__(self, folder: Path, manifest: Manifest, job: ModelJob, input_tile: int) -> None:
         self.job = job
         self.parser = create_parser(job, "predict", input_tile)
+        self._mode_hint = (
+            f"This export reads fg_mode {job.data.fg_mode}. For raw rows, export with data.fg_mode=dag."
+            if job.data.fg_mode in ("none", "bucketize")
+            else ""
+        )
         self._device = local_device()
         layout = create_layout(job, self.parser.specs)
         weights = {
@@ -85,14 +90,12 @@ class ExportedModel:
             if name in self.parser.columns
         }
         for name in self.parser.columns:
-            if (name in names) == (name in shared):
-                what = (
-                    f"{name!r} is given for both the user and the rows"
-                    if name in names
-                    else f"the rows have no column {name!r}"
-                )
+            if name in names and name in shared:
+                raise RecError(f"{name!r} is given for both the user and the rows", remedy="Give it once.")
+            if name not in names and name not in shared:
                 raise RecError(
-                    what, remedy="Give it once." if name in names else suggest(name, map(str, names))
+                    f"the {'user and the ' * bool(user)}rows have no column {name!r}",
+                    remedy=self._mode_hint or suggest(name, map(str, [*names, *(user or ())])),
                 )
         # Only what is needed is converted, since Arrow may refuse a DataFrame's other columns.
         needed = [name for name in names if name in self.parser.columns] or names[:1]
@@ -119,8 +122,10 @@ class ExportedModel:
 
 def _to_column(name: str, values: Any) -> pa.ChunkedArray:
     try:
-        if isinstance(values, list) and any(isinstance(value, dict) for value in values):
-            values = _as_map(values)
+        if isinstance(values, list) and any(map(_is_map, values)):
+            values = _as_map([value and dict(value) for value in values])
+        elif isinstance(values, list) and any(isinstance(value, int) and value >= 2**63 for value in values):
+            values = [value if value is None else str(value) for value in values]
         return pa.table({"values": values})["values"]
     except (pa.ArrowException, OverflowError) as error:
         raise RecError(
@@ -128,6 +133,12 @@ def _to_column(name: str, values: Any) -> pa.ChunkedArray:
             where=f"column {name!r}",
             remedy="Convert the column to text, or to one number type.",
         ) from error
+
+
+def _is_map(value: Any) -> bool:
+    return isinstance(value, dict) or (
+        isinstance(value, list) and any(isinstance(each, tuple) for each in value)
+    )
 
 
 def _as_map(rows: list[dict[Any, Any] | None]) -> pa.Array:

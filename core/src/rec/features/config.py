@@ -158,15 +158,14 @@ class FeatureConfig(ComponentConfig):
     def _check_dense(self) -> None:
         if self.value_dim == 0:
             raise ValueError("a feature with no bucketizer is dense, and needs a value_dim of 1 or more")
-        for option in (
-            "embedding_dim",
-            "embedding_name",
-            "pretrained",
-            "trainable",
-            "pooling",
-            "out_of_range",
-            "default_bucketize_value",
-        ):
+        self._refuse_without_table("out_of_range", "default_bucketize_value")
+
+    def refuse_table_options(self) -> None:
+        """For a dense feature of a model. Generating features ignores these options, and so accepts them."""
+        self._refuse_without_table("embedding_dim", "embedding_name", "pretrained", "trainable", "pooling")
+
+    def _refuse_without_table(self, *options: str) -> None:
+        for option in options:
             if getattr(self, option) != FeatureConfig.model_fields[option].default:
                 raise ValueError(f"{option} has no effect without a bucketizer, such as boundaries")
 

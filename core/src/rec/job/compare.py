@@ -10,6 +10,7 @@ import fsspec
 from rec.errors import RecError
 from rec.job.dump import job_options
 from rec.job.schema import Job
+from rec.plugins.secrets import without_credentials
 from rec.storage import checksum
 
 MODEL_KEYS = ("features", "feature_order", "feature_groups", "model", "loss", "data.label_fields")
@@ -39,17 +40,14 @@ _ABSENT = "absent"
 
 def job_record(job: Job) -> dict[str, Any]:
     """The options that shape a run's result, as JSON."""
-    record = job_options(job, without=_HOUSEKEEPING, assets=_content_of)
+    record = job_options(job, without=_HOUSEKEEPING, assets=content_of)
     record["features"] = {feature["name"]: feature for feature in record["features"]}
     for feature in record["features"].values():
         feature.pop("pretrained", None)  # It matters only before the first step.
     record["feature_order"] = list(record["features"])
     record["train"]["early_stopping"] = record["train"]["early_stopping"] or {"metric": None}
     for source in filter(None, (record["data"]["train"], record["data"]["eval"])):
-        # A project that was moved whole is still the same.
-        source["uri"] = [
-            uri if "://" in uri else os.path.relpath(uri, job.model_dir) for uri in source["uri"]
-        ]
+        source["uri"] = portable_uris(source["uri"], job.model_dir)
     return record
 
 
@@ -67,7 +65,12 @@ def require_same_result(saved: dict[str, Any], job: Job) -> None:
     _require_same(saved, job, list(saved), "this run has finished, so these changes would have no effect")
 
 
-def _content_of(asset: str) -> str:
+def portable_uris(uris: Sequence[str], model_dir: str) -> list[str]:
+    """Paths as seen from `model_dir`, so that a project that was moved whole is still the same."""
+    return [without_credentials(uri) if "://" in uri else os.path.relpath(uri, model_dir) for uri in uris]
+
+
+def content_of(asset: str) -> str:
     with fsspec.open(asset, "rb") as file:
         return f"a file with checksum {checksum(file)}"
 

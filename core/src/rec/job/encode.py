@@ -11,10 +11,11 @@ from rec.data.reader import ALL_COLUMNS, ReaderConfig
 from rec.data.recode import Recoder
 from rec.data.writer import WriterConfig, open_writer
 from rec.errors import RecError
-from rec.job.fitting import with_fitted
+from rec.job.fitting import note_encoding, with_fitted
 from rec.job.parsing import feature_parser
 from rec.job.schema import EncodeJob
 from rec.ranks import joined_world
+from rec.world import World
 
 
 def encode(job: EncodeJob, source: ReaderConfig, sink: WriterConfig) -> int:
@@ -63,4 +64,14 @@ def encode(job: EncodeJob, source: ReaderConfig, sink: WriterConfig) -> int:
                 assert batch.kept_columns is not None
                 writer.write(batch.kept_columns)
                 rows += len(batch.kept_columns)
+        world.from_leader(lambda: note_encoding(job))
         return sum(world.gather(rows))
+
+
+def try_encoding(job: EncodeJob) -> int:
+    """Generate the features of a first batch, writing nothing. Give its number of rows."""
+    if job.data.train is None:
+        raise RecError("there are no rows to encode", where="data.train", remedy="Set it to a source.")
+    parser = feature_parser(with_fitted(job, World(), sample=True))
+    with closing(Loader(job.data.train, parser, batch_size=job.data.batch_size).batches()) as batches:
+        return next((batch.size for batch in batches), 0)

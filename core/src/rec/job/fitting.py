@@ -14,6 +14,7 @@ import pyarrow as pa
 from rec.errors import RecError
 from rec.features.fitting import Fitted, dump_fitted, fit, load_fitted, needs_fitting
 from rec.features.graph import build_features
+from rec.job.compare import content_of, portable_uris
 from rec.job.dump import job_options
 from rec.job.schema import EncodeJob, FeatureJob, Job
 from rec.storage import write_whole
@@ -47,15 +48,16 @@ def with_fitted(
         return job
 
     def find_or_fit() -> bytes:
-        path = _saved_at(job)
-        if path and path.exists() and not anew:
+        path = _record(job, ".arrow")
+        if path and path.exists() and not anew and _is_of_this_source(job, path, must=save):
             logger.info("Using what was fitted earlier, in %s", path)
             return path.read_bytes()
         if job.data.train is None or job.data.fg_mode == "none":
+            remedy = "Run rec encode with these features and this model_dir, and raw rows as data.train."
             raise RecError(
                 f"{', '.join(names)} must first be fitted on raw training data",
                 where="features",
-                remedy="Run rec encode with these features and this model_dir, and raw rows as data.train.",
+                remedy=remedy if job.data.train else "Set data.train.",
             )
         logger.info("Fitting %s on the training data.", ", ".join(names))
         learned = fit(
@@ -67,6 +69,7 @@ def with_fitted(
         content = dump_fitted(learned)
         if path and save:
             path.parent.mkdir(parents=True, exist_ok=True)
+            write_whole(path.with_suffix(".source"), _source_of(job))
             write_whole(path, content)
         return content
 
@@ -78,6 +81,47 @@ def fitted_file(job: FeatureJob) -> dict[str, bytes]:
     return {FITTED: dump_fitted(job.fitted)} if job.fitted else {}
 
 
+def note_encoding(job: EncodeJob) -> None:
+    if path := _record(job, ".encoded"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+
+
+def warn_if_encoded_otherwise(job: Job) -> None:
+    """Encoded rows do not say which features made them, but `model_dir` may."""
+    path = _record(job, ".encoded")
+    if (
+        job.data.fg_mode in ("none", "bucketize")
+        and path
+        and not path.exists()
+        and any(path.parent.glob("*.encoded"))
+    ):
+        logger.warning(
+            "The features, or their files, have changed since rec encode ran in this model_dir. "
+            "If these rows came from it, encode them again, or the export will give raw rows other ids."
+        )
+
+
+def _is_of_this_source(job: Job | EncodeJob, path: Path, *, must: bool) -> bool:
+    source = path.with_suffix(".source")
+    has_raw_source = job.data.train is not None and job.data.fg_mode in ("dag", "normal")
+    if not has_raw_source or not source.exists() or source.read_text() == _source_of(job):
+        return True
+    if must:
+        raise RecError(
+            f"these features were fitted on {source.read_text()}, and data.train is now {_source_of(job)}",
+            where=str(path),
+            remedy="To keep the ids, set data.train back. To fit anew, delete this file.",
+        )
+    return False
+
+
+def _source_of(job: Job | EncodeJob) -> str:
+    assert job.data.train is not None
+    assert job.model_dir is not None
+    return ", ".join(portable_uris(job.data.train.uri, job.model_dir))
+
+
 def _read(job: Job | EncodeJob, columns: Sequence[str], sample: bool) -> Iterator[pa.RecordBatch]:
     assert job.data.train is not None
     reader = job.data.train.component(job.data.train, columns=list(columns), text_columns=columns)
@@ -85,11 +129,11 @@ def _read(job: Job | EncodeJob, columns: Sequence[str], sample: bool) -> Iterato
         yield from islice(batches, 1 if sample else None)
 
 
-def _saved_at(job: Job | EncodeJob) -> Path | None:
+def _record(job: Job | EncodeJob, suffix: str) -> Path | None:
     """Named for the features, so that a changed one never takes what was fitted for another."""
     if not job.model_dir:
         return None
-    features = job_options(job, assets=lambda path: Path(path).name)["features"]
+    features = job_options(job, assets=content_of)["features"]
     options = [{key: value for key, value in each.items() if key not in _TABLE_OPTIONS} for each in features]
     digest = hashlib.blake2b(json.dumps(options, sort_keys=True).encode(), digest_size=6).hexdigest()
-    return Path(job.model_dir, "fitted", f"{digest}.arrow")
+    return Path(job.model_dir, "fitted", digest + suffix)

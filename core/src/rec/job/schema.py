@@ -87,6 +87,12 @@ class Job(ModelJob):
 
         check_tasks(self)
         parser = create_parser(self, "train")
+        for feature in parser.features:
+            try:
+                if feature.bucketizer is None:
+                    feature.config.refuse_table_options()
+            except ValueError as error:
+                raise RecError(str(error), where=f"features.{feature.config.name}") from None
         create_layout(self, parser.specs)
         if self.data.sample_mask_prob and not any(feature.config.use_mask for feature in parser.features):
             remedy = "Set use_mask: true on the features to mask."

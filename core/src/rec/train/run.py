@@ -11,7 +11,7 @@ from rec.export.format import holds_step
 from rec.export.write import write_export
 from rec.job.compare import require_resumable, require_same_model, require_same_result
 from rec.job.encode import encode
-from rec.job.fitting import with_fitted
+from rec.job.fitting import warn_if_encoded_otherwise, with_fitted
 from rec.job.schema import EncodeJob, Job
 from rec.plugins import hookspecs
 from rec.plugins.events import Evaluation, RunResult
@@ -53,6 +53,7 @@ def run(job: Job | EncodeJob) -> RunResult:
             logger.info("This run has already finished, at step %d.", start.state.step)
             return _conclude(job, store, start.state, world, keep_export=True)
 
+        warn_if_encoded_otherwise(job)
         hooks = job.registry.hooks() if world.is_leader else _no_hooks()
         trainer = Trainer(job, world, store, start, hooks)
         world.from_leader(folder.save_job)
