@@ -17,6 +17,7 @@ from .data.scanner import DatasetScanner as DatasetScanner
 from .data.writer import BaseWriter as BaseWriter
 from .data.writer import WriterConfig as WriterConfig
 from .errors import RecError as RecError
+from .errors import Stopped as Stopped
 from .export.load import ExportedModel as ExportedModel
 from .export.load import load_model as load_model
 from .features.base import BaseFeature as BaseFeature

@@ -1,4 +1,4 @@
-"""The error that a user can act on."""
+"""The ways in which a run ends early that a user can act on."""
 
 import difflib
 from collections.abc import Iterable
@@ -21,6 +21,14 @@ class RecError(Exception):
     def __str__(self) -> str:
         message = f"{self.where}: {self.what}" if self.where else self.what
         return f"{message}\n  {self.remedy}" if self.remedy else message
+
+
+class Stopped(BaseException):
+    """A signal asked the run to stop. It has saved a checkpoint, and running it again goes on from there."""
+
+    def __init__(self, signal: int) -> None:
+        super().__init__(signal)
+        self.signal = signal
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:

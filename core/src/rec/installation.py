@@ -46,7 +46,9 @@ def require_torchrec() -> None:
     # Their warnings are about how TorchRec calls itself, which no user can act on.
     for name in _CHATTY_LOGGERS:
         logging.getLogger(name).setLevel(logging.ERROR)
-    warnings.filterwarnings("ignore", "Please use DTensor instead", FutureWarning)
+    warnings.filterwarnings(
+        "ignore", "Please use DTensor instead|`broadcast_buffers` is deprecated", FutureWarning
+    )
 
     import torch
 

@@ -56,7 +56,7 @@ def check(job_file: JobFile, overrides: Overrides = None) -> None:
 
 def evaluate(job_file: JobFile, overrides: Overrides = None) -> None:
     """Print the metrics of a run's weights on data.eval, as JSON."""
-    job = _load(job_file, overrides)
+    job = load_training_job(job_file, overrides)
     from rec.train.model_dir import evaluation_json
     from rec.train.run import evaluate
 
@@ -68,13 +68,13 @@ def evaluate(job_file: JobFile, overrides: Overrides = None) -> None:
 
 def export(job_file: JobFile, overrides: Overrides = None) -> None:
     """Export a run's best checkpoint, or without early stopping its newest."""
-    job = _load(job_file, overrides)
+    job = load_training_job(job_file, overrides)
     from rec.train.run import export
 
     typer.echo(export(job))
 
 
-def _load(job_file: Path, overrides: list[str] | None) -> "Job":
+def load_training_job(job_file: Path, overrides: list[str] | None) -> "Job":
     from rec.job.load import load_job
     from rec.job.schema import Job
 

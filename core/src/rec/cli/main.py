@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from rec.cli import doctor, encode, jobs, plugins, predict
-from rec.errors import RecError
+from rec.cli import doctor, encode, jobs, plan, plugins, predict
+from rec.errors import RecError, Stopped
 from rec.installation import explain_failed_import, registered_version
 from rec.plugins.registry import Plugins
 
@@ -25,6 +25,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             if isinstance(stop.code, str):
                 return _fail(stop.code, 1)
             return stop.code or 0
+        except Stopped as stop:
+            return 128 + stop.signal
         except KeyboardInterrupt:
             return 130
         except Exception as error:
@@ -43,6 +45,7 @@ def build_app() -> typer.Typer:
     app.callback()(_rec)
     app.command("run")(jobs.run)
     app.command("check")(jobs.check)
+    app.command("plan")(plan.plan)
     app.command("eval")(jobs.evaluate)
     app.command("export")(jobs.export)
     app.command("predict")(predict.predict)

@@ -57,6 +57,7 @@ def create_dataloader(
         keep=() if training else list(dict.fromkeys(measured)),
         sample_mask_prob=data.sample_mask_prob if training else 0,
         world=world,
+        pin_memory=True,
     )
 
 

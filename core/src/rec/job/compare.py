@@ -33,6 +33,8 @@ _HOUSEKEEPING = {
     "train.num_steps",
     "train.checkpoint",
     "train.log_every_steps",
+    "train.pipeline",
+    "train.sharding",
     "train.tensorboard",
 }
 _ABSENT = "absent"

@@ -1,10 +1,12 @@
 """The `train` block of a job."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 
-from rec.plugins.config import Component, Config
+from rec.plugins.config import Component, Config, Location
+
+Sharding = Literal["table_wise", "column_wise", "row_wise", "table_row_wise", "data_parallel"]
 
 
 class EarlyStopping(Config):
@@ -23,6 +25,10 @@ class CheckpointConfig(Config):
     """Steps between saves."""
     every_epochs: PositiveInt | None = 1
     """Epochs between saves."""
+    every_minutes: PositiveFloat | None = None
+    """Minutes between saves."""
+    uri: Location | None = None
+    """A folder for the checkpoints, on any fsspec storage. Unset, `checkpoints` in `model_dir`."""
     keep: PositiveInt = 2
     """How many of the newest to keep, besides the best."""
 
@@ -42,6 +48,20 @@ class TrainConfig(Config):
     """Trains the layers."""
     sparse_optimizer: Annotated[Any, Component("rec.optimizers")] = "adagrad"
     """Trains the embedding tables."""
+    warm_start: Location | None = None
+    """A checkpoint, an export or a `model_dir` whose weights a new run starts from."""
+    mixed_precision: Literal["bf16", "fp16"] | None = None
+    """The precision of the layers' arithmetic in training. Weights and tables stay float32."""
+    gradient_accumulation_steps: PositiveInt = 1
+    """Batches per step. Layers are updated once, and tables after each batch by its share."""
+    max_gradient_norm: PositiveFloat | None = None
+    """Scale the layers' gradient down to this norm."""
+    max_table_gradient: PositiveFloat | None = None
+    """Clamp each element of the gradient of a looked-up vector to this size."""
+    sharding: dict[str, Sharding | Annotated[list[Sharding], Field(min_length=1)]] = {}
+    """How each table, or `*` for all others, may be sharded. Unset, as the planner sees fit."""
+    pipeline: bool | None = None
+    """Overlap copying and exchanging ids with compute, by TorchRec's pipeline. Unset, on GPUs."""
     checkpoint: CheckpointConfig = Field(default_factory=CheckpointConfig)
     """When to save."""
     log_every_steps: PositiveInt = 100

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torchrec import JaggedTensor, KeyedTensor
-from torchrec.distributed.types import Awaitable
 
 from rec.data.batch import Batch
 from rec.model.layout import GroupKind, Layout
@@ -44,8 +43,7 @@ class Embedded:
             block, offsets = self._for_each_row(dense.values().unsqueeze(2)), dense.offset_per_key()
             for index, name in enumerate(dense.keys()):
                 self._vectors[name] = _Span(block, offsets[index], offsets[index + 1])
-        for pending in looked_up:
-            result = pending.wait() if isinstance(pending, Awaitable) else pending
+        for result in looked_up:
             if isinstance(result, KeyedTensor):
                 self._add_sums(result)
             else:

@@ -1,10 +1,11 @@
 """Tables and layers together: from a batch to each task's outputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torchrec.distributed.types import Awaitable
 
 from rec.data.batch import Batch
 from rec.errors import RecError
@@ -29,7 +30,7 @@ class Network(nn.Module):
         super().__init__()
         self.lookups = lookups
         self.id_maps = IdMaps(layout.tables, device)
-        self.head = Head(model, layout, tasks).to(device)
+        self.head = Head(model, layout, tasks, device).to(device)
         self.tasks = list(tasks)
 
     def forward(self, batch: Batch) -> Any:
@@ -66,14 +67,26 @@ def require_shapes(tensors: Mapping[str, Any], saved: Mapping[str, Sequence[int]
 class Head(nn.Module):
     """All that follows the look-ups. It holds no table, so TorchRec's pipelines need not trace it."""
 
-    def __init__(self, model: RankModel, layout: Layout, tasks: Sequence[Task]) -> None:
+    def __init__(self, model: RankModel, layout: Layout, tasks: Sequence[Task], device: torch.device) -> None:
         super().__init__()
+        self._device_type = device.type
         self.model = model
         self.layout = layout
         self.tasks = list(tasks)
+        self.training_dtype: torch.dtype | None = None
+        self.on_table_gradient: Callable[[Tensor], Tensor] | None = None
+        """Replaces the gradient of looked-up vectors before any table sees it."""
 
-    def forward(self, batch: Batch, looked_up: Sequence[Any]) -> list[Tensor]:
-        outputs = self.model.predict(Embedded(self.layout, batch, looked_up))
+    def forward(self, batch: Batch, pending: Sequence[Any]) -> list[Tensor]:
+        looked_up = [each.wait() if isinstance(each, Awaitable) else each for each in pending]
+        if self.on_table_gradient:
+            for result in looked_up:
+                for part in result.values() if isinstance(result, dict) else [result]:
+                    if part.values().requires_grad:
+                        part.values().register_hook(self.on_table_gradient)
+        dtype = self.training_dtype if self.training else None
+        with torch.autocast(self._device_type, dtype, enabled=dtype is not None):
+            outputs = self.model.predict(Embedded(self.layout, batch, looked_up))
         return [self._checked(outputs, task, batch.size) for task in self.tasks]
 
     def _checked(self, outputs: Tensor, task: Task, rows: int) -> Tensor:

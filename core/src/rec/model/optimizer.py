@@ -24,6 +24,8 @@ class FusedKernel:
     initial_state: Mapping[str, float] = field(default_factory=dict)
     """FBGEMM states that do not start at zero."""
     needs_gpu: bool = False
+    needs_whole_rows: bool = False
+    """Whether a weight's update depends on the rest of its row, which rules out sharding by columns."""
 
 
 class BaseOptimizer(ABC):

@@ -15,7 +15,9 @@ from rec.job.schema import Job
 from rec.model.network import Network
 from rec.model.plain_lookups import PlainLookups
 from rec.model.tables import Table
+from rec.ranks import local_device
 from rec.train.model_dir import ModelDir
+from rec.train.placement import Cluster, Placement
 from rec.train.store import CheckpointStore
 from rec.world import World
 
@@ -33,6 +35,7 @@ class Checked:
 
 @torch.no_grad()
 def check(job: Job) -> Checked:
+    check_placement(job, World())
     ModelDir(job).check()
     if start := CheckpointStore(job, World()).newest():
         require_resumable(start.job, job)
@@ -52,6 +55,12 @@ def check(job: Job) -> Checked:
     return Checked(
         rows, layout.tables, sum(parameter.numel() for parameter in network.head.parameters()), layout.unused
     )
+
+
+def check_placement(job: Job, world: World) -> None:
+    """Refuse shardings and optimizers that this machine cannot do, before any data is read."""
+    tables = create_layout(job, create_parser(job, "train").specs).tables
+    Placement(job, tables, Cluster.here(local_device(), world.size))
 
 
 def _try(job: Job, mode: Literal["train", "eval"], network: Network) -> int:

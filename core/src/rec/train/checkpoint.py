@@ -19,6 +19,7 @@ from rec.features.fitting import load_fitted
 from rec.job.fitting import FITTED
 from rec.job.schema import Job
 from rec.model.network import require_shapes
+from rec.plugins.secrets import without_credentials
 from rec.storage import checksum, write_whole
 from rec.train.state import RunState
 from rec.world import World
@@ -70,20 +71,27 @@ class Checkpoint:
             if (version := manifest["format_version"]) != FORMAT_VERSION:
                 raise RecError(
                     f"the checkpoint has format {version}, and this release reads {FORMAT_VERSION}",
-                    where=uri,
+                    where=without_credentials(uri),
                     remedy="Upgrade rec: pip install --upgrade rec-core.",
                 )
             state = TypeAdapter(RunState).validate_python(manifest["state"])
             return cls(uri, state, manifest["job"], manifest["checksums"])
         except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
-            raise DamagedCheckpointError(f"{MANIFEST} is missing or unreadable", where=uri) from error
+            raise DamagedCheckpointError(
+                f"{MANIFEST} is missing or unreadable", where=without_credentials(uri)
+            ) from error
+
+    @property
+    def place(self) -> str:
+        """Its URI as messages may show it."""
+        return without_credentials(self.uri)
 
     def verify(self, world: World) -> None:
         found = _checksums(self.uri, list(self.checksums), world)
         for name, expected in self.checksums.items():
             if found[name] != expected:
                 raise DamagedCheckpointError(
-                    f"{name} is missing or differs from what was saved", where=self.uri
+                    f"{name} is missing or differs from what was saved", where=self.place
                 )
 
     def with_state(self, state: RunState, job: dict[str, Any], world: World) -> "Checkpoint":
@@ -112,7 +120,7 @@ class Checkpoint:
         """Fill tensors in place. Each rank reads the parts that it holds, however they were sharded."""
         with _first_cause():
             saved = {name: getattr(entry, "size", None) for name, entry in self.entries.items()}
-            require_shapes(tensors, saved, self.uri)
+            require_shapes(tensors, saved, self.place)
             dcp.load(tensors, storage_reader=self._reader(), no_dist=True)
         return tensors
 

@@ -1,6 +1,7 @@
 """Metrics over the whole evaluation data."""
 
 from collections import Counter
+from collections.abc import Callable
 from contextlib import closing
 
 import torch
@@ -26,16 +27,19 @@ class Evaluator:
         self._blank = blank_batch(create_parser(job, "predict"))
 
     @torch.no_grad()
-    def evaluate(self, learner: Learner, step: int) -> Evaluation:
+    def evaluate(
+        self, learner: Learner, step: int, after_batch: Callable[[], None] = lambda: None
+    ) -> Evaluation:
         network = learner.network
         learner.settle()
         network.head.eval()
         measured = [(task, metrics_of(self._job, task)) for task in network.tasks]
         rows, out_of_range = 0, Counter[str]()
         with closing(self._loader.batches()) as batches:
-            for turn in lockstep(batches, self._blank, (), self._world):
+            for turn in lockstep(batches, self._blank, self._world):
                 predictions = network.predictions(turn.batch.to(learner.device))
                 rows += turn.rows
+                after_batch()
                 if turn.is_blank:
                     continue
                 out_of_range.update(turn.batch.out_of_range)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import count, islice
 
 import torch
 import torch.distributed as dist
@@ -14,15 +15,19 @@ from rec.world import World
 
 @dataclass
 class Turn(Pipelineable):  # type: ignore[misc]
-    """One rank's part in a step that all ranks take."""
+    """One rank's batch in a pass that all ranks make. A step is one turn, or several that accumulate."""
 
     batch: Batch
     is_blank: bool
     """This rank has no rows left, and only serves its tables to the others."""
+    step: int
+    """Steps before this one."""
+    turns_left: int
+    """In this step, after this turn."""
     rows: int
-    """Over all ranks."""
+    """Of the whole step, over all ranks."""
     total_weights: list[float]
-    """Each task's sample weights, summed over all ranks."""
+    """Each task's sample weights, summed likewise."""
 
     def to(self, device: torch.device, non_blocking: bool = False) -> "Turn":
         return replace(self, batch=self.batch.to(device, non_blocking=non_blocking))
@@ -31,19 +36,27 @@ class Turn(Pipelineable):  # type: ignore[misc]
         self.batch.record_stream(stream)
 
 
-def lockstep(batches: Iterator[Batch], blank: Batch, tasks: Sequence[Task], world: World) -> Iterator[Turn]:
+def lockstep(
+    batches: Iterator[Batch],
+    blank: Batch,
+    world: World,
+    *,
+    tasks: Sequence[Task] = (),
+    first_step: int = 0,
+    turns_per_step: int = 1,
+) -> Iterator[Turn]:
     """Yield turns until every rank has run out."""
-    while True:
-        batch = next(batches, None)
-        own = (
-            [0.0] * (1 + len(tasks))
-            if batch is None
-            else [batch.size, *(t.total_weight(batch) for t in tasks)]
-        )
-        rows, *total_weights = sum_over_ranks(own, world)
+    for step in count(first_step):
+        own = list(islice(batches, turns_per_step))
+        sizes = [batch.size for batch in own] + [0] * (turns_per_step - len(own))
+        weights = [sum(task.total_weight(batch) for batch in own) for task in tasks]
+        totals = sum_over_ranks([*sizes, *weights], world)
+        rows = [int(size) for size in totals[:turns_per_step] if size]
         if not rows:
             return
-        yield Turn(blank if batch is None else batch, batch is None, int(rows), total_weights)
+        for index in range(len(rows)):
+            batch = own[index] if index < len(own) else blank
+            yield Turn(batch, batch is blank, step, len(rows) - index - 1, sum(rows), totals[turns_per_step:])
 
 
 def sum_over_ranks(values: list[float], world: World) -> list[float]:

@@ -1,8 +1,12 @@
 """The files that a run keeps in its folder, checkpoints apart."""
 
+import fcntl
 import json
 import math
 import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from rec.errors import RecError
@@ -40,8 +44,28 @@ class ModelDir:
                 remedy="Give the run a folder of its own, or move that away.",
             )
 
-    def save_job(self) -> None:
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold the folder against other runs. The system lets go of the lock however this process ends."""
+        self.check()
         self.path.mkdir(parents=True, exist_ok=True)
+        with (self.path / ".lock").open("a+") as lock:
+            try:
+                # Unlike flock, this is not inherited by loader workers, and works over NFS.
+                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except (BlockingIOError, PermissionError):
+                lock.seek(0)
+                raise RecError(
+                    f"another run is using this folder ({lock.read()})",
+                    where=str(self.path),
+                    remedy="Wait for it, stop it, or give this run another model_dir.",
+                ) from None
+            lock.truncate(0)
+            print(f"process {os.getpid()} on {socket.gethostname()}", end="", file=lock, flush=True)
+            yield
+
+    def save_job(self, plan: str) -> None:
+        write_whole(self.path / "sharding.txt", plan)
         write_whole(self.path / "job.yaml", _JOB_HEADER + dump_job(self._job))
 
     def save_metrics(self, evaluation: Evaluation | None) -> None:

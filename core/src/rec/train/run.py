@@ -1,6 +1,9 @@
 """What the commands do with a whole job: train, evaluate, export."""
 
+import gc
 import logging
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import pluggy
@@ -16,6 +19,7 @@ from rec.job.schema import EncodeJob, Job
 from rec.plugins import hookspecs
 from rec.plugins.events import Evaluation, RunResult
 from rec.ranks import joined_world
+from rec.train.check import check_placement
 from rec.train.checkpoint import Checkpoint
 from rec.train.evaluator import Evaluator
 from rec.train.learner import Learner
@@ -23,6 +27,7 @@ from rec.train.model_dir import ModelDir
 from rec.train.state import RunState
 from rec.train.store import CheckpointStore
 from rec.train.trainer import Trainer
+from rec.train.warm_start import WarmStart
 from rec.world import World
 
 logger = logging.getLogger(__name__)
@@ -40,36 +45,50 @@ def run(job: Job | EncodeJob) -> RunResult:
         return RunResult(0, {}, None)
     if not isinstance(job, Job):
         raise TypeError(f"rec.run takes a Job, not {type(job).__name__}: get one from rec.load_job")
-    with joined_world() as world, torch.random.fork_rng(devices=[]):
-        folder, store = ModelDir(job), CheckpointStore(job, world)
-        world.from_leader(folder.check)
-        if start := store.newest():
-            require_resumable(start.job, job)
-            job = start.knowing_job(job)
-        # Encoded rows go with what was fitted when they were encoded. Raw ones may have changed since.
-        job = with_fitted(job, world, save=True, anew=job.data.fg_mode in ("dag", "normal"))
-        if start and start.state.is_finished(job.train):
-            require_same_result(start.job, job)
-            logger.info("This run has already finished, at step %d.", start.state.step)
-            return _conclude(job, store, start.state, world, keep_export=True)
-
-        warn_if_encoded_otherwise(job)
-        hooks = job.registry.hooks() if world.is_leader else _no_hooks()
-        trainer = Trainer(job, world, store, start, hooks)
-        world.from_leader(folder.save_job)
-        if start:
+    with joined_world() as world, torch.random.fork_rng(devices=[]), ExitStack() as held:
+        check_placement(job, world)
+        world.from_leader(lambda: held.enter_context(ModelDir(job).locked()))
+        store = CheckpointStore(job, world)
+        if not (start := store.newest()):
+            return _train(job, world, store, None)
+        require_resumable(start.job, job)
+        if not start.state.is_finished(job.train) or (job.data.eval and not start.state.is_measured):
             logger.info("Resuming after step %d.", start.state.step)
-        result = None
-        hooks.rec_run_start(job=job, step=trainer.state.step)
-        try:
-            trainer.fit()
-            state = trainer.state
-            # The tables' memory is needed for the export.
-            del trainer
-            result = _conclude(job, store, state, world)
-        finally:
-            hooks.rec_run_end(job=job, result=result)
-        return result
+            return _train(start.knowing_job(job), world, store, start)
+        require_same_result(start.job, job)
+        logger.info("This run has already finished, at step %d.", start.state.step)
+        return _conclude(job, store, start.state, world, keep_export=True)
+
+
+def _train(job: Job, world: World, store: CheckpointStore, start: Checkpoint | None) -> RunResult:
+    warm = WarmStart(job.train.warm_start, world) if job.train.warm_start and not start else None
+    # Encoded rows go with what was fitted when they were encoded. Raw ones may have changed since.
+    is_raw = job.data.fg_mode in ("dag", "normal")
+    job = with_fitted(job, world, save=True, anew=is_raw, previous=warm.fitted if warm else None)
+    warn_if_encoded_otherwise(job)
+    state = replace(start.state) if start else RunState()
+    hooks = job.registry.hooks() if world.is_leader else _no_hooks()
+    trainer = Trainer(job, world, store, state, hooks)
+    if start:
+        trainer.learner.restore(start)
+    else:
+        trainer.learner.initialize()
+    if warm:
+        warm.load_into(trainer.learner, job)
+    plan, result = trainer.learner.plan, None
+    world.from_leader(lambda: ModelDir(job).save_job(plan))
+    if world.size > 1:
+        logger.info("%s", plan.rstrip())
+    hooks.rec_run_start(job=job, step=state.step)
+    try:
+        trainer.fit()
+        # The tables' memory is needed for the export.
+        del trainer
+        gc.collect()
+        result = _conclude(job, store, state, world)
+    finally:
+        hooks.rec_run_end(job=job, result=result)
+    return result
 
 
 def evaluate(job: Job) -> Evaluation:
@@ -96,7 +115,7 @@ def _kept(job: Job, store: CheckpointStore) -> Checkpoint:
     if newest := store.newest():
         require_same_model(newest.job, job)
         return store.at(newest.state.kept_step)
-    raise RecError("there is no checkpoint", where=store.uri, remedy="Train first, or set model_dir.")
+    raise RecError("there is no checkpoint", where=store.place, remedy="Train first, or set model_dir.")
 
 
 def _conclude(

@@ -29,6 +29,10 @@ class RunState:
         evaluation = self.best or self.latest
         return evaluation if evaluation and evaluation.step == self.kept_step else None
 
+    @property
+    def is_measured(self) -> bool:
+        return self.latest is not None and self.latest.step == self.step
+
     def is_stale(self, train: TrainConfig) -> bool:
         return (
             train.early_stopping is not None and self.evaluations_since_best >= train.early_stopping.patience

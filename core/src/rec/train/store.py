@@ -6,11 +6,11 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-import fsspec
-
+from rec.data.storage import locate
 from rec.errors import RecError
 from rec.job.compare import job_record
 from rec.job.schema import Job
+from rec.plugins.secrets import without_credentials
 from rec.train.checkpoint import MANIFEST, Checkpoint, DamagedCheckpointError
 from rec.train.state import RunState
 from rec.world import World
@@ -20,8 +20,9 @@ logger = logging.getLogger(__name__)
 
 class CheckpointStore:
     def __init__(self, job: Job, world: World) -> None:
-        self.uri = f"{job.model_dir}/checkpoints"
-        self._fs, self._path = fsspec.url_to_fs(self.uri)
+        self._uri = (job.train.checkpoint.uri or f"{job.model_dir}/checkpoints").rstrip("/")
+        self.place = without_credentials(self._uri)
+        self._fs, self._path = locate(self._uri)
         self._job, self._keep, self._world = job_record(job), job.train.checkpoint.keep, world
         self._newest: Checkpoint | None = None
         self._damaged: set[int] = set()
@@ -39,7 +40,7 @@ class CheckpointStore:
         if steps:
             raise RecError(
                 "every checkpoint is damaged",
-                where=self.uri,
+                where=self.place,
                 remedy="Restore them from a copy, or start again in another model_dir.",
             )
         return None
@@ -47,7 +48,7 @@ class CheckpointStore:
     def at(self, step: int) -> Checkpoint:
         if self._newest and self._newest.state.step == step:
             return self._newest
-        checkpoint = Checkpoint.open(self._folder(self.uri, step))
+        checkpoint = Checkpoint.open(self._folder(self._uri, step))
         checkpoint.verify(self._world)
         return checkpoint
 
@@ -59,7 +60,7 @@ class CheckpointStore:
             self._newest = self._newest.with_state(state, self._job, self._world)
         else:
             self._world.from_leader(lambda: self._remove(state.step))
-            uri = self._folder(self.uri, state.step)
+            uri = self._folder(self._uri, state.step)
             self._newest = Checkpoint.write(uri, tensors(), state, self._job, files, self._world)
             self._damaged.discard(state.step)
         self._world.from_leader(lambda: self._prune(state))

@@ -1,111 +1,133 @@
 """The loop: step, evaluate, save."""
 
+import logging
 import math
+import time
 from contextlib import closing
 
 import pluggy
 
 from rec.data.blank import blank_batch
 from rec.data.position import Position
-from rec.errors import RecError
+from rec.errors import RecError, Stopped
 from rec.job.assemble import create_dataloader, create_parser
 from rec.job.fitting import fitted_file
 from rec.job.schema import Job
 from rec.job.tasks import metric_directions
 from rec.plugins.events import Step
-from rec.train.checkpoint import Checkpoint
 from rec.train.evaluator import Evaluator
 from rec.train.learner import Learner, diverged
-from rec.train.lockstep import Turn, lockstep
+from rec.train.lockstep import lockstep, sum_over_ranks
 from rec.train.state import RunState
+from rec.train.stepper import Stepper
+from rec.train.stop import StopRequest
 from rec.train.store import CheckpointStore
 from rec.world import World
+
+logger = logging.getLogger(__name__)
 
 
 class Trainer:
     def __init__(
-        self,
-        job: Job,
-        world: World,
-        store: CheckpointStore,
-        start: Checkpoint | None,
-        hooks: pluggy.HookRelay,
+        self, job: Job, world: World, store: CheckpointStore, state: RunState, hooks: pluggy.HookRelay
     ) -> None:
         self._job, self._train, self._world, self._store, self._hooks = job, job.train, world, store, hooks
         self._loader = create_dataloader(job, "train", world=world)
         self._evaluator = Evaluator(job, world) if job.data.eval else None
         self._blank = blank_batch(create_parser(job, "predict"))
-        self._learner = Learner(job, world)
-        self._position: Position | None = None
-        self.state = RunState()
-        if start:
-            self._learner.restore(start)
-            self.state = RunState(**vars(start.state))
-        else:
-            self._learner.initialize()
+        self.learner = Learner(job, world)
+        self._stepper = Stepper(job, self.learner, world)
+        self._stop = StopRequest(world)
+        self._state = state
+        self._position = state.position and Position.from_json(state.position)
+        self._saved_at = time.monotonic()
 
     def fit(self) -> None:
-        while not self.state.is_finished(self._train):
-            self._run_epoch()
+        with self._stop:
+            try:
+                if self._state.step:
+                    self._pause(save=False)  # A stop may have cut this step's evaluation short.
+                while not self._state.is_finished(self._train):
+                    self._run_epoch()
+            except Stopped:
+                self._save()
+                logger.info("Stopped after step %d. Run the same command to go on.", self._state.step)
+                raise
 
     def _run_epoch(self) -> None:
-        state, train = self.state, self._train
-        had_steps = state.position is not None
-        position = self._position = Position.from_json(state.position) if had_steps else self._loader.start()
+        state, train = self._state, self._train
+        has_learned, loss = self._position is not None, 0.0
+        position = self._position = self._position or self._loader.start()
         with closing(self._loader.batches(state.epochs_done, position)) as batches:
-            for turn in lockstep(batches, self._blank, self._learner.network.tasks, self._world):
-                had_steps = had_steps or any(turn.total_weights)
-                self._step(turn, position)
-                self._pause(
-                    _due(state.step, train.eval_every_steps), _due(state.step, train.checkpoint.every_steps)
-                )
-                if state.is_finished(train):
-                    return
-        if not had_steps:
+            turns = lockstep(
+                batches,
+                self._blank,
+                self._world,
+                tasks=self.learner.network.tasks,
+                first_step=state.step,
+                turns_per_step=train.gradient_accumulation_steps,
+            )
+            with closing(self._stepper.learn(turns)) as learned:
+                for turn, share in learned:
+                    has_learned, loss = has_learned or any(turn.total_weights), loss + share.item()
+                    if not turn.is_blank:
+                        position.advance(turn.batch.checkpoint_meta)
+                    if not turn.turns_left:
+                        self._end_step(loss, turn.rows, position.fraction)
+                        loss = 0.0
+                        if state.is_finished(train):
+                            return
+        if not has_learned:
             raise RecError(
                 "the source gave nothing to learn from",
                 where="data.train",
                 remedy="It has no rows, no weight above 0, or too few rows for a batch with drop_remainder.",
             )
         state.epochs_done += 1
-        state.position = self._position = None
-        self._pause(not train.eval_every_steps, _due(state.epochs_done, train.checkpoint.every_epochs))
+        self._position = None
+        self._pause(save=_due(state.epochs_done, train.checkpoint.every_epochs))
 
-    def _step(self, turn: Turn, position: Position) -> None:
-        state = self.state
-        loss = self._learner.step(turn, state.step)
+    def _end_step(self, own_loss: float, rows: int, fraction: float | None) -> None:
+        state, saving = self._state, self._train.checkpoint
+        is_late = time.monotonic() - self._saved_at >= 60 * (saving.every_minutes or math.inf)
+        loss, late_ranks = sum_over_ranks([own_loss, is_late], self._world)
         state.step += 1
         if not math.isfinite(loss):
             raise diverged(f"the loss is {loss}", state.step)
-        if not turn.is_blank:
-            position.advance(turn.batch.checkpoint_meta)
-        rates = self._learner.optimizers.learning_rates
-        step = Step(state.step, state.epochs_done + 1, turn.rows, loss, rates, position.fraction)
-        self._hooks.rec_step(job=self._job, step=step)
+        rates = self.learner.optimizers.learning_rates
+        self._hooks.rec_step(
+            job=self._job, step=Step(state.step, state.epochs_done + 1, rows, loss, rates, fraction)
+        )
+        self._pause(save=bool(late_ranks) or _due(state.step, saving.every_steps))
 
-    def _pause(self, evaluate: bool, save: bool) -> None:
+    def _pause(self, *, save: bool) -> None:
         """Evaluation comes first, so that a checkpoint holds its verdict."""
-        state = self.state
-        is_measured = state.latest is not None and state.latest.step == state.step
-        if self._evaluator and not is_measured and (evaluate or state.is_finished(self._train)):
-            state.latest = self._evaluator.evaluate(self._learner, state.step)
-            if stopping := self._train.early_stopping:
+        state, train = self._state, self._train
+        is_due = (
+            _due(state.step, train.eval_every_steps) if train.eval_every_steps else self._position is None
+        )
+        if self._evaluator and not state.is_measured and (is_due or state.is_finished(train)):
+            self._stepper.pause()
+            state.latest = self._evaluator.evaluate(self.learner, state.step, self._stop.check)
+            if stopping := train.early_stopping:
                 state.rank_latest(stopping.metric, metric_directions(self._job)[stopping.metric])
                 save = save or state.best is state.latest
             self._hooks.rec_evaluation(job=self._job, evaluation=state.latest)
-        if save or state.is_finished(self._train):
+        if save or state.is_finished(train):
             self._save()
+        self._stop.check()
 
     def _save(self) -> None:
         position = self._position and Position.merge(self._world.gather(self._position))
-        self.state.position = position and position.to_json()
-        self._learner.settle()
-        if not self._learner.has_finite_layers():
-            raise diverged("some weights are NaN or infinite", self.state.step)
-        checkpoint = self._store.save(self.state, self._learner.state, fitted_file(self._job))
+        self._state.position = position and position.to_json()
+        self.learner.settle()
+        if not self.learner.has_finite_layers():
+            raise diverged("some weights are NaN or infinite", self._state.step)
+        checkpoint = self._store.save(self._state, self.learner.state, fitted_file(self._job))
+        self._saved_at = time.monotonic()
         if position:
             self._loader.on_checkpoint(position)
-        self._hooks.rec_checkpoint(job=self._job, step=self.state.step, path=checkpoint.uri)
+        self._hooks.rec_checkpoint(job=self._job, step=self._state.step, path=checkpoint.place)
 
 
 def _due(count: int, interval: int | None) -> bool:

@@ -1,0 +1,177 @@
+"""Where each table goes: the job's constraints, and TorchRec's planner."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from fbgemm_gpu.split_embedding_configs import EmbOptimType
+from torch import nn
+from torchrec.distributed.embedding import EmbeddingCollectionSharder
+from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
+from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints, Topology
+from torchrec.distributed.planner.storage_reservations import FixedPercentageStorageReservation
+from torchrec.distributed.planner.types import PlannerError
+from torchrec.optim import RowWiseAdagrad
+
+from rec.errors import RecError, suggest
+from rec.job.schema import Job
+from rec.model.lookups import Lookups
+from rec.model.optimizer import BaseOptimizer
+from rec.model.tables import Table
+
+_RESERVED = 0.15
+"""The share of memory left for layers, batches and activations."""
+
+
+@dataclass(frozen=True)
+class Cluster:
+    device: str
+    ranks: int
+    ranks_per_node: int
+    node_memory: int
+    gpu_memory: int | None = None
+
+    @classmethod
+    def here(cls, device: torch.device, ranks: int) -> Self:
+        return cls(
+            device.type,
+            ranks,
+            int(os.environ.get("LOCAL_WORLD_SIZE", ranks)),
+            os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+            torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else None,
+        )
+
+
+class Placement:
+    """Refuses, when made, what the device cannot do. A table is never given another optimizer."""
+
+    def __init__(self, job: Job, tables: Sequence[Table], cluster: Cluster) -> None:
+        self._job, self._cluster = job, cluster
+        optimizer: BaseOptimizer = job.train.sparse_optimizer.component(job.train.sparse_optimizer)
+        kernel = optimizer.fused()
+        self.kernel = kernel if kernel and (cluster.device == "cuda" or not kernel.needs_gpu) else None
+        names = [table.name for table in tables]
+        for name in job.train.sharding.keys() - {*names, "*"}:
+            raise RecError(
+                "there is no such table", where=f"train.sharding.{name}", remedy=suggest(name, names)
+            )
+        self._types = {table.name: self._sharding_types(table) for table in tables}
+        self.lookups = Lookups(
+            tables, [name for name, types in self._types.items() if types == ["data_parallel"]]
+        )
+        fused = {"optimizer": EmbOptimType(self.kernel.name), **self.kernel.options} if self.kernel else {}
+        self.sharders = [
+            EmbeddingBagCollectionSharder(fused_params=fused),
+            EmbeddingCollectionSharder(fused_params=fused),
+        ]
+
+    def plan(self) -> dict[str, Any]:
+        """TorchRec's plan for each collection that is sharded."""
+        if not (shardable := self.lookups.shardable()):
+            return {}
+        cluster = self._cluster
+        topology = Topology(
+            world_size=cluster.ranks,
+            local_world_size=cluster.ranks_per_node,
+            compute_device=cluster.device,
+            ddr_cap=cluster.node_memory // cluster.ranks_per_node,
+            hbm_cap=cluster.gpu_memory,
+        )
+        planner = EmbeddingShardingPlanner(
+            topology,
+            batch_size=self._job.data.batch_size,
+            constraints={
+                self.lookups.aliases[table.name]: self._constraints(table) for table in self.lookups.tables
+            },
+            storage_reservation=FixedPercentageStorageReservation(_RESERVED),
+        )
+        # The planner sizes an optimizer's state by the class that it finds on the weights.
+        for weight in nn.ModuleDict(shardable).parameters():
+            weight._optimizer_classes = [_sized_like(self.kernel)]  # type: ignore[attr-defined]
+        try:
+            return dict(planner.plan(nn.ModuleDict(shardable), self.sharders).plan)
+        except PlannerError as error:
+            largest = max(self.lookups.tables, key=lambda table: table.rows * table.width)
+            size = f"{largest.rows:,} rows and {largest.rows * largest.width * 4 / 2**30:.1f} GiB"
+            raise RecError(
+                f"the tables do not fit in the memory of {cluster.ranks} rank(s); "
+                f"the largest is {largest.name!r}, with {size} before optimizer state",
+                where="features",
+                remedy="Make it smaller, allow it more shardings, or use more machines.",
+            ) from error
+        finally:
+            for weight in nn.ModuleDict(shardable).parameters():
+                del weight._optimizer_classes  # type: ignore[attr-defined]
+
+    def describe(self, plans: dict[str, Any]) -> str:
+        """A line for each table."""
+        by_alias = {alias: entry for plan in plans.values() for alias, entry in plan.items()}
+        lines = [("table", "rows", "width", "GiB", "sharding", "kernel", "ranks")]
+        for table in self.lookups.tables:
+            if entry := by_alias.get(self.lookups.aliases[table.name]):
+                place = (entry.sharding_type, entry.compute_kernel, _ranges(entry.ranks))
+            else:
+                place = ("data_parallel", "unfused" if table.trainable else "frozen", "all")
+            size = f"{table.rows * table.width * 4 / 2**30:.3f}"
+            lines.append((table.name, f"{table.rows:,}", str(table.width), size, *place))
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        return "".join("  ".join(map(str.ljust, line, widths)).rstrip() + "\n" for line in lines)
+
+    def _sharding_types(self, table: Table) -> list[str]:
+        key = table.name if table.name in self._job.train.sharding else "*"
+        asked = self._job.train.sharding.get(key)
+        if asked is None:
+            usual = ("table_wise", "column_wise", "row_wise", "table_row_wise")
+            return [kind for kind in usual if not self._obstacle(table, kind)] or ["data_parallel"]
+        if key == "*" and not table.trainable:
+            return ["data_parallel"]
+        kinds: list[str] = [asked] if isinstance(asked, str) else list(asked)
+        for kind in kinds:
+            if obstacle := self._obstacle(table, kind, alone=len(kinds) == 1):
+                raise RecError(
+                    f"{table.name!r} cannot be {kind}: {obstacle}",
+                    where=f"train.sharding.{key}",
+                    remedy="Choose another sharding, or leave it to the planner.",
+                )
+        return kinds
+
+    def _obstacle(self, table: Table, kind: str, *, alone: bool = False) -> str | None:
+        optimizer = self._job.train.sparse_optimizer.type
+        if kind == "data_parallel":
+            return None if alone else "that cannot be one choice among several"
+        if not table.trainable:
+            return "a frozen table is held whole by every rank"
+        if not self.kernel:
+            return f"{optimizer} has no fused kernel on {self._cluster.device}, so each rank holds it whole"
+        if kind == "column_wise" and self.kernel.needs_whole_rows:
+            return f"{optimizer} would then see only a part of each row"
+        if kind in ("row_wise", "table_row_wise") and self._cluster.device != "cuda":
+            return "TorchRec shards by rows only on GPUs"
+        if kind == "table_row_wise" and table.has_sequences:
+            return "TorchRec does that only for tables that no sequence uses"
+        return None
+
+    def _constraints(self, table: Table) -> Any:
+        types, columns = self._types[table.name], None
+        if types == ["column_wise"]:
+            # Left alone, the planner does not cut a table narrower than 128.
+            widths = range(4, table.width // self._cluster.ranks + 1, 4)
+            columns = max((width for width in widths if table.width % width == 0), default=4)
+        return ParameterConstraints(sharding_types=types, min_partition=columns)
+
+
+def _sized_like(kernel: Any) -> type[Any]:
+    """A torch optimizer whose state is as large as the kernel's."""
+    if not kernel.state_names:
+        return torch.optim.SGD
+    if len(kernel.state_names) > 1:
+        return torch.optim.Adam
+    return RowWiseAdagrad if kernel.name == "exact_row_wise_adagrad" else torch.optim.Adagrad
+
+
+def _ranges(ranks: Sequence[int]) -> str:
+    distinct = sorted(set(ranks))
+    is_run = len(distinct) > 2 and distinct[-1] - distinct[0] == len(distinct) - 1
+    return f"{distinct[0]}-{distinct[-1]}" if is_run else ",".join(map(str, distinct))

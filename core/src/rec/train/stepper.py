@@ -1,0 +1,108 @@
+"""Forward, backward and update, in the job's precision, and pipelined on a GPU."""
+
+import hashlib
+from collections.abc import Generator, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torchrec.distributed.train_pipeline import TrainPipelineSparseDist
+
+from rec.job.schema import Job
+from rec.train.learner import Learner
+from rec.train.lockstep import Turn
+from rec.world import World
+
+_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+class Stepper:
+    """Fused tables learn inside backward, so what must precede their update is done to their gradient."""
+
+    def __init__(self, job: Job, learner: Learner, world: World) -> None:
+        self._train, self._seed, self._learner, self._world = job.train, job.seed, learner, world
+        self._scaler = learner.optimizers.scaler
+        self._turn: Turn
+        head = learner.network.head
+        head.training_dtype = _DTYPES.get(job.train.mixed_precision or "")
+        if self._scaler.is_enabled() or job.train.max_table_gradient:
+            head.on_table_gradient = self._tame
+        wanted = learner.device.type == "cuda" if job.train.pipeline is None else job.train.pipeline
+        # A pipeline sends ids ahead, and a zero-collision table's rows may change hands meanwhile.
+        self._is_pipelined = wanted and not learner.network.id_maps.by_table
+        self._pipeline: Any = None
+
+    def learn(self, turns: Iterator[Turn]) -> Generator[tuple[Turn, Tensor], None, None]:
+        """Learn from each turn, and yield it with its share of the loss."""
+        if self._is_pipelined:
+            yield from self._learn_pipelined(turns)
+            return
+        learner = self._learner
+        for turn in turns:
+            learner.network.id_maps.observe(
+                turn.batch, self._world, partial(learner.reset_rows, step=turn.step)
+            )
+            on_device = turn.to(learner.device, non_blocking=True)
+            on_device.batch = learner.network.id_maps.remap(on_device.batch)
+            scaled, outcome = self._forward(on_device)
+            scaled.backward()
+            self.step()
+            yield outcome
+
+    def pause(self) -> None:
+        """Let the tables serve other batches. `learn` takes them back by itself."""
+        if self._pipeline:
+            self._pipeline.detach()
+
+    def step(self) -> None:
+        """With `zero_grad`, what the pipeline asks of an optimizer."""
+        self._learner.optimizers.step_tables()
+        if not self._turn.turns_left:
+            self._learner.optimizers.step_layers(self._train.max_gradient_norm)
+
+    def zero_grad(self) -> None:
+        """Each update clears its own gradients, and those of layers may still be accumulating."""
+
+    def _learn_pipelined(self, turns: Iterator[Turn]) -> Iterator[tuple[Turn, Tensor]]:
+        learner = self._learner
+        self._pipeline = TrainPipelineSparseDist(
+            learner.objective, self, learner.device, custom_model_fwd=self._forward
+        )
+        try:
+            yield from iter(partial(self._pipeline.progress, turns), None)
+        finally:
+            self.pause()
+            self._pipeline = None
+
+    def _forward(self, turn: Turn) -> tuple[Tensor, tuple[Turn, Tensor]]:
+        self._turn = turn
+        self._reseed(turn)
+        self._set_mode(turn)
+        loss = self._learner.objective(turn)
+        # DDP and TorchRec both divide gradients by the number of ranks.
+        return self._scaler.scale(loss * self._world.size), (turn, loss.detach())
+
+    def _tame(self, gradient: Tensor) -> Tensor:
+        """Unscale and clip the gradient of looked-up vectors. One that overflowed in fp16 is dropped."""
+        if self._scaler.is_enabled():
+            gradient = torch.where(gradient.isfinite().all(), gradient / self._scaler.get_scale(), 0)
+        if limit := self._train.max_table_gradient:
+            gradient = gradient.clamp(-limit * self._world.size, limit * self._world.size)
+        return gradient
+
+    def _set_mode(self, turn: Turn) -> None:
+        """Batch norm can learn nothing from a single row, and must learn nothing from a blank one."""
+        head = self._learner.network.head.train()
+        if turn.batch.size == 1:
+            for module in head.modules():
+                if isinstance(module, nn.modules.batchnorm._BatchNorm):
+                    module.eval()
+
+    def _reseed(self, turn: Turn) -> None:
+        """Random draws follow from the step, so a checkpoint holds them for any number of ranks."""
+        place = f"{self._seed}/{turn.step}/{turn.turns_left}/{self._world.rank}"
+        seed = int.from_bytes(hashlib.blake2b(place.encode(), digest_size=7).digest())
+        torch.default_generator.manual_seed(seed)
+        if self._learner.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
