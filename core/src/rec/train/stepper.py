@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torchrec.distributed.train_pipeline import TrainPipelineSparseDist
+from torchrec.distributed.types import ShardedModule
 
 from rec.job.schema import Job
 from rec.train.learner import Learner
@@ -29,8 +30,9 @@ class Stepper:
         if self._scaler.is_enabled() or job.train.max_table_gradient:
             head.on_table_gradient = self._tame
         wanted = learner.device.type == "cuda" if job.train.pipeline is None else job.train.pipeline
+        has_shards = any(isinstance(module, ShardedModule) for module in learner.network.modules())
         # A pipeline sends ids ahead, and a zero-collision table's rows may change hands meanwhile.
-        self._is_pipelined = wanted and not learner.network.id_maps.by_table
+        self._is_pipelined = wanted and has_shards and not learner.network.id_maps.by_table
         self._pipeline: Any = None
 
     def learn(self, turns: Iterator[Turn]) -> Generator[tuple[Turn, Tensor], None, None]:
