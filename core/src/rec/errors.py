@@ -1,6 +1,8 @@
 """The ways in which a run ends early that a user can act on."""
 
 import difflib
+import pickle
+import traceback
 from collections.abc import Iterable
 
 
@@ -29,6 +31,17 @@ class Stopped(BaseException):
     def __init__(self, signal: int) -> None:
         super().__init__(signal)
         self.signal = signal
+
+
+def portable(error: Exception, place: str) -> Exception:
+    """A copy for another process, or a stand-in if none can be made, with the traceback as a note."""
+    try:
+        copy: Exception = pickle.loads(pickle.dumps(error))
+    except Exception:
+        copy = RuntimeError(f"{type(error).__name__}: {error}")
+    if not isinstance(copy, RecError):
+        copy.add_note(f"{place}:\n{''.join(traceback.format_exception(error))}")
+    return copy
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:

@@ -1,10 +1,18 @@
 """The processes that share a job."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from rec.errors import portable
+
 T = TypeVar("T")
+
+
+def is_launched() -> bool:
+    """Whether a launcher such as torchrun started this process as a rank."""
+    return "MASTER_ADDR" in os.environ and "WORLD_SIZE" in os.environ
 
 
 @dataclass(frozen=True)
@@ -41,7 +49,8 @@ class World:
             try:
                 outcome[0] = work()
             except Exception as error:
-                outcome[1] = error
+                dist.broadcast_object_list([None, portable(error, "On rank 0")], src=0, group=self.group)
+                raise
         dist.broadcast_object_list(outcome, src=0, group=self.group)
         if outcome[1] is not None:
             raise outcome[1]

@@ -6,11 +6,13 @@ from typing import Annotated
 import typer
 
 from rec.cli.jobs import JobFile, Overrides
+from rec.cli.scaling import Nproc, on_ranks
 
 logger = logging.getLogger(__name__)
 
 
 def encode(
+    context: typer.Context,
     job_file: JobFile,
     source: Annotated[str, typer.Option("--input", metavar="URI", help="The raw rows.")],
     sink: Annotated[str, typer.Option("--output", metavar="URI", help="Where the encoded rows go.")],
@@ -19,16 +21,18 @@ def encode(
     to: Annotated[
         str, typer.Option(metavar="MODE", help="The fg_mode that will read it: none or bucketize.")
     ] = "",
+    nproc: Nproc = 1,
 ) -> None:
     """Write a column for each feature, with labels and kept columns. Needs no model."""
-    from rec.cli.endpoints import read_endpoints, read_keep
-    from rec.job.load import load_for_encoding
-    from rec.job.schema import EncodeConfig
-    from rec.plugins.config import validate
+    with on_ranks(context, nproc):
+        from rec.cli.endpoints import read_endpoints, read_keep
+        from rec.job.load import load_for_encoding
+        from rec.job.schema import EncodeConfig
+        from rec.plugins.config import validate
 
-    job = load_for_encoding(job_file, overrides or ())
-    options = {"to": to or job.encode.to, "keep": read_keep(keep) or job.encode.keep}
-    job = job.model_copy(update={"encode": validate(EncodeConfig, options, job.registry)})
-    from rec.job.encode import encode
+        job = load_for_encoding(job_file, overrides or ())
+        options = {"to": to or job.encode.to, "keep": read_keep(keep) or job.encode.keep}
+        job = job.model_copy(update={"encode": validate(EncodeConfig, options, job.registry)})
+        from rec.job.encode import encode
 
-    logger.info("Encoded %s rows.", f"{encode(job, *read_endpoints(source, sink, job.registry)):,}")
+        logger.info("Encoded %s rows.", f"{encode(job, *read_endpoints(source, sink, job.registry)):,}")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from rec.cli.scaling import Nproc, on_ranks
 from rec.errors import RecError
 
 if TYPE_CHECKING:
@@ -19,15 +20,18 @@ Overrides = Annotated[
 logger = logging.getLogger(__name__)
 
 
-def run(job_file: JobFile, overrides: Overrides = None) -> None:
+def run(context: typer.Context, job_file: JobFile, overrides: Overrides = None, nproc: Nproc = 1) -> None:
     """Train, evaluate and export. Picks up from the last checkpoint."""
-    from rec.job.load import load_job
+    with on_ranks(context, nproc) as is_leader:
+        from rec.job.load import load_job
 
-    job = load_job(job_file, overrides or ())
-    from rec.train.run import run
+        job = load_job(job_file, overrides or ())
+        from rec.train.run import run
 
-    for name, value in run(job).metrics.items():
-        typer.echo(f"{name}: {value:.6f}")
+        result = run(job)
+        if is_leader:
+            for name, value in result.metrics.items():
+                typer.echo(f"{name}: {value:.6f}")
 
 
 def check(job_file: JobFile, overrides: Overrides = None) -> None:
@@ -54,16 +58,20 @@ def check(job_file: JobFile, overrides: Overrides = None) -> None:
     typer.echo("The job is ready to run.")
 
 
-def evaluate(job_file: JobFile, overrides: Overrides = None) -> None:
+def evaluate(
+    context: typer.Context, job_file: JobFile, overrides: Overrides = None, nproc: Nproc = 1
+) -> None:
     """Print the metrics of a run's weights on data.eval, as JSON."""
-    job = load_training_job(job_file, overrides)
-    from rec.train.model_dir import evaluation_json
-    from rec.train.run import evaluate
+    with on_ranks(context, nproc) as is_leader:
+        job = load_training_job(job_file, overrides)
+        from rec.train.model_dir import evaluation_json
+        from rec.train.run import evaluate
 
-    evaluation = evaluate(job)
-    for note in evaluation.notes:
-        logger.info("%s", note)
-    typer.echo(evaluation_json(evaluation), nl=False)
+        evaluation = evaluate(job)
+        for note in evaluation.notes:
+            logger.info("%s", note)
+        if is_leader:
+            typer.echo(evaluation_json(evaluation), nl=False)
 
 
 def export(job_file: JobFile, overrides: Overrides = None) -> None:

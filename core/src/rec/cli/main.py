@@ -9,8 +9,10 @@ from typing import Annotated
 import typer
 
 from rec.cli import doctor, encode, jobs, plan, plugins, predict
-from rec.errors import RecError, Stopped
-from rec.installation import explain_failed_import, registered_version
+from rec.cli.failure import Failure
+from rec.cli.signals import Terminated
+from rec.errors import Stopped
+from rec.installation import registered_version
 from rec.plugins.registry import Plugins
 
 logger = logging.getLogger("rec")
@@ -18,24 +20,23 @@ logger = logging.getLogger("rec")
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. The status is 2 for a user's mistake, 1 for the system's fault, 130 for Ctrl-C."""
+    arguments = list(sys.argv[1:] if argv is None else argv)
     with _logging_to_stderr():
         try:
-            typer.main.get_command(build_app()).main(argv, prog_name="rec")
+            typer.main.get_command(build_app()).main(arguments, prog_name="rec", obj=arguments)
         except SystemExit as stop:
             if isinstance(stop.code, str):
-                return _fail(stop.code, 1)
+                return Failure(1, stop.code).show()
             return stop.code or 0
         except Stopped as stop:
             return 128 + stop.signal
         except KeyboardInterrupt:
             return 130
+        except Terminated:
+            return 143
         except Exception as error:
-            if broken := explain_failed_import(error):
-                return _fail(broken, 2)
-            if isinstance(error, RecError):
-                return _fail(error, 2)
-            if isinstance(error, OSError):
-                return _fail(" ".join(str(error).split()) or type(error).__name__, 1)
+            if failure := Failure.expected(error):
+                return failure.show()
             raise
     return 0
 
@@ -73,11 +74,6 @@ def _rec(
     ] = False,
 ) -> None:
     """Train recommendation models from a job file."""
-
-
-def _fail(message: object, status: int) -> int:
-    print(f"error: {message}", file=sys.stderr)
-    return status
 
 
 class _StderrHandler(logging.Handler):

@@ -6,10 +6,13 @@ from typing import Annotated
 
 import typer
 
+from rec.cli.scaling import Nproc, on_ranks
+
 logger = logging.getLogger(__name__)
 
 
 def predict(
+    context: typer.Context,
     export: Annotated[Path, typer.Argument(metavar="EXPORT", help="The export folder of a run.")],
     source: Annotated[str, typer.Option("--input", metavar="URI", help="The rows to score.")],
     sink: Annotated[str, typer.Option("--output", metavar="URI", help="Where the scores go.")],
@@ -18,16 +21,18 @@ def predict(
     trust_plugins: Annotated[
         bool, typer.Option("--trust-plugins", help="Run the export's own Python files.")
     ] = False,
+    nproc: Nproc = 1,
 ) -> None:
     """Write the kept columns and a score for each row. A URI may also be {uri: ..., option: ...}."""
-    from rec.installation import require_torchrec
+    with on_ranks(context, nproc):
+        from rec.installation import require_torchrec
 
-    require_torchrec()
-    from rec.cli.endpoints import read_endpoints, read_keep
-    from rec.export.load import load_model
-    from rec.export.predict import predict_to_sink
+        require_torchrec()
+        from rec.cli.endpoints import read_endpoints, read_keep
+        from rec.export.load import load_model
+        from rec.export.predict import predict_to_sink
 
-    model = load_model(export, trust_plugins=trust_plugins)
-    reader, writer = read_endpoints(source, sink, model.job.registry)
-    rows = predict_to_sink(model, reader, writer, keep=read_keep(keep), batch_size=batch_size)
-    logger.info("Scored %s rows.", f"{rows:,}")
+        model = load_model(export, trust_plugins=trust_plugins)
+        reader, writer = read_endpoints(source, sink, model.job.registry)
+        rows = predict_to_sink(model, reader, writer, keep=read_keep(keep), batch_size=batch_size)
+        logger.info("Scored %s rows.", f"{rows:,}")

@@ -5,12 +5,10 @@ A worker decides nothing: it answers calls. That is why the order of batches can
 
 import gc
 import os
-import pickle
 import queue
 import signal
 import threading
 import time
-import traceback
 from collections.abc import Callable, Generator
 from contextlib import suppress
 from typing import Any, NoReturn
@@ -21,7 +19,7 @@ import torch
 from rec.data.channel import Channel
 from rec.data.lanes import Read
 from rec.data.split import Chunk, Cursor, Split
-from rec.errors import RecError
+from rec.errors import RecError, portable
 
 Parse = Callable[[pa.RecordBatch], dict[str, torch.Tensor]]
 
@@ -134,21 +132,9 @@ class _Server:
                 try:
                     channel.send((getattr(self, method)(*arguments), None))
                 except Exception as error:
-                    channel.send((None, _portable(error)))
+                    channel.send((None, portable(error, "In a loader worker")))
         finally:
             os._exit(1)
-
-
-def _portable(error: Exception) -> Exception:
-    """The error with its traceback as a note, or a stand-in if it cannot cross to another process."""
-    trace = "".join(traceback.format_exception(error))
-    try:
-        pickle.loads(pickle.dumps(error))
-    except Exception:
-        error = RuntimeError(f"{type(error).__name__}: {error}")
-    if not isinstance(error, RecError):
-        error.add_note(f"In a loader worker:\n{trace}")
-    return error
 
 
 def _work(parent: int, channels: list[Channel], read: Read, parse: Parse) -> NoReturn:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from pydantic import BeforeValidator, SerializeAsAny
 
 from rec.data.storage import format_suffix, is_file_system
-from rec.errors import RecError
+from rec.errors import RecError, portable
 from rec.plugins.config import ComponentConfig, Location, configure, plugins_of
 from rec.plugins.registry import Plugins
 from rec.plugins.secrets import without_credentials
@@ -119,12 +119,12 @@ def _on_every_rank(world: World, work: Callable[[], T]) -> list[T]:
     try:
         result = work()
     except Exception as error:
-        world.gather((None, str(error)))
+        world.gather((None, portable(error, f"On rank {world.rank}")))
         raise
-    outcomes: list[tuple[T, str | None]] = world.gather((result, None))
+    outcomes: list[tuple[T, Exception | None]] = world.gather((result, None))
     for rank, (_, failure) in enumerate(outcomes):
         if failure is not None:
-            raise RecError(failure, where=f"rank {rank}")
+            raise failure.within(f"rank {rank}") if isinstance(failure, RecError) else failure
     return [result for result, _ in outcomes]
 
 

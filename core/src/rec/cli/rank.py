@@ -1,0 +1,75 @@
+"""A command's life as one rank of many. Of all the ranks' errors, only the first is shown."""
+
+import logging
+import os
+import re
+import signal
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import NoReturn
+
+import torch.distributed as dist
+import typer
+
+from rec.cli.board import Board
+from rec.cli.failure import Failure
+from rec.cli.signals import STOP_SIGNALS, Terminated, handling, unwinding_on_sigterm
+from rec.errors import Stopped
+from rec.ranks import join, joined_world, launcher_store
+from rec.world import World
+
+_LOST_PEER = re.compile(r"gloo/transport|Connection closed by peer|ncclRemoteError|DistNetworkError")
+_SECONDS_FOR_CAUSE = 5
+
+
+@contextmanager
+def as_rank() -> Iterator[World]:
+    """Join the others for the whole command, so that none sees this rank leave before it has said why."""
+    store, rank = launcher_store(), int(os.environ["RANK"])
+    board = Board(store)
+    if rank:
+        logging.getLogger("rec").setLevel(logging.ERROR)
+    status = 0
+    try:
+        join(store)
+        with joined_world() as world:
+            world.from_leader(board.clear)
+            with unwinding_on_sigterm(), handling(signal.default_int_handler, signal.SIGINT):
+                board.sign_in(os.getpid())
+                try:
+                    yield world
+                except Stopped as stop:
+                    status = 128 + stop.signal
+                # A launcher ends all ranks once one exits with a status, and rank 0 may have more to write.
+                with handling(lambda *_: None, *STOP_SIGNALS if status else ()):
+                    world.gather(None)
+    except KeyboardInterrupt:
+        _exit(128 + signal.SIGINT)
+    except Terminated:
+        _exit(128 + signal.SIGTERM)
+    except BaseException as error:
+        _exit(_report(board, rank, error))
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    dist.destroy_process_group()
+    if status:
+        raise typer.Exit(status)
+
+
+def _report(board: Board, rank: int, error: BaseException) -> int:
+    if not _LOST_PEER.search("".join(traceback.format_exception(error))):
+        return board.report(Failure.of_rank(rank, error))
+    # Only an echo. A launcher that saw the other rank die ends this one meanwhile, and names the cause.
+    detail = str(error).strip().partition("\n")[0]
+    message = f"rank {rank} lost contact with another rank, whose machine's log has the cause\n  {detail}"
+    return board.status(wait=_SECONDS_FOR_CAUSE) or board.report(Failure(1, message))
+
+
+def _exit(status: int) -> NoReturn:
+    """At once: tearing down a group in the middle of a collective may hang or abort."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
+    os._exit(status)
