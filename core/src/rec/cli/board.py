@@ -29,6 +29,13 @@ class Board:
         """The ranks that have joined, and so know what to do with a signal."""
         return [int(pid) for pid in self._read("pids").split()]
 
+    def leave_last_words(self, rank: int, message: str) -> None:
+        """For the launcher to show, should this rank turn out to be the first that ended."""
+        self._store.set(f"last_words/{rank}", message)
+
+    def last_words(self, rank: int) -> str:
+        return self._read(f"last_words/{rank}")
+
     def report(self, failure: Failure) -> int:
         """Show a failure if it is the job's first. Give the job's exit status."""
         try:

@@ -57,7 +57,7 @@ def launch(arguments: Sequence[str], nproc: int, environment: Mapping[str, str])
                 os.killpg(failure.pid, signal.SIGKILL)  # Whatever the rank had started.
         # In the order in which they were seen. The launcher itself ended the later ones.
         rank, first = next(iter(error.failures.items()))
-        return board.status() or _explain(rank, first.exitcode, relay.signal)
+        return board.status() or _explain(rank, first.exitcode, board.last_words(rank), relay.signal)
     return 0
 
 
@@ -80,15 +80,15 @@ class _Relay:
                 os.kill(pid, number)
 
 
-def _explain(rank: int, exit_code: int, requested: int) -> int:
-    """The job's status when the first rank to end gave no reason."""
+def _explain(rank: int, exit_code: int, last_words: str, requested: int) -> int:
+    """The job's status when the first rank to end showed no reason."""
     stops = [128 + number for number in STOP_SIGNALS]
     if requested and (exit_code in stops or -exit_code in STOP_SIGNALS):
         return 128 + requested
     if exit_code in stops:
-        return Failure(exit_code, f"a rank was stopped by {signal.Signals(exit_code - 128).name}").show()
+        return Failure(exit_code, f"rank {rank} was stopped by {signal.Signals(exit_code - 128).name}").show()
     if exit_code > 0:
-        return Failure(1, f"rank {rank} exited with status {exit_code}").show()
+        return Failure(1, last_words or f"rank {rank} exited with status {exit_code}").show()
     names = {number.value: number.name for number in signal.Signals}
     message = f"rank {rank} was killed by {names.get(-exit_code, f'signal {-exit_code}')}"
     if exit_code == -signal.SIGKILL:

@@ -21,11 +21,11 @@ from rec.ranks import join, joined_world, launcher_store
 from rec.world import World
 
 _LOST_PEER = re.compile(r"gloo/transport|Connection closed by peer|ncclRemoteError|DistNetworkError")
-_SECONDS_FOR_CAUSE = 5
+_SECONDS_FOR_CAUSE = 2
 
 
 @contextmanager
-def as_rank() -> Iterator[World]:
+def as_rank(*, own_launcher: bool) -> Iterator[World]:
     """Join the others for the whole command, so that none sees this rank leave before it has said why."""
     store, rank = launcher_store(), int(os.environ["RANK"])
     board = Board(store)
@@ -50,7 +50,7 @@ def as_rank() -> Iterator[World]:
     except Terminated:
         _exit(128 + signal.SIGTERM)
     except BaseException as error:
-        _exit(_report(board, rank, error))
+        _exit(_report(board, rank, error, own_launcher))
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     dist.destroy_process_group()
@@ -58,13 +58,18 @@ def as_rank() -> Iterator[World]:
         raise typer.Exit(status)
 
 
-def _report(board: Board, rank: int, error: BaseException) -> int:
+def _report(board: Board, rank: int, error: BaseException, own_launcher: bool) -> int:
     if not _LOST_PEER.search("".join(traceback.format_exception(error))):
         return board.report(Failure.of_rank(rank, error))
-    # Only an echo. A launcher that saw the other rank die ends this one meanwhile, and names the cause.
+    # Most likely the echo of another rank's end, which should be seen first.
+    if status := board.status(wait=_SECONDS_FOR_CAUSE):
+        return status
     detail = str(error).strip().partition("\n")[0]
-    message = f"rank {rank} lost contact with another rank, whose machine's log has the cause\n  {detail}"
-    return board.status(wait=_SECONDS_FOR_CAUSE) or board.report(Failure(1, message))
+    if own_launcher:  # It knows how each rank ended.
+        board.leave_last_words(rank, f"rank {rank} lost contact with another rank\n  {detail}")
+        return 1
+    message = f"rank {rank} lost contact with another rank, whose log has the cause\n  {detail}"
+    return board.report(Failure(1, message))
 
 
 def _exit(status: int) -> NoReturn:

@@ -45,7 +45,7 @@ def on_ranks(context: typer.Context, nproc: int) -> Iterator[bool]:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     from rec.cli.rank import as_rank
 
-    with as_rank() as world:
+    with as_rank(own_launcher=bool(launcher)) as world:
         if nproc > 1 and not launcher:
             raise RecError(
                 "this process is already a rank, since MASTER_ADDR and WORLD_SIZE are set",
