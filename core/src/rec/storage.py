@@ -2,6 +2,8 @@
 
 import os
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import IO, Any
 
 from fsspec import AbstractFileSystem
@@ -22,9 +24,20 @@ def write_whole(path: str | os.PathLike[str], content: str | bytes, fs: Abstract
     """A reader finds the old content or the new, even if this process dies."""
     partial = f"{path}.partial"
     file: Any
-    with fs.open(partial, "wb") as file:
+    with naming(path), fs.open(partial, "wb") as file:
         file.write(content.encode() if isinstance(content, str) else content)
         if isinstance(fs, LocalFileSystem):
             file.flush()
             os.fsync(file.fileno())
     fs.mv(partial, str(path))
+
+
+@contextmanager
+def naming(path: str | os.PathLike[str]) -> Iterator[None]:
+    """The system reports a full disk without saying which."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and not error.filename:
+            error.filename = os.fspath(path)
+        raise

@@ -75,6 +75,11 @@ class Loader:
         """The position before an epoch's first row."""
         return Position(self._plan)
 
+    def check(self, position: Position) -> None:
+        """Refuse a position whose source has changed under it."""
+        if position.places:
+            self.reader.check_plan(position.plan.splits, position.plan.parts)
+
     def on_checkpoint(self, position: Position) -> None:
         """Tell the reader that a checkpoint holds `position`."""
         self.reader.on_checkpoint(position.cursors())
@@ -85,9 +90,8 @@ class Loader:
     def batches(self, epoch: int = 0, position: Position | None = None) -> Generator[Batch, None, None]:
         """This rank's batches from `position` on. Closing the generator stops its threads and workers."""
         position = position or self.start()
-        if position.places:
-            self.reader.check_plan(position.plan.splits, position.plan.parts)
-        else:
+        self.check(position)
+        if not position.places:
             # Nothing is consumed, so the source may have changed since. The caller goes on advancing it.
             position.plan = self._plan
         return self._batches(epoch, position.copy())

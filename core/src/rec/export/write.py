@@ -1,5 +1,7 @@
 """Making an export from saved weights."""
 
+import os
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
@@ -7,6 +9,7 @@ from typing import Any
 
 import fsspec
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
@@ -19,6 +22,7 @@ from rec.job.schema import ModelJob
 from rec.model.id_maps import ID_MAPS
 from rec.model.tables import Table
 from rec.plugins.config import ComponentConfig, Config
+from rec.storage import naming
 
 ReadTensors = Callable[[Callable[[str], bool]], dict[str, Tensor]]
 """Gives the saved tensors whose names pass a test."""
@@ -26,18 +30,30 @@ ReadTensors = Callable[[Callable[[str], bool]], dict[str, Tensor]]
 
 def write_export(job: ModelJob, folder: Path, step: int, read: ReadTensors) -> None:
     """Replace `folder` once the new export is whole. One table at a time is in memory."""
-    partial, previous = (folder.with_name(f".{folder.name}.{state}") for state in ("partial", "previous"))
-    for leftover in (partial, previous):
-        shutil.rmtree(leftover, ignore_errors=True)
+    partial, previous = _beside(folder)
+    repair_export(folder)
     try:
         (partial / "tables").mkdir(parents=True)
-        _write_files(job, partial, step, read)
+        with naming(folder):
+            _write_files(job, partial, step, read)
         if folder.exists():
             folder.rename(previous)
         partial.rename(folder)
     finally:
-        shutil.rmtree(partial, ignore_errors=True)
-    shutil.rmtree(previous, ignore_errors=True)
+        repair_export(folder)
+
+
+def repair_export(folder: Path) -> None:
+    """Clear up after an export. One that died between its two renames gives way to the one before."""
+    partial, previous = _beside(folder)
+    if previous.exists() and not folder.exists():
+        previous.rename(folder)
+    for leftover in (partial, previous):
+        shutil.rmtree(leftover, ignore_errors=True)
+
+
+def _beside(folder: Path) -> tuple[Path, Path]:
+    return folder.with_name(f".{folder.name}.partial"), folder.with_name(f".{folder.name}.previous")
 
 
 def _write_files(job: ModelJob, folder: Path, step: int, read: ReadTensors) -> None:
@@ -48,7 +64,7 @@ def _write_files(job: ModelJob, folder: Path, step: int, read: ReadTensors) -> N
     }
     layers = read(lambda name: name.startswith(("model.", ID_MAPS)))
     create_network(job, layout, nn.Identity(), torch.device("cpu")).load_layer_state(layers, "checkpoint")
-    save_file(layers, folder / LAYERS)
+    _save_tensors(layers, folder / LAYERS)
 
     of_training = {*type(job).model_fields, *(f"data.{key}" for key in type(job.data).model_fields)}
     of_model = {*ModelJob.model_fields, *(f"data.{key}" for key in EncodingConfig.model_fields)} - {"plugins"}
@@ -88,8 +104,19 @@ def _carry_into(folder: Path) -> Callable[[str], str]:
 
 
 def _write_table(table: Table, folder: Path, file: str, read: ReadTensors) -> ExportedTable:
-    save_file({"weight": read(table.key.__eq__)[table.key]}, folder / file)
+    _save_tensors({"weight": read(table.key.__eq__)[table.key]}, folder / file)
     return ExportedTable(file=file, dim=table.dim, first_order=table.first_order)
+
+
+def _save_tensors(tensors: dict[str, Tensor], path: Path) -> None:
+    try:
+        save_file(tensors, path)
+    except SafetensorError as error:
+        # The library gives the system's error only as text.
+        if found := re.search(r"os error (\d+)|Os \{ code: (\d+)", str(error)):
+            code = int(found[1] or found[2])
+            raise OSError(code, os.strerror(code)) from None
+        raise
 
 
 def _components_in(options: Any) -> Iterator[type[Any]]:

@@ -2,8 +2,9 @@
 
 import json
 import warnings
+import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -11,16 +12,18 @@ from typing import Any
 import fsspec
 import torch
 import torch.distributed.checkpoint as dcp
+from fsspec.implementations.local import LocalFileSystem
 from pydantic import TypeAdapter
 from torch.distributed.checkpoint._fsspec_filesystem import FsspecReader, FsspecWriter
 
+from rec.data.storage import reporting
 from rec.errors import RecError
 from rec.features.fitting import load_fitted
 from rec.job.fitting import FITTED
 from rec.job.schema import Job
 from rec.model.network import require_shapes
 from rec.plugins.secrets import without_credentials
-from rec.storage import checksum, write_whole
+from rec.storage import checksum, naming, write_whole
 from rec.train.state import RunState
 from rec.world import World
 
@@ -52,8 +55,11 @@ class Checkpoint:
     ) -> "Checkpoint":
         fs, path = fsspec.url_to_fs(uri)
         # With a file per rank, the writer would hold a copy of every table until the file is closed.
-        options: dict[str, Any] = {"single_file_per_rank": False, "sync_files": "://" not in uri}
-        writer = FsspecWriter(uri, **options) if "://" in uri else dcp.FileSystemWriter(uri, **options)
+        writer = (
+            _LocalWriter(path, single_file_per_rank=False)
+            if isinstance(fs, LocalFileSystem)
+            else _RemoteWriter(uri, single_file_per_rank=False, sync_files=False)
+        )
         with _first_cause():
             dcp.save(tensors, storage_writer=writer, process_group=world.group, no_dist=world.size == 1)
         for name, content in files.items():
@@ -74,6 +80,8 @@ class Checkpoint:
                     where=without_credentials(uri),
                     remedy="Upgrade rec: pip install --upgrade rec-core.",
                 )
+            if manifest.pop("seal") != _seal(manifest):
+                raise ValueError("its text has changed")
             state = TypeAdapter(RunState).validate_python(manifest["state"])
             return cls(uri, state, manifest["job"], manifest["checksums"])
         except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
@@ -105,7 +113,9 @@ class Checkpoint:
         if FITTED not in self.checksums:
             return job
         fs, path = fsspec.url_to_fs(self.uri)
-        return job.knowing(load_fitted(fs.cat_file(f"{path}/{FITTED}")))
+        with accessing(self.uri):
+            content = fs.cat_file(f"{path}/{FITTED}")
+        return job.knowing(load_fitted(content))
 
     def read(self, wanted: Callable[[str], bool]) -> dict[str, Any]:
         """The whole of each saved tensor whose name is `wanted`."""
@@ -118,7 +128,7 @@ class Checkpoint:
 
     def load(self, tensors: dict[str, Any]) -> dict[str, Any]:
         """Fill tensors in place. Each rank reads the parts that it holds, however they were sharded."""
-        with _first_cause():
+        with accessing(self.uri), _first_cause():
             saved = {name: getattr(entry, "size", None) for name, entry in self.entries.items()}
             require_shapes(tensors, saved, self.place)
             dcp.load(tensors, storage_reader=self._reader(), no_dist=True)
@@ -127,7 +137,8 @@ class Checkpoint:
     @cached_property
     def entries(self) -> dict[str, Any]:
         """What is saved, by name."""
-        return dict(self._reader().read_metadata().state_dict_metadata)
+        with accessing(self.uri):
+            return dict(self._reader().read_metadata().state_dict_metadata)
 
     def _reader(self) -> dcp.FileSystemReader:
         return FsspecReader(self.uri) if "://" in self.uri else dcp.FileSystemReader(self.uri)
@@ -135,7 +146,33 @@ class Checkpoint:
     def _write_manifest(self) -> None:
         fs, path = fsspec.url_to_fs(self.uri)
         manifest = {"format_version": FORMAT_VERSION, "state": asdict(self.state), "job": self.job}
-        write_whole(f"{path}/{MANIFEST}", json.dumps(manifest | {"checksums": self.checksums}, indent=1), fs)
+        manifest["checksums"] = self.checksums
+        write_whole(f"{path}/{MANIFEST}", json.dumps(manifest | {"seal": _seal(manifest)}, indent=1), fs)
+
+
+def accessing(uri: str) -> AbstractContextManager[None]:
+    """Failures name the place, and a remote driver's lose their credentials."""
+    return reporting("the storage failed", uri) if "://" in uri else naming(uri)
+
+
+class _Placeless:
+    """The library would record the URI in the checkpoint, credentials and all."""
+
+    def storage_meta(self) -> None:
+        return None
+
+
+class _LocalWriter(_Placeless, dcp.FileSystemWriter):
+    pass
+
+
+class _RemoteWriter(_Placeless, FsspecWriter):
+    pass
+
+
+def _seal(manifest: dict[str, Any]) -> str:
+    """A changed digit leaves valid JSON, and would resume on another row."""
+    return f"{zlib.crc32(json.dumps(manifest).encode()):08x}"
 
 
 def _checksums(uri: str, names: list[str], world: World) -> dict[str, str]:

@@ -24,6 +24,8 @@ class ModelDir:
         self._job = job
         self.path = Path(job.model_dir)
         self.export = self.path / "export"
+        self.export_due = self.path / ".export.due"
+        """Exists from when training starts until its result is exported."""
 
     def check(self) -> None:
         """Refuse a place that cannot be written, or where a run would replace somebody's own files."""
@@ -63,6 +65,18 @@ class ModelDir:
             lock.truncate(0)
             print(f"process {os.getpid()} on {socket.gethostname()}", end="", file=lock, flush=True)
             yield
+
+    @contextmanager
+    def exporting(self, *, wait: bool = True) -> Iterator[bool]:
+        """Whoever holds this may write the export or remove checkpoints. Gives whether it is held."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with (self.path / ".export.lock").open("a") as lock:
+            try:
+                fcntl.lockf(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+                is_held = True
+            except (BlockingIOError, PermissionError):
+                is_held = False
+            yield is_held
 
     def save_job(self, plan: str) -> None:
         write_whole(self.path / "sharding.txt", plan)

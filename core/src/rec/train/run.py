@@ -3,7 +3,6 @@
 import gc
 import logging
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 import pluggy
@@ -11,7 +10,7 @@ import torch
 
 from rec.errors import RecError
 from rec.export.format import holds_step
-from rec.export.write import write_export
+from rec.export.write import repair_export, write_export
 from rec.job.compare import require_resumable, require_same_model, require_same_result
 from rec.job.encode import encode
 from rec.job.fitting import warn_if_encoded_otherwise, with_fitted
@@ -47,7 +46,7 @@ def run(job: Job | EncodeJob) -> RunResult:
         raise TypeError(f"rec.run takes a Job, not {type(job).__name__}: get one from rec.load_job")
     with joined_world() as world, torch.random.fork_rng(devices=[]), ExitStack() as held:
         check_placement(job, world)
-        world.from_leader(lambda: held.enter_context(ModelDir(job).locked()))
+        world.from_leader(lambda: _claim(ModelDir(job), held))
         store = CheckpointStore(job, world)
         if not (start := store.newest()):
             return _train(job, world, store, None)
@@ -57,7 +56,13 @@ def run(job: Job | EncodeJob) -> RunResult:
             return _train(start.knowing_job(job), world, store, start)
         require_same_result(start.job, job)
         logger.info("This run has already finished, at step %d.", start.state.step)
-        return _conclude(job, store, start.state, world, keep_export=True)
+        return _conclude(job, store, start.state, world)
+
+
+def _claim(folder: ModelDir, held: ExitStack) -> None:
+    held.enter_context(folder.locked())
+    with folder.exporting():
+        repair_export(folder.export)
 
 
 def _train(job: Job, world: World, store: CheckpointStore, start: Checkpoint | None) -> RunResult:
@@ -66,7 +71,7 @@ def _train(job: Job, world: World, store: CheckpointStore, start: Checkpoint | N
     is_raw = job.data.fg_mode in ("dag", "normal")
     job = with_fitted(job, world, save=True, anew=is_raw, previous=warm.fitted if warm else None)
     warn_if_encoded_otherwise(job)
-    state = replace(start.state) if start else RunState()
+    state = store.state_to_resume(start) if start else RunState()
     hooks = job.registry.hooks() if world.is_leader else _no_hooks()
     trainer = Trainer(job, world, store, state, hooks)
     if start:
@@ -77,6 +82,7 @@ def _train(job: Job, world: World, store: CheckpointStore, start: Checkpoint | N
         warm.load_into(trainer.learner, job)
     plan, result = trainer.learner.plan, None
     world.from_leader(lambda: ModelDir(job).save_job(plan))
+    world.from_leader(ModelDir(job).export_due.touch)
     if world.size > 1:
         logger.info("%s", plan.rstrip())
     hooks.rec_run_start(job=job, step=state.step)
@@ -103,11 +109,15 @@ def evaluate(job: Job) -> Evaluation:
 
 def export(job: Job) -> Path:
     """Export the best weights so far, or without early stopping the newest."""
-    world, folder = World(), ModelDir(job)
-    store = CheckpointStore(job, world)
-    state = _kept(job, store).state
+    folder, store = ModelDir(job), CheckpointStore(job, World())
+    if not store.has_any():
+        raise _no_checkpoint(store)
     folder.check()
-    _conclude(job, store, state, world)
+    # Held from the choice onward, so that a live run neither prunes it nor is overwritten by older weights.
+    with folder.exporting():
+        checkpoint = _kept(job, store)
+        _export(job, checkpoint)
+        folder.save_metrics(checkpoint.state.kept_evaluation)
     return folder.export
 
 
@@ -115,25 +125,34 @@ def _kept(job: Job, store: CheckpointStore) -> Checkpoint:
     if newest := store.newest():
         require_same_model(newest.job, job)
         return store.at(newest.state.kept_step)
-    raise RecError("there is no checkpoint", where=store.place, remedy="Train first, or set model_dir.")
+    raise _no_checkpoint(store)
 
 
-def _conclude(
-    job: Job, store: CheckpointStore, state: RunState, world: World, *, keep_export: bool = False
-) -> RunResult:
+def _no_checkpoint(store: CheckpointStore) -> RecError:
+    return RecError("there is no checkpoint", where=store.place, remedy="Train first, or set model_dir.")
+
+
+def _conclude(job: Job, store: CheckpointStore, state: RunState, world: World) -> RunResult:
     folder, step, evaluation = ModelDir(job), state.kept_step, state.kept_evaluation
     if state.is_stale(job.train):
         logger.info(
             "Stopped early: %d evaluation(s) did not beat step %d.", state.evaluations_since_best, step
         )
-    if not (keep_export and world.from_leader(lambda: holds_step(folder.export, step))):
-        checkpoint = store.at(step)
-        world.from_leader(
-            lambda: write_export(checkpoint.knowing_job(job), folder.export, step, checkpoint.read)
-        )
-        logger.info("Exported the weights of step %d to %s", step, folder.export)
-    world.from_leader(lambda: folder.save_metrics(evaluation))
+    with ExitStack() as held:
+        world.from_leader(lambda: held.enter_context(folder.exporting()))
+        # An export of the same step may be left from an earlier training in this folder.
+        if world.from_leader(lambda: folder.export_due.exists() or not holds_step(folder.export, step)):
+            checkpoint = store.at(step)
+            world.from_leader(lambda: _export(job, checkpoint))
+            world.from_leader(lambda: folder.export_due.unlink(missing_ok=True))
+        world.from_leader(lambda: folder.save_metrics(evaluation))
     return RunResult(step, evaluation.metrics if evaluation else {}, folder.export)
+
+
+def _export(job: Job, checkpoint: Checkpoint) -> None:
+    folder, step = ModelDir(job).export, checkpoint.state.step
+    write_export(checkpoint.knowing_job(job), folder, step, checkpoint.read)
+    logger.info("Exported the weights of step %d to %s", step, folder)
 
 
 def _no_hooks() -> pluggy.HookRelay:

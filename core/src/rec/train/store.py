@@ -3,7 +3,10 @@
 import copy
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from rec.data.storage import locate
@@ -11,7 +14,8 @@ from rec.errors import RecError
 from rec.job.compare import job_record
 from rec.job.schema import Job
 from rec.plugins.secrets import without_credentials
-from rec.train.checkpoint import MANIFEST, Checkpoint, DamagedCheckpointError
+from rec.train.checkpoint import MANIFEST, Checkpoint, DamagedCheckpointError, accessing
+from rec.train.model_dir import ModelDir
 from rec.train.state import RunState
 from rec.world import World
 
@@ -24,12 +28,18 @@ class CheckpointStore:
         self.place = without_credentials(self._uri)
         self._fs, self._path = locate(self._uri)
         self._job, self._keep, self._world = job_record(job), job.train.checkpoint.keep, world
+        self._folder_of_run = ModelDir(job)
         self._newest: Checkpoint | None = None
         self._damaged: set[int] = set()
 
+    def has_any(self) -> bool:
+        with accessing(self._uri):
+            return any(map(self._is_complete, self._steps()))
+
     def newest(self) -> Checkpoint | None:
         """The newest one that is whole. A save that was cut short is no checkpoint at all."""
-        steps = self._world.from_leader(lambda: [step for step in self._steps() if self._is_complete(step)])
+        with accessing(self._uri):
+            steps = self._world.from_leader(lambda: list(filter(self._is_complete, self._steps())))
         for step in reversed(steps):
             try:
                 self._newest = self.at(step)
@@ -48,29 +58,60 @@ class CheckpointStore:
     def at(self, step: int) -> Checkpoint:
         if self._newest and self._newest.state.step == step:
             return self._newest
-        checkpoint = Checkpoint.open(self._folder(self._uri, step))
-        checkpoint.verify(self._world)
+        with accessing(self._uri):
+            checkpoint = Checkpoint.open(self._folder(self._uri, step))
+            checkpoint.verify(self._world)
         return checkpoint
+
+    def state_to_resume(self, start: Checkpoint) -> RunState:
+        """Its state. A best that is lost must not first show at the export, days later."""
+        try:
+            self.at(start.state.kept_step)
+        except DamagedCheckpointError as error:
+            self._damaged.add(start.state.kept_step)
+            logger.warning("The best checkpoint is damaged, so early stopping starts afresh: %s", error)
+            return replace(start.state, best=None, evaluations_since_best=0)
+        return replace(start.state)
 
     def save(
         self, state: RunState, tensors: Callable[[], dict[str, Any]], files: dict[str, bytes]
     ) -> Checkpoint:
         state = copy.copy(state)
-        if self._newest and self._newest.state.step == state.step:
-            self._newest = self._newest.with_state(state, self._job, self._world)
-        else:
-            self._world.from_leader(lambda: self._remove(state.step))
-            uri = self._folder(self._uri, state.step)
-            self._newest = Checkpoint.write(uri, tensors(), state, self._job, files, self._world)
-            self._damaged.discard(state.step)
-        self._world.from_leader(lambda: self._prune(state))
+        with accessing(self._uri):
+            if self._newest and self._newest.state.step == state.step:
+                self._newest = self._newest.with_state(state, self._job, self._world)
+            else:
+                self._newest = self._write(state, tensors(), files)
+            self._world.from_leader(lambda: self._prune(state))
         return self._newest
 
+    def _write(self, state: RunState, tensors: dict[str, Any], files: dict[str, bytes]) -> Checkpoint:
+        self._world.from_leader(lambda: self._remove(state.step))
+        self._damaged.discard(state.step)
+        uri = self._folder(self._uri, state.step)
+        try:
+            return Checkpoint.write(uri, tensors, state, self._job, files, self._world)
+        except OSError:
+            if self._world.is_leader:
+                with suppress(OSError):  # Give a full disk its room back.
+                    self._remove(state.step)
+            raise
+
     def _prune(self, state: RunState) -> None:
-        earlier = [step for step in self._steps() if step <= state.step]
-        good = [step for step in earlier if step not in self._damaged and self._is_complete(step)]
-        for step in set(earlier) - {*good[-self._keep :], state.kept_step}:
-            self._remove(step)
+        with self._folder_of_run.exporting(wait=False) as is_free:
+            if not is_free:  # `rec export` is reading one, so this waits for the next save.
+                return
+            earlier = [step for step in self._steps() if step <= state.step]
+            kept = list(islice(self._good(earlier), self._keep))
+            for step in set(earlier).difference((state.step, state.kept_step), *kept):
+                self._remove(step)
+
+    def _good(self, steps: list[int]) -> Iterator[tuple[int, int]]:
+        """Newest first, each step with that of its best, without which a run cannot fall back on it."""
+        for step in reversed(steps):
+            if step not in self._damaged:
+                with suppress(DamagedCheckpointError):
+                    yield step, Checkpoint.open(self._folder(self._uri, step)).state.kept_step
 
     def _remove(self, step: int) -> None:
         folder = self._folder(self._path, step)

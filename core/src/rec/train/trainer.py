@@ -33,13 +33,15 @@ class Trainer:
     ) -> None:
         self._job, self._train, self._world, self._store, self._hooks = job, job.train, world, store, hooks
         self._loader = create_dataloader(job, "train", world=world)
+        self._position = state.position and Position.from_json(state.position)
+        if self._position:
+            self._loader.check(self._position)  # Before tables are built and loaded, which takes long.
         self._evaluator = Evaluator(job, world) if job.data.eval else None
         self._blank = blank_batch(create_parser(job, "predict"))
         self.learner = Learner(job, world)
         self._stepper = Stepper(job, self.learner, world)
         self._stop = StopRequest(world)
         self._state = state
-        self._position = state.position and Position.from_json(state.position)
         self._saved_at = time.monotonic()
 
     def fit(self) -> None:
