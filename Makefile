@@ -35,6 +35,7 @@ test: setup
 
 bench: setup
 	$(BIN)/python benchmarks/features.py $(ARGS)
+	$(BIN)/python benchmarks/kills.py
 
 lint: setup
 	$(BIN)/ruff check .
