@@ -1,2 +1,261 @@
+"""Starting a new run from the weights of an earlier one."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rec.errors import RecError
+from rec.job.compare import job_record
+from rec.job.schema import Job
+from rec.model.id_maps import ID_MAPS
+from rec.model.layout import Layout
+from rec.model.tables import Table
+from rec.storage import write_whole
+from rec.train.checkpoint import accessing
+from rec.train.learner import Learner
+from rec.train.sharding import local_shards
+from rec.train.warm_features import FeatureChanges
+from rec.train.warm_layers import Columns, MarkedFeatures, follow_inputs, layers_of, rearranged
+from rec.train.warm_source import WarmSource, open_source
+from rec.world import World
+
+logger = logging.getLogger(__name__)
+
+SUMMARY = "warm_start.txt"
+_KEY = "train.warm_start"
+_HEADINGS = ("Loaded", "Grown", "Rearranged", "Fresh", "Left behind", "Changed since", "Optimizer state")
+
+
 class WarmStart:
-    pass
+    """Every rank makes one, and calls `load_into`."""
+
+    def __init__(self, location: str, world: World) -> None:
+        self._location, self._world = location, world
+        try:
+            with accessing(location):
+                self._source = open_source(location, world)
+        except RecError as error:
+            error.remedy = error.remedy or "Restore it from a copy, or name another checkpoint or export."
+            raise error.within(_KEY) from None
+        self.fitted = self._source.fitted
+
+    def load_into(self, learner: Learner, job: Job) -> None:
+        """Replace the initial weights by the source's, wherever those still mean the same."""
+        path = self._location.removeprefix("file://")
+        if "://" not in path and Path(path).resolve().is_relative_to(Path(job.model_dir).resolve()):
+            raise RecError(
+                f"{path} lies in this run's own model_dir, whose files the run replaces",
+                where=_KEY,
+                remedy="Give the new run another model_dir.",
+            )
+        with accessing(self._location), torch.no_grad(), torch.random.fork_rng(devices=[]):
+            summary = _Transfer(self._source, learner, job).run()
+        self._world.from_leader(lambda: write_whole(Path(job.model_dir, SUMMARY), summary))
+        if self._world.is_leader:
+            logger.info("%s", summary.rstrip())
+
+
+class _Transfer:
+    """All ranks decide alike, from the two jobs alone, and each fills the shards that it holds."""
+
+    def __init__(self, source: WarmSource, learner: Learner, job: Job) -> None:
+        self._source, self._learner, self._job = source, learner, job
+        self._record = job_record(job)
+        self._changes = FeatureChanges(source, job)
+        self._specs_before = {spec.name: spec for spec in self._changes.specs_before()}
+        self._layout: Layout = learner.network.head.layout
+        self._outputs = learner.network.tasks[0].loss.outputs
+        self._notes: dict[str, list[str]] = {heading: [] for heading in _HEADINGS}
+
+    def run(self) -> str:
+        source, notes = self._source, self._notes
+        shared = [table for table in self._learner.tables if table.key in source.shapes]
+        for table in shared:
+            self._require_same_ids(table)
+        kept = [name for name in self._layout.specs if self._is_kept(name)]
+        if not shared and not kept:
+            raise RecError(
+                f"{source.description} shares no table and no feature with this model",
+                where=_KEY,
+                remedy="Tables are matched by embedding_name, or else by name. Check the path, or unset it.",
+            )
+        self._load_tables(shared)
+        self._load_id_maps(shared)
+        self._load_accumulators(shared)
+        self._load_layers(kept)
+        notes["Left behind"] += [
+            f"feature {name}" for name in self._specs_before if name not in self._layout.specs
+        ]
+        notes["Changed since"] += [change for name in kept for change in self._changes.of_reading(name)]
+        notes["Changed since"] += [
+            f"the options of the {key}" for key in ("model", "loss") if source.job[key] != self._record[key]
+        ]
+        lines = [f"Warm start from {source.description}. Steps, schedules and the data start anew."]
+        for heading, entries in notes.items():
+            lines += [f"{heading}:", *(f"  {entry}" for entry in entries)] if entries else []
+        return "\n".join(lines) + "\n"
+
+    def _users_before(self, table: Table) -> dict[str, int | None]:
+        """The source's features with a table of this name, and its embedding_dim."""
+        return {
+            name: spec.embedding.dim
+            for name, spec in self._specs_before.items()
+            if spec.embedding and spec.embedding.table == table.name
+        }
+
+    def _require_same_ids(self, table: Table) -> None:
+        users, rows = self._users_before(table), self._source.shapes[table.key][0]
+        first, dim = next(iter(users.items()))
+        names = [feature.name for feature in table.features]
+        reasons = [self._changes.of_meaning(name, name if name in users else first) for name in names]
+        reasons += [
+            "its embedding_dim differs" if dim != table.dim else None,
+            "it has shrunk" if table.rows < rows else None,
+        ]
+        if reason := next(filter(None, reasons), None):
+            raise RecError(
+                f"the table {table.name!r} has {rows:,} rows of {dim} in the source and {table.rows:,} rows "
+                f"of {table.dim} here, and its old rows cannot be kept: {reason}",
+                where=_KEY,
+                remedy=f"Undo that, or give {' and '.join(names)} a new embedding_name to start afresh.",
+            )
+
+    def _is_kept(self, name: str) -> bool:
+        """Whether the layers will get from a feature what they got in the source."""
+        if not (then := self._specs_before.get(name)):
+            return False
+        now = self._layout.specs[name]
+        if then.embedding and now.embedding:
+            table = now.embedding.table
+            return then.embedding.table == table and f"tables.{table}" in self._source.shapes
+        if reason := self._changes.of_meaning(name, name):
+            self._notes["Changed since"].append(f"{reason}, so {name} counts as a new feature")
+        return not (reason or then.embedding or now.embedding) and then.value_dim == now.value_dim
+
+    def _load_tables(self, shared: list[Table]) -> None:
+        weights, shapes = self._learner.weights(), self._source.shapes
+        for table in self._learner.tables:
+            if table not in shared:
+                self._notes["Fresh"].append(f"table {table.name}: {table.rows:,} rows")
+                continue
+            rows, columns = shapes[table.key][0], self._columns_kept(table)
+            self._fill(weights[table.key], table.key, rows, columns)
+            if rows < table.rows:
+                self._notes["Grown"].append(f"table {table.name}: {rows:,} to {table.rows:,} rows")
+            else:
+                self._notes["Loaded"].append(f"table {table.name}: {rows:,} rows")
+            if columns < table.dim + table.first_order:
+                self._notes["Fresh"].append(f"the first-order weights of table {table.name}")
+        self._notes["Left behind"] += [
+            f"table {key.removeprefix('tables.')}"
+            for key in sorted(shapes)
+            if key.startswith("tables.") and key not in weights
+        ]
+
+    def _columns_kept(self, table: Table) -> int:
+        """First-order weights belong to a loss's outputs. Where a table had none, it has zero padding."""
+        columns = table.dim + table.first_order
+        fits = self._source.job["loss"]["type"] == self._record["loss"]["type"] and (
+            self._outputs == 1 or self._source.job["loss"] == self._record["loss"]
+        )
+        return columns if fits and columns <= self._source.shapes[table.key][1] else table.dim
+
+    def _fill(self, tensor: Any, name: str, rows: int, columns: int) -> None:
+        for shard, offsets in local_shards(tensor):
+            ends = (max(end - start, 0) for start, end in zip(offsets, (rows, columns), strict=False))
+            if (part := shard[tuple(map(slice, ends))]).numel():
+                self._source.fill(part, name, offsets)
+
+    def _load_id_maps(self, shared: list[Table]) -> None:
+        for table in filter(lambda table: table.zch, shared):
+            id_map, prefix = self._learner.network.id_maps.by_table[table.name], f"{ID_MAPS}{table.name}."
+            state = id_map.state()
+            # Ids that await admission belong to the source's steps. Another policy has other counters.
+            for key in state:
+                if not key.startswith("pending") and prefix + key in self._source.shapes:
+                    state[key] = self._source.read(prefix + key)
+            id_map.load_state(state)
+            self._notes["Loaded"].append(f"the zero-collision map of table {table.name}")
+
+    def _load_accumulators(self, shared: list[Table]) -> None:
+        """Without its sums, Adagrad would move each trained weight by the whole learning rate at once.
+
+        Other state, such as Adam's moments, is bound to the step count, and is soon learned again.
+        """
+        kind = self._source.job.get("train", {}).get("sparse_optimizer", {}).get("type")
+        state, carried = self._learner.optimizers.state(), []
+        for table in shared if kind == self._job.train.sparse_optimizer.type else ():
+            name = f"optimizer.sum.{table.key}"
+            if name in self._source.shapes and table.trainable:
+                carried.append(table.name)
+                if name in state:
+                    self._fill(state[name], name, self._source.shapes[name][0], self._columns_kept(table))
+        if carried:
+            note = f"{kind}'s accumulators are kept for the old rows of {', '.join(carried)}; all else is new"
+        else:
+            note = "all is new" if kind else "all is new: an export has none"
+        self._notes["Optimizer state"].append(note)
+
+    def _load_layers(self, kept: list[str]) -> None:
+        model = self._learner.network.head.model
+        plan, otherwise = self._plan_layers(kept)
+        for layer, names in layers_of(model).items():
+            title, module = f"layer {layer or type(model).__name__}", model.get_submodule(layer)
+            if layer not in plan:
+                is_known = all(f"model.{name}" in self._source.shapes for name in names)
+                self._notes["Fresh"].append(f"{title}: {otherwise if is_known else 'it is new'}")
+                continue
+            tensors = {name.rpartition(".")[2]: self._source.read(f"model.{name}") for name in names}
+            if (columns := plan[layer]) is None:
+                self._notes["Loaded"].append(title)
+            else:
+                tensors, new = rearranged(module, tensors, columns), columns.count(None)
+                self._notes["Rearranged"].append(f"{title}: {len(columns) - new} inputs kept, {new} new")
+            module.load_state_dict(tensors, strict=False)
+        present = {f"model.{name}" for name in model.state_dict()}
+        self._notes["Left behind"] += [
+            f"tensor {name.removeprefix('model.')}"
+            for name in sorted(self._source.shapes)
+            if name.startswith("model.") and name not in present
+        ]
+
+    def _plan_layers(self, kept: list[str]) -> tuple[dict[str, Columns | None], str]:
+        """The layers to load, and why any others start afresh."""
+        layout, config, outputs = self._layout, self._job.model, self._outputs
+        if (kind := self._source.job["model"]["type"]) != config.type:
+            return {}, f"the source is a {kind}"
+        try:
+            groups = {
+                key: names for key, names in self._source.job["feature_groups"].items() if key in layout.kinds
+            }
+            before = Layout(list(self._specs_before.values()), layout.kinds, groups, outputs)
+            if before.groups == layout.groups and all(
+                set(names) <= set(kept) for names in layout.groups.values()
+            ):
+                return dict.fromkeys(
+                    self._saved_layers(self._learner.network.head.model)
+                ), "its shape changed"
+            former = config.component(config, before, outputs)
+            plan = follow_inputs(
+                former,
+                MarkedFeatures(before, outputs, kept, "before"),
+                config.component(config, layout, outputs),
+                MarkedFeatures(layout, outputs, kept, "now"),
+                self._saved_layers(former),
+            )
+        except Exception as error:  # A plugin's model may refuse the former features in any way.
+            reason = f"the model could not be run on the source's features ({type(error).__name__}: {error})"
+            logger.warning("No layer is warm-started, since %s", reason)
+            return {}, reason
+        return plan, "its shape or its inputs changed"
+
+    def _saved_layers(self, model: torch.nn.Module) -> list[str]:
+        """Those whose every tensor the source has, in the same shape."""
+        state = model.state_dict()
+        return [
+            layer
+            for layer, names in layers_of(model).items()
+            if all(self._source.shapes.get(f"model.{name}") == tuple(state[name].shape) for name in names)
+        ]

@@ -1,0 +1,174 @@
+"""The weights that a warm start reads: a checkpoint or an export, taken as data and never as code."""
+
+import io
+import pickle
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed.checkpoint as dcp
+import yaml
+from safetensors import safe_open
+from torch import Tensor
+from torch.distributed.checkpoint import metadata
+from torch.distributed.checkpoint._fsspec_filesystem import FsspecReader
+from torch.distributed.checkpoint.planner_helpers import create_read_items_for_chunk_list
+
+from rec.data.storage import locate
+from rec.errors import RecError
+from rec.export import format as export
+from rec.features.fitting import Fitted, load_fitted
+from rec.job.compare import content_of
+from rec.job.fitting import FITTED
+from rec.plugins.secrets import without_credentials
+from rec.train.checkpoint import MANIFEST, Checkpoint, DamagedCheckpointError
+from rec.world import World
+
+_ROWS_AT_A_TIME = 65536
+
+
+class WarmSource(ABC):
+    description: str
+    job: dict[str, Any]
+    """The options that trained it, as `job_record` gives them."""
+    fitted: Fitted | None = None
+    shapes: dict[str, tuple[int, ...]]
+
+    @abstractmethod
+    def fill(self, target: Tensor, name: str, offsets: Sequence[int]) -> None:
+        """Copy the part of a saved tensor that starts at `offsets` and is as large as `target`."""
+
+    @abstractmethod
+    def read(self, name: str) -> Tensor:
+        """The whole of a saved tensor."""
+
+
+def open_source(location: str, world: World) -> WarmSource:
+    uri, is_export = world.from_leader(lambda: _find(location.rstrip("/")))
+    return _Export(Path(locate(uri)[1]), world) if is_export else _Checkpoint(uri, world)
+
+
+def _find(uri: str) -> tuple[str, bool]:
+    """Checkpoints come before a run's export: they may be newer, and hold the optimizer's state."""
+    fs, path = locate(uri)
+    fs.invalidate_cache()
+    if fs.exists(f"{path}/{MANIFEST}"):
+        return uri, False
+    for inner in ("", "/checkpoints"):
+        if manifests := fs.glob(f"{path}{inner}/step-*/{MANIFEST}"):
+            newest = Checkpoint.open(f"{uri}{inner}/{max(manifests).split('/')[-2]}")
+            return f"{uri}{inner}/step-{newest.state.kept_step:09d}", False
+    for inner in ("", "/export"):
+        if fs.exists(f"{path}{inner}/{export.MANIFEST}"):
+            if "file" not in fs.protocol:
+                what = "an export is read from a mounted disk"
+                raise RecError(what, where=without_credentials(uri), remedy="Copy it, or name a checkpoint.")
+            return uri + inner, True
+    raise RecError(
+        "there is no whole checkpoint or export here" if fs.exists(path) else "there is no such folder",
+        where=without_credentials(uri),
+        remedy="Name an earlier run's model_dir, checkpoint or export, outside this run's own model_dir.",
+    )
+
+
+class _Export(WarmSource):
+    def __init__(self, folder: Path, world: World) -> None:
+        manifest = world.from_leader(lambda: export.read_manifest(folder))
+        self.description = f"the export of step {manifest.step} in {folder}"
+        if FITTED in manifest.checksums:
+            self.fitted = load_fitted((folder / FITTED).read_bytes())
+
+        def recorded(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: recorded(item) for key, item in value.items()}
+            if isinstance(value, list):
+                return [recorded(item) for item in value]
+            is_asset = isinstance(value, str) and value.startswith("assets/") and value in manifest.checksums
+            return content_of(str(folder / value)) if is_asset else value
+
+        self.job = recorded(yaml.safe_load((folder / export.JOB).read_bytes()))
+        self.job["features"] = {feature["name"]: feature for feature in self.job["features"]}
+        layers = safe_open(folder / export.LAYERS, "pt")
+        self._places = {name: (layers, name) for name in layers.keys()}  # noqa: SIM118
+        for name, table in manifest.tables.items():
+            self._places[f"tables.{name}"] = safe_open(folder / table.file, "pt"), "weight"
+        self.shapes = {
+            name: tuple(file.get_slice(key).get_shape()) for name, (file, key) in self._places.items()
+        }
+
+    def fill(self, target: Tensor, name: str, offsets: Sequence[int]) -> None:
+        file, key = self._places[name]
+        saved, (row, column) = file.get_slice(key), offsets
+        for block in target.split(_ROWS_AT_A_TIME):
+            block.copy_(saved[row : row + len(block)][:, column : column + block.shape[1]])
+            row += len(block)
+
+    def read(self, name: str) -> Tensor:
+        file, key = self._places[name]
+        tensor: Tensor = file.get_tensor(key)
+        return tensor
+
+
+class _Checkpoint(WarmSource):
+    def __init__(self, uri: str, world: World) -> None:
+        checkpoint = Checkpoint.open(uri)
+        checkpoint.verify(world)
+        self.description = f"the checkpoint of step {checkpoint.state.step} in {checkpoint.place}"
+        self.job = checkpoint.job
+        fs, path = locate(uri)
+        if FITTED in checkpoint.checksums:
+            self.fitted = load_fitted(fs.cat_file(f"{path}/{FITTED}"))
+        try:
+            index = _IndexUnpickler(io.BytesIO(fs.cat_file(f"{path}/.metadata"))).load()
+        except (pickle.UnpicklingError, EOFError, FileNotFoundError) as error:
+            what = f"its .metadata cannot be read ({error})"
+            raise DamagedCheckpointError(what, where=checkpoint.place) from None
+        self._entries = {
+            name: entry for name, entry in index.state_dict_metadata.items() if hasattr(entry, "size")
+        }
+        self.shapes = {name: tuple(entry.size) for name, entry in self._entries.items()}
+        self._reader = FsspecReader(uri) if "://" in uri else dcp.FileSystemReader(uri)
+        self._reader.set_up_storage_reader(index, is_coordinator=True)
+
+    def fill(self, target: Tensor, name: str, offsets: Sequence[int]) -> None:
+        """Only the saved shards that overlap the part are read, one at a time."""
+        part = metadata.ChunkStorageMetadata(torch.Size(offsets), target.size())
+        items = create_read_items_for_chunk_list(name, self._entries[name], [part])
+        self._reader.read_data(dcp.LoadPlan(items), _IntoTensor(target)).wait()
+
+    def read(self, name: str) -> Tensor:
+        tensor = torch.empty(self.shapes[name], dtype=self._entries[name].properties.dtype)
+        self.fill(tensor, name, [0] * tensor.ndim)
+        return tensor
+
+
+class _IntoTensor(dcp.DefaultLoadPlanner):
+    def __init__(self, target: Tensor) -> None:
+        super().__init__()
+        self._target = target
+
+    def lookup_tensor(self, index: metadata.MetadataIndex) -> Tensor:
+        return self._target
+
+
+class _IndexUnpickler(pickle.Unpickler):
+    """torch keeps a checkpoint's index as a pickle, which could otherwise call anything."""
+
+    _ALLOWED = {
+        "torch.Size",
+        "torch.serialization._get_layout",
+        "torch.distributed.checkpoint.filesystem._StorageInfo",
+        "pathlib.PosixPath",
+        "pathlib._local.PosixPath",
+    }
+
+    def find_class(self, module: str, name: str) -> Any:
+        is_dtype = module == "torch" and isinstance(vars(torch).get(name), torch.dtype)
+        is_record = (
+            module == metadata.__name__ and getattr(vars(metadata).get(name), "__module__", None) == module
+        )
+        if not (is_dtype or is_record or f"{module}.{name}" in self._ALLOWED):
+            raise pickle.UnpicklingError(f"it names {module}.{name}, which is no part of a checkpoint")
+        return super().find_class(module, name)
