@@ -23,7 +23,7 @@ class Board:
             self._store.delete_key(key)
 
     def sign_in(self, pid: int) -> None:
-        self._store.append("pids", f"{pid} ")
+        self._store.append("pids", f"{pid} ")  # type: ignore[attr-defined]
 
     def pids(self) -> list[int]:
         """The ranks that have joined, and so know what to do with a signal."""
