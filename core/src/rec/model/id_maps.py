@@ -41,8 +41,11 @@ class IdMap:
         if len(self._pending) < self._interval:
             return None
         self._module._init_history_buffers(_one_bag(max(self._pending, key=len)))
-        for step in self._pending:
-            self._module.profile(_one_bag(step))
+        # Admission may be random, and every rank's copy must admit the same ids.
+        with torch.random.fork_rng([self._device] if self._device.type == "cuda" else []):
+            torch.manual_seed(int(self._module._current_iter_tensor))
+            for step in self._pending:
+                self._module.profile(_one_bag(step))
         self._pending = []
         evicted: Tensor | None = self._module.evict()
         return evicted
