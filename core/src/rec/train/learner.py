@@ -42,7 +42,7 @@ class Learner:
         self._lookups = placement.lookups
         torch.manual_seed(job.seed)
         self.network = create_network(job, layout, self._lookups, self.device)
-        self.objective = shard(Objective(self.network), placement, plans, self.device)
+        self.objective = shard(Objective(self.network, self.device), placement, plans, self.device)
         self.optimizers = Optimizers(job.train, self.network.head, self._lookups, self.device)
 
     def initialize(self) -> None:
