@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -23,6 +24,10 @@ from rec.model.tables import Table
 
 _RESERVED = 0.15
 """The share of memory left for layers, batches and activations."""
+_NARROW = 128
+"""Left alone, the planner cuts no shard narrower than this."""
+_ID_MAP_BYTES = 32
+"""For each row of a zero-collision table: its id, its place, and at most two counters."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,7 @@ class Placement:
     def __init__(self, job: Job, tables: Sequence[Table], cluster: Cluster) -> None:
         self._job, self._cluster = job, cluster
         optimizer: BaseOptimizer = job.train.sparse_optimizer.component(job.train.sparse_optimizer)
-        kernel = optimizer.fused()
+        self._optimizer, kernel = optimizer, optimizer.fused()
         self.kernel = kernel if kernel and (cluster.device == "cuda" or not kernel.needs_gpu) else None
         names = [table.name for table in tables]
         for name in job.train.sharding.keys() - {*names, "*"}:
@@ -69,44 +74,24 @@ class Placement:
 
     def plan(self) -> dict[str, Any]:
         """TorchRec's plan for each collection that is sharded."""
-        if not (shardable := self.lookups.shardable()):
+        topology = self._topology()
+        if not (shardable := nn.ModuleDict(self.lookups.shardable())):
             return {}
-        cluster = self._cluster
-        topology = Topology(
-            world_size=cluster.ranks,
-            local_world_size=cluster.ranks_per_node,
-            compute_device=cluster.device,
-            ddr_cap=cluster.node_memory // cluster.ranks_per_node,
-            hbm_cap=cluster.gpu_memory,
-        )
-        planner = EmbeddingShardingPlanner(
-            topology,
-            batch_size=self._job.data.batch_size,
-            constraints={
-                self.lookups.aliases[table.name]: self._constraints(table) for table in self.lookups.tables
-            },
-            storage_reservation=FixedPercentageStorageReservation(_RESERVED),
-        )
         # The planner sizes an optimizer's state by the class that it finds on the weights.
-        for weight in nn.ModuleDict(shardable).parameters():
+        for weight in shardable.parameters():
             weight._optimizer_classes = [_sized_like(self.kernel)]  # type: ignore[attr-defined]
         try:
-            return dict(planner.plan(nn.ModuleDict(shardable), self.sharders).plan)
-        except PlannerError as error:
-            largest = max(self.lookups.tables, key=lambda table: table.rows * table.width)
-            size = f"{largest.rows:,} rows and {largest.rows * largest.width * 4 / 2**30:.1f} GiB"
-            raise RecError(
-                f"the tables do not fit in the memory of {cluster.ranks} rank(s); "
-                f"the largest is {largest.name!r}, with {size} before optimizer state",
-                where="features",
-                remedy="Make it smaller, allow it more shardings, or use more machines.",
-            ) from error
+            # Narrow shards are slow, so tables are cut into them only when nothing else fits.
+            for narrow in (False, True):
+                with suppress(PlannerError):
+                    return dict(self._planner(topology, narrow).plan(shardable, self.sharders).plan)
+            raise self._too_large()
         finally:
-            for weight in nn.ModuleDict(shardable).parameters():
+            for weight in shardable.parameters():
                 del weight._optimizer_classes  # type: ignore[attr-defined]
 
     def describe(self, plans: dict[str, Any]) -> str:
-        """A line for each table."""
+        """A line for each table. Its size includes its optimizer's state."""
         by_alias = {alias: entry for plan in plans.values() for alias, entry in plan.items()}
         lines = [("table", "rows", "width", "GiB", "sharding", "kernel", "ranks")]
         for table in self.lookups.tables:
@@ -114,10 +99,64 @@ class Placement:
                 place = (entry.sharding_type, entry.compute_kernel, _ranges(entry.ranks))
             else:
                 place = ("data_parallel", "unfused" if table.trainable else "frozen", "all")
-            size = f"{table.rows * table.width * 4 / 2**30:.3f}"
+            size = f"{self._bytes(table) / 2**30:.3f}"
             lines.append((table.name, f"{table.rows:,}", str(table.width), size, *place))
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         return "".join("  ".join(map(str.ljust, line, widths)).rstrip() + "\n" for line in lines)
+
+    def _topology(self) -> Any:
+        """The memory that is left for shards, once each rank has what it holds whole."""
+        cluster, tables = self._cluster, self.lookups.tables
+        host = int(cluster.node_memory * (1 - _RESERVED)) // cluster.ranks_per_node
+        free = int(cluster.gpu_memory * (1 - _RESERVED)) if cluster.gpu_memory else host
+        free -= sum(self._bytes(table) for table in tables if self._types[table.name] == ["data_parallel"])
+        free -= sum(table.rows * _ID_MAP_BYTES for table in tables if table.zch)
+        if free <= 0:
+            raise self._too_large()
+        return Topology(
+            world_size=cluster.ranks,
+            local_world_size=cluster.ranks_per_node,
+            compute_device=cluster.device,
+            ddr_cap=host if cluster.gpu_memory else free,
+            hbm_cap=free if cluster.gpu_memory else None,
+        )
+
+    def _planner(self, topology: Any, narrow: bool) -> Any:
+        aliases = self.lookups.aliases
+        return EmbeddingShardingPlanner(
+            topology,
+            batch_size=self._job.data.batch_size,
+            constraints={
+                aliases[table.name]: self._constraints(table, narrow) for table in self.lookups.tables
+            },
+            # `_topology` has made the reservation, which the planner would make only on GPUs.
+            storage_reservation=FixedPercentageStorageReservation(0.0),
+        )
+
+    def _bytes(self, table: Table) -> int:
+        """Of the weights and all that training keeps for them."""
+        if not table.trainable:
+            per_row = table.width
+        elif self._types[table.name] == ["data_parallel"]:
+            per_row = table.width * _unfused_copies(self._optimizer)
+        else:
+            assert self.kernel is not None
+            per_state = 1 if _sized_like(self.kernel) is RowWiseAdagrad else table.width
+            per_row = table.width + per_state * len(self.kernel.state_names)
+        return table.rows * per_row * 4
+
+    def _too_large(self) -> RecError:
+        largest = max(self.lookups.tables, key=self._bytes)
+        is_whole = self._types[largest.name] == ["data_parallel"]
+        return RecError(
+            f"the tables do not fit in the memory of {self._cluster.ranks} rank(s); "
+            f"the largest is {largest.name!r}, with {largest.rows:,} rows and "
+            f"{self._bytes(largest) / 2**30:,.1f} GiB in training{' on every rank' if is_whole else ''}",
+            where="features",
+            remedy="Make it smaller, or shard it, which needs a fused optimizer such as adagrad."
+            if is_whole
+            else "Make it smaller, allow it more shardings, or use more machines.",
+        )
 
     def _sharding_types(self, table: Table) -> list[str]:
         key = table.name if table.name in self._job.train.sharding else "*"
@@ -153,13 +192,24 @@ class Placement:
             return "TorchRec does that only for tables that no sequence uses"
         return None
 
-    def _constraints(self, table: Table) -> Any:
+    def _constraints(self, table: Table, narrow: bool) -> Any:
         types, columns = self._types[table.name], None
-        if types == ["column_wise"]:
-            # Left alone, the planner does not cut a table narrower than 128.
+        if types == ["column_wise"] or (narrow and "column_wise" in types):
             widths = range(4, table.width // self._cluster.ranks + 1, 4)
             columns = max((width for width in widths if table.width % width == 0), default=4)
+        elif table.width <= _NARROW:
+            # The planner would call it column_wise and leave it in one piece.
+            types = [kind for kind in types if kind != "column_wise"]
         return ParameterConstraints(sharding_types=types, min_partition=columns)
+
+
+def _unfused_copies(optimizer: BaseOptimizer) -> int:
+    """The weights, their gradient, and each state of their size that a trial step leaves."""
+    weight = nn.Parameter(torch.zeros(2, 4))
+    weight.grad = torch.zeros(2, 4)
+    trial = optimizer.build([weight])
+    trial.step()
+    return 2 + sum(getattr(state, "shape", None) == weight.shape for state in trial.state[weight].values())
 
 
 def _sized_like(kernel: Any) -> type[Any]:
