@@ -196,7 +196,8 @@ def run_until(job: Any, nproc: int, moment: Moment) -> Event:
     timeline: list[Event] = []
     with attempt(job, nproc, timeline) as events:
         for event in events:
-            if event.phase == moment.phase and (event.step >= moment.step or event.phase == "starting"):
+            is_due = event.step >= moment.step or event.phase in ("starting", "exporting")
+            if event.phase == moment.phase and is_due:
                 time.sleep(max(0, event.time + moment.delay - time.monotonic()))
                 break
     return timeline[-1]
