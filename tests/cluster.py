@@ -1,10 +1,12 @@
 """Real ranks on this machine, started in a fraction of a second each."""
 
+import faulthandler
 import inspect
 import multiprocessing
 import os
 import pickle
 import runpy
+import signal
 import socket
 import tempfile
 import time
@@ -13,7 +15,7 @@ from multiprocessing.connection import wait
 from pathlib import Path
 
 # Importing these takes seconds, so one server process does it, and every rank is a fork of that.
-_PRELOADED = ["pytest", "torchrec.distributed", "torch._dynamo", "rec.train.run"]
+_PRELOADED = ["pytest", "numba", "torchrec.distributed", "torch._dynamo", "rec.train.run"]
 
 
 class RankError(Exception):
@@ -55,18 +57,26 @@ def _wait_for(ranks, folder, timeout):
     running = {process.sentinel: rank for rank, process in enumerate(ranks)}
     while running:
         if not (ended := wait(list(running), max(0, deadline - time.monotonic()))):
-            raise RankError(f"ranks {list(running.values())} were still running after {timeout} s")
+            for rank in running.values():
+                os.kill(ranks[rank].pid, signal.SIGUSR1)
+            time.sleep(1)
+            raise RankError(f"still running after {timeout} s\n{_reports(folder, 'stack')}")
         for rank in map(running.pop, ended):
             ranks[rank].join()
             if status := ranks[rank].exitcode:
-                errors = [f"rank {path.stem}: {path.read_text()}" for path in sorted(folder.glob("*.error"))]
-                raise RankError("\n".join([f"rank {rank} ended with status {status}", *errors]))
+                raise RankError(f"rank {rank} ended with status {status}\n{_reports(folder, 'error')}")
+
+
+def _reports(folder, kind):
+    return "\n".join(f"rank {path.stem}: {path.read_text()}" for path in sorted(folder.glob(f"*.{kind}")))
 
 
 def _be_rank(rank, folder, environment, file, name, args):
     os.environ.clear()
     os.environ.update(environment, RANK=str(rank), LOCAL_RANK=str(rank))
     os.environ["GLOO_SOCKET_IFNAME"] = socket.if_indextoname(1)
+    stack = (folder / f"{rank}.stack").open("w")
+    faulthandler.register(signal.SIGUSR1, stack)
     import torch
     import torch.distributed as dist
 
