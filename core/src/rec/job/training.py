@@ -30,7 +30,7 @@ class CheckpointConfig(Config):
     uri: Location | None = None
     """A folder for the checkpoints, on any fsspec storage. Unset, `checkpoints` in `model_dir`."""
     keep: PositiveInt = 2
-    """How many of the newest to keep, besides the best."""
+    """How many of the newest to keep, besides the best that each of them refers to."""
 
 
 class TrainConfig(Config):
