@@ -45,8 +45,11 @@ from .metrics.base import MetricConfig as MetricConfig
 from .metrics.base import MetricValue as MetricValue
 from .metrics.base import PredictionKind as PredictionKind
 from .model.base import BaseModel as BaseModel
+from .model.base import MultiTaskRank as MultiTaskRank
 from .model.base import RankModel as RankModel
+from .model.base import TaskConfig as TaskConfig
 from .model.embedded import Embedded as Embedded
+from .model.encoder import SequenceEncoder as SequenceEncoder
 from .model.layout import GroupKind as GroupKind
 from .model.layout import Layout as Layout
 from .model.loss import BaseLoss as BaseLoss

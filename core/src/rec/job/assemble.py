@@ -14,7 +14,7 @@ from rec.job.fitting import with_fitted
 from rec.job.parsing import feature_parser
 from rec.job.schema import Job, ModelJob
 from rec.job.tasks import metrics_of, tasks_of
-from rec.model.base import BaseModel
+from rec.model.base import MultiTaskRank
 from rec.model.layout import Layout
 from rec.model.network import Network
 from rec.world import World
@@ -45,6 +45,7 @@ def create_dataloader(
     if source is None:
         raise RecError("the job has no rows to evaluate on", where="data.eval", remedy="Set it to a source.")
     measured = [column for task in tasks_of(job) for column in metrics_of(job, task).columns]
+    grouped = [task.loss.grouping_key for task in tasks_of(job) if task.loss.grouping_key]
     return Loader(
         source,
         create_parser(with_fitted(job, world), mode),
@@ -54,7 +55,7 @@ def create_dataloader(
         drop_remainder=training and data.drop_remainder,
         num_workers=data.num_workers,
         seed=job.seed,
-        keep=() if training else list(dict.fromkeys(measured)),
+        keep=grouped if training else measured,
         sample_mask_prob=data.sample_mask_prob if training else 0,
         world=world,
         pin_memory=True,
@@ -62,16 +63,18 @@ def create_dataloader(
 
 
 def create_layout(job: ModelJob, specs: Sequence[FeatureSpec]) -> Layout:
-    if not issubclass(job.model.component, BaseModel):
-        raise RecError(
-            f"{job.model.type!r} is not a model", where="model", remedy="Derive it from rec.RankModel."
-        )
-    outputs = tasks_of(job)[0].loss.outputs
-    return Layout(specs, job.model.component.groups(job.model), job.feature_groups, outputs)
+    outputs = max(task.loss.outputs for task in tasks_of(job))
+    groups = job.model.component.groups(job.model)
+    return Layout(specs, groups, job.feature_groups, outputs, job.model.sequences)
 
 
 def create_network(job: ModelJob, layout: Layout, lookups: nn.Module, device: torch.device) -> Network:
-    tasks = tasks_of(job)
-    return Network(
-        lookups, job.model.component(job.model, layout, tasks[0].loss.outputs), layout, tasks, device
-    )
+    tasks, model_class = tasks_of(job), job.model.component
+    outputs = {task.name: task.loss.outputs for task in tasks}
+    try:
+        model = model_class(
+            job.model, layout, outputs if issubclass(model_class, MultiTaskRank) else outputs[""]
+        )
+    except RecError as error:
+        raise error.within("model") from None
+    return Network(lookups, model, layout, tasks, device)

@@ -65,6 +65,14 @@ class ModelJob(FeatureJob):
     loss: Annotated[Any, Component("rec.losses")] = "binary_cross_entropy"
     """What training minimises."""
 
+    @model_validator(mode="after")
+    def _name_tasks(self) -> Self:
+        from rec.job.tasks import model_with_tasks
+
+        # The job is frozen, but nobody holds it yet, and what is saved must show the tasks.
+        self.__dict__["model"] = model_with_tasks(self)
+        return self
+
 
 class Job(ModelJob):
     """A job that trains a model."""

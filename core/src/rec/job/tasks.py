@@ -1,9 +1,11 @@
 """What a job predicts, and how it is measured."""
 
-from typing import TYPE_CHECKING
+from collections import Counter
+from typing import TYPE_CHECKING, Any
 
 from rec.errors import RecError, suggest
 from rec.metrics.evaluator import MetricSet
+from rec.model.base import BaseModel, MultiTaskRank, TaskConfig
 from rec.model.task import Task
 from rec.plugins.config import configure
 
@@ -11,20 +13,64 @@ if TYPE_CHECKING:
     from rec.job.schema import Job, ModelJob
 
 
+def model_with_tasks(job: "ModelJob") -> Any:
+    """The model's options, with a task for each label if it has several tasks and names none."""
+    model = job.model
+    if not issubclass(model.component, BaseModel):
+        raise RecError(
+            f"{model.type!r} is not a model", where="model", remedy="Derive it from rec.RankModel."
+        )
+    if not job.data.label_fields:
+        remedy = "Name its column: label_fields: [clicked]."
+        raise RecError("a model needs a label", where="data.label_fields", remedy=remedy)
+    if not issubclass(model.component, MultiTaskRank) or model.tasks:
+        return model
+    try:
+        return configure(model.component, dict(model) | {"tasks": job.data.label_fields}, job.registry)
+    except RecError as error:
+        raise RecError(error.what, where="model", remedy=error.remedy) from None
+
+
 def tasks_of(job: "ModelJob") -> list[Task]:
     """A single-task model takes the first label and the first sample weight."""
-    if not job.data.label_fields:
-        raise RecError(
-            "a model needs a label",
-            where="data.label_fields",
-            remedy="Name its column: label_fields: [clicked].",
-        )
-    weight = next(iter(job.data.sample_weight_fields), None)
-    return [Task("", job.data.label_fields[0], job.loss.component(job.loss), weight)]
+    if not issubclass(job.model.component, MultiTaskRank):
+        weight = next(iter(job.data.sample_weight_fields), None)
+        return [Task("", job.data.label_fields[0], job.loss.component(job.loss), weight)]
+    for name, count in Counter(config.name for config in job.model.tasks).items():
+        if count > 1:
+            raise RecError(f"{count} tasks are named {name!r}", where="model.tasks", remedy="Rename one.")
+    return [_task(job, config, f"model.tasks.{index}") for index, config in enumerate(job.model.tasks)]
+
+
+def _task(job: "ModelJob", config: TaskConfig, where: str) -> Task:
+    label, loss = config.label or config.name, config.loss or job.loss
+    for column, key in [
+        (label, "label_fields"),
+        (config.space, "label_fields"),
+        (config.sample_weight, "sample_weight_fields"),
+    ]:
+        if column is not None and column not in (listed := getattr(job.data, key)):
+            raise RecError(
+                f"{column!r} is not in data.{key}", where=where, remedy=f"Add it. {suggest(column, listed)}"
+            )
+    if config.out_of_space_weight and not config.space:
+        raise RecError("out_of_space_weight has no effect without a space", where=where, remedy="Set space.")
+    return Task(
+        config.name,
+        label,
+        loss.component(loss),
+        config.sample_weight,
+        config.weight,
+        config.space,
+        config.out_of_space_weight,
+    )
 
 
 def metrics_of(job: "Job", task: Task) -> MetricSet:
-    configs = job.metrics
+    configs, where = job.metrics, "metrics"
+    for index, own in enumerate(job.model.tasks if task.name else ()):
+        if own.name == task.name and own.metrics is not None:
+            configs, where = own.metrics, f"model.tasks.{index}.metrics"
     if configs is None:
         configs = [
             configure(job.registry.load("rec.metrics", name), {"type": name}, job.registry)
@@ -34,7 +80,7 @@ def metrics_of(job: "Job", task: Task) -> MetricSet:
         metrics = MetricSet(configs)
         metrics.check_kind(task.loss.kind)
     except RecError as error:
-        error.where = "metrics"
+        error.where = where
         raise
     return metrics
 
@@ -59,3 +105,6 @@ def check_tasks(job: "Job") -> None:
     for key in ("early_stopping", "eval_every_steps"):
         if getattr(job.train, key) and job.data.eval is None:
             raise RecError("this needs rows to evaluate on", where=f"train.{key}", remedy="Set data.eval.")
+    if job.data.sample_weight_fields and not any(task.sample_weight for task in tasks_of(job)):
+        remedy = "Name one as a task's sample_weight."
+        raise RecError("no task uses these weights", where="data.sample_weight_fields", remedy=remedy)

@@ -1,13 +1,16 @@
-"""The contract for a model: layers, and a prediction from embedded features."""
+"""The contracts for models: layers, and a prediction from embedded features."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Mapping
+from typing import Annotated, Any
 
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from torch import Tensor, nn
 
 from rec.model.embedded import Embedded
+from rec.model.encoder import SequenceConfig
 from rec.model.layout import GroupKind, Layout
-from rec.plugins.config import ComponentConfig
+from rec.plugins.config import Component, ComponentConfig, Config
 
 
 class BaseModel(nn.Module, ABC):
@@ -16,10 +19,23 @@ class BaseModel(nn.Module, ABC):
     class Config(ComponentConfig):
         """The model's options."""
 
+        sequences: list[SequenceConfig] = []
+        """Histories to encode. Each adds a vector to one of the model's groups."""
+
     @classmethod
     def groups(cls, config: Any) -> dict[str, GroupKind]:
         """The feature groups that the model takes."""
         return {"deep": GroupKind.FLAT}
+
+    def __init__(self, inputs: Layout) -> None:
+        super().__init__()
+        self.sequence_encoders = nn.ModuleList(
+            sequence.encoder.component(sequence.encoder, *inputs.encoder_inputs(sequence))
+            for sequence in inputs.sequences.values()
+        )
+
+    @abstractmethod
+    def predict(self, features: Embedded) -> Any: ...
 
 
 class RankModel(BaseModel):
@@ -27,8 +43,50 @@ class RankModel(BaseModel):
 
     def __init__(self, config: Any, inputs: Layout, outputs: int) -> None:
         """`outputs` is how many numbers per row the job's loss needs."""
-        super().__init__()
+        super().__init__(inputs)
 
     @abstractmethod
     def predict(self, features: Embedded) -> Tensor:
         """[rows, outputs], before any sigmoid or softmax."""
+
+
+class TaskConfig(Config):
+    """One of a model's tasks. A bare name stands for `{name: ...}`."""
+
+    name: str = Field(min_length=1)
+    """Names its score and its metrics, as in `score_<name>` and `auc_<name>`."""
+    label: str | None = None
+    """One of `data.label_fields`. Unset, the one of the task's name."""
+    loss: Annotated[Any, Component("rec.losses")] | None = None
+    """Unset, the job's."""
+    metrics: list[Annotated[Any, Component("rec.metrics")]] | None = None
+    """Unset, the job's, or else the usual ones for the loss."""
+    weight: PositiveFloat = 1.0
+    """Multiplies its loss."""
+    sample_weight: str | None = None
+    """One of `data.sample_weight_fields`, to weigh its rows by."""
+    space: str | None = None
+    """One of `data.label_fields`. The task is learned and measured only on rows where that is above 0."""
+    out_of_space_weight: NonNegativeFloat = 0.0
+    """The weight in its loss of a row outside its `space`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_name(cls, options: Any) -> Any:
+        return {"name": options} if isinstance(options, str) else options
+
+
+class MultiTaskRank(BaseModel):
+    """Scores each row for several tasks."""
+
+    class Config(BaseModel.Config):
+        tasks: list[TaskConfig] = []
+        """What it predicts. Unset, each of `data.label_fields`."""
+
+    def __init__(self, config: Any, inputs: Layout, outputs: Mapping[str, int]) -> None:
+        """`outputs` is how many numbers per row each task needs, in the order of `config.tasks`."""
+        super().__init__(inputs)
+
+    @abstractmethod
+    def predict(self, features: Embedded) -> list[Tensor]:
+        """[rows, outputs] for each task, in order, before any sigmoid or softmax."""

@@ -5,10 +5,11 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torchrec import JaggedTensor, KeyedTensor
 
 from rec.data.batch import Batch
+from rec.errors import RecError
 from rec.model.layout import GroupKind, Layout
 from rec.model.tables import Table
 from rec.nn.jagged import Jagged
@@ -29,7 +30,9 @@ class Embedded:
     feature by feature would cost a large part of a step.
     """
 
-    def __init__(self, layout: Layout, batch: Batch, looked_up: Sequence[Any]) -> None:
+    def __init__(
+        self, layout: Layout, batch: Batch, looked_up: Sequence[Any], encoders: Iterable[nn.Module] = ()
+    ) -> None:
         self._layout = layout
         self._batch = batch
         self._tables = {spec.name: table for table in layout.tables for spec in table.features}
@@ -48,6 +51,11 @@ class Embedded:
                 self._add_sums(result)
             else:
                 self._add_items(result)
+        for (name, sequence), encoder in zip(layout.sequences.items(), encoders, strict=True):
+            encoded = encoder(
+                self.flat(sequence.query), self.history(sequence.history).head(sequence.max_length)
+            )
+            self._vectors[name] = _Span(encoded.unsqueeze(1), 0, 1)
 
     def __getitem__(self, group: str) -> Tensor:
         names = self._layout.groups[group]
@@ -62,12 +70,29 @@ class Embedded:
     def flat(self, features: Sequence[str]) -> Tensor:
         """[rows, width]: these features side by side, a sequence as the mean of its items."""
         if not features:
-            return next(iter(self._vectors.values())).block.new_zeros(self._batch.size, 0)
+            tensors = (
+                *(span.block for span in self._vectors.values()),
+                *(each.values for each in self._sequences.values()),
+            )
+            return tensors[0].new_zeros(self._batch.size, 0)
         spans = (self._vectors.get(name) or self._mean_of(name) for name in features)
         return _join([part.flatten(1) for part in _slices(spans)])
 
-    def sequence(self, feature: str) -> Jagged:
-        """The vector of each item of a sequence."""
+    def history(self, features: Sequence[str]) -> Jagged:
+        """The items that these sequences share, each with their vectors side by side."""
+        first, *others = parts = [self._items_of(name) for name in features]
+        for name, other in zip(features[1:], others, strict=True):
+            if len(unequal := (first.lengths != other.lengths).nonzero()):
+                row = int(unequal[0])
+                raise RecError(
+                    f"a row has {first.lengths[row]} items of {features[0]!r} "
+                    f"and {other.lengths[row]} of {name!r}",
+                    where="model.sequences",
+                    remedy="The features of one history need the same items, and the same sequence_length.",
+                )
+        return Jagged(_join([part.values for part in parts]), first.lengths)
+
+    def _items_of(self, feature: str) -> Jagged:
         items, rows = self._sequences[feature], self._batch.size
         if len(items.lengths) != rows:
             return Jagged(items.values.repeat(rows, 1), items.lengths.expand(rows))

@@ -5,6 +5,7 @@ from enum import Enum
 
 from rec.errors import RecError, suggest
 from rec.features.spec import FeatureSpec
+from rec.model.encoder import SequenceConfig
 from rec.model.tables import Table, plan_tables
 
 
@@ -19,6 +20,8 @@ class GroupKind(Enum):
     """[rows, fields, outputs]: each id's own contribution to each output."""
     DENSE = "dense"
     """[rows, width]: numbers only, perhaps none."""
+    ENCODED = "encoded"
+    """[rows, width]: only the vectors of the model's `sequences`, perhaps none."""
 
 
 class Layout:
@@ -30,6 +33,7 @@ class Layout:
         kinds: Mapping[str, GroupKind],
         chosen: Mapping[str, Sequence[str]],
         outputs: int,
+        sequences: Sequence[SequenceConfig] = (),
     ) -> None:
         """`kinds` are the groups that the model takes, and `chosen` those whose features the job lists."""
         self.specs = {spec.name: spec for spec in specs}
@@ -38,9 +42,14 @@ class Layout:
         for group in chosen.keys() - kinds.keys():
             where = f"feature_groups.{group}"
             raise RecError("the model takes no such group", where=where, remedy=suggest(group, kinds))
+        # An encoded history stands in its group like a feature, under a name of this form.
+        self.sequences = {f"{'+'.join(each.history)} [{index}]": each for index, each in enumerate(sequences)}
+        for index, sequence in enumerate(sequences):
+            self._check_sequence(sequence, f"model.sequences.{index}")
         self.groups = {group: self._members(group, chosen.get(group)) for group in kinds}
 
         used = {name for names in self.groups.values() for name in names}
+        used |= {name for sequence in sequences for name in (*sequence.query, *sequence.history)}
         self.unused = [name for name in self.specs if name not in used]
         first_order = {
             name: outputs
@@ -50,13 +59,17 @@ class Layout:
         }
         self.tables: list[Table] = plan_tables([spec for spec in specs if spec.name in used], first_order)
         self._dims = {spec.name: table.dim for table in self.tables for spec in table.features}
+        for name, sequence in self.sequences.items():
+            self._dims[name] = sequence.encoder.component.width(
+                sequence.encoder, *self.encoder_inputs(sequence)
+            )
         for group, kind in kinds.items():
             if kind is GroupKind.FIELDS:
                 self._require_one_width(group)
 
     def dim(self, feature: str) -> int:
         """The width of one feature's vector, or of one item's in a sequence."""
-        return self._dims.get(feature, self.specs[feature].value_dim)
+        return self._dims.get(feature) or self.specs[feature].value_dim
 
     def width(self, group: str) -> int:
         """The width of a group's features side by side."""
@@ -66,30 +79,64 @@ class Layout:
         """How many vectors a group of fields has, and their width."""
         return len(self.groups[group]), self.dim(self.groups[group][0])
 
+    def encoder_inputs(self, sequence: SequenceConfig) -> tuple[int, int]:
+        """The width of its query, and of one item."""
+        return sum(map(self.dim, sequence.query)), sum(map(self.dim, sequence.history))
+
+    def _check_sequence(self, sequence: SequenceConfig, where: str) -> None:
+        for key, names in (("history", sequence.history), ("query", sequence.query)):
+            for name in names:
+                self._require_feature(name, f"{where}.{key}")
+                if self.specs[name].is_sequence != (key == "history"):
+                    what = f"{name!r} is {'not ' * (key == 'history')}a sequence"
+                    remedy = "A history's features have a sequence_length, and a query's have none."
+                    raise RecError(what, where=f"{where}.{key}", remedy=remedy)
+        if sequence.encoder.component.takes_query != bool(sequence.query):
+            what = f"the encoder {sequence.encoder.type} {'takes no' if sequence.query else 'needs a'} query"
+            remedy = "Remove it." if sequence.query else "List the candidate's features under query."
+            raise RecError(what, where=where, remedy=remedy)
+        if self._group_of(sequence) not in (takers := self._takers()):
+            remedy = suggest(sequence.group or "", takers) or "Choose a model with a flat group."
+            raise RecError(
+                "no such group of the model can take an encoded history", where=where, remedy=remedy
+            )
+
+    def _takers(self) -> list[str]:
+        preferred = (GroupKind.ENCODED, GroupKind.FLAT, GroupKind.DENSE)
+        return [group for kind in preferred for group in self.kinds if self.kinds[group] is kind]
+
+    def _group_of(self, sequence: SequenceConfig) -> str | None:
+        return sequence.group or next(iter(self._takers()), None)
+
+    def _require_feature(self, name: str, where: str) -> None:
+        if name not in self.specs:
+            raise RecError(f"there is no feature {name!r}", where=where, remedy=suggest(name, self.specs))
+
     def _members(self, group: str, listed: Sequence[str] | None) -> list[str]:
         kind, where = self.kinds[group], f"feature_groups.{group}"
         if listed is None:
-            # Left to itself, a flat group takes a sequence as the mean of its items.
+            # Left to itself, a flat group takes a sequence that nothing encodes as the mean of its items.
+            encoded = {name for sequence in self.sequences.values() for name in sequence.history}
             listed = [
-                spec.name for spec in self.specs.values() if kind is GroupKind.FLAT or not _misfit(spec, kind)
+                name
+                for name, spec in self.specs.items()
+                if (name not in encoded if kind is GroupKind.FLAT else not _misfit(spec, kind))
             ]
         else:
             for name in listed:
-                if name not in self.specs:
-                    raise RecError(
-                        f"there is no feature {name!r}", where=where, remedy=suggest(name, self.specs)
-                    )
+                self._require_feature(name, where)
                 if listed.count(name) > 1:
                     raise RecError(f"{name!r} is listed twice", where=where, remedy="Remove one.")
                 if reason := _misfit(self.specs[name], kind):
                     raise RecError(f"{name!r} {reason}", where=where, remedy="Take it out of this group.")
-        if not listed and kind is not GroupKind.DENSE:
+        listed = [*listed, *(name for name, each in self.sequences.items() if self._group_of(each) == group)]
+        if not listed and kind not in (GroupKind.DENSE, GroupKind.ENCODED):
             raise RecError(
                 f"the model's group {group!r} has no features",
                 where=where if group in self._chosen else "features",
                 remedy="It needs at least one id feature, or a raw one with boundaries.",
             )
-        return list(listed)
+        return listed
 
     def _require_one_width(self, group: str) -> None:
         first, *others = self.groups[group]
@@ -104,8 +151,10 @@ class Layout:
 
 
 def _misfit(spec: FeatureSpec, kind: GroupKind) -> str | None:
+    if kind is GroupKind.ENCODED:
+        return "is a feature, and this group takes only what model.sequences encodes"
     if spec.is_sequence:
-        return "is a sequence, and this group takes one vector per feature"
+        return "is a sequence, which only model.sequences can turn into one vector"
     if kind is GroupKind.DENSE and spec.embedding:
         return "has ids, and this group takes only numbers"
     if kind in (GroupKind.FIELDS, GroupKind.FIRST_ORDER) and not spec.embedding:

@@ -24,6 +24,8 @@ class BaseLoss(ABC):
     """The labels that make sense. Any other stops the run."""
     default_metrics: tuple[str, ...] = ()
     """What evaluation reports when the job names no metrics."""
+    grouping_key: str | None = None
+    """An input column whose equal values mark the rows that `per_row_in_groups` compares."""
 
     def __init__(self, config: Any) -> None:
         self.config = config
@@ -35,3 +37,7 @@ class BaseLoss(ABC):
     @abstractmethod
     def per_row(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """[rows, outputs] and [rows] to [rows]."""
+
+    def per_row_in_groups(self, outputs: Tensor, labels: Tensor, groups: Tensor) -> Tensor:
+        """Replaces `per_row` where there is a `grouping_key`. `groups` numbers each row's, from 0."""
+        return self.per_row(outputs, labels)

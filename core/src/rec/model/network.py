@@ -9,7 +9,7 @@ from torchrec.distributed.types import Awaitable
 
 from rec.data.batch import Batch
 from rec.errors import RecError
-from rec.model.base import RankModel
+from rec.model.base import BaseModel
 from rec.model.embedded import Embedded
 from rec.model.id_maps import IdMaps
 from rec.model.layout import Layout
@@ -22,7 +22,7 @@ class Network(nn.Module):
     def __init__(
         self,
         lookups: nn.Module,
-        model: RankModel,
+        model: BaseModel,
         layout: Layout,
         tasks: Sequence[Task],
         device: torch.device,
@@ -67,7 +67,7 @@ def require_shapes(tensors: Mapping[str, Any], saved: Mapping[str, Sequence[int]
 class Head(nn.Module):
     """All that follows the look-ups. It holds no table, so TorchRec's pipelines need not trace it."""
 
-    def __init__(self, model: RankModel, layout: Layout, tasks: Sequence[Task], device: torch.device) -> None:
+    def __init__(self, model: BaseModel, layout: Layout, tasks: Sequence[Task], device: torch.device) -> None:
         super().__init__()
         self._device_type = device.type
         self.model = model
@@ -86,8 +86,13 @@ class Head(nn.Module):
                         part.values().register_hook(self.on_table_gradient)
         dtype = self.training_dtype if self.training else None
         with torch.autocast(self._device_type, dtype, enabled=dtype is not None):
-            outputs = self.model.predict(Embedded(self.layout, batch, looked_up))
-        return [self._checked(outputs, task, batch.size) for task in self.tasks]
+            features = Embedded(self.layout, batch, looked_up, self.model.sequence_encoders)
+            outputs = self.model.predict(features)
+        outputs = [outputs] if isinstance(outputs, Tensor) else outputs
+        if len(outputs) != len(self.tasks):
+            what = f"predict gave {len(outputs)} outputs for {len(self.tasks)} tasks"
+            raise RecError(what, where=type(self.model).__name__, remedy="Give a tensor for each, in order.")
+        return [self._checked(each, task, batch.size) for each, task in zip(outputs, self.tasks, strict=True)]
 
     def _checked(self, outputs: Tensor, task: Task, rows: int) -> Tensor:
         if outputs.ndim == 1:

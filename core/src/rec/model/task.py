@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+import pyarrow as pa
+import torch
 from torch import Tensor
 
 from rec.data.batch import Batch
@@ -11,36 +14,68 @@ from rec.model.loss import BaseLoss
 
 @dataclass(frozen=True)
 class Task:
-    """A label and its loss. The task of a single-task model has no name."""
+    """A label, its loss, and the weight of each row. The task of a single-task model has no name."""
 
     name: str
     label: str
     loss: BaseLoss
     sample_weight: str | None = None
+    weight: float = 1.0
+    space: str | None = None
+    out_of_space_weight: float = 0.0
 
     def qualify(self, name: str) -> str:
         """This task's name for an output or a metric."""
         return f"{name}_{self.name}" if self.name else name
 
     def labels(self, batch: Batch) -> Tensor:
-        if self.label in batch.jagged_labels:
-            raise RecError(
-                "the labels are lists, and this model takes one per row",
-                where=f"column {self.label!r}",
-                remedy="Name another column in data.label_fields.",
-            )
-        return batch.labels[self.label]
+        return _one_per_row(batch, self.label)
+
+    def in_space(self, batch: Batch) -> Tensor | None:
+        """Which rows the task is about. None is all."""
+        return _one_per_row(batch, self.space) > 0 if self.space else None
 
     def total_weight(self, batch: Batch) -> float:
-        return float(batch.sample_weights[self.sample_weight].sum()) if self.sample_weight else batch.size
+        weights = self._row_weights(batch)
+        return batch.size if weights is None else float(weights.sum())
 
     def total_loss(self, outputs: Tensor, batch: Batch) -> Tensor:
-        """The weighted sum of the rows' losses."""
-        losses = self.loss.per_row(outputs, self.labels(batch))
+        """The weighted sum of the rows' losses. The task's own weight stays out of `total_weight`."""
+        if key := self.loss.grouping_key:
+            assert batch.kept_columns is not None
+            groups = _number_groups(batch.kept_columns[key]).to(outputs.device)
+            losses = self.loss.per_row_in_groups(outputs, self.labels(batch), groups)
+        else:
+            losses = self.loss.per_row(outputs, self.labels(batch))
         if losses.shape != (batch.size,):
             raise RecError(
                 f"per_row gave shape {list(losses.shape)} for {batch.size} rows",
                 where=type(self.loss).__name__,
                 remedy="Return one number per row. Outputs are [rows, outputs] and labels [rows].",
             )
-        return (losses * batch.sample_weights[self.sample_weight] if self.sample_weight else losses).sum()
+        weights = self._row_weights(batch)
+        return self.weight * (losses if weights is None else losses * weights).sum()
+
+    def _row_weights(self, batch: Batch) -> Tensor | None:
+        weights = batch.sample_weights[self.sample_weight] if self.sample_weight else None
+        if (in_space := self.in_space(batch)) is None:
+            return weights
+        by_space = torch.where(in_space, 1.0, self.out_of_space_weight)
+        return by_space if weights is None else by_space * weights
+
+
+def _one_per_row(batch: Batch, label: str) -> Tensor:
+    if label in batch.jagged_labels:
+        raise RecError(
+            "the labels are lists, and this model takes one per row",
+            where=f"column {label!r}",
+            remedy="Name another column in data.label_fields.",
+        )
+    return batch.labels[label]
+
+
+def _number_groups(keys: pa.Array) -> Tensor:
+    """From 0, and below the number of rows. A row with no key is a group of its own."""
+    codes = keys.dictionary_encode().indices.cast(pa.int64()).fill_null(-1).to_numpy()
+    alone = -1 - np.arange(len(codes))
+    return torch.from_numpy(np.unique(np.where(codes < 0, alone, codes), return_inverse=True)[1])

@@ -28,3 +28,15 @@ class Jagged:
 
     def mean(self, weights: Tensor | None = None) -> Tensor:
         return self.sum(weights) / self.lengths.clamp(min=1).unsqueeze(1)
+
+    @cached_property
+    def positions(self) -> Tensor:
+        """[items]: the place of each item in its row, from 0."""
+        starts = self.lengths.cumsum(0) - self.lengths
+        return torch.arange(len(self.values), device=self.values.device) - starts[self.owners]
+
+    def head(self, limit: int | None) -> "Jagged":
+        """The first `limit` items of each row. None keeps all."""
+        if limit is None:
+            return self
+        return Jagged(self.values[self.positions < limit], self.lengths.clamp(max=limit))

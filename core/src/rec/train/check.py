@@ -1,7 +1,7 @@
 """Trying a job on a few batches, without training or writing anything."""
 
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from typing import Literal
 
@@ -58,9 +58,10 @@ def check(job: Job) -> Checked:
 
 
 def check_placement(job: Job, world: World) -> None:
-    """Refuse shardings and optimizers that this machine cannot do, before any data is read."""
-    tables = create_layout(job, create_parser(job, "train").specs).tables
-    Placement(job, tables, Cluster.here(local_device(), world.size))
+    """Before any data is read, refuse layers that do not fit and tables that cannot be trained here."""
+    layout = create_layout(job, create_parser(job, "train").specs)
+    create_network(job, layout, torch.nn.Identity(), torch.device("cpu"))
+    Placement(job, layout.tables, Cluster.here(local_device(), world.size))
 
 
 def _try(job: Job, mode: Literal["train", "eval"], network: Network) -> int:
@@ -70,7 +71,8 @@ def _try(job: Job, mode: Literal["train", "eval"], network: Network) -> int:
             for ids in batch.sparse_features.values():
                 ids.values().zero_()
             for task, outputs in zip(network.tasks, network(batch), strict=True):
-                replace(task, sample_weight=None).total_loss(outputs, batch)
+                if mode == "train":
+                    task.total_loss(outputs, batch)
             rows += batch.size
     if not rows:
         raise RecError("the source gave no batch", where=f"data.{mode}", remedy="Point it at data.")

@@ -3,15 +3,18 @@
 from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
+from typing import Any
 
 import torch
 
+from rec.data.batch import Batch
 from rec.data.blank import blank_batch
 from rec.data.unknown_ids import describe_out_of_range
 from rec.errors import RecError
 from rec.job.assemble import create_dataloader, create_parser
 from rec.job.schema import Job
 from rec.job.tasks import metrics_of
+from rec.model.task import Task
 from rec.plugins.events import Evaluation
 from rec.train.learner import Learner, diverged
 from rec.train.lockstep import lockstep
@@ -46,9 +49,7 @@ class Evaluator:
                 for (task, metrics), scores in zip(measured, predictions, strict=True):
                     if not scores.isfinite().all():
                         raise diverged("some scores are NaN or infinite", step)
-                    metrics.update(
-                        scores.cpu().numpy(), task.labels(turn.batch).numpy(), turn.batch.kept_columns
-                    )
+                    metrics.update(*_in_space(task, scores.cpu(), turn.batch))
         if not rows:
             raise RecError(
                 "the source has no rows", where="data.eval", remedy="Point it at data, or remove it."
@@ -61,3 +62,10 @@ class Evaluator:
             values |= {task.qualify(name): value for name, value in task_values.items()}
             notes += [f"{task.name}: {note}" if task.name else note for note in task_notes]
         return Evaluation(step, rows, values, tuple(notes))
+
+
+def _in_space(task: Task, scores: torch.Tensor, batch: Batch) -> tuple[Any, Any, Any]:
+    labels, columns = task.labels(batch), batch.kept_columns
+    if (rows := task.in_space(batch)) is not None:
+        scores, labels, columns = scores[rows], labels[rows], columns and columns.filter(rows.numpy())
+    return scores.numpy(), labels.numpy(), columns

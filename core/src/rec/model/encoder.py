@@ -1,0 +1,46 @@
+"""The contract for turning a history into one vector."""
+
+from abc import ABC, abstractmethod
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+
+from rec.nn.jagged import Jagged
+from rec.plugins.config import Component, ComponentConfig, Config
+
+
+class SequenceEncoder(nn.Module, ABC):
+    """Any model can use one, through its `sequences`."""
+
+    class Config(ComponentConfig):
+        """The encoder's options."""
+
+    takes_query: ClassVar[bool] = True
+
+    @classmethod
+    def width(cls, config: Any, query_width: int, item_width: int) -> int:
+        """The width of the vector that it gives."""
+        return item_width
+
+    def __init__(self, config: Any, query_width: int, item_width: int) -> None:
+        super().__init__()
+
+    @abstractmethod
+    def forward(self, query: Tensor, history: Jagged) -> Tensor:
+        """[rows, query_width] and each row's items, of which there may be none, to [rows, width]."""
+
+
+class SequenceConfig(Config):
+    """A history, and how the model sees it."""
+
+    history: list[str] = Field(min_length=1)
+    """Sequence features with the same items. An item is their vectors side by side."""
+    query: list[str] = []
+    """The features that the history is compared with, such as the candidate's id."""
+    encoder: Annotated[Any, Component("rec.encoders")] = "din"
+    """What turns them into one vector."""
+    max_length: PositiveInt | None = None
+    """Use only this many items, from the start."""
+    group: str | None = None
+    """The feature group that the vector joins. Unset, the model's first that can take it."""

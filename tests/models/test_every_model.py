@@ -1,0 +1,95 @@
+"""What must hold for every registered model. A third party's is tested as soon as it is installed."""
+
+import numpy as np
+import pytest
+import torch
+from plain_model import initial_weights
+from toy import HISTORY, JOB, Project, exported_weights, rows
+
+import rec
+from rec.job.assemble import create_layout, create_parser
+from rec.plugins.registry import Plugins
+
+THIRD_PARTY = """
+import torch, rec, rec.nn
+
+class Outsider(rec.MultiTaskRank):
+    def __init__(self, config, inputs, outputs):
+        super().__init__(config, inputs, outputs)
+        self.shared = rec.nn.MLP(inputs.width("deep"), rec.nn.MLPConfig())
+        self.heads = torch.nn.ModuleList(torch.nn.Linear(self.shared.width, n) for n in outputs.values())
+
+    def predict(self, features):
+        return [head(self.shared(features["deep"])) for head in self.heads]
+
+@rec.hookimpl
+def rec_components():
+    return {"rec.models": {"outsider": Outsider}}
+"""
+
+
+@pytest.fixture(scope="module", params=[*Plugins().names("rec.models"), "outsider"])
+def project(request, tmp_path_factory):
+    """A job that gives the model only its defaults, a history, and two labels."""
+    project = Project(tmp_path_factory.mktemp(request.param))
+    table = rows(12).drop_columns("label")
+    table = table.append_column("label", [[0, 1, 1] * 4]).append_column("bought", [[0, 0, 1] * 4])
+    project.write("train", table)
+    project.write("eval", table)
+    (project.folder / "outsider.py").write_text(THIRD_PARTY)
+    sequence = {"history": ["history"], "query": ["item"], "encoder": {"type": "din", "hidden_units": [8]}}
+    project.define(
+        plugins=["outsider.py"],
+        data=JOB["data"] | {"label_fields": ["label", "bought"]},
+        features=[*JOB["features"], HISTORY],
+        model={"type": request.param, "sequences": [sequence]},
+        train=JOB["train"] | {"num_steps": 80, "eval_every_steps": 80, "checkpoint": {"every_epochs": None}},
+    )
+    project.result = project.run("train.dense_optimizer.lr=0.003")
+    project.model = rec.load_model(project.export, trust_plugins=True)
+    return project
+
+
+def scores(project, table):
+    return np.column_stack(project.model.predict(table).columns)
+
+
+def test_one_step_moves_every_parameter(project):
+    job = project.job(f"model_dir={project.folder / 'one step'}", "train.num_steps=1")
+    before, after = initial_weights(job), exported_weights(rec.run(job).export_dir)
+    assert [name for name in before if torch.equal(before[name], after[name])] == []
+    assert create_layout(job, create_parser(job, "train").specs).unused == []
+
+
+def test_it_overfits_a_tiny_set(project):
+    metrics = project.result.metrics
+    assert {value for name, value in metrics.items() if name.startswith("auc")} == {1}
+    assert max(value for name, value in metrics.items() if name.startswith("log_loss")) < 0.1
+
+
+def test_the_export_gives_the_trained_scores_at_any_batch_size(project):
+    table = project.eval_rows
+    together = scores(project, table)
+    labels = np.column_stack([table["label"], table["bought"]])[:, : together.shape[1]]
+    losses = -np.log(np.where(labels, together, 1 - together).astype(float)).mean(axis=0)
+    reported = [value for name, value in project.result.metrics.items() if name.startswith("log_loss")]
+    np.testing.assert_allclose(losses, reported, atol=1e-5, rtol=1e-3)
+
+    unseen = rows(30, seed=5)
+    alone = np.vstack([scores(project, unseen.slice(row, 1)) for row in range(30)])
+    np.testing.assert_allclose(alone, scores(project, unseen), atol=1e-5)
+
+
+def test_padding_changes_nothing(project):
+    """A longer history in the batch is what would pad the others, and items past the limit are not seen."""
+    table = rows(4, seed=5).drop_columns("history")
+
+    def with_histories(*histories):
+        return scores(project, table.append_column("history", [list(histories)]))
+
+    short = with_histories("", "i1", "i1;i2", "i3")
+    long = with_histories("", "i1", "i1;i2", "i1;i2;i3;i4;i5")
+    too_long = with_histories(None, "i1", "i1;i2", "i1;i2;i3;i4;i5;i6;i7")
+    assert np.isfinite(short).all()
+    np.testing.assert_allclose(long[:3], short[:3], atol=1e-5)
+    np.testing.assert_allclose(too_long, long, atol=1e-5)
