@@ -9,7 +9,7 @@ from torch import Tensor
 
 @dataclass
 class Jagged:
-    """The items of all rows, end to end."""
+    """The items of all rows, end to end. An empty row reduces to zeros."""
 
     values: Tensor
     """[items, dim]"""
@@ -21,22 +21,59 @@ class Jagged:
         """[items]: the row of each item."""
         return torch.repeat_interleave(self.lengths.long(), output_size=len(self.values))
 
-    def sum(self, weights: Tensor | None = None) -> Tensor:
-        """[rows, dim], zero for an empty row. `weights` has one number per item."""
-        values = self.values if weights is None else self.values * weights.unsqueeze(1)
-        return values.new_zeros(len(self.lengths), values.shape[1]).index_add_(0, self.owners, values)
-
-    def mean(self, weights: Tensor | None = None) -> Tensor:
-        return self.sum(weights) / self.lengths.clamp(min=1).unsqueeze(1)
-
     @cached_property
     def positions(self) -> Tensor:
         """[items]: the place of each item in its row, from 0."""
         starts = self.lengths.cumsum(0) - self.lengths
-        return torch.arange(len(self.values), device=self.values.device) - starts[self.owners]
+        return torch.arange(len(self.values), device=self.values.device) - self.spread(starts)
+
+    def spread(self, per_row: Tensor) -> Tensor:
+        """[rows, ...] to [items, ...]: each item gets its row's."""
+        return per_row.index_select(0, self.owners)
+
+    def sum(self, weights: Tensor | None = None) -> Tensor:
+        """[rows, dim]. `weights` has one number per item."""
+        return self._weighted_sum(weights).to(self.values.dtype)
+
+    def mean(self, weights: Tensor | None = None) -> Tensor:
+        """[rows, dim]: the sum over the number of items."""
+        return (self._weighted_sum(weights) / self.lengths.clamp(min=1).unsqueeze(1)).to(self.values.dtype)
+
+    def max(self) -> Tensor:
+        """[rows, dim]"""
+        return self._max(self.values).masked_fill((self.lengths == 0).unsqueeze(1), 0)
+
+    def softmax(self, scores: Tensor) -> Tensor:
+        """[items] to [items]: weights that sum to 1 in each row, in at least single precision."""
+        scores = _widened(scores)
+        powers = (scores - self.spread(self._max(scores.detach().unsqueeze(1)).squeeze(1))).exp()
+        return powers / self.spread(self._sum(powers))
 
     def head(self, limit: int | None) -> "Jagged":
         """The first `limit` items of each row. None keeps all."""
         if limit is None:
             return self
         return Jagged(self.values[self.positions < limit], self.lengths.clamp(max=limit))
+
+    def padded(self) -> tuple[Tensor, Tensor]:
+        """[rows, longest, dim] with zeros after each row's items, and [rows, longest]: which are items."""
+        longest = int(self.lengths.max()) if len(self.values) else 0
+        padded = self.values.new_zeros(len(self.lengths), longest, self.values.shape[1])
+        is_item = torch.arange(longest, device=self.lengths.device) < self.lengths.unsqueeze(1)
+        return padded.index_put_((self.owners, self.positions), self.values), is_item
+
+    def _weighted_sum(self, weights: Tensor | None) -> Tensor:
+        values = _widened(self.values)
+        return self._sum(values if weights is None else values * weights.unsqueeze(1))
+
+    def _sum(self, per_item: Tensor) -> Tensor:
+        return per_item.new_zeros(len(self.lengths), *per_item.shape[1:]).index_add_(0, self.owners, per_item)
+
+    def _max(self, per_item: Tensor) -> Tensor:
+        lowest = per_item.new_full((len(self.lengths), per_item.shape[1]), -torch.inf)
+        return lowest.scatter_reduce(0, self.owners.unsqueeze(1).expand_as(per_item), per_item, "amax")
+
+
+def _widened(values: Tensor) -> Tensor:
+    """A running sum in half precision stalls after a few hundred items."""
+    return values.to(torch.promote_types(values.dtype, torch.float32))
