@@ -55,6 +55,7 @@ from .model.layout import Layout as Layout
 from .model.loss import BaseLoss as BaseLoss
 from .model.optimizer import BaseOptimizer as BaseOptimizer
 from .model.optimizer import FusedKernel as FusedKernel
+from .model.schedule import BaseLR as BaseLR
 from .plugins.config import Asset as Asset
 from .plugins.config import ComponentConfig as ComponentConfig
 from .plugins.config import Config as Config

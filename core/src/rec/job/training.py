@@ -72,3 +72,19 @@ class TrainConfig(Config):
     @property
     def epoch_limit(self) -> int | None:
         return self.num_epochs or (None if self.num_steps else 1)
+
+    @property
+    def optimizers(self) -> dict[str, Any]:
+        """Each optimizer's options, by its name in `Step.learning_rates`."""
+        return {"dense": self.dense_optimizer, "sparse": self.sparse_optimizer}
+
+    @property
+    def scheduling_metrics(self) -> dict[str, str]:
+        """The metrics that schedules watch, each with a key that names it."""
+        keyed = {"dense_optimizer": self.dense_optimizer, "sparse_optimizer": self.sparse_optimizer}
+        return {
+            metric: f"train.{key}.schedule.metric"
+            for key, optimizer in keyed.items()
+            if (schedule := optimizer.schedule)
+            and (metric := schedule.component(schedule, optimizer.lr).metric)
+        }

@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any, Self
 
 import torch
-from pydantic import ConfigDict, PositiveFloat
+from pydantic import ConfigDict, PositiveFloat, model_validator
 
-from rec.plugins.config import ComponentConfig
+from rec.errors import RecError
+from rec.plugins.config import Component, ComponentConfig
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,17 @@ class BaseOptimizer(ABC):
 
         lr: PositiveFloat = 0.001
         """The learning rate."""
+        schedule: Annotated[Any, Component("rec.schedulers")] | None = None
+        """How the rate changes over the run. Unset, it does not."""
+
+        @model_validator(mode="after")
+        def _check_schedule(self) -> Self:
+            try:
+                if self.schedule:
+                    self.schedule.component(self.schedule, self.lr)
+            except RecError as error:
+                raise error.within("schedule") from None
+            return self
 
     def __init__(self, config: Any) -> None:
         self.config = config

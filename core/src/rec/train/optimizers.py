@@ -42,10 +42,15 @@ class Optimizers:
         self._of_layers = [dense.build(list(layers.values()))] if layers else []
         self._of_tables = [sparse.build(list(replicated.values()))] if replicated else []
         self._unfused = self._of_layers + self._of_tables
-        self.learning_rates = {"dense": dense.config.lr, "sparse": sparse.config.lr}
+        self.set_rates({name: config.lr for name, config in train.optimizers.items()})
+
+    def set_rates(self, rates: dict[str, float]) -> None:
+        self.learning_rates = rates
+        for name, optimizers in (("dense", self._of_layers), ("sparse", self._of_tables + self._fused)):
+            for optimizer in optimizers:
+                for group in optimizer.param_groups:
+                    group["lr"] = rates[name]
         for optimizer in self._fused:
-            for group in optimizer.param_groups:
-                group["lr"] = sparse.config.lr
             optimizer.step()  # A fused optimizer's step only passes the rate on to its kernel.
 
     def step_tables(self) -> None:

@@ -1,12 +1,21 @@
 """How far a run has come, apart from its tensors."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from rec.errors import RecError
 from rec.job.training import TrainConfig
 from rec.plugins.events import Evaluation
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A metric's value after a step, which was in `epoch` (from 1)."""
+
+    step: int
+    epoch: int
+    value: float
 
 
 @dataclass
@@ -18,6 +27,8 @@ class RunState:
     latest: Evaluation | None = None
     best: Evaluation | None = None
     evaluations_since_best: int = 0
+    readings: dict[str, list[Reading]] = field(default_factory=dict)
+    """Each evaluation's value of the metrics that schedules watch."""
 
     @property
     def kept_step(self) -> int:
@@ -47,16 +58,23 @@ class RunState:
 
     def rank_latest(self, metric: str, higher_is_better: bool) -> None:
         """Take the latest evaluation as the best, or count it against the run's patience."""
+        sign = 1 if higher_is_better else -1
+        to_beat = sign * self.best.metrics[metric] if self.best else -math.inf
+        if sign * self._latest_value(metric, "train.early_stopping.metric") > to_beat:
+            self.best, self.evaluations_since_best = self.latest, 0
+        else:
+            self.evaluations_since_best += 1
+
+    def record_latest(self, metric: str, epoch: int, where: str) -> None:
+        reading = Reading(self.step, epoch, self._latest_value(metric, where))
+        self.readings.setdefault(metric, []).append(reading)
+
+    def _latest_value(self, metric: str, where: str) -> float:
         assert self.latest is not None
         if math.isnan(self.latest.metrics[metric]):
             raise RecError(
                 f"{metric} is undefined on data.eval: {'; '.join(self.latest.notes)}",
-                where="train.early_stopping.metric",
+                where=where,
                 remedy="Watch another metric, or evaluate on other rows.",
             )
-        sign = 1 if higher_is_better else -1
-        to_beat = sign * self.best.metrics[metric] if self.best else -math.inf
-        if sign * self.latest.metrics[metric] > to_beat:
-            self.best, self.evaluations_since_best = self.latest, 0
-        else:
-            self.evaluations_since_best += 1
+        return self.latest.metrics[metric]

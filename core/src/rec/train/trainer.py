@@ -18,6 +18,7 @@ from rec.plugins.events import Step
 from rec.train.evaluator import Evaluator
 from rec.train.learner import Learner, diverged
 from rec.train.lockstep import lockstep, sum_over_ranks
+from rec.train.rates import learning_rate
 from rec.train.state import RunState
 from rec.train.stepper import Stepper
 from rec.train.stop import StopRequest
@@ -42,6 +43,7 @@ class Trainer:
         self._stepper = Stepper(job, self.learner, world)
         self._stop = StopRequest(world)
         self._state = state
+        self._directions = metric_directions(job)
         self._saved_at = time.monotonic()
 
     def fit(self) -> None:
@@ -60,6 +62,7 @@ class Trainer:
         state, train = self._state, self._train
         has_learned, loss = self._position is not None, 0.0
         position = self._position = self._position or self._loader.start()
+        self._set_rates()
         with closing(self._loader.batches(state.epochs_done, position)) as batches:
             turns = lockstep(
                 batches,
@@ -79,6 +82,7 @@ class Trainer:
                         loss = 0.0
                         if state.is_finished(train):
                             return
+                        self._set_rates()
         if not has_learned:
             raise RecError(
                 "the source gave nothing to learn from",
@@ -88,6 +92,14 @@ class Trainer:
         state.epochs_done += 1
         self._position = None
         self._pause(save=_due(state.epochs_done, train.checkpoint.every_epochs))
+
+    def _set_rates(self) -> None:
+        optimizers, configs = self.learner.optimizers, self._train.optimizers
+        rates = {
+            name: learning_rate(config, self._state, self._directions) for name, config in configs.items()
+        }
+        if rates != optimizers.learning_rates:
+            optimizers.set_rates(rates)
 
     def _end_step(self, own_loss: float, rows: int, fraction: float | None) -> None:
         state, saving = self._state, self._train.checkpoint
@@ -111,8 +123,11 @@ class Trainer:
         if self._evaluator and not state.is_measured and (is_due or state.is_finished(train)):
             self._stepper.pause()
             state.latest = self._evaluator.evaluate(self.learner, state.step, self._stop.check)
+            # An evaluation that is made only because the run ends must not steer a longer run.
+            for metric, where in train.scheduling_metrics.items() if is_due else ():
+                state.record_latest(metric, state.epochs_done + (self._position is not None), where)
             if stopping := train.early_stopping:
-                state.rank_latest(stopping.metric, metric_directions(self._job)[stopping.metric])
+                state.rank_latest(stopping.metric, self._directions[stopping.metric])
                 save = save or state.best is state.latest
             self._hooks.rec_evaluation(job=self._job, evaluation=state.latest)
         if save or state.is_finished(train):

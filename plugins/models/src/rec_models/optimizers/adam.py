@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import torch
-from pydantic import Field, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from rec import BaseOptimizer, FusedKernel
 
@@ -18,14 +18,25 @@ class Adam(BaseOptimizer):
         """The decay of the squared gradient's running mean."""
         eps: PositiveFloat = 1e-8
         """Added to the denominator."""
+        weight_decay: NonNegativeFloat = 0.0
+        """L2: this share of each weight is added to its gradient at every step."""
 
     config: Config
 
     def build(self, parameters: Sequence[torch.nn.Parameter]) -> torch.optim.Optimizer:
         betas = self.config.beta1, self.config.beta2
-        return torch.optim.Adam(parameters, lr=self.config.lr, betas=betas, eps=self.config.eps, fused=True)
+        return torch.optim.Adam(
+            parameters,
+            lr=self.config.lr,
+            betas=betas,
+            eps=self.config.eps,
+            weight_decay=self.config.weight_decay,
+            fused=True,
+        )
 
-    def fused(self) -> FusedKernel:
+    def fused(self) -> FusedKernel | None:
+        if self.config.weight_decay:
+            return None
         return FusedKernel(
             "adam",
             options={"beta1": self.config.beta1, "beta2": self.config.beta2, "eps": self.config.eps},

@@ -1,0 +1,46 @@
+"""The contract for a learning-rate schedule."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Self
+
+from pydantic import ConfigDict, NonNegativeFloat, NonNegativeInt, model_validator
+
+from rec.errors import RecError
+from rec.plugins.config import ComponentConfig
+
+
+class BaseLR(ABC):
+    """The rate as a function of how far a run has come. It keeps no state, so resuming is exact."""
+
+    class Config(ComponentConfig):
+        """The schedule's options."""
+
+        model_config = ConfigDict(allow_inf_nan=False)
+
+        by_epoch: bool = False
+        """Count time in epochs instead of steps."""
+        warmup: NonNegativeInt = 0
+        """For how long the rate rises in a line to `lr`. The schedule's own time starts after it."""
+        warmup_lr: NonNegativeFloat | None = None
+        """The first rate of the warm-up. Unset, `lr / (warmup + 1)`."""
+
+        @model_validator(mode="after")
+        def _check_warmup(self) -> Self:
+            if self.warmup_lr is not None and not self.warmup:
+                raise RecError("there is no warm-up", where="warmup_lr", remedy="Set warmup too.")
+            return self
+
+    metric: str | None = None
+    """The metric that the schedule watches, by its name in `metrics.json`."""
+
+    def __init__(self, config: Any, lr: float) -> None:
+        """`lr` is the optimizer's. Raise `RecError` if the options do not fit it."""
+        self.config, self.lr = config, lr
+
+    @abstractmethod
+    def rate(self, time: int, scores: Sequence[float]) -> float:
+        """The rate once `time` steps or epochs have passed since the warm-up.
+
+        `scores` has `metric` at each evaluation since the warm-up, negated where lower is better.
+        """

@@ -1,0 +1,12 @@
+"""A constant rate."""
+
+from collections.abc import Sequence
+
+from rec import BaseLR
+
+
+class Constant(BaseLR):
+    """The optimizer's own rate, after any warm-up."""
+
+    def rate(self, time: int, scores: Sequence[float]) -> float:
+        return self.lr
