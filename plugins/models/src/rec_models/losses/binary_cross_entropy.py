@@ -1,5 +1,6 @@
 """The loss for yes-or-no labels."""
 
+from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
@@ -9,6 +10,11 @@ from rec import BaseLoss, LabelRange
 class BinaryCrossEntropy(BaseLoss):
     """Cross-entropy of one logit against a label from 0 to 1. The score is the probability of 1."""
 
+    class Config(BaseLoss.Config):
+        label_smoothing: float = Field(0.0, ge=0, lt=1)
+        """The share of each label that is replaced by one half: at 0.1, 0 and 1 become 0.05 and 0.95."""
+
+    config: Config
     kind = "probability"
     label_range = LabelRange(0, 1)
     default_metrics = ("auc", "log_loss")
@@ -17,4 +23,7 @@ class BinaryCrossEntropy(BaseLoss):
         return outputs[:, 0].sigmoid()
 
     def per_row(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        return functional.binary_cross_entropy_with_logits(outputs[:, 0], labels.float(), reduction="none")
+        targets = labels.float()
+        if smoothing := self.config.label_smoothing:
+            targets = targets * (1 - smoothing) + smoothing / 2
+        return functional.binary_cross_entropy_with_logits(outputs[:, 0], targets, reduction="none")
