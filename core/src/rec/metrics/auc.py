@@ -43,8 +43,13 @@ class AUC(BaseMetric[ScoresByClass]):
             return MetricValue.undefined(f"{state.soft_labels:,} labels are neither 0 nor 1")
         if not len(state.positive) or not len(state.negative):
             return MetricValue.undefined(f"every label is {1 if len(state.positive) else 0}")
-        # Sorted queries walk through `negative` in order, which spares the cache.
-        positive, negative = np.sort(state.positive), np.sort(state.negative)
-        below = int(np.searchsorted(negative, positive, side="left").sum())
-        below_or_tied = int(np.searchsorted(negative, positive, side="right").sum())
-        return MetricValue((below + below_or_tied) / (2 * len(positive) * len(negative)))
+        return MetricValue(area_under_roc(state.positive, state.negative))
+
+
+def area_under_roc(positive: NDArray[Any], negative: NDArray[Any]) -> float:
+    """The AUC of the scores of two classes, neither of them empty."""
+    # Sorted queries walk through `negative` in order, which spares the cache.
+    positive, negative = np.sort(positive), np.sort(negative)
+    below = int(np.searchsorted(negative, positive, side="left").sum())
+    below_or_tied = int(np.searchsorted(negative, positive, side="right").sum())
+    return (below + below_or_tied) / (2 * len(positive) * len(negative))

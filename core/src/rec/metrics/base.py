@@ -23,6 +23,8 @@ class MetricConfig(ComponentConfig):
 
     name: Annotated[str, Field(min_length=1)] | None = None
     """The name under which the metric is reported. Unset, its type."""
+    slice_by: Annotated[str, Field(min_length=1)] | None = None
+    """An input column. The metric is also reported for each of its values, as `name/column=value`."""
 
 
 @dataclass(frozen=True)
@@ -46,8 +48,9 @@ class BaseMetric(ABC, Generic[State]):
     """
 
     Config: ClassVar[type[MetricConfig]] = MetricConfig
-    higher_is_better: ClassVar[bool]
-    kinds: ClassVar[tuple[PredictionKind, ...]]
+    higher_is_better: ClassVar[bool | None]
+    """None where neither direction is better, which rules out early stopping on the metric."""
+    kinds: tuple[PredictionKind, ...]
     """The kinds of prediction that the metric can judge."""
 
     def __init__(self, config: Any) -> None:

@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 from rec.errors import RecError, suggest
 from rec.metrics.base import BaseMetric, MetricConfig, MetricValue, PredictionKind
+from rec.metrics.slices import Slices
+from rec.metrics.tally import Tally
 from rec.world import World
 
-_BATCHES_PER_BLOCK = 256
+_SLICE_NOTES_PER_METRIC = 3
 _DESCRIPTIONS: dict[PredictionKind, str] = {
     "probability": "one probability",
     "classes": "a probability for each class",
@@ -23,8 +25,9 @@ class MetricSet:
     """The metrics of one pass over the evaluation data. Make a new one for each pass."""
 
     def __init__(self, configs: Sequence[MetricConfig]) -> None:
-        self._tallies: dict[str, _Tally] = {}
+        self._tallies: dict[str, Tally] = {}
         self._non_finite = 0
+        sliced: dict[str, dict[str, BaseMetric[Any]]] = {}
         for config in configs:
             name = config.name or config.type
             if name in self._tallies:
@@ -33,16 +36,28 @@ class MetricSet:
                     where="metrics",
                     remedy=f"Give one a name of its own: {{type: {config.type}, name: ...}}.",
                 )
-            self._tallies[name] = _Tally(config.component(config))
+            if "/" in name:
+                raise RecError(
+                    f"the name {name!r} holds a '/', which marks a slice",
+                    where="metrics",
+                    remedy="Rename it.",
+                )
+            metric = config.component(config)
+            self._tallies[name] = Tally(metric)
+            if config.slice_by:
+                sliced.setdefault(config.slice_by, {})[name] = metric
+        self._slices = {column: Slices(column, metrics) for column, metrics in sliced.items()}
 
     @property
     def names(self) -> list[str]:
+        """Those of the overall values. Slices are not known until the data is read."""
         return list(self._tallies)
 
     @property
     def columns(self) -> list[str]:
         """The input columns that `update` needs."""
-        return list(dict.fromkeys(name for tally in self._tallies.values() for name in tally.metric.columns))
+        measured = [name for tally in self._tallies.values() for name in tally.metric.columns]
+        return list(dict.fromkeys([*measured, *self._slices]))
 
     def check_kind(self, kind: PredictionKind) -> None:
         """Refuse a metric that cannot judge predictions of this kind."""
@@ -55,7 +70,7 @@ class MetricSet:
                     remedy="Choose a metric that fits the job's loss.",
                 )
 
-    def higher_is_better(self, name: str) -> bool:
+    def higher_is_better(self, name: str) -> bool | None:
         if name not in self._tallies:
             remedy = suggest(name, self._tallies) or "List it under `metrics`."
             raise RecError(f"{name!r} is not among the job's metrics", remedy=remedy)
@@ -77,17 +92,28 @@ class MetricSet:
         predictions, labels = predictions.copy(), labels.copy()
         for tally in self._tallies.values():
             tally.add(tally.metric.measure(predictions, labels, columns))
+        for slices in self._slices.values():
+            slices.update(predictions, labels, columns)
 
     def compute(self, world: World) -> tuple[dict[str, float], list[str]]:
         """The values over all ranks' rows, and notes on them. Every rank calls this and gets the same."""
-        non_finite = sum(world.gather(self._non_finite))
-        results = {
-            name: MetricValue.undefined("some predictions are NaN or infinite")
-            if non_finite
-            else tally.total(world)
-            for name, tally in self._tallies.items()
-        }
-        notes = [f"{name}: {result.note}" for name, result in results.items() if result.note]
+        if sum(world.gather(self._non_finite)):
+            undefined = MetricValue.undefined("some predictions are NaN or infinite")
+            overall = dict.fromkeys(self._tallies, undefined)
+            return dict.fromkeys(overall, undefined.value), _notes(overall)
+        sliced: dict[str, dict[str, MetricValue]] = {}
+        for slices in self._slices.values():
+            sliced |= slices.compute(world)
+
+        results: dict[str, MetricValue] = {}
+        notes = []
+        for name, tally in self._tallies.items():
+            overall, parts = {name: tally.total(world.gather(tally.share()))}, sliced.get(name, {})
+            results |= overall | parts
+            on_parts = _notes(parts)
+            notes += _notes(overall) + on_parts[:_SLICE_NOTES_PER_METRIC]
+            if unsaid := on_parts[_SLICE_NOTES_PER_METRIC:]:
+                notes.append(f"{name}: {len(unsaid)} more slices have notes")
         return {name: float(result.value) for name, result in results.items()}, notes
 
     def _checked(self, columns: pa.RecordBatch | None, rows: int) -> pa.RecordBatch:
@@ -101,24 +127,5 @@ class MetricSet:
         return columns
 
 
-class _Tally:
-    """One metric's states. They are merged in blocks, so that small batches cost no extra memory."""
-
-    def __init__(self, metric: BaseMetric[Any]) -> None:
-        self.metric = metric
-        self._blocks: list[Any] = []
-        self._batches: list[Any] = []
-
-    def add(self, state: Any) -> None:
-        self._batches.append(state)
-        if len(self._batches) == _BATCHES_PER_BLOCK:
-            self._blocks.append(self.metric.merge(self._batches))
-            self._batches = []
-
-    def total(self, world: World) -> MetricValue:
-        self._blocks, self._batches = self._merged(self._blocks + self._batches), []
-        merged = self._merged([state for states in world.gather(self._blocks) for state in states])
-        return self.metric.finish(merged[0]) if merged else MetricValue.undefined("there are no rows")
-
-    def _merged(self, states: list[Any]) -> list[Any]:
-        return [self.metric.merge(states)] if len(states) > 1 else states
+def _notes(results: dict[str, MetricValue]) -> list[str]:
+    return [f"{name}: {result.note}" for name, result in results.items() if result.note]

@@ -1,31 +1,23 @@
-"""The mean negative log-likelihood of the labels."""
+"""The mean negative log-likelihood of the labels, plain and normalized."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rec.metrics.base import BaseMetric, MetricValue
+from rec.metrics.base import MetricValue
+from rec.metrics.summed import SummedMetric, Sums
 
 
-@dataclass(frozen=True)
-class LossSum:
-    total: float
-    rows: int
-    bad_labels: int
-
-
-class LogLoss(BaseMetric[LossSum]):
+class LogLoss(SummedMetric):
     """Cross-entropy in nats, of binary or multi-class predictions."""
 
     higher_is_better = False
     kinds = ("probability", "classes")
 
-    def measure(self, predictions: NDArray[Any], labels: NDArray[Any], columns: pa.RecordBatch) -> LossSum:
+    def measure(self, predictions: NDArray[Any], labels: NDArray[Any], columns: pa.RecordBatch) -> Sums:
         # A probability that rounded to 0 or 1 would make the loss infinite.
         margin = float(np.finfo(predictions.dtype).eps)
         chances = np.clip(predictions.astype(np.float64), margin, 1 - margin)
@@ -36,16 +28,31 @@ class LogLoss(BaseMetric[LossSum]):
         else:
             valid = np.isin(labels, np.arange(chances.shape[1]))
             likelihoods = np.log(chances[valid, labels[valid].astype(np.intp)])
-        return LossSum(-float(likelihoods.sum()), len(likelihoods), len(labels) - len(likelihoods))
+        return -float(likelihoods.sum()), len(likelihoods), len(labels) - len(likelihoods)
 
-    def merge(self, states: Sequence[LossSum]) -> LossSum:
-        return LossSum(
-            math.fsum(state.total for state in states),
-            sum(state.rows for state in states),
-            sum(state.bad_labels for state in states),
+    def finish(self, state: Sums) -> MetricValue:
+        total, rows, bad_labels = state
+        if bad_labels:
+            return MetricValue.undefined(f"{bad_labels:,.0f} labels are outside the model's classes")
+        return MetricValue(total / rows)
+
+
+class NormalizedEntropy(LogLoss):
+    """Log loss over that of always predicting the mean label (He et al., 2014). Below 1 beats that guess."""
+
+    kinds = ("probability",)
+
+    def measure(self, predictions: NDArray[Any], labels: NDArray[Any], columns: pa.RecordBatch) -> Sums:
+        return (
+            float(labels.sum(dtype=np.float64)),
+            len(labels),
+            *super().measure(predictions, labels, columns),
         )
 
-    def finish(self, state: LossSum) -> MetricValue:
-        if state.bad_labels:
-            return MetricValue.undefined(f"{state.bad_labels:,} labels are outside the model's classes")
-        return MetricValue(state.total / state.rows)
+    def finish(self, state: Sums) -> MetricValue:
+        rate, loss = state[0] / state[1], super().finish(state[2:])
+        if math.isnan(loss.value):
+            return loss
+        if rate in (0, 1):
+            return MetricValue.undefined(f"every label is {rate:.0f}")
+        return MetricValue(loss.value / -(rate * math.log(rate) + (1 - rate) * math.log1p(-rate)))

@@ -1,5 +1,7 @@
 """Progress on stderr: a bar on a terminal, and plain lines elsewhere."""
 
+import math
+import re
 import sys
 from typing import TYPE_CHECKING
 
@@ -11,6 +13,8 @@ if TYPE_CHECKING:
     from rec.job.schema import Job
 
 _SECONDS_PER_REDRAW = 0.25
+_SLICES_IN_FULL = 6
+_SLICE = re.compile(r"([^/]+/[^=]+)=(.+)")
 
 
 class Progress:
@@ -38,8 +42,16 @@ class Progress:
 
     @hookimpl(trylast=True)
     def rec_evaluation(self, evaluation: Evaluation) -> None:
-        values = "".join(f"  {name} {value:.4f}" for name, value in evaluation.metrics.items())
-        _say(f"step {evaluation.step:,}  evaluated {evaluation.rows:,} rows{values}")
+        overall = ""
+        sliced: dict[str, dict[str, float]] = {}
+        for name, value in evaluation.metrics.items():
+            if part := _SLICE.fullmatch(name):
+                sliced.setdefault(part[1], {})[part[2]] = value
+            else:
+                overall += f"  {name} {value:.4f}"
+        _say(f"step {evaluation.step:,}  evaluated {evaluation.rows:,} rows{overall}")
+        for name, slices in sliced.items():
+            _say(f"  {name}: {_describe_slices(slices)}")
         for note in evaluation.notes:
             _say(f"  {note}")
         self.rec_checkpoint()
@@ -63,6 +75,20 @@ class Progress:
         self._recent.clear()
         epoch = f"{step.epoch}/{job.train.epoch_limit}" if job.train.epoch_limit else step.epoch
         return f"step {step.step:,}  epoch {epoch}  loss {loss:.4f}  {speed:,.0f} rows/s"
+
+
+def _describe_slices(slices: dict[str, float]) -> str:
+    """A few in full, and of many the extremes."""
+    if len(slices) <= _SLICES_IN_FULL:
+        return "  ".join(f"{key} {value:.4f}" for key, value in slices.items())
+    parts = [f"{len(slices)} slices"]
+    defined = sorted((value, key) for key, value in slices.items() if not math.isnan(value))
+    if defined:
+        (low, lowest), (high, highest) = defined[0], defined[-1]
+        parts.append(f"from {low:.4f} ({lowest}) to {high:.4f} ({highest})")
+    if undefined := len(slices) - len(defined):
+        parts.append(f"{undefined} undefined")
+    return ", ".join(parts)
 
 
 def _say(line: str) -> None:
