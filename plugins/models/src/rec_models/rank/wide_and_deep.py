@@ -1,0 +1,37 @@
+"""Wide & Deep (Cheng et al., 2016)."""
+
+import torch
+from torch import Tensor, nn
+
+from rec import Embedded, GroupKind, Layout, RankModel
+from rec.nn import MLP, MLPConfig
+
+
+class WideAndDeep(RankModel):
+    """A linear model of the ids beside an MLP. Groups: `wide` and `deep`."""
+
+    class Config(MLPConfig, RankModel.Config):
+        """The options of the deep part."""
+
+        final: MLPConfig | None = None
+        """An MLP over both parts side by side. Unset, they are added."""
+
+    @classmethod
+    def groups(cls, config: Config) -> dict[str, GroupKind]:
+        return {"wide": GroupKind.FIRST_ORDER, "deep": GroupKind.FLAT}
+
+    def __init__(self, config: Config, inputs: Layout, outputs: int) -> None:
+        super().__init__(config, inputs, outputs)
+        self.deep = MLP(inputs.width("deep"), config)
+        self.final = MLP(outputs + self.deep.width, config.final) if config.final else None
+        self.output = nn.Linear((self.deep if self.final is None else self.final).width, outputs)
+
+    def predict(self, features: Embedded) -> Tensor:
+        wide = features["wide"].sum(dim=1)
+        deep = self.deep(features["deep"])
+        logits: Tensor
+        if self.final is None:
+            logits = wide + self.output(deep)
+        else:
+            logits = self.output(self.final(torch.cat([wide, deep], dim=1)))
+        return logits
