@@ -21,7 +21,7 @@ class DINEncoder(SequenceEncoder):
     def __init__(self, config: Config, query_width: int, item_width: int) -> None:
         super().__init__(config, query_width, item_width)
         self.query = query_projection(query_width, item_width)
-        self.attention = ActivationUnit(item_width, config, bias=False)  # A softmax ignores a bias.
+        self.attention = ActivationUnit(item_width, config)
 
     def forward(self, query: Tensor, history: Jagged) -> Tensor:
         return history.sum(history.softmax(self.attention(self.query(query), history)))
@@ -30,11 +30,11 @@ class DINEncoder(SequenceEncoder):
 class ActivationUnit(nn.Module):
     """Scores each item k against its row's query q, by an MLP over [q, k, q - k, q * k]."""
 
-    def __init__(self, width: int, config: MLPConfig, *, bias: bool) -> None:
+    def __init__(self, width: int, config: MLPConfig) -> None:
         super().__init__()
         mlp = MLP(4 * width, config)
         self.first, *rest = (module for module in mlp.modules() if not isinstance(module, nn.Sequential))
-        self.rest = nn.Sequential(*rest, nn.Linear(mlp.width, 1, bias=bias))
+        self.rest = nn.Sequential(*rest, nn.Linear(mlp.width, 1, bias=False))  # A softmax ignores a bias.
         # Vectors start small. A random bias would drown them, and leave each unit always on or always off.
         for module in mlp.modules():
             if isinstance(module, nn.Linear) and module.bias is not None:

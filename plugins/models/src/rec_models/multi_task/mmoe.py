@@ -1,0 +1,28 @@
+"""Multi-gate mixture of experts (Ma et al., 2018)."""
+
+from collections.abc import Mapping
+
+from torch import Tensor
+
+from rec import Embedded, Layout, MultiTaskRank
+from rec_models.multi_task.experts import Mixture, MixtureConfig
+from rec_models.multi_task.towers import TowerTask, towers
+
+
+class MMoE(MultiTaskRank):
+    """Each task's tower sees its own mixture of shared experts. Group: `deep`."""
+
+    class Config(MixtureConfig, MultiTaskRank.Config):
+        """The options of the experts and their gates."""
+
+        tasks: list[TowerTask] = []  # type: ignore[assignment]
+        """What it predicts. Unset, each of `data.label_fields`."""
+
+    def __init__(self, config: Config, inputs: Layout, outputs: Mapping[str, int]) -> None:
+        super().__init__(config, inputs, outputs)
+        self.mixture = Mixture(inputs.width("deep"), len(config.tasks), config)
+        self.towers = towers(self.mixture.width, config.tasks, outputs)
+
+    def predict(self, features: Embedded) -> list[Tensor]:
+        mixed = self.mixture(features["deep"])
+        return [tower(own) for tower, own in zip(self.towers, mixed, strict=True)]
