@@ -6,10 +6,13 @@ from types import SimpleNamespace
 
 import fsspec
 import pytest
+import torch
+from cluster import run_on_ranks
 from fsspec.implementations.memory import MemoryFileSystem
 from interruptions import assert_same_export, on_call
 from toy import Project
 
+import rec
 from rec.train import checkpoint, trainer
 from rec.train.stepper import Stepper
 
@@ -170,3 +173,15 @@ def test_failing_storage_is_reported_without_its_password(project, cli, bucket, 
     monkeypatch.setattr(MemoryFileSystem, failing, refuse)
     status, printed = cli("run", project.job_file, f"train.checkpoint.uri={bucket}", "train.num_epochs=2")
     assert (status, "no access" in printed, "hunter2" in printed) == (2, True, False)
+
+
+def run_on_a_disk_of_its_own(job_file):
+    folder = job_file.parent / f"disk{torch.distributed.get_rank()}"
+    with pytest.raises(rec.RecError) as refusal:
+        rec.run(rec.load_job(job_file, [f"model_dir={folder}"]))
+    return refusal.value.what
+
+
+def test_ranks_that_do_not_share_their_storage_are_refused_at_the_start(project):
+    refusals = run_on_ranks(2, run_on_a_disk_of_its_own, project.job_file)
+    assert refusals == ["rank 1 does not see the files that rank 0 writes here"] * 2

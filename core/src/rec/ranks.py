@@ -19,6 +19,8 @@ LOOPBACK = "127.0.0.1"
 PATIENCE = timedelta(days=20)
 """How long a rank waits for another, which may be fitting or exporting. A dead one is noticed by its
 closed connections, not by this. It is about the most that 32 bits of milliseconds hold."""
+_NCCL_PATIENCE = timedelta(minutes=30)
+"""NCCL may never notice a dead peer, and the long waits all go through gloo."""
 
 _joins = itertools.count()
 
@@ -54,13 +56,14 @@ def launcher_store() -> dist.Store:
 
 def join(store: dist.Store) -> None:
     """Form the default group with the other ranks that the launcher started."""
+    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
     dist.init_process_group(
         _backend(),
-        # A later group of this process must not find the addresses of an earlier one.
-        store=dist.PrefixStore(f"rec/group{next(_joins)}", store),
+        # A later group, or a restarted rank, must not find the addresses of an earlier one.
+        store=dist.PrefixStore(f"rec/attempt{attempt}/group{next(_joins)}", store),
         rank=int(os.environ["RANK"]),
         world_size=int(os.environ["WORLD_SIZE"]),
-        timeout=PATIENCE,
+        timeout=_NCCL_PATIENCE if torch.cuda.is_available() else PATIENCE,
     )
 
 

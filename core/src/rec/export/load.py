@@ -63,7 +63,9 @@ class ExportedModel:
             if job.data.fg_mode in ("none", "bucketize")
             else ""
         )
-        self._device = local_device()
+        self._device = _device_for(
+            sum((folder / table.file).stat().st_size for table in manifest.tables.values())
+        )
         layout = create_layout(job, self.parser.specs)
         weights = {
             name: load_file(folder / table.file)["weight"].to(self._device)
@@ -118,6 +120,14 @@ class ExportedModel:
         """Scores for a batch that `self.parser` made."""
         predictions = self._network.predictions(batch.to(self._device))
         return pa.record_batch([_to_arrow(scores.cpu().numpy()) for scores in predictions], self.schema)
+
+
+def _device_for(table_bytes: int) -> torch.device:
+    device = local_device()
+    if device.type == "cuda" and table_bytes > 0.8 * torch.cuda.mem_get_info(device)[0]:
+        logger.info("The tables do not fit in the GPU's memory, so scoring runs on the CPU.")
+        return torch.device("cpu")
+    return device
 
 
 def _to_column(name: str, values: Any) -> pa.ChunkedArray:

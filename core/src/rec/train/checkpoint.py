@@ -29,6 +29,7 @@ from rec.world import World
 
 FORMAT_VERSION = 1
 MANIFEST = "checkpoint.json"
+SHARE_STORAGE = "Put model_dir on a disk that all machines share, or set train.checkpoint.uri."
 
 
 class DamagedCheckpointError(RecError):
@@ -66,6 +67,10 @@ class Checkpoint:
             world.from_leader(partial(write_whole, f"{path}/{name}", content, fs))
         names = world.from_leader(lambda: sorted(name.rpartition("/")[2] for name in fs.find(path)))
         checkpoint = cls(uri, state, job, _checksums(uri, names, world))
+        if "missing" in checkpoint.checksums.values():
+            raise RecError(
+                "a rank cannot see a file that was just saved", where=checkpoint.place, remedy=SHARE_STORAGE
+            )
         world.from_leader(checkpoint._write_manifest)
         return checkpoint
 

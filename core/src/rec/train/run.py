@@ -11,7 +11,7 @@ import torch
 from rec.errors import RecError
 from rec.export.format import holds_step
 from rec.export.write import repair_export, write_export
-from rec.job.compare import require_resumable, require_same_model, require_same_result
+from rec.job.compare import job_record, require_resumable, require_same_model, require_same_result
 from rec.job.encode import encode
 from rec.job.fitting import warn_if_encoded_otherwise, with_fitted
 from rec.job.schema import EncodeJob, Job
@@ -48,11 +48,16 @@ def run(job: Job | EncodeJob) -> RunResult:
         check_placement(job, world)
         world.from_leader(lambda: _claim(ModelDir(job), held))
         store = CheckpointStore(job, world)
+        store.require_shared()
         if not (start := store.newest()):
             return _train(job, world, store, None)
         require_resumable(start.job, job)
         if not start.state.is_finished(job.train) or (job.data.eval and not start.state.is_measured):
             logger.info("Resuming after step %d.", start.state.step)
+            if job.train.warm_start and job_record(job)["train"]["warm_start"] != start.job["train"].get(
+                "warm_start"
+            ):
+                logger.warning("train.warm_start has no effect, since this model_dir already holds a run.")
             return _train(start.knowing_job(job), world, store, start)
         require_same_result(start.job, job)
         logger.info("This run has already finished, at step %d.", start.state.step)

@@ -3,6 +3,7 @@
 import copy
 import logging
 import re
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -14,7 +15,7 @@ from rec.errors import RecError
 from rec.job.compare import job_record
 from rec.job.schema import Job
 from rec.plugins.secrets import without_credentials
-from rec.train.checkpoint import MANIFEST, Checkpoint, DamagedCheckpointError, accessing
+from rec.train.checkpoint import MANIFEST, SHARE_STORAGE, Checkpoint, DamagedCheckpointError, accessing
 from rec.train.model_dir import ModelDir
 from rec.train.state import RunState
 from rec.world import World
@@ -59,9 +60,27 @@ class CheckpointStore:
         if self._newest and self._newest.state.step == step:
             return self._newest
         with accessing(self._uri):
-            checkpoint = Checkpoint.open(self._folder(self._uri, step))
+            checkpoint = self._world.from_leader(lambda: Checkpoint.open(self._folder(self._uri, step)))
             checkpoint.verify(self._world)
         return checkpoint
+
+    def require_shared(self) -> None:
+        """Ranks that each saved to their own disk would find out only when they need a checkpoint."""
+        if self._world.size == 1:
+            return
+
+        def leave_token() -> str:
+            self._fs.makedirs(self._path, exist_ok=True)
+            self._fs.pipe_file(token := f"{self._path}/.seen-{uuid.uuid4().hex}", b"")
+            return token.rpartition("/")[2]
+
+        with accessing(self._uri):
+            token = f"{self._path}/{self._world.from_leader(leave_token)}"
+            seen = self._world.gather(self._fs.exists(token))
+            self._world.from_leader(lambda: self._fs.rm(token))
+        if not all(seen):
+            what = f"rank {seen.index(False)} does not see the files that rank 0 writes here"
+            raise RecError(what, where=self.place, remedy=SHARE_STORAGE)
 
     def state_to_resume(self, start: Checkpoint) -> RunState:
         """Its state. A best that is lost must not first show at the export, days later."""

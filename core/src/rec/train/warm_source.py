@@ -113,7 +113,7 @@ class _Export(WarmSource):
 
 class _Checkpoint(WarmSource):
     def __init__(self, uri: str, world: World) -> None:
-        checkpoint = Checkpoint.open(uri)
+        checkpoint = world.from_leader(lambda: Checkpoint.open(uri))
         checkpoint.verify(world)
         self.description = f"the checkpoint of step {checkpoint.state.step} in {checkpoint.place}"
         self.job = checkpoint.job
