@@ -14,7 +14,7 @@ from rec.job.fitting import with_fitted
 from rec.job.parsing import feature_parser
 from rec.job.schema import Job, ModelJob
 from rec.job.tasks import metrics_of, tasks_of
-from rec.model.base import MultiTaskRank
+from rec.model.base import BaseModel, MultiTaskRank
 from rec.model.layout import Layout
 from rec.model.network import Network
 from rec.world import World
@@ -69,12 +69,16 @@ def create_layout(job: ModelJob, specs: Sequence[FeatureSpec]) -> Layout:
 
 
 def create_network(job: ModelJob, layout: Layout, lookups: nn.Module, device: torch.device) -> Network:
-    tasks, model_class = tasks_of(job), job.model.component
-    outputs = {task.name: task.loss.outputs for task in tasks}
+    return Network(lookups, create_model(job, layout), layout, tasks_of(job), device)
+
+
+def create_model(job: ModelJob, layout: Layout) -> BaseModel:
+    model_class = job.model.component
+    outputs = {task.name: task.loss.outputs for task in tasks_of(job)}
     try:
-        model = model_class(
+        model: BaseModel = model_class(
             job.model, layout, outputs if issubclass(model_class, MultiTaskRank) else outputs[""]
         )
     except RecError as error:
         raise error.within("model") from None
-    return Network(lookups, model, layout, tasks, device)
+    return model

@@ -25,8 +25,9 @@ class Task:
     out_of_space_weight: float = 0.0
 
     def qualify(self, name: str) -> str:
-        """This task's name for an output or a metric."""
-        return f"{name}_{self.name}" if self.name else name
+        """This task's name for an output, a metric, or a slice of one after `/`."""
+        whole, slash, part = name.partition("/")
+        return f"{whole}_{self.name}{slash}{part}" if self.name else name
 
     def labels(self, batch: Batch) -> Tensor:
         return _one_per_row(batch, self.label)

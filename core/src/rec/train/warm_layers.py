@@ -30,7 +30,9 @@ class MarkedFeatures:
 
     def __init__(self, layout: Layout, outputs: int, kept: Collection[str], side: str) -> None:
         self._layout, self._outputs = layout, outputs
-        self._origins = {name: name if name in kept else f"{side}/{name}" for name in layout.specs}
+        self._origins = {
+            name: name if name in kept else f"{side}/{name}" for name in (*layout.specs, *layout.sequences)
+        }
 
     def __getitem__(self, group: str) -> Tensor:
         names = self._layout.groups[group]
@@ -46,8 +48,8 @@ class MarkedFeatures:
     def flat(self, features: Sequence[str]) -> Tensor:
         return torch.cat([torch.empty(_ROWS, 0), *map(self._vectors, features)], dim=1)
 
-    def sequence(self, feature: str) -> Jagged:
-        return Jagged(self._vectors(feature), torch.ones(_ROWS, dtype=torch.int64))
+    def history(self, features: Sequence[str]) -> Jagged:
+        return Jagged(self.flat(features), torch.ones(_ROWS, dtype=torch.int64))
 
     def widths_changed_from(self, before: "MarkedFeatures") -> set[int]:
         """The width and the count of features of each group whose members are not as they were."""

@@ -7,11 +7,14 @@ from typing import Any
 import torch
 
 from rec.errors import RecError
+from rec.job.assemble import create_model
 from rec.job.compare import job_record
 from rec.job.schema import Job
+from rec.model.encoder import SequenceConfig
 from rec.model.id_maps import ID_MAPS
 from rec.model.layout import Layout
 from rec.model.tables import Table
+from rec.plugins.config import validate
 from rec.storage import write_whole
 from rec.train.checkpoint import accessing
 from rec.train.learner import Learner
@@ -66,7 +69,7 @@ class _Transfer:
         self._changes = FeatureChanges(source, job)
         self._specs_before = {spec.name: spec for spec in self._changes.specs_before()}
         self._layout: Layout = learner.network.head.layout
-        self._outputs = learner.network.tasks[0].loss.outputs
+        self._outputs = max(task.loss.outputs for task in learner.network.tasks)
         self._notes: dict[str, list[str]] = {heading: [] for heading in _HEADINGS}
 
     def run(self) -> str:
@@ -223,33 +226,54 @@ class _Transfer:
 
     def _plan_layers(self, kept: list[str]) -> tuple[dict[str, Columns | None], str]:
         """The layers to load, and why any others start afresh."""
-        layout, config, outputs = self._layout, self._job.model, self._outputs
-        if (kind := self._source.job["model"]["type"]) != config.type:
+        layout, job, outputs, saved = self._layout, self._job, self._outputs, self._source.job
+        if (kind := saved["model"]["type"]) != job.model.type:
             return {}, f"the source is a {kind}"
+        then, now = (
+            [task["name"] for task in each["model"].get("tasks", ())] for each in (saved, self._record)
+        )
+        if any(old != new for old, new in zip(then, now, strict=False)):
+            return {}, f"the source's tasks are {', '.join(then)}, in that order"
         try:
-            groups = {
-                key: names for key, names in self._source.job["feature_groups"].items() if key in layout.kinds
-            }
-            before = Layout(list(self._specs_before.values()), layout.kinds, groups, outputs)
+            groups = {key: names for key, names in saved["feature_groups"].items() if key in layout.kinds}
+            sequences = validate(list[SequenceConfig], saved["model"].get("sequences", []), job.registry)
+            before = Layout(list(self._specs_before.values()), layout.kinds, groups, outputs, sequences)
+            encoders = self._kept_encoders(before, kept)
+            kept = [*kept, *encoders]
             if before.groups == layout.groups and all(
                 set(names) <= set(kept) for names in layout.groups.values()
             ):
                 return dict.fromkeys(
                     self._saved_layers(self._learner.network.head.model)
                 ), "its shape changed"
-            former = config.component(config, before, outputs)
+            former = create_model(job, before)
             plan = follow_inputs(
                 former,
                 MarkedFeatures(before, outputs, kept, "before"),
-                config.component(config, layout, outputs),
+                create_model(job, layout),
                 MarkedFeatures(layout, outputs, kept, "now"),
-                self._saved_layers(former),
+                [layer for layer in self._saved_layers(former) if not layer.startswith("sequence_encoders.")],
             )
+            plan |= {
+                layer: None
+                for layer in self._saved_layers(former)
+                if f"{layer}.".startswith(tuple(encoders.values()))
+            }
         except Exception as error:  # A plugin's model may refuse the former features in any way.
             reason = f"the model could not be run on the source's features ({type(error).__name__}: {error})"
             logger.warning("No layer is warm-started, since %s", reason)
             return {}, reason
         return plan, "its shape or its inputs changed"
+
+    def _kept_encoders(self, before: Layout, kept: list[str]) -> dict[str, str]:
+        """The histories that are encoded as they were, each with the prefix of its encoder's layers."""
+        return {
+            name: f"sequence_encoders.{index}."
+            for index, (name, sequence) in enumerate(self._layout.sequences.items())
+            if name in before.sequences
+            and before.sequences[name].model_dump() == sequence.model_dump()
+            and {*sequence.query, *sequence.history} <= set(kept)
+        }
 
     def _saved_layers(self, model: torch.nn.Module) -> list[str]:
         """Those whose every tensor the source has, in the same shape."""
