@@ -33,7 +33,7 @@ class ActivationUnit(nn.Module):
     def __init__(self, width: int, config: MLPConfig) -> None:
         super().__init__()
         mlp = MLP(4 * width, config)
-        self.first, *rest = (module for module in mlp.modules() if not isinstance(module, nn.Sequential))
+        self.first, *rest = (step for layer in mlp for step in layer.children())
         self.rest = nn.Sequential(*rest, nn.Linear(mlp.width, 1, bias=False))  # A softmax ignores a bias.
         # Vectors start small. A random bias would drown them, and leave each unit always on or always off.
         for module in mlp.modules():

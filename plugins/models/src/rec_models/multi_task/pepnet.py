@@ -74,6 +74,8 @@ class PEPNet(MultiTaskRank):
 
     def _domains(self, numbers: Tensor) -> Tensor:
         """[rows, 1] to [rows, domains], true at each row's."""
+        if not self.training:
+            numbers = numbers.floor()  # A warm start traces the layers with fractions.
         domains = numbers == torch.arange(self.num_domains, device=numbers.device)
         if len(strays := numbers[~domains.any(dim=1)]):
             raise RecError(
