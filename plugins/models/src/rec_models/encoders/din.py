@@ -33,7 +33,9 @@ class ActivationUnit(nn.Module):
     def __init__(self, width: int, config: MLPConfig) -> None:
         super().__init__()
         mlp = MLP(4 * width, config)
-        self.first, *rest = (step for layer in mlp for step in layer.children())
+        first, *rest = (step for layer in mlp for step in layer.children())
+        assert isinstance(first, nn.Linear)
+        self.first = first
         self.rest = nn.Sequential(*rest, nn.Linear(mlp.width, 1, bias=False))  # A softmax ignores a bias.
         # Vectors start small. A random bias would drown them, and leave each unit always on or always off.
         for module in mlp.modules():
@@ -45,7 +47,9 @@ class ActivationUnit(nn.Module):
         # The first layer is linear, so the query's share is found once per row, and nothing is concatenated.
         of_query, of_item, of_difference, of_product = self.first.weight.chunk(4, dim=1)
         hidden = history.spread(functional.linear(query, of_query + of_difference, self.first.bias))
-        hidden = hidden.addmm(history.values, (of_item - of_difference).T)
-        hidden = hidden.addmm(history.spread(query) * history.values, of_product.T)
+        items, products = history.values, history.spread(query) * history.values
+        for values, weight in ((items, of_item - of_difference), (products, of_product)):
+            # Adding in place spares a copy of the largest tensor, but autocast does not cast for it.
+            hidden.addmm_(values.to(hidden.dtype), weight.T.to(hidden.dtype))
         scores: Tensor = self.rest(hidden)
         return scores.squeeze(1)
