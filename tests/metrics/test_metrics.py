@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from metrics.measuring import evaluate, metric_set
 from sklearn.metrics import log_loss, roc_auc_score
 
 from rec import BaseMetric, MetricValue, RecError
@@ -20,24 +21,6 @@ from rec.world import World
 BY_USER = {"type": "grouped_auc", "grouping_key": "user"}
 BY_USER_ROWS = {**BY_USER, "weighting": "rows", "name": "weighted"}
 ALL = ("auc", "log_loss", BY_USER, BY_USER_ROWS)
-
-
-def metric_set(*metrics):
-    plugins = Plugins()
-    options = [{"type": metric} if isinstance(metric, str) else metric for metric in metrics]
-    return MetricSet(
-        [configure(plugins.load("rec.metrics", each["type"]), each, plugins) for each in options]
-    )
-
-
-def evaluate(metrics, scores, labels, users=None, batch_size=1000, world=None):
-    tally = metric_set(*metrics)
-    scores, labels = np.asarray(scores), np.asarray(labels)
-    columns = None if users is None else pa.record_batch({"user": users})
-    for start in range(0, len(labels), batch_size):
-        rows = slice(start, start + batch_size)
-        tally.update(scores[rows], labels[rows], None if columns is None else columns[rows])
-    return tally.compute(world or World())
 
 
 def clicks(rows=600):

@@ -99,3 +99,23 @@ def test_a_resumed_run_replaces_the_points_of_lost_steps(train, tmp_path):
 def test_tensorboard_can_be_switched_off(train, tmp_path):
     train(TensorBoard(), tensorboard=False)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_slices_take_one_line_for_each_metric(capsys):
+    few = {"auc": 0.75, "auc/new=false": 0.5, "auc/new=null": 1}
+    many = {"mae": 2} | {f"mae/hour={hour}": hour or math.nan for hour in range(24)}
+    Progress().rec_evaluation(Evaluation(3, 10, few | many, ()))
+    assert capsys.readouterr().err.splitlines() == [
+        "step 3  evaluated 10 rows  auc 0.7500  mae 2.0000",
+        "  auc/new: false 0.5000  null 1.0000",
+        "  mae/hour: 24 slices, from 1.0000 (1) to 23.0000 (23), 1 undefined",
+    ]
+
+
+def test_tensorboard_keeps_the_names_of_slices(tmp_path):
+    names = ["auc", "auc/city=São Paulo", "auc/city=a/b", 'auc/city="null"', "auc/city=null"]
+    board = TensorBoard()
+    board.rec_run_start(SimpleNamespace(model_dir=str(tmp_path), train=SimpleNamespace(tensorboard=True)), 0)
+    board.rec_evaluation(Evaluation(3, 10, dict.fromkeys(names, 0.5), ()))
+    board.rec_run_end()
+    assert scalars(tmp_path) == {f"eval/{name}": [(3, 0.5)] for name in names}

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import Field, PositiveInt, model_validator
 
 from rec.errors import RecError
-from rec.metrics.base import MetricConfig, MetricValue
+from rec.metrics.base import MetricConfig, MetricValue, PredictionKind
 from rec.metrics.summed import SummedMetric, Sums
 
 
@@ -31,7 +31,7 @@ class Accuracy(SummedMetric):
 
     config: Config
     higher_is_better = True
-    kinds = ("probability", "classes")
+    kinds: tuple[PredictionKind, ...] = ("probability", "classes")
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)

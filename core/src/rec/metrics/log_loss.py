@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rec.metrics.base import MetricValue
+from rec.metrics.base import MetricValue, PredictionKind
 from rec.metrics.summed import SummedMetric, Sums
 
 
@@ -15,7 +15,7 @@ class LogLoss(SummedMetric):
     """Cross-entropy in nats, of binary or multi-class predictions."""
 
     higher_is_better = False
-    kinds = ("probability", "classes")
+    kinds: tuple[PredictionKind, ...] = ("probability", "classes")
 
     def measure(self, predictions: NDArray[Any], labels: NDArray[Any], columns: pa.RecordBatch) -> Sums:
         # A probability that rounded to 0 or 1 would make the loss infinite.
