@@ -58,8 +58,14 @@ def require_same_model(saved: dict[str, Any], job: Job) -> None:
 
 
 def require_resumable(saved: dict[str, Any], job: Job) -> None:
-    # Early stopping compares evaluations, so they must measure the same thing.
-    keys = (*_RESUME_KEYS, "data.eval", "metrics") if job.train.early_stopping else _RESUME_KEYS
+    keys, groups = list(_RESUME_KEYS), job.train.parameter_groups
+    if job.train.early_stopping or job.train.scheduling_metrics:
+        keys += ["data.eval", "metrics"]  # Evaluations are compared, so they must measure the same thing.
+    saved = saved | {"train": {"parameter_groups": []} | saved["train"]}
+    if len(saved["train"]["parameter_groups"]) != len(groups):
+        keys.append("train.parameter_groups")
+    for index in range(len(groups)):
+        keys += [f"train.parameter_groups.{index}.{key}" for key in ("pattern", "optimizer.type")]
     _require_same(saved, job, keys, "this run was begun by another job")
 
 

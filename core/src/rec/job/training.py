@@ -1,12 +1,45 @@
 """The `train` block of a job."""
 
+import re
+from collections.abc import Collection
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
 
+from rec.errors import RecError, suggest
 from rec.plugins.config import Component, Config, Location
 
 Sharding = Literal["table_wise", "column_wise", "row_wise", "table_row_wise", "data_parallel"]
+
+
+def _for_layers(optimizer: Any) -> Any:
+    if optimizer.component.fused_only:
+        raise RecError(f"{optimizer.type} trains only tables", remedy="Choose another, such as adam.")
+    return optimizer
+
+
+def _compiles(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise RecError(f"this is not a regular expression: {error}") from None
+    return pattern
+
+
+LayerOptimizer = Annotated[Any, Component("rec.optimizers"), AfterValidator(_for_layers)]
+
+
+class ParameterGroup(Config):
+    """Layers with an optimizer of their own."""
+
+    pattern: Annotated[str, AfterValidator(_compiles)]
+    """A regular expression, sought in names such as `model.output.bias`."""
+    optimizer: LayerOptimizer
+    """Trains the parameters that match. It inherits nothing from `dense_optimizer`."""
+
+
+def group_name(index: int) -> str:
+    return f"group_{index}"
 
 
 class EarlyStopping(Config):
@@ -44,10 +77,14 @@ class TrainConfig(Config):
     """Steps between evaluations. Unset, each epoch ends with one."""
     early_stopping: EarlyStopping | None = None
     """When to stop sooner."""
-    dense_optimizer: Annotated[Any, Component("rec.optimizers")] = "adam"
+    dense_optimizer: LayerOptimizer = "adam"
     """Trains the layers."""
     sparse_optimizer: Annotated[Any, Component("rec.optimizers")] = "adagrad"
     """Trains the embedding tables."""
+    parameter_groups: list[ParameterGroup] = []
+    """Exceptions to `dense_optimizer`. A parameter joins the first group that matches it."""
+    ema_decay: float | None = Field(None, gt=0, lt=1)
+    """Evaluate and export a moving average of the layers' weights, which decays by this at each step."""
     warm_start: Location | None = None
     """A checkpoint, an export or a `model_dir` whose weights a new run starts from."""
     mixed_precision: Literal["bf16", "fp16"] | None = None
@@ -76,15 +113,28 @@ class TrainConfig(Config):
     @property
     def optimizers(self) -> dict[str, Any]:
         """Each optimizer's options, by its name in `Step.learning_rates`."""
-        return {"dense": self.dense_optimizer, "sparse": self.sparse_optimizer}
+        groups = {group_name(index): group.optimizer for index, group in enumerate(self.parameter_groups)}
+        return {"dense": self.dense_optimizer, "sparse": self.sparse_optimizer} | groups
 
     @property
     def scheduling_metrics(self) -> dict[str, str]:
         """The metrics that schedules watch, each with a key that names it."""
         keyed = {"dense_optimizer": self.dense_optimizer, "sparse_optimizer": self.sparse_optimizer}
+        for index, group in enumerate(self.parameter_groups):
+            keyed[f"parameter_groups.{index}.optimizer"] = group.optimizer
         return {
             metric: f"train.{key}.schedule.metric"
             for key, optimizer in keyed.items()
             if (schedule := optimizer.schedule)
             and (metric := schedule.component(schedule, optimizer.lr).metric)
         }
+
+    def check_schedules(self, metrics: Collection[str], *, has_eval: bool) -> None:
+        """Refuse a schedule that watches what the job does not measure."""
+        for metric, where in self.scheduling_metrics.items():
+            if metric not in metrics:
+                raise RecError(
+                    f"the job has no metric {metric!r}", where=where, remedy=suggest(metric, metrics)
+                )
+            if not has_eval:
+                raise RecError("this needs rows to evaluate on", where=where, remedy="Set data.eval.")

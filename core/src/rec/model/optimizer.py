@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import torch
 from pydantic import ConfigDict, PositiveFloat, model_validator
@@ -48,8 +48,12 @@ class BaseOptimizer(ABC):
                 if self.schedule:
                     self.schedule.component(self.schedule, self.lr)
             except RecError as error:
-                raise error.within("schedule") from None
+                where = f"schedule.{error.where}" if error.where else "schedule"
+                raise RecError(error.what, where=where, remedy=error.remedy) from None
             return self
+
+    fused_only: ClassVar[bool] = False
+    """Whether it has no torch form. It then trains only sharded tables, and `build` is never called."""
 
     def __init__(self, config: Any) -> None:
         self.config = config
@@ -59,5 +63,18 @@ class BaseOptimizer(ABC):
         """A torch optimizer for these parameters."""
 
     def fused(self) -> FusedKernel | None:
-        """The kernel that does the same for tables. Without one, they are trained through `build`."""
+        """The kernel that does the same for tables. Without one, they are trained through `build`.
+
+        Give none if the kernel would ignore an option, or read it otherwise than `build` does.
+        """
         return None
+
+
+def optimizer_state(optimizer: BaseOptimizer, *, steps: int) -> dict[str, Any]:
+    """What its torch form keeps for a small table after some steps."""
+    weight = torch.nn.Parameter(torch.zeros(2, 4))
+    weight.grad = torch.zeros(2, 4)
+    trial = optimizer.build([weight])
+    for _ in range(steps):
+        trial.step()
+    return dict(trial.state[weight])

@@ -13,6 +13,7 @@ from rec.job.schema import Job
 from rec.model.id_maps import ID_MAPS
 from rec.model.tables import Table
 from rec.ranks import local_device
+from rec.train.averaging import WeightAverage
 from rec.train.checkpoint import Checkpoint
 from rec.train.objective import Objective
 from rec.train.optimizers import Optimizers
@@ -35,8 +36,9 @@ class Learner:
         self.tables = layout.tables
         placement = Placement(job, self.tables, Cluster.here(self.device, world.size))
         if self.tables and not placement.kernel:
-            note = "%s has no fused kernel on %s, so tables are trained unfused: every rank holds them whole."
-            logger.info(note, job.train.sparse_optimizer.type, self.device.type)
+            logger.info(
+                "%s, so tables are trained unfused: every rank holds them whole.", placement.no_kernel
+            )
         plans = world.from_leader(placement.plan)
         self.plan = placement.describe(plans)
         self._lookups = placement.lookups
@@ -44,6 +46,7 @@ class Learner:
         self.network = create_network(job, layout, self._lookups, self.device)
         self.objective = shard(Objective(self.network, self.device), placement, plans, self.device)
         self.optimizers = Optimizers(job.train, self.network.head, self._lookups, self.device)
+        self.average = WeightAverage(self.network.head, job.train.ema_decay)
 
     def initialize(self) -> None:
         weights = self.weights()
@@ -64,7 +67,7 @@ class Learner:
         return self.network.layer_state() | tables
 
     def state(self) -> dict[str, Any]:
-        return self.weights() | self.network.id_maps.state() | self.optimizers.state()
+        return self.weights() | self.average.state() | self.network.id_maps.state() | self.optimizers.state()
 
     def load_weights(self, checkpoint: Checkpoint) -> None:
         checkpoint.load(self.weights())
@@ -72,6 +75,7 @@ class Learner:
 
     def restore(self, checkpoint: Checkpoint) -> None:
         self.load_weights(checkpoint)
+        self.average.restore(checkpoint)
         checkpoint.load(self.optimizers.fused_state)
         self.optimizers.load_unfused(checkpoint.read(self.optimizers.holds_unfused), checkpoint.state.step)
 

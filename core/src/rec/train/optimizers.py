@@ -1,4 +1,4 @@
-"""The job's two optimizers, applied to layers, replicated tables and fused tables."""
+"""The job's optimizers, applied to layers, replicated tables and fused tables."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,10 +6,12 @@ from typing import Any
 import torch
 from torch import nn
 
+from rec.errors import RecError
 from rec.job.training import TrainConfig
 from rec.model.lookups import Lookups
-from rec.model.optimizer import BaseOptimizer, FusedKernel
+from rec.model.optimizer import BaseOptimizer, FusedKernel, optimizer_state
 from rec.model.tables import Table
+from rec.train.parameter_groups import group_parameters
 from rec.train.sharding import fill_rows, local_shards
 
 _SCALER = "loss.scaler."
@@ -19,12 +21,12 @@ class Optimizers:
     """State is named `optimizer.<state>.<parameter>`, whichever kernel holds it."""
 
     def __init__(self, train: TrainConfig, head: nn.Module, lookups: Lookups, device: torch.device) -> None:
-        dense: BaseOptimizer = train.dense_optimizer.component(train.dense_optimizer)
-        sparse: BaseOptimizer = train.sparse_optimizer.component(train.sparse_optimizer)
-        self._kernel = sparse.fused() or FusedKernel("none")
-        self._initial_state = {
-            self._kernel.state_names[name]: value for name, value in self._kernel.initial_state.items()
+        self._kinds: dict[str, BaseOptimizer] = {
+            name: config.component(config) for name, config in train.optimizers.items()
         }
+        sparse = self._kinds["sparse"]
+        self._kernel = sparse.fused() or FusedKernel("none")
+        self._initial_state = _initial_state(sparse)
         self.scaler = torch.amp.GradScaler(device.type, enabled=train.mixed_precision == "fp16")
 
         sharded = list(lookups.shardable().values())
@@ -37,42 +39,43 @@ class Optimizers:
             elif table.trainable:
                 replicated[table.key] = collection.get_parameter(weight)
 
-        layers = {name: value for name, value in head.named_parameters() if value.requires_grad}
-        self._parameters = layers | replicated
-        self._of_layers = [dense.build(list(layers.values()))] if layers else []
-        self._of_tables = [sparse.build(list(replicated.values()))] if replicated else []
-        self._unfused = self._of_layers + self._of_tables
+        groups = group_parameters(train, head) | {"sparse": replicated}
+        self._parameters = {name: value for group in groups.values() for name, value in group.items()}
+        self._unfused = {
+            name: self._kinds[name].build(list(group.values())) for name, group in groups.items() if group
+        }
+        self._layers = _Together([each for name, each in self._unfused.items() if name != "sparse"])
         self.set_rates({name: config.lr for name, config in train.optimizers.items()})
 
     def set_rates(self, rates: dict[str, float]) -> None:
         self.learning_rates = rates
-        for name, optimizers in (("dense", self._of_layers), ("sparse", self._of_tables + self._fused)):
-            for optimizer in optimizers:
-                for group in optimizer.param_groups:
-                    group["lr"] = rates[name]
-        for optimizer in self._fused:
-            optimizer.step()  # A fused optimizer's step only passes the rate on to its kernel.
+        for name, optimizer in [*self._unfused.items(), *(("sparse", fused) for fused in self._fused)]:
+            for group in optimizer.param_groups:
+                group["lr"] = rates[name]
+        for fused in self._fused:
+            fused.step()  # A fused optimizer's step only passes the rate on to its kernel.
 
     def step_tables(self) -> None:
         """Do for replicated tables what backward has done for fused ones."""
-        for optimizer in self._of_tables:
+        if optimizer := self._unfused.get("sparse"):
             optimizer.step()
             optimizer.zero_grad()
 
     def step_layers(self, max_norm: float | None) -> None:
-        for optimizer in self._of_layers:
-            self.scaler.unscale_(optimizer)
+        layers: Any = self._layers
+        if layers.param_groups:
+            self.scaler.unscale_(layers)
             if max_norm:
-                nn.utils.clip_grad_norm_(_parameters_of(optimizer), max_norm)
-            self.scaler.step(optimizer)
+                nn.utils.clip_grad_norm_(_parameters_of(layers), max_norm)
+            self.scaler.step(layers)
             self.scaler.update()
-            optimizer.zero_grad()
+            layers.zero_grad()
 
     def state(self) -> dict[str, Any]:
         names: dict[Any, str] = {parameter: name for name, parameter in self._parameters.items()}
         unfused = {
             f"optimizer.{key}.{names[parameter]}": value
-            for optimizer in self._unfused
+            for optimizer in self._unfused.values()
             for parameter, state in optimizer.state.items()
             for key, value in state.items()
         }
@@ -107,13 +110,21 @@ class Optimizers:
                 self.scaler.load_state_dict(self.scaler.state_dict() | {parameter: value.item()})
             else:
                 by_parameter.setdefault(self._parameters[parameter], {})[state_name] = value
-        for optimizer in self._unfused:
+        for name, optimizer in self._unfused.items():
             state = {
                 # A table that was fused has no count of its own.
                 index: {"step": torch.tensor(float(step))} | by_parameter[parameter]
                 for index, parameter in enumerate(_parameters_of(optimizer))
                 if parameter in by_parameter
             }
+            needed = optimizer_state(self._kinds[name], steps=1).keys()
+            if lacking := {key for own in state.values() for key in needed - own.keys()}:
+                kind = self._kinds[name].config.type
+                raise RecError(
+                    f"{kind} now needs {', '.join(sorted(lacking))}, which this run has not kept",
+                    where="train",
+                    remedy="Undo the change to its options, or train in another model_dir.",
+                )
             optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
         for fused in self._fused:
             fused.set_optimizer_step(step)
@@ -126,6 +137,33 @@ class Optimizers:
             if initial := self._kernel.initial_state.get(name):
                 for shard, _ in local_shards(value):
                     shard.fill_(initial)
+
+
+class _Together:
+    """Optimizers that share one gradient norm, and that all skip a step in which fp16 overflowed."""
+
+    def __init__(self, optimizers: list[torch.optim.Optimizer]) -> None:
+        self._optimizers = optimizers
+
+    @property
+    def param_groups(self) -> list[dict[str, Any]]:
+        return [group for optimizer in self._optimizers for group in optimizer.param_groups]
+
+    def step(self) -> None:
+        for optimizer in self._optimizers:
+            optimizer.step()
+
+    def zero_grad(self) -> None:
+        for optimizer in self._optimizers:
+            optimizer.zero_grad()
+
+
+def _initial_state(optimizer: BaseOptimizer) -> dict[str, float]:
+    """The value at which a table's states start, where that may not be zero."""
+    if kernel := optimizer.fused():
+        return {kernel.state_names[name]: value for name, value in kernel.initial_state.items()}
+    fresh = optimizer_state(optimizer, steps=0)
+    return {name: float(state.max()) for name, state in fresh.items() if torch.is_tensor(state)}
 
 
 def _parameters_of(optimizer: torch.optim.Optimizer) -> list[nn.Parameter]:

@@ -19,7 +19,7 @@ from torchrec.optim import RowWiseAdagrad
 from rec.errors import RecError, suggest
 from rec.job.schema import Job
 from rec.model.lookups import Lookups
-from rec.model.optimizer import BaseOptimizer
+from rec.model.optimizer import BaseOptimizer, optimizer_state
 from rec.model.tables import Table
 
 _RESERVED = 0.15
@@ -57,6 +57,16 @@ class Placement:
         optimizer: BaseOptimizer = job.train.sparse_optimizer.component(job.train.sparse_optimizer)
         self._optimizer, kernel = optimizer, optimizer.fused()
         self.kernel = kernel if kernel and (cluster.device == "cuda" or not kernel.needs_gpu) else None
+        name = job.train.sparse_optimizer.type
+        self.no_kernel = (
+            f"{name} has no fused kernel on {cluster.device}{'' if kernel else ' for its options'}"
+        )
+        if optimizer.fused_only and not self.kernel:
+            raise RecError(
+                f"{self.no_kernel}, and no unfused form",
+                where="train.sparse_optimizer",
+                remedy="Train on GPUs, or choose another, such as rowwise_adagrad or adam.",
+            )
         names = [table.name for table in tables]
         for name in job.train.sharding.keys() - {*names, "*"}:
             raise RecError(
@@ -141,8 +151,9 @@ class Placement:
             per_row = table.width * _unfused_copies(self._optimizer)
         else:
             assert self.kernel is not None
-            per_state = 1 if _sized_like(self.kernel) is RowWiseAdagrad else table.width
-            per_row = table.width + per_state * len(self.kernel.state_names)
+            per_row = table.width * (1 + len(self.kernel.state_names))
+            if _has_row_state(self.kernel):
+                per_row -= table.width - 1
         return table.rows * per_row * 4
 
     def _too_large(self) -> RecError:
@@ -179,11 +190,13 @@ class Placement:
     def _obstacle(self, table: Table, kind: str, *, alone: bool = False) -> str | None:
         optimizer = self._job.train.sparse_optimizer.type
         if kind == "data_parallel":
+            if self._optimizer.fused_only and table.trainable:
+                return f"{optimizer} has no unfused form"
             return None if alone else "that cannot be one choice among several"
         if not table.trainable:
             return "a frozen table is held whole by every rank"
         if not self.kernel:
-            return f"{optimizer} has no fused kernel on {self._cluster.device}, so each rank holds it whole"
+            return f"{self.no_kernel}, so each rank holds it whole"
         if kind == "column_wise" and self.kernel.needs_whole_rows:
             return f"{optimizer} would then see only a part of each row"
         if kind in ("row_wise", "table_row_wise") and self._cluster.device != "cuda":
@@ -205,20 +218,21 @@ class Placement:
 
 def _unfused_copies(optimizer: BaseOptimizer) -> int:
     """The weights, their gradient, and each state of their size that a trial step leaves."""
-    weight = nn.Parameter(torch.zeros(2, 4))
-    weight.grad = torch.zeros(2, 4)
-    trial = optimizer.build([weight])
-    trial.step()
-    return 2 + sum(getattr(state, "shape", None) == weight.shape for state in trial.state[weight].values())
+    return 2 + sum(getattr(state, "ndim", 0) == 2 for state in optimizer_state(optimizer, steps=1).values())
+
+
+def _has_row_state(kernel: Any) -> bool:
+    """Whether one of the kernel's states is a single number for each row."""
+    return "row_wise" in kernel.name
 
 
 def _sized_like(kernel: Any) -> type[Any]:
-    """A torch optimizer whose state is as large as the kernel's."""
+    """A torch optimizer whose state is about as large as the kernel's."""
     if not kernel.state_names:
         return torch.optim.SGD
     if len(kernel.state_names) > 1:
-        return torch.optim.Adam
-    return RowWiseAdagrad if kernel.name == "exact_row_wise_adagrad" else torch.optim.Adagrad
+        return torch.optim.Adagrad if _has_row_state(kernel) else torch.optim.Adam
+    return RowWiseAdagrad if _has_row_state(kernel) else torch.optim.Adagrad
 
 
 def _ranges(ranks: Sequence[int]) -> str:

@@ -66,8 +66,10 @@ class RunState:
             self.evaluations_since_best += 1
 
     def record_latest(self, metric: str, epoch: int, where: str) -> None:
-        reading = Reading(self.step, epoch, self._latest_value(metric, where))
-        self.readings.setdefault(metric, []).append(reading)
+        earlier = self.readings.get(metric, [])
+        if not earlier or earlier[-1].step < self.step:
+            reading = Reading(self.step, epoch, self._latest_value(metric, where))
+            self.readings = self.readings | {metric: [*earlier, reading]}
 
     def _latest_value(self, metric: str, where: str) -> float:
         assert self.latest is not None

@@ -33,6 +33,8 @@ class Trainer:
         self, job: Job, world: World, store: CheckpointStore, state: RunState, hooks: pluggy.HookRelay
     ) -> None:
         self._job, self._train, self._world, self._store, self._hooks = job, job.train, world, store, hooks
+        self._directions = metric_directions(job)
+        job.train.check_schedules(self._directions, has_eval=job.data.eval is not None)
         self._loader = create_dataloader(job, "train", world=world)
         self._position = state.position and Position.from_json(state.position)
         if self._position:
@@ -43,7 +45,6 @@ class Trainer:
         self._stepper = Stepper(job, self.learner, world)
         self._stop = StopRequest(world)
         self._state = state
-        self._directions = metric_directions(job)
         self._saved_at = time.monotonic()
 
     def fit(self) -> None:
@@ -108,7 +109,8 @@ class Trainer:
         state.step += 1
         if not math.isfinite(loss):
             raise diverged(f"the loss is {loss}", state.step)
-        rates = self.learner.optimizers.learning_rates
+        self.learner.average.update(state.step)
+        rates = dict(self.learner.optimizers.learning_rates)
         self._hooks.rec_step(
             job=self._job, step=Step(state.step, state.epochs_done + 1, rows, loss, rates, fraction)
         )
@@ -122,14 +124,16 @@ class Trainer:
         )
         if self._evaluator and not state.is_measured and (is_due or state.is_finished(train)):
             self._stepper.pause()
-            state.latest = self._evaluator.evaluate(self.learner, state.step, self._stop.check)
-            # An evaluation that is made only because the run ends must not steer a longer run.
-            for metric, where in train.scheduling_metrics.items() if is_due else ():
-                state.record_latest(metric, state.epochs_done + (self._position is not None), where)
+            with self.learner.average.in_use():
+                state.latest = self._evaluator.evaluate(self.learner, state.step, self._stop.check)
             if stopping := train.early_stopping:
                 state.rank_latest(stopping.metric, self._directions[stopping.metric])
                 save = save or state.best is state.latest
             self._hooks.rec_evaluation(job=self._job, evaluation=state.latest)
+        # An evaluation that is made only because the run ends must not steer a longer run.
+        if is_due and state.is_measured:
+            for metric, where in train.scheduling_metrics.items():
+                state.record_latest(metric, state.epochs_done + (self._position is not None), where)
         if save or state.is_finished(train):
             self._save()
         self._stop.check()

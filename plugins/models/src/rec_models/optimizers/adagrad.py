@@ -6,12 +6,13 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from rec import BaseOptimizer, FusedKernel
+from rec_models.optimizers.decaying import DecayingConfig
 
 
 class Adagrad(BaseOptimizer):
     """Each weight's steps shrink with the gradients that it has seen, so rare ids still learn."""
 
-    class Config(BaseOptimizer.Config):
+    class Config(DecayingConfig):
         lr: PositiveFloat = 0.01
         """The learning rate."""
         eps: PositiveFloat = 1e-8
@@ -25,11 +26,14 @@ class Adagrad(BaseOptimizer):
         return torch.optim.Adagrad(
             parameters,
             lr=self.config.lr,
+            weight_decay=self.config.weight_decay,
             eps=self.config.eps,
             initial_accumulator_value=self.config.initial_accumulator_value,
         )
 
-    def fused(self) -> FusedKernel:
+    def fused(self) -> FusedKernel | None:
+        if self.config.weight_decay:
+            return None
         return FusedKernel(
             "exact_adagrad",
             options={"eps": self.config.eps},

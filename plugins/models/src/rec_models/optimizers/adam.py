@@ -1,45 +1,62 @@
-"""Adam (Kingma and Ba, 2015)."""
+"""Adam (Kingma and Ba, 2015) and AdamW (Loshchilov and Hutter, 2019)."""
 
 from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from rec import BaseOptimizer, FusedKernel
+from rec_models.optimizers.decaying import DecayingConfig
+
+MOMENTS = {"momentum1": "exp_avg", "momentum2": "exp_avg_sq"}
+
+
+class MomentsConfig(BaseOptimizer.Config):
+    beta1: float = Field(0.9, ge=0, lt=1)
+    """The decay of the gradient's running mean."""
+    beta2: float = Field(0.999, ge=0, lt=1)
+    """The decay of the squared gradient's running mean."""
+    eps: PositiveFloat = 1e-8
+    """Added to the denominator."""
+
+    def kernel_options(self) -> dict[str, Any]:
+        return {"beta1": self.beta1, "beta2": self.beta2, "eps": self.eps}
 
 
 class Adam(BaseOptimizer):
     """Steps scaled by running moments of the gradient. On tables it is fused only on a GPU."""
 
-    class Config(BaseOptimizer.Config):
-        beta1: float = Field(0.9, ge=0, lt=1)
-        """The decay of the gradient's running mean."""
-        beta2: float = Field(0.999, ge=0, lt=1)
-        """The decay of the squared gradient's running mean."""
-        eps: PositiveFloat = 1e-8
-        """Added to the denominator."""
-        weight_decay: NonNegativeFloat = 0.0
-        """L2: this share of each weight is added to its gradient at every step."""
+    class Config(MomentsConfig, DecayingConfig):
+        amsgrad: bool = False
+        """Divide by the largest second moment so far. Tables are then trained unfused."""
 
     config: Config
+    _torch_class: ClassVar[type[torch.optim.Adam]] = torch.optim.Adam
 
     def build(self, parameters: Sequence[torch.nn.Parameter]) -> torch.optim.Optimizer:
-        betas = self.config.beta1, self.config.beta2
-        return torch.optim.Adam(
+        config = self.config
+        return self._torch_class(
             parameters,
-            lr=self.config.lr,
-            betas=betas,
-            eps=self.config.eps,
-            weight_decay=self.config.weight_decay,
+            lr=config.lr,
+            betas=(config.beta1, config.beta2),
+            eps=config.eps,
+            weight_decay=config.weight_decay,
+            amsgrad=config.amsgrad,
             fused=True,
         )
 
     def fused(self) -> FusedKernel | None:
-        if self.config.weight_decay:
+        if self.config.weight_decay or self.config.amsgrad:
             return None
-        return FusedKernel(
-            "adam",
-            options={"beta1": self.config.beta1, "beta2": self.config.beta2, "eps": self.config.eps},
-            state_names={"momentum1": "exp_avg", "momentum2": "exp_avg_sq"},
-            needs_gpu=True,
-        )
+        return FusedKernel("adam", self.config.kernel_options(), MOMENTS, needs_gpu=True)
+
+
+class AdamW(Adam):
+    """Adam whose weight decay bypasses the moments."""
+
+    class Config(Adam.Config):
+        weight_decay: NonNegativeFloat = 0.01
+        """Each step shrinks every weight by this times the rate. Tables are then trained unfused."""
+
+    _torch_class = torch.optim.AdamW

@@ -1,0 +1,29 @@
+"""Adadelta (Zeiler, 2012)."""
+
+from collections.abc import Sequence
+
+import torch
+from pydantic import Field, PositiveFloat
+
+from rec import BaseOptimizer
+from rec_models.optimizers.decaying import DecayingConfig
+
+
+class Adadelta(BaseOptimizer):
+    """Steps sized by the ratio of past steps to past gradients. Tables are trained unfused."""
+
+    class Config(DecayingConfig):
+        lr: PositiveFloat = 1.0
+        """Multiplies each step."""
+        rho: float = Field(0.95, ge=0, lt=1)
+        """The decay of both running means."""
+        eps: PositiveFloat = 1e-6
+        """Added to both running means."""
+
+    config: Config
+
+    def build(self, parameters: Sequence[torch.nn.Parameter]) -> torch.optim.Optimizer:
+        config = self.config
+        return torch.optim.Adadelta(
+            parameters, lr=config.lr, rho=config.rho, eps=config.eps, weight_decay=config.weight_decay
+        )

@@ -1,0 +1,11 @@
+"""The option that the optimizers with a torch form share."""
+
+from pydantic import NonNegativeFloat
+
+from rec import BaseOptimizer
+
+
+class DecayingConfig(BaseOptimizer.Config):
+    weight_decay: NonNegativeFloat = 0.0
+    """L2: each step adds this share of every weight to its gradient. Tables are then trained unfused."""
+    # FBGEMM's kernels visit only the rows that a batch looks up, and most ignore this or decouple it.
