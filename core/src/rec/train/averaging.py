@@ -39,7 +39,7 @@ class WeightAverage:
             self._swap()
 
     def state(self) -> dict[str, Tensor]:
-        state = {}
+        state: dict[str, Tensor] = {}
         for name, weight in self._named.items():
             if weight in self._averages:
                 state |= {name: self._averages[weight], _TRAINING + name: weight.detach()}
