@@ -35,9 +35,8 @@ class DeepFM(RankModel):
         first_order = features["wide"].sum(dim=1)
         pairs = pairwise_products(features["fm"])
         deep = self.deep(features["deep"])
-        logits: Tensor
         if self.final is not None:
-            logits = self.output(self.final(torch.cat([first_order, pairs, deep], dim=1)))
+            logits: Tensor = self.output(self.final(torch.cat([first_order, pairs, deep], dim=1)))
         elif self.pair_weights is not None:
             logits = first_order + pairs @ self.pair_weights + self.output(deep)
         else:

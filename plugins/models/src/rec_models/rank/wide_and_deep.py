@@ -29,9 +29,8 @@ class WideAndDeep(RankModel):
     def predict(self, features: Embedded) -> Tensor:
         wide = features["wide"].sum(dim=1)
         deep = self.deep(features["deep"])
-        logits: Tensor
         if self.final is None:
-            logits = wide + self.output(deep)
+            logits: Tensor = wide + self.output(deep)
         else:
             logits = self.output(self.final(torch.cat([wide, deep], dim=1)))
         return logits

@@ -38,9 +38,8 @@ class XDeepFM(RankModel):
     def predict(self, features: Embedded) -> Tensor:
         wide = features["wide"].sum(dim=1)
         parts = [self.cin(features["cin"]), self.deep(features["deep"])]
-        logits: Tensor
         if self.final is None:
-            logits = wide + self.output(torch.cat(parts, dim=1))
+            logits: Tensor = wide + self.output(torch.cat(parts, dim=1))
         else:
             logits = self.output(self.final(torch.cat([wide, *parts], dim=1)))
         return logits
