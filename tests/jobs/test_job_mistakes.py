@@ -42,7 +42,7 @@ def test_all_mistakes_come_at_once_with_line_key_and_remedy(write_job, refusal):
         ("model_dir", "model_dri", "1, model_dri: unknown key\n  Did you mean 'model_dir'?"),
         ("train:", "trian:", "4, data.trian: unknown key\n  Did you mean 'train'?"),
         ("type: id", "tpye: id", "7, features.user.tpye: unknown key\n  Did you mean 'type'?"),
-        ("type: id, ", "", "7, features.user.type: this key is required\n  Choose from: id, raw"),
+        ("type: id, ", "", "7, features.user.type: this key is required\n  Choose from: bool_mask, combine"),
         ("train.csv", "None", "4, data.train: YAML has no None"),
         ("train.csv", "{uri: a.csv, delimeter: ;}", "4, data.train.delimeter: unknown key"),
         ("[label]", "label", "5, data.label_fields: should be a list, not 'label'\n  Put it in brackets"),

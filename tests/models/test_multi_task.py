@@ -237,7 +237,11 @@ def test_tasks_may_need_different_numbers_of_outputs(build, name):
         ("ple", {"levels": [{"shared": {"hidden_units": [3]}}]}, "a task's has 128 and a shared 3"),
         ("dbmtl", {"tasks": [{"name": "label", "depends_on": ["bought"]}, "bought"]}, "not an earlier task"),
         ("esmm", {"tasks": ["label"]}, "two tasks, not 1"),
-        ("esmm", {"tasks": ["label", {"name": "bought", "loss": "l2"}]}, "multiplies probabilities"),
+        (
+            "esmm",
+            {"tasks": ["label", {"name": "bought", "loss": {"type": "jrc", "grouping_key": "user"}}]},
+            "multiplies probabilities",
+        ),
         ("esmm", {"tasks": ["label", {"name": "bought", "space": "label"}]}, "from all rows"),
         ("pepnet", {"hidden_units": []}, "no layer to gate"),
         ("pepnet", {"num_domains": 2}, "one number, not 2"),

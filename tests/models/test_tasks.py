@@ -97,12 +97,18 @@ def test_without_tasks_each_label_is_one(project):
         ("model.tasks.click.sample_weight=null", "no task uses these weights"),
         ("model.tasks.click.out_of_space_weight=1", "has no effect without a space"),
         ("model.tasks.click.name=spend", "2 tasks are named 'spend'"),
+        ("model.type=esmm", "esmm cannot learn with l2"),
         ("model.tasks.spend.metrics=[auc]", "'auc' needs one probability"),
     ],
 )
 def test_tasks_that_cannot_work_are_refused(project, override, message):
     with pytest.raises(rec.RecError, match=message):
         project.job(override)
+
+
+def test_a_metric_without_a_direction_cannot_be_watched(project):
+    with pytest.raises(rec.RecError, match="'calibration_ratio_click' is better neither higher nor lower"):
+        project.job("metrics=[calibration_ratio]", "train.early_stopping.metric=calibration_ratio_click")
 
 
 def with_history(project, **sequence):

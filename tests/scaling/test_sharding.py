@@ -73,6 +73,8 @@ def on_two(project, recipe, sharding, last, pipelined):
         f"data.batch_size={BATCH}",
         f"train.sharding={json.dumps(sharding)}",
         f"train.pipeline={pipelined}",
+        # An evaluation takes the tables from the pipeline, here before every kind of batch.
+        f"train.eval_every_steps={1 if str(pipelined).lower() == 'true' else 'null'}",
         "train.num_epochs=2",
     ]
 

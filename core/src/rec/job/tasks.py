@@ -85,7 +85,7 @@ def metrics_of(job: "Job", task: Task) -> MetricSet:
     return metrics
 
 
-def metric_directions(job: "Job") -> dict[str, bool]:
+def metric_directions(job: "Job") -> dict[str, bool | None]:
     """Each metric's name in `metrics.json`, and whether higher is better."""
     sets = [(task, metrics_of(job, task)) for task in tasks_of(job)]
     return {
@@ -94,6 +94,12 @@ def metric_directions(job: "Job") -> dict[str, bool]:
 
 
 def check_tasks(job: "Job") -> None:
+    for task in tasks_of(job):
+        if task.loss.kind not in job.model.component.kinds:
+            remedy = f"Choose a loss whose prediction is a {' or '.join(job.model.component.kinds)}."
+            raise RecError(
+                f"{job.model.type} cannot learn with {task.loss.config.type}", where="loss", remedy=remedy
+            )
     names = metric_directions(job)
     stopping = job.train.early_stopping
     if stopping and stopping.metric not in names:
@@ -102,6 +108,11 @@ def check_tasks(job: "Job") -> None:
             where="train.early_stopping.metric",
             remedy=suggest(stopping.metric, names),
         )
+    job.train.check_schedules(names, has_eval=job.data.eval is not None)
+    for name in filter(None, [stopping.metric if stopping else None, *job.train.scheduling_metrics]):
+        if names[name] is None:
+            remedy = "Watch another metric, such as log_loss."
+            raise RecError(f"{name!r} is better neither higher nor lower", where="train", remedy=remedy)
     for key in ("early_stopping", "eval_every_steps"):
         if getattr(job.train, key) and job.data.eval is None:
             raise RecError("this needs rows to evaluate on", where=f"train.{key}", remedy="Set data.eval.")

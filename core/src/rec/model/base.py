@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from torch import Tensor, nn
 
+from rec.metrics.base import PredictionKind
 from rec.model.embedded import Embedded
 from rec.model.encoder import SequenceConfig
 from rec.model.layout import GroupKind, Layout
@@ -21,6 +22,9 @@ class BaseModel(nn.Module, ABC):
 
         sequences: list[SequenceConfig] = []
         """Histories to encode. Each adds a vector to one of the model's groups."""
+
+    kinds: ClassVar[tuple[PredictionKind, ...]] = ("probability", "classes", "value")
+    """The kinds of prediction that its outputs can stand for, and so the losses that it takes."""
 
     @classmethod
     def groups(cls, config: Any) -> dict[str, GroupKind]:

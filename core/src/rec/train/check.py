@@ -17,6 +17,7 @@ from rec.model.plain_lookups import PlainLookups
 from rec.model.tables import Table
 from rec.ranks import local_device
 from rec.train.model_dir import ModelDir
+from rec.train.parameter_groups import group_parameters
 from rec.train.placement import Cluster, Placement
 from rec.train.store import CheckpointStore
 from rec.world import World
@@ -60,7 +61,7 @@ def check(job: Job) -> Checked:
 def check_placement(job: Job, world: World) -> None:
     """Before any data is read, refuse layers that do not fit and tables that cannot be trained here."""
     layout = create_layout(job, create_parser(job, "train").specs)
-    create_network(job, layout, torch.nn.Identity(), torch.device("cpu"))
+    group_parameters(job.train, create_network(job, layout, torch.nn.Identity(), torch.device("cpu")).head)
     Placement(job, layout.tables, Cluster.here(local_device(), world.size))
 
 

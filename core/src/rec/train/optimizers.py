@@ -27,6 +27,7 @@ class Optimizers:
         sparse = self._kinds["sparse"]
         self._kernel = sparse.fused() or FusedKernel("none")
         self._initial_state = _initial_state(sparse)
+        self._batches_per_step = train.gradient_accumulation_steps
         self.scaler = torch.amp.GradScaler(device.type, enabled=train.mixed_precision == "fp16")
 
         sharded = list(lookups.shardable().values())
@@ -127,7 +128,7 @@ class Optimizers:
                 )
             optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
         for fused in self._fused:
-            fused.set_optimizer_step(step)
+            fused.set_optimizer_step(step * self._batches_per_step)
 
     def _adopt_fused_state(self, table: str, optimizer: Any, weight: str) -> None:
         # A rank that holds no shard of the table has no entry for it.

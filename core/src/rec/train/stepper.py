@@ -34,6 +34,7 @@ class Stepper:
         # A pipeline sends ids ahead, and a zero-collision table's rows may change hands meanwhile.
         self._is_pipelined = wanted and has_shards and not learner.network.id_maps.by_table
         self._pipeline: Any = None
+        self._is_paused = False
 
     def learn(self, turns: Iterator[Turn]) -> Generator[tuple[Turn, Tensor], None, None]:
         """Learn from each turn, and yield it with its share of the loss."""
@@ -54,8 +55,9 @@ class Stepper:
 
     def pause(self) -> None:
         """Let the tables serve other batches. `learn` takes them back by itself."""
-        if self._pipeline:
+        if self._pipeline and not self._is_paused:
             self._pipeline.detach()
+            self._is_paused = True
 
     def step(self) -> None:
         """With `zero_grad`, what the pipeline asks of an optimizer."""
@@ -72,7 +74,13 @@ class Stepper:
             learner.objective, self, learner.device, custom_model_fwd=self._forward
         )
         try:
-            yield from iter(partial(self._pipeline.progress, turns), None)
+            self._is_paused = False
+            for outcome in iter(partial(self._pipeline.progress, turns), None):
+                yield outcome
+                if self._is_paused:
+                    # Left to itself, it would send the waiting ids again, and forget each rank's batch size.
+                    self._pipeline.attach(sparse_dist=False)
+                    self._is_paused = False
         finally:
             self.pause()
             self._pipeline = None

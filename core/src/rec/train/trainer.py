@@ -33,8 +33,7 @@ class Trainer:
         self, job: Job, world: World, store: CheckpointStore, state: RunState, hooks: pluggy.HookRelay
     ) -> None:
         self._job, self._train, self._world, self._store, self._hooks = job, job.train, world, store, hooks
-        self._directions = metric_directions(job)
-        job.train.check_schedules(self._directions, has_eval=job.data.eval is not None)
+        self._directions = {name: bool(higher) for name, higher in metric_directions(job).items()}
         self._loader = create_dataloader(job, "train", world=world)
         self._position = state.position and Position.from_json(state.position)
         if self._position:

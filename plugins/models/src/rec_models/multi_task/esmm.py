@@ -29,6 +29,8 @@ class ESMM(MultiTaskRank):
         tasks: list[ESMMTask] = []  # type: ignore[assignment]
         """The click, then the conversion. Unset, each of `data.label_fields`."""
 
+    kinds = ("probability",)
+
     def __init__(self, config: Config, inputs: Layout, outputs: Mapping[str, int]) -> None:
         super().__init__(config, inputs, outputs)
         _check_tasks(config.tasks, outputs)
@@ -51,7 +53,7 @@ def _check_tasks(tasks: list[ESMMTask], outputs: Mapping[str, int]) -> None:
         remedy = "List the click, then the conversion."
         raise RecError(f"esmm takes two tasks, not {len(tasks)}", where="tasks", remedy=remedy)
     for index, task in enumerate(tasks):
-        if outputs[task.name] != 1 or (task.loss and task.loss.component(task.loss).kind != "probability"):
+        if outputs[task.name] != 1:
             what = f"esmm multiplies probabilities, and the loss of {task.name!r} does not take one logit"
             raise RecError(what, where=f"tasks.{index}", remedy="Use binary_cross_entropy or focal.")
     if tasks[1].space == (tasks[0].label or tasks[0].name):
