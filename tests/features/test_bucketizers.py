@@ -8,7 +8,7 @@ import pytest
 
 from rec import RecError
 from rec.features.bucketizers import Hash
-from rec.features.fitting import words_of
+from rec.features.fitting.fit import words_of
 from rec.features.normalizers import parse_normalizer
 from rec.features.table_options import ZCH_HASH_SIZE
 from rec.features.text import Text

@@ -10,8 +10,8 @@ import pytest
 
 import rec
 from rec import RecError
-from rec.features import learners
-from rec.features.fitting import dump_fitted, fit, load_fitted, needs_fitting, words_of
+from rec.features.fitting import learners
+from rec.features.fitting.fit import dump_fitted, fit, load_fitted, needs_fitting, words_of
 from rec.features.graph import build_features
 from rec.plugins.config import configure
 from rec.plugins.registry import Plugins
@@ -85,7 +85,7 @@ def test_a_value_has_one_id_in_every_process_and_maps_back(tmp_path):
     script = f"""
 from pathlib import Path
 import numpy as np
-from rec.features.fitting import apply_fitted, load_fitted
+from rec.features.fitting.fit import apply_fitted, load_fitted
 from rec.features.types.id import IdConfig, IdFeature
 feature = IdFeature(IdConfig(name="x", vocab={{}}))
 apply_fitted(feature, load_fitted(Path({str(saved)!r}).read_bytes())["x"])

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rec.features import keys, pairs
+from rec.features.operators import keys, pairs
 from rec.features.ragged import Ragged
 from rec.features.text import Text
 

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from rec.features.number_sketch import NumberSketch, quantile_cuts
-from rec.features.word_counts import WordCounts
+from rec.features.fitting.number_sketch import NumberSketch, quantile_cuts
+from rec.features.fitting.word_counts import WordCounts
 
 
 def count(words, capacity, batches):

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 import rec
 from rec import DataParser, RecError
 from rec.data.recode import Recoder
-from rec.features import text_normalizer
-from rec.features.text_normalizer import TextNormalizer, TextNormalizerConfig
+from rec.features.operators import text_normalizer
+from rec.features.operators.text_normalizer import TextNormalizer, TextNormalizerConfig
 
 VOCAB = {"?": 0, "[CLS]": 1, "a": 2, "b": 3, "c": 4, "ab": 5, "0": 6}
 

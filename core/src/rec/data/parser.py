@@ -16,7 +16,7 @@ from rec.data.tiling import TILE_SIZE, spread
 from rec.errors import RecError, suggest
 from rec.features.columns import ArrowColumn
 from rec.features.engine import FG_MODES, BaseEngine
-from rec.features.fitting import Fitted
+from rec.features.fitting.fit import Fitted
 from rec.features.graph import build_features
 from rec.features.id_range import IdRange
 from rec.features.values import Numbers

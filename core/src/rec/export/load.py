@@ -16,7 +16,7 @@ from rec.data.batch import Batch
 from rec.data.unknown_ids import describe_out_of_range
 from rec.errors import RecError, suggest
 from rec.export.format import JOB, LAYERS, Manifest, read_manifest
-from rec.features.fitting import load_fitted
+from rec.features.fitting.fit import load_fitted
 from rec.job.assemble import create_layout, create_network, create_parser
 from rec.job.fitting import FITTED
 from rec.job.load import load_as

@@ -6,7 +6,7 @@ import numpy as np
 
 from rec.errors import RecError
 from rec.features.base import BaseFeature
-from rec.features.fitted import unfitted_parts
+from rec.features.fitting.fitted import unfitted_parts
 from rec.features.id_range import IdRange
 from rec.features.ragged import Ragged, sum_runs
 from rec.features.text import Text

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from rec.errors import RecError
 from rec.features.base import BaseFeature
 from rec.features.config import FeatureConfig
-from rec.features.fitted import Fitted, apply_fitted
+from rec.features.fitting.fitted import Fitted, apply_fitted
 from rec.features.types.sequence import SequenceConfig
 from rec.plugins.config import ComponentConfig
 

@@ -1,7 +1,7 @@
 """Weighted ids, which arrive as a map or as `id:weight` text."""
 
 from rec.errors import RecError
-from rec.features.pairs import split_pairs
+from rec.features.operators.pairs import split_pairs
 from rec.features.ragged import Ragged
 from rec.features.text import Text
 from rec.features.values import Values, as_finite_float32, as_numbers, show

@@ -12,7 +12,7 @@ from typing import TypeVar
 import pyarrow as pa
 
 from rec.errors import RecError
-from rec.features.fitting import Fitted, dump_fitted, fit, load_fitted, needs_fitting
+from rec.features.fitting.fit import Fitted, dump_fitted, fit, load_fitted, needs_fitting
 from rec.features.graph import build_features
 from rec.job.compare import content_of, portable_uris
 from rec.job.dump import job_options

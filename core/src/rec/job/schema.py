@@ -13,7 +13,7 @@ from rec.plugins.config import Component, Config, Location
 from rec.plugins.registry import Plugins
 
 if TYPE_CHECKING:
-    from rec.features.fitting import Fitted
+    from rec.features.fitting.fit import Fitted
 
 
 def _on_disk(folder: str) -> str:

@@ -18,7 +18,7 @@ from torch.distributed.checkpoint._fsspec_filesystem import FsspecReader, Fsspec
 
 from rec.data.storage import reporting
 from rec.errors import RecError
-from rec.features.fitting import load_fitted
+from rec.features.fitting.fit import load_fitted
 from rec.job.fitting import FITTED
 from rec.job.schema import Job
 from rec.model.network import require_shapes

@@ -26,7 +26,7 @@ from rec.train.model_dir import ModelDir
 from rec.train.state import RunState
 from rec.train.store import CheckpointStore
 from rec.train.trainer import Trainer
-from rec.train.warm_start import WarmStart
+from rec.train.warm.start import WarmStart
 from rec.world import World
 
 logger = logging.getLogger(__name__)

@@ -7,9 +7,9 @@ import numpy as np
 from pydantic import Field, FiniteFloat, ValidatorFunctionWrapHandler, field_validator
 
 from rec.features.bucketizers import Bucketizer, Identity, Vocabulary
-from rec.features.combiners import Combiner, combine
 from rec.features.config import Input, OneInputOptions, Rows, Word
-from rec.features.hits import HitsFeature
+from rec.features.operators.combiners import Combiner, combine
+from rec.features.operators.hits import HitsFeature
 from rec.features.options import NumberOptions
 from rec.features.ragged import Ragged
 from rec.features.text import Int64s

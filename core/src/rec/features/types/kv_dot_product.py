@@ -6,9 +6,9 @@ import numpy as np
 
 from rec.features.base import BaseFeature
 from rec.features.config import Character, Expression, Input
-from rec.features.keys import find_keys
+from rec.features.operators.keys import find_keys
+from rec.features.operators.pairs import split_pairs, values_of
 from rec.features.options import NumberOptions
-from rec.features.pairs import split_pairs, values_of
 from rec.features.ragged import Ragged
 from rec.features.text import Text
 from rec.features.values import Numbers, Values, as_numbers

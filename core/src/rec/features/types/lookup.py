@@ -4,11 +4,11 @@ from typing import Self
 
 from pydantic import model_validator
 
-from rec.features.combiners import Combiner, combine
 from rec.features.config import Character, Expression, Input
-from rec.features.hits import HitOptions, HitsFeature, split_values
-from rec.features.keys import find_keys, labelled
-from rec.features.pairs import entries_of, values_of
+from rec.features.operators.combiners import Combiner, combine
+from rec.features.operators.hits import HitOptions, HitsFeature, split_values
+from rec.features.operators.keys import find_keys, labelled
+from rec.features.operators.pairs import entries_of, values_of
 from rec.features.ragged import Ragged
 from rec.features.text import Text
 from rec.features.values import Values

@@ -7,9 +7,9 @@ from pydantic import model_validator
 
 from rec.errors import RecError
 from rec.features.config import Expression, Input
-from rec.features.hits import HitOptions, HitsFeature, split_values
-from rec.features.keys import find_keys, is_first, labelled
-from rec.features.pairs import entries_of, values_of
+from rec.features.operators.hits import HitOptions, HitsFeature, split_values
+from rec.features.operators.keys import find_keys, is_first, labelled
+from rec.features.operators.pairs import entries_of, values_of
 from rec.features.ragged import Ragged, sum_runs
 from rec.features.text import Text
 from rec.features.values import Values, show

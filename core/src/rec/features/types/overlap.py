@@ -7,9 +7,9 @@ from pydantic import model_validator
 
 from rec.features.base import BaseFeature
 from rec.features.config import Expression, Input
+from rec.features.operators.terms import Matches
 from rec.features.options import NumberOptions
 from rec.features.ragged import Ragged, ones
-from rec.features.terms import Matches
 from rec.features.values import Numbers, Values
 
 Method = Literal[

@@ -10,8 +10,8 @@ from pydantic import field_validator, model_validator
 from rec.features.base import BaseFeature
 from rec.features.bucketizers import Bucketizer, Identity
 from rec.features.config import Input, OneInputOptions, Word
+from rec.features.operators.timestamps import Unit, wall_clock
 from rec.features.ragged import Ragged
-from rec.features.timestamps import Unit, wall_clock
 from rec.features.values import Values
 
 _COUNTS = {"hour": 24, "weekday": 7, "month": 12}

@@ -11,10 +11,10 @@ from rec.features.assets import read_asset
 from rec.features.base import BaseFeature
 from rec.features.bucketizers import Identity
 from rec.features.config import Input, OneInputOptions
+from rec.features.operators.text_normalizer import TextNormalizer, TextNormalizerConfig
+from rec.features.operators.tokenizers import HuggingFace, SentencePiece, Tokenizer
 from rec.features.ragged import Ragged, sum_runs
 from rec.features.text import Int64s, Text
-from rec.features.text_normalizer import TextNormalizer, TextNormalizerConfig
-from rec.features.tokenizers import HuggingFace, SentencePiece, Tokenizer
 from rec.features.values import Values, as_text
 from rec.plugins.config import Asset
 from rec.plugins.secrets import without_credentials

@@ -19,9 +19,9 @@ from rec.storage import write_whole
 from rec.train.checkpoint import accessing
 from rec.train.learner import Learner
 from rec.train.sharding import local_shards
-from rec.train.warm_features import FeatureChanges
-from rec.train.warm_layers import Columns, MarkedFeatures, follow_inputs, layers_of, rearranged
-from rec.train.warm_source import WarmSource, open_source
+from rec.train.warm.features import FeatureChanges
+from rec.train.warm.layers import Columns, MarkedFeatures, follow_inputs, layers_of, rearranged
+from rec.train.warm.source import WarmSource, open_source
 from rec.world import World
 
 logger = logging.getLogger(__name__)

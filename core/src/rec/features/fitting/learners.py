@@ -13,13 +13,13 @@ import pyarrow.compute as pc
 from rec.errors import RecError
 from rec.features.base import BaseFeature
 from rec.features.bucketizers import UnfittedBoundaries
-from rec.features.fitted import Fitted, Learned
+from rec.features.fitting.fitted import Fitted, Learned
+from rec.features.fitting.number_sketch import Moments, NumberSketch, Sample, quantile_cuts
+from rec.features.fitting.word_counts import WordCounts
 from rec.features.normalizers import Scaling, UnfittedNormalizer
-from rec.features.number_sketch import Moments, NumberSketch, Sample, quantile_cuts
 from rec.features.options import IdOptions, VocabConfig
 from rec.features.text import Text
 from rec.features.values import Values, as_numbers, as_text
-from rec.features.word_counts import WordCounts
 
 logger = logging.getLogger(__name__)
 

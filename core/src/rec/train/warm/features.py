@@ -7,13 +7,13 @@ from typing import Any
 
 import fsspec
 
-from rec.features.fitted import Learned
+from rec.features.fitting.fitted import Learned
 from rec.features.graph import build_features
 from rec.features.spec import EmbeddingSpec, FeatureSpec
 from rec.job.compare import job_record
 from rec.job.schema import Job
 from rec.storage import checksum
-from rec.train.warm_source import WarmSource
+from rec.train.warm.source import WarmSource
 
 Options = dict[str, Any]
 

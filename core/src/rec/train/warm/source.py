@@ -19,7 +19,7 @@ from torch.distributed.checkpoint.planner_helpers import create_read_items_for_c
 from rec.data.storage import locate
 from rec.errors import RecError
 from rec.export import format as export
-from rec.features.fitting import Fitted, load_fitted
+from rec.features.fitting.fit import Fitted, load_fitted
 from rec.job.compare import content_of
 from rec.job.fitting import FITTED
 from rec.plugins.secrets import without_credentials

@@ -9,7 +9,7 @@ from rec.errors import RecError
 from rec.features.base import BaseFeature
 from rec.features.bucketizers import UnfittedBoundaries
 from rec.features.builtin import BuiltinEngine
-from rec.features.fitted import (
+from rec.features.fitting.fitted import (
     Fitted,
     apply_fitted,
     check_suits,
@@ -19,8 +19,8 @@ from rec.features.fitted import (
     unfitted_parts,
     words_of,
 )
+from rec.features.fitting.learners import Learner, NumberLearner, WordLearner, vocab_of
 from rec.features.graph import build_features
-from rec.features.learners import Learner, NumberLearner, WordLearner, vocab_of
 from rec.features.wiring import Wiring
 from rec.plugins.config import ComponentConfig
 

@@ -10,8 +10,8 @@ from pydantic import Field, PositiveInt, model_validator
 
 from rec.errors import RecError
 from rec.features.assets import read_asset
+from rec.features.operators.tokenizers import import_extra
 from rec.features.text import Text
-from rec.features.tokenizers import import_extra
 from rec.plugins.config import Asset, Config
 from rec.plugins.secrets import without_credentials
 

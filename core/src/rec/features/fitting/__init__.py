@@ -1,0 +1,1 @@
+"""Learning vocabularies, quantiles and statistics from the training data."""

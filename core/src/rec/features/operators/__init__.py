@@ -1,0 +1,1 @@
+"""What the built-in types of feature are made of."""

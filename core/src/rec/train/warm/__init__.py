@@ -1,0 +1,1 @@
+"""Starting a run from an earlier one's weights."""
