@@ -10,6 +10,7 @@ data:
   batch_size: 1024
   shuffle: true
 
+# household_detail is left out, since values such as "Child 18+ never marr" spell out a label.
 features:
   - {name: age, type: raw, boundaries: {quantiles: 40}, embedding_dim: 8}
   - {name: weeks_worked, type: raw, boundaries: [1, 10, 20, 30, 40, 48, 52], embedding_dim: 8}
@@ -33,7 +34,6 @@ features:
   - {<<: *category, name: tax_status}
   - {<<: *category, name: previous_region}
   - {<<: *category, name: previous_state}
-  - {<<: *category, name: household_detail}
   - {<<: *category, name: household_role}
   - {<<: *category, name: moved_metro}
   - {<<: *category, name: moved_region}

@@ -32,11 +32,9 @@ def read(path: Path) -> pa.Table:
 
 
 def main(source: Path, target: Path) -> None:
-    files = (
-        sorted([*source.glob("census-income.data*"), *source.glob("census-income.test*")])
-        if source.is_dir()
-        else [source]
-    )
+    # A file may be there both packed and unpacked, and its rows must not come twice.
+    found = [min(source.glob(f"census-income.{part}*"), default=None) for part in ("data", "test")]
+    files = [path for path in found if path] if source.is_dir() else [source]
     if not files:
         sys.exit(f"{source} holds no census-income.data or census-income.test")
     table = pa.concat_tables(map(read, files))

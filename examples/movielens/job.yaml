@@ -1,7 +1,6 @@
 # Will a user rate a film 4 or 5?
-# The data is MovieLens-100k, from GroupLens (Harper and Konstan, 2015; for research only). DATA is a folder
-# with train.csv and valid.csv: ratings joined with users and films, under the column names below. `liked` is
-# a rating of 4 or more, and `history` the ids of the 20 films that the user rated before, newest first.
+# The data is MovieLens-100k (ml-100k at grouplens.org; Harper and Konstan, 2015; for research only).
+#   python prepare.py ml-100k prepared && DATA=$PWD/prepared rec run job.yaml
 model_dir: runs/movielens
 
 data:

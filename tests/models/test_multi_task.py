@@ -192,14 +192,15 @@ def test_pepnet_gates_features_and_layers_and_picks_the_domains_tower(build):
             model.predict(features)
 
 
-def test_pepnets_gates_do_not_train_the_shared_features(build):
-    model, features = build("pepnet")
+@pytest.mark.parametrize("listed", [{}, {"domain": ["scene"], "prior": ["user", "item"]}])
+def test_pepnets_gates_do_not_train_the_shared_features(build, listed):
+    model, features = build("pepnet", groups=listed)
     gates = []
     for gate in (model.epnet, *model.branches[0].gates):
         gate.register_forward_hook(lambda module, inputs, output: gates.append(output.sum()))
     model.predict({group: values.requires_grad_() for group, values in features.items()})
     sum(gates).backward()
-    assert [group for group, values in features.items() if values.grad is not None] == ["domain", "prior"]
+    assert [group for group, values in features.items() if values.grad is not None] == list(listed)
 
 
 def test_pepnet_without_gates_is_an_mlp_for_each_task(build):

@@ -9,6 +9,7 @@ from sklearn.metrics import mean_squared_error, roc_auc_score
 from toy import HISTORY, JOB, exported_weights
 
 import rec
+from rec.job.tasks import tasks_of
 
 CONSTANT = """
 import torch, rec
@@ -97,6 +98,7 @@ def test_without_tasks_each_label_is_one(project):
         ("model.tasks.click.sample_weight=null", "no task uses these weights"),
         ("model.tasks.click.out_of_space_weight=1", "has no effect without a space"),
         ("model.tasks.click.name=spend", "2 tasks are named 'spend'"),
+        ("model={type: mmoe, gate: {norm: batch}}", "norm has no effect without hidden_units"),
         ("model.type=esmm", "esmm cannot learn with l2"),
         ("model.tasks.spend.metrics=[auc]", "'auc' needs one probability"),
     ],
@@ -109,6 +111,19 @@ def test_tasks_that_cannot_work_are_refused(project, override, message):
 def test_a_metric_without_a_direction_cannot_be_watched(project):
     with pytest.raises(rec.RecError, match="'calibration_ratio_click' is better neither higher nor lower"):
         project.job("metrics=[calibration_ratio]", "train.early_stopping.metric=calibration_ratio_click")
+
+
+def test_rows_outside_a_space_do_not_sway_a_loss_over_groups(project):
+    project.replace("train", "bought", project.train_rows["user"].to_numpy() % 3 == 0)
+    project.replace("train", "session", np.arange(640) // 8)
+    task = {"name": "bought", "space": "label", "loss": {"type": "jrc", "grouping_key": "session"}}
+    data = JOB["data"] | {"label_fields": ["label", "bought"], "eval": None}
+    project.define(data=data, model={"type": "shared_bottom", "tasks": [task]})
+    job = project.job()
+    (task,), batch = tasks_of(job), next(iter(rec.create_dataloader(job, "train")))
+    outputs = torch.randn(64, 2, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    task.total_loss(outputs, batch).backward()
+    assert torch.equal(outputs.grad.any(dim=1), batch.labels["label"] > 0)
 
 
 def with_history(project, **sequence):

@@ -61,6 +61,15 @@ def test_layers_accumulate_while_tables_learn_from_each_batch(project, sharding,
     torch.testing.assert_close(exported_weights(result.export_dir), expected, atol=1e-6, rtol=1e-4)
 
 
+def test_an_optimizer_with_no_kernel_accumulates_so_l2_applies_once(project):
+    same = ["train.sparse_optimizer={type: adam, lr: 0.1, weight_decay: 0.5}", "train.num_steps=3"]
+    whole = project.run_in("whole", *same)
+    parts = project.run("data.batch_size=16", "train.gradient_accumulation_steps=4", *same)
+    torch.testing.assert_close(
+        exported_weights(parts.export_dir), exported_weights(whole.export_dir), atol=1e-5, rtol=0
+    )
+
+
 def test_the_pipeline_changes_nothing_across_evaluations_epochs_and_resumes(project):
     project.define(features=[*JOB["features"], HISTORY])
     same = ["model.dropout=0.2", "data.shuffle=true", "train.eval_every_steps=3"]

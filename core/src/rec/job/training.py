@@ -90,7 +90,7 @@ class TrainConfig(Config):
     mixed_precision: Literal["bf16", "fp16"] | None = None
     """The precision of the layers' arithmetic in training. Weights and tables stay float32."""
     gradient_accumulation_steps: PositiveInt = 1
-    """Batches per step. Layers are updated once, and tables after each batch by its share."""
+    """Batches per step. Layers are updated once, but tables with a fused optimizer after each batch."""
     max_gradient_norm: PositiveFloat | None = None
     """Scale the layers' gradient down to this norm."""
     max_table_gradient: PositiveFloat | None = None

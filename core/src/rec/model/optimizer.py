@@ -28,6 +28,9 @@ class FusedKernel:
     needs_whole_rows: bool = False
     """Whether a weight's update depends on the rest of its row, which rules out sharding by columns."""
 
+    def runs_on(self, device_type: str) -> bool:
+        return device_type == "cuda" or not self.needs_gpu
+
 
 class BaseOptimizer(ABC):
     """Serves for layers and tables alike."""

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from rec.data.batch import Batch
 from rec.errors import RecError
+from rec.metrics.groups import Groups
 from rec.model.loss import BaseLoss
 
 
@@ -42,9 +43,10 @@ class Task:
 
     def total_loss(self, outputs: Tensor, batch: Batch) -> Tensor:
         """The weighted sum of the rows' losses. The task's own weight stays out of `total_weight`."""
+        weights = self._row_weights(batch)
         if key := self.loss.grouping_key:
             assert batch.kept_columns is not None
-            groups = _number_groups(batch.kept_columns[key]).to(outputs.device)
+            groups = _number_groups(batch.kept_columns, key, weights).to(outputs.device)
             losses = self.loss.per_row_in_groups(outputs, self.labels(batch), groups)
         else:
             losses = self.loss.per_row(outputs, self.labels(batch))
@@ -54,7 +56,6 @@ class Task:
                 where=type(self.loss).__name__,
                 remedy="Return one number per row. Outputs are [rows, outputs] and labels [rows].",
             )
-        weights = self._row_weights(batch)
         return self.weight * (losses if weights is None else losses * weights).sum()
 
     def _row_weights(self, batch: Batch) -> Tensor | None:
@@ -75,8 +76,10 @@ def _one_per_row(batch: Batch, label: str) -> Tensor:
     return batch.labels[label]
 
 
-def _number_groups(keys: pa.Array) -> Tensor:
-    """From 0, and below the number of rows. A row with no key is a group of its own."""
-    codes = keys.dictionary_encode().indices.cast(pa.int64()).fill_null(-1).to_numpy()
-    alone = -1 - np.arange(len(codes))
-    return torch.from_numpy(np.unique(np.where(codes < 0, alone, codes), return_inverse=True)[1])
+def _number_groups(columns: pa.RecordBatch, key: str, weights: Tensor | None) -> Tensor:
+    """From 0. A row with no key, or no weight, is a group of its own, so that it sways no other."""
+    codes = Groups.of(columns, key).codes
+    is_alone = codes < 0 if weights is None else (codes < 0) | (weights == 0).cpu().numpy()
+    return torch.from_numpy(
+        np.unique(np.where(is_alone, -1 - np.arange(len(codes)), codes), return_inverse=True)[1]
+    )

@@ -45,9 +45,15 @@ class MLPConfig(Config):
     """Whether layers have a bias. One before batch norm never has, as the norm would remove it."""
 
     @model_validator(mode="after")
-    def _check_dropout(self) -> Self:
+    def _check_against_layers(self) -> Self:
         if isinstance(self.dropout, list) and len(self.dropout) != len(self.hidden_units):
             raise ValueError(f"dropout has {len(self.dropout)} values for {len(self.hidden_units)} layers")
+        for option in ("activation", "norm", "dropout", "bias"):
+            if not self.hidden_units and getattr(self, option) not in (
+                type(self).model_fields[option].default,
+                [],
+            ):
+                raise ValueError(f"{option} has no effect without hidden_units")
         return self
 
 

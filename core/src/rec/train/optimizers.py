@@ -25,7 +25,9 @@ class Optimizers:
             name: config.component(config) for name, config in train.optimizers.items()
         }
         sparse = self._kinds["sparse"]
-        self._kernel = sparse.fused() or FusedKernel("none")
+        kernel = sparse.fused()
+        self._kernel = kernel or FusedKernel("none")
+        self._could_fuse = kernel is not None and kernel.runs_on(device.type)
         self._initial_state = _initial_state(sparse)
         self._batches_per_step = train.gradient_accumulation_steps
         self.scaler = torch.amp.GradScaler(device.type, enabled=train.mixed_precision == "fp16")
@@ -56,9 +58,9 @@ class Optimizers:
         for fused in self._fused:
             fused.step()  # A fused optimizer's step only passes the rate on to its kernel.
 
-    def step_tables(self) -> None:
-        """Do for replicated tables what backward has done for fused ones."""
-        if optimizer := self._unfused.get("sparse"):
+    def step_tables(self, *, ends_step: bool) -> None:
+        """Replicated tables step as fused ones do. With no kernel to match, they accumulate like layers."""
+        if (optimizer := self._unfused.get("sparse")) and (ends_step or self._could_fuse):
             optimizer.step()
             optimizer.zero_grad()
 

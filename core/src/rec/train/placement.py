@@ -56,7 +56,7 @@ class Placement:
         self._job, self._cluster = job, cluster
         optimizer: BaseOptimizer = job.train.sparse_optimizer.component(job.train.sparse_optimizer)
         self._optimizer, kernel = optimizer, optimizer.fused()
-        self.kernel = kernel if kernel and (cluster.device == "cuda" or not kernel.needs_gpu) else None
+        self.kernel = kernel if kernel and kernel.runs_on(cluster.device) else None
         name = job.train.sparse_optimizer.type
         self.no_kernel = (
             f"{name} has no fused kernel on {cluster.device}{'' if kernel else ' for its options'}"

@@ -61,7 +61,7 @@ class Stepper:
 
     def step(self) -> None:
         """With `zero_grad`, what the pipeline asks of an optimizer."""
-        self._learner.optimizers.step_tables()
+        self._learner.optimizers.step_tables(ends_step=not self._turn.turns_left)
         if not self._turn.turns_left:
             self._learner.optimizers.step_layers(self._train.max_gradient_norm)
 

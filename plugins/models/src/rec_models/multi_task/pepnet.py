@@ -56,6 +56,9 @@ class PEPNet(MultiTaskRank):
         super().__init__(config, inputs, outputs)
         _check(config, inputs)
         width = inputs.width("deep")
+        self.same_as_shared = {
+            group for group, names in inputs.groups.items() if names == inputs.groups["deep"]
+        }
         self.num_domains, self.has_prior = config.num_domains, config.ppnet is not None
         self.epnet = GateUnit(inputs.width("domain") + width, width, config.epnet) if config.epnet else None
         prior_width = inputs.width("prior") + width if config.ppnet else 0
@@ -67,15 +70,21 @@ class PEPNet(MultiTaskRank):
         # The gates see the shared features, but do not train them.
         shared = features["deep"]
         if self.epnet:
-            shared = shared * self.epnet(torch.cat([features["domain"], shared.detach()], dim=1))
-        prior = torch.cat([features["prior"], shared.detach()], dim=1) if self.has_prior else None
+            shared = shared * self.epnet(
+                torch.cat([self._context(features, "domain"), shared.detach()], dim=1)
+            )
+        prior = (
+            torch.cat([self._context(features, "prior"), shared.detach()], dim=1) if self.has_prior else None
+        )
         domains = self._domains(features["domain_index"]) if self.num_domains > 1 else None
         return [branch(shared, prior, domains) for branch in self.branches]
 
+    def _context(self, features: Embedded, group: str) -> Tensor:
+        """A group that the job leaves out is the shared features again."""
+        return features[group].detach() if group in self.same_as_shared else features[group]
+
     def _domains(self, numbers: Tensor) -> Tensor:
         """[rows, 1] to [rows, domains], true at each row's."""
-        if not self.training:
-            numbers = numbers.floor()  # A warm start traces the layers with fractions.
         domains = numbers == torch.arange(self.num_domains, device=numbers.device)
         if len(strays := numbers[~domains.any(dim=1)]):
             raise RecError(
