@@ -33,6 +33,7 @@ demo: setup
 test: setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile $(ARGS)
 
+# benchmarks/quality.py needs data that may not be redistributed: see docs/models.md.
 bench: setup
 	$(BIN)/python benchmarks/features.py $(ARGS)
 	$(BIN)/python benchmarks/kills.py
