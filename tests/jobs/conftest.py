@@ -18,7 +18,7 @@ class Head(rec.Config):
 
 
 class Toy(rec.RankModel):
-    class Config(rec.ComponentConfig):
+    class Config(rec.RankModel.Config):
         units: list[PositiveInt] = [4]
         rate: float = 0.5
         words: list[str] = []

@@ -149,3 +149,11 @@ def test_a_missing_job_is_named(tmp_path, refusal):
     assert (
         refusal(tmp_path / "no.yaml") == f"{tmp_path}/no.yaml: cannot read the job: No such file or directory"
     )
+
+
+def test_a_config_without_its_contracts_options_is_refused(write_job, refusal, tmp_path):
+    path, plugin = write_job(), tmp_path / "jobs/toy.py"
+    plugin.write_text(
+        plugin.read_text().replace("Config(rec.RankModel.Config)", "Config(rec.ComponentConfig)")
+    )
+    assert "the Config of Toy is not a rec.BaseModel.Config" in refusal(path)

@@ -112,9 +112,16 @@ def configure(component: type[Any], options: Mapping[str, Any], plugins: Plugins
 def config_class(component: type[Any]) -> type[ComponentConfig]:
     """The class of a component's options. One without a `Config` takes none."""
     options = getattr(component, "Config", ComponentConfig)
-    if not (isinstance(options, type) and issubclass(options, ComponentConfig)):
+    # The core reads the options of the contract, which is the outermost base that has any.
+    contract = next(
+        (vars(base)["Config"] for base in reversed(component.__mro__[1:]) if "Config" in vars(base)),
+        ComponentConfig,
+    )
+    if not (
+        isinstance(options, type) and issubclass(options, ComponentConfig) and issubclass(options, contract)
+    ):
         raise RecError(
-            f"the Config of {component.__qualname__} is not a rec.ComponentConfig",
+            f"the Config of {component.__qualname__} is not a rec.{contract.__qualname__}",
             remedy="Derive it from the Config of the component's base class.",
         )
     return options
