@@ -3,6 +3,8 @@ from .data.batch import CROSS_NEG_DATA_GROUP as CROSS_NEG_DATA_GROUP
 from .data.batch import NEG_DATA_GROUP as NEG_DATA_GROUP
 from .data.batch import Batch as Batch
 from .data.dataset import BaseDataset as BaseDataset
+from .data.endpoints import open_reader as open_reader
+from .data.endpoints import open_writer as open_writer
 from .data.file_reader import FileReader as FileReader
 from .data.file_writer import FileWriter as FileWriter
 from .data.label_range import LabelRange as LabelRange
