@@ -100,22 +100,28 @@ def check_tasks(job: "Job") -> None:
             raise RecError(
                 f"{job.model.type} cannot learn with {task.loss.config.type}", where="loss", remedy=remedy
             )
-    names = metric_directions(job)
-    stopping = job.train.early_stopping
-    if stopping and stopping.metric not in names:
-        raise RecError(
-            f"the job has no metric {stopping.metric!r}",
-            where="train.early_stopping.metric",
-            remedy=suggest(stopping.metric, names),
-        )
-    job.train.check_schedules(names, has_eval=job.data.eval is not None)
-    for name in filter(None, [stopping.metric if stopping else None, *job.train.scheduling_metrics]):
-        if names[name] is None:
-            remedy = "Watch another metric, such as log_loss."
-            raise RecError(f"{name!r} is better neither higher nor lower", where="train", remedy=remedy)
+    directions = metric_directions(job)
+    if stopping := job.train.early_stopping:
+        _check_watchable(stopping.metric, directions, "train.early_stopping.metric")
+    for metric, where in job.train.scheduling_metrics.items():
+        _check_watchable(metric, directions, where)
+        _require_eval(job, where)
     for key in ("early_stopping", "eval_every_steps"):
-        if getattr(job.train, key) and job.data.eval is None:
-            raise RecError("this needs rows to evaluate on", where=f"train.{key}", remedy="Set data.eval.")
+        if getattr(job.train, key):
+            _require_eval(job, f"train.{key}")
     if job.data.sample_weight_fields and not any(task.sample_weight for task in tasks_of(job)):
         remedy = "Name one as a task's sample_weight."
         raise RecError("no task uses these weights", where="data.sample_weight_fields", remedy=remedy)
+
+
+def _check_watchable(metric: str, directions: dict[str, bool | None], where: str) -> None:
+    if metric not in directions:
+        raise RecError(f"the job has no metric {metric!r}", where=where, remedy=suggest(metric, directions))
+    if directions[metric] is None:
+        remedy = "Watch another metric, such as log_loss."
+        raise RecError(f"{metric!r} is better neither higher nor lower", where="train", remedy=remedy)
+
+
+def _require_eval(job: "Job", where: str) -> None:
+    if job.data.eval is None:
+        raise RecError("this needs rows to evaluate on", where=where, remedy="Set data.eval.")

@@ -1,12 +1,11 @@
 """The `train` block of a job."""
 
 import re
-from collections.abc import Collection
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
 
-from rec.errors import RecError, suggest
+from rec.errors import RecError
 from rec.plugins.config import Component, Config, Location
 
 Sharding = Literal["table_wise", "column_wise", "row_wise", "table_row_wise", "data_parallel"]
@@ -128,13 +127,3 @@ class TrainConfig(Config):
             if (schedule := optimizer.schedule)
             and (metric := schedule.component(schedule, optimizer.lr).metric)
         }
-
-    def check_schedules(self, metrics: Collection[str], *, has_eval: bool) -> None:
-        """Refuse a schedule that watches what the job does not measure."""
-        for metric, where in self.scheduling_metrics.items():
-            if metric not in metrics:
-                raise RecError(
-                    f"the job has no metric {metric!r}", where=where, remedy=suggest(metric, metrics)
-                )
-            if not has_eval:
-                raise RecError("this needs rows to evaluate on", where=where, remedy="Set data.eval.")
