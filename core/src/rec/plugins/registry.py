@@ -109,7 +109,7 @@ class Plugins:
 
     def hooks(self) -> pluggy.HookRelay:
         """A fresh set of listeners. One that is a class is instantiated, so it can keep a run's state."""
-        manager = _manager()
+        manager = empty_manager()
         for entry in self._entry_points.select(group="rec"):
             if (listener := self._listener(entry)) is not None and not manager.is_registered(listener):
                 manager.register(listener, f"{package_of(entry)}:{entry.name}")
@@ -167,7 +167,8 @@ def kind_of(group: str) -> str:
     return plural.removesuffix("es" if plural.endswith("sses") else "s")
 
 
-def _manager() -> pluggy.PluginManager:
+def empty_manager() -> pluggy.PluginManager:
+    """It knows the hooks, and has no listener."""
     manager = pluggy.PluginManager("rec")
     manager.add_hookspecs(hookspecs)
     return manager
@@ -175,7 +176,7 @@ def _manager() -> pluggy.PluginManager:
 
 def _checked(listener: object, origin: str) -> pluggy.HookRelay:
     """The hooks of one plugin alone. One that would never be called is an error."""
-    manager = _manager()
+    manager = empty_manager()
     try:
         manager.register(listener, origin)
         manager.check_pending()

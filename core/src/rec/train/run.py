@@ -5,7 +5,6 @@ import logging
 from contextlib import ExitStack
 from pathlib import Path
 
-import pluggy
 import torch
 
 from rec.errors import RecError
@@ -15,8 +14,8 @@ from rec.job.compare import job_record, require_resumable, require_same_model, r
 from rec.job.encode import encode
 from rec.job.fitting import warn_if_encoded_otherwise, with_fitted
 from rec.job.schema import EncodeJob, Job
-from rec.plugins import hookspecs
 from rec.plugins.events import Evaluation, RunResult
+from rec.plugins.registry import empty_manager
 from rec.ranks import joined_world
 from rec.train.check import check_placement
 from rec.train.checkpoint import Checkpoint
@@ -77,7 +76,7 @@ def _train(job: Job, world: World, store: CheckpointStore, start: Checkpoint | N
     job = with_fitted(job, world, save=True, anew=is_raw, previous=warm.fitted if warm else None)
     warn_if_encoded_otherwise(job)
     state = store.state_to_resume(start) if start else RunState()
-    hooks = job.registry.hooks() if world.is_leader else _no_hooks()
+    hooks = job.registry.hooks() if world.is_leader else empty_manager().hook
     trainer = Trainer(job, world, store, state, hooks)
     if start:
         trainer.learner.restore(start)
@@ -158,9 +157,3 @@ def _export(job: Job, checkpoint: Checkpoint) -> None:
     folder, step = ModelDir(job).export, checkpoint.state.step
     write_export(checkpoint.knowing_job(job), folder, step, checkpoint.read)
     logger.info("Exported the weights of step %d to %s", step, folder)
-
-
-def _no_hooks() -> pluggy.HookRelay:
-    manager = pluggy.PluginManager("rec")
-    manager.add_hookspecs(hookspecs)
-    return manager.hook
