@@ -89,13 +89,10 @@ def note_encoding(job: EncodeJob) -> None:
 
 def warn_if_encoded_otherwise(job: Job) -> None:
     """Encoded rows do not say which features made them, but `model_dir` may."""
+    if job.data.fg_mode not in ("none", "bucketize"):
+        return
     path = _record(job, ".encoded")
-    if (
-        job.data.fg_mode in ("none", "bucketize")
-        and path
-        and not path.exists()
-        and any(path.parent.glob("*.encoded"))
-    ):
+    if path and not path.exists() and any(path.parent.glob("*.encoded")):
         logger.warning(
             "The features, or their files, have changed since rec encode ran in this model_dir. "
             "If these rows came from it, encode them again, or the export will give raw rows other ids."
