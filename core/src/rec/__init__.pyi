@@ -55,6 +55,8 @@ from .model.encoder import SequenceEncoder as SequenceEncoder
 from .model.layout import GroupKind as GroupKind
 from .model.layout import Layout as Layout
 from .model.loss import BaseLoss as BaseLoss
+from .model.match import MatchModel as MatchModel
+from .model.match import SequentialModel as SequentialModel
 from .model.optimizer import BaseOptimizer as BaseOptimizer
 from .model.optimizer import FusedKernel as FusedKernel
 from .model.schedule import BaseLR as BaseLR

@@ -1,0 +1,71 @@
+"""The contracts for retrieval models: a vector for each user, and one for each item."""
+
+from abc import abstractmethod
+from typing import Any, Literal
+
+import torch
+from pydantic import Field, PositiveFloat
+from torch import Tensor
+
+from rec.model.base import BaseModel
+from rec.model.embedded import Embedded
+from rec.model.layout import GroupKind, Layout
+from rec.nn.jagged import Jagged
+
+
+class MatchModel(BaseModel):
+    """Two towers. The core compares their vectors, draws negatives and searches the catalogue."""
+
+    class Config(BaseModel.Config):
+        similarity: Literal["dot", "cosine"] = "dot"
+        """How a user's vector and an item's make a score."""
+        temperature: PositiveFloat = 1.0
+        """Divides the scores in the loss. With `cosine`, try 0.05 to 0.1."""
+
+    @classmethod
+    def groups(cls, config: Any) -> dict[str, GroupKind]:
+        """The group `item` is the item tower's input. Any other is the user tower's."""
+        return {"user": GroupKind.FLAT, "item": GroupKind.FLAT}
+
+    def __init__(self, config: Any, inputs: Layout) -> None:
+        super().__init__(inputs)
+
+    @abstractmethod
+    def user_vectors(self, features: Embedded) -> Tensor:
+        """[rows, dim], or [rows, interests, dim], of which an item's score is the best."""
+
+    @abstractmethod
+    def item_vectors(self, items: Tensor) -> Tensor:
+        """The group `item`, [items, width], to [items, dim]."""
+
+    def attend(self, interests: Tensor, items: Tensor) -> Tensor:
+        """[rows, interests, dim] and each row's own item to the [rows, dim] that training scores with."""
+        best = (interests * items.unsqueeze(1)).sum(2).argmax(1)
+        return interests[torch.arange(len(interests), device=interests.device), best]
+
+    def predict(self, features: Embedded) -> tuple[Tensor, Tensor]:
+        return self.user_vectors(features), self.item_vectors(features["item"])
+
+
+class SequentialModel(MatchModel):
+    """Predicts each item of a history from those before it, and the row's item from them all."""
+
+    class Config(MatchModel.Config):
+        history: list[str] = Field(min_length=1)
+        """Sequence features, newest item first: for each of the item's features, one that shares its table."""
+
+    @classmethod
+    def groups(cls, config: Any) -> dict[str, GroupKind]:
+        return {"item": GroupKind.FLAT}
+
+    def __init__(self, config: Any, inputs: Layout) -> None:
+        super().__init__(config, inputs)
+        self.history = list(config.history)
+
+    @abstractmethod
+    def states(self, history: Jagged) -> Tensor:
+        """[items, dim]: the user's vector after each item. It may depend on older items, never on newer."""
+
+    def user_vectors(self, features: Embedded) -> Tensor:
+        history = features.history(self.history)
+        return Jagged(self.states(history), history.lengths).head(1).sum()
