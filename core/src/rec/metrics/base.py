@@ -10,10 +10,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import Field
 
-from rec.plugins.config import ComponentConfig
+from rec.plugins.config import AT_K, ComponentConfig
 
-PredictionKind = Literal["probability", "classes", "value"]
-"""What a model predicts: the chance of a 1 `[B]`, the chance of each class `[B, C]`, or a number `[B]`."""
+PredictionKind = Literal["probability", "classes", "value", "ranking"]
+"""What a model predicts: the chance of a 1 `[B]`, the chance of each class `[B, C]`, a number `[B]`, or the
+best items `[B, k]`."""
 
 State = TypeVar("State")
 
@@ -22,9 +23,15 @@ class MetricConfig(ComponentConfig):
     """The options of every metric."""
 
     name: Annotated[str, Field(min_length=1)] | None = None
-    """The name under which the metric is reported. Unset, its type."""
+    """The name under which the metric is reported. Unset, its type, or for `x_at_k` such as `x@10`."""
     slice_by: Annotated[str, Field(min_length=1)] | None = None
     """An input column. The metric is also reported for each of its values, as `name/column=value`."""
+
+    @property
+    def reported_name(self) -> str:
+        if self.type.endswith(AT_K) and (k := getattr(self, "k", None)):
+            return self.name or f"{self.type.removesuffix(AT_K)}@{k}"
+        return self.name or self.type
 
 
 @dataclass(frozen=True)
@@ -60,6 +67,11 @@ class BaseMetric(ABC, Generic[State]):
     def columns(self) -> tuple[str, ...]:
         """The input columns that `measure` needs."""
         return ()
+
+    @property
+    def depth(self) -> int:
+        """Of a ranking, how many items `measure` needs: the option `k`."""
+        return getattr(self.config, "k", None) or 1
 
     @abstractmethod
     def measure(self, predictions: NDArray[Any], labels: NDArray[Any], columns: pa.RecordBatch) -> State:

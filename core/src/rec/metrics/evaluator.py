@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from rec.errors import RecError, suggest
 from rec.metrics.base import BaseMetric, MetricConfig, MetricValue, PredictionKind
+from rec.metrics.ranking import RANKING
 from rec.metrics.slices import Slices
 from rec.metrics.tally import Tally
 from rec.world import World
@@ -18,6 +19,7 @@ _DESCRIPTIONS: dict[PredictionKind, str] = {
     "probability": "one probability",
     "classes": "a probability for each class",
     "value": "a number",
+    "ranking": "a ranking of items",
 }
 
 
@@ -29,7 +31,7 @@ class MetricSet:
         self._non_finite = 0
         sliced: dict[str, dict[str, BaseMetric[Any]]] = {}
         for config in configs:
-            name = config.name or config.type
+            name = config.reported_name
             if name in self._tallies:
                 raise RecError(
                     f"two metrics are named {name!r}",
@@ -59,15 +61,23 @@ class MetricSet:
         measured = [name for tally in self._tallies.values() for name in tally.metric.columns]
         return list(dict.fromkeys([*measured, *self._slices]))
 
+    @property
+    def depth(self) -> int:
+        """Of a ranking, how many items `update` needs."""
+        return max((tally.metric.depth for tally in self._tallies.values()), default=1)
+
     def check_kind(self, kind: PredictionKind) -> None:
         """Refuse a metric that cannot judge predictions of this kind."""
         for name, tally in self._tallies.items():
             if kind not in tally.metric.kinds:
                 needs = " or ".join(_DESCRIPTIONS[fit] for fit in tally.metric.kinds)
+                remedy = "Choose a metric that fits the job's loss."
+                if kind == "ranking":
+                    remedy = "Choose one such as recall@10, hit_rate@10, ndcg@10, mrr@10 or coverage@10."
                 raise RecError(
                     f"{name!r} needs {needs} for each row, but the model predicts {_DESCRIPTIONS[kind]}",
                     where="metrics",
-                    remedy="Choose a metric that fits the job's loss.",
+                    remedy=remedy,
                 )
 
     def higher_is_better(self, name: str) -> bool | None:
@@ -79,13 +89,14 @@ class MetricSet:
     def update(
         self, predictions: NDArray[Any], labels: NDArray[Any], columns: pa.RecordBatch | None = None
     ) -> None:
-        """Add a batch: predictions `[B]` or `[B, C]`, labels `[B]`, and its rows' raw `columns`."""
-        if labels.shape != predictions.shape[:1] or predictions.shape[1:] == (1,):
+        """Add a batch: predictions `[B]`, `[B, C]` or a ranking, labels `[B]`, and its raw `columns`."""
+        is_ranking = predictions.dtype == RANKING
+        if labels.shape != predictions.shape[:1] or (predictions.shape[1:] == (1,) and not is_ranking):
             raise ValueError(f"predictions of shape {predictions.shape} do not fit labels of {labels.shape}")
         if not len(labels):
             return
         columns = self._checked(columns, len(labels))
-        if non_finite := np.count_nonzero(~np.isfinite(predictions)):
+        if not is_ranking and (non_finite := np.count_nonzero(~np.isfinite(predictions))):
             self._non_finite += int(non_finite)
             return
         # Metrics may keep the arrays, and the caller may reuse them.

@@ -31,6 +31,9 @@ from rec.plugins.mistakes import Mistake, Mistakes, mistakes_in, mistakes_of, sh
 from rec.plugins.registry import Plugins
 from rec.plugins.secrets import without_credentials
 
+AT_K = "_at_k"
+"""Ends the name of a metric that a job may write as `x@10`, for `{type: x_at_k, k: 10}`."""
+
 
 class Config(BaseModel):
     """Options that cannot change once read. A docstring under a field describes it."""
@@ -152,7 +155,9 @@ class Component:
         name = options.get("type")
         if not isinstance(name, str):
             raise Mistakes([self._without_type(options, plugins)])
-        return configure(plugins.load(self.group, name), options, plugins)
+        if self.group == "rec.metrics" and "@" in name and name not in plugins.names(self.group):
+            options = _spelt_out(name, options)
+        return configure(plugins.load(self.group, options["type"]), options, plugins)
 
     def _without_type(self, options: Mapping[str, Any], plugins: Plugins) -> Mistake:
         choices = suggest("", plugins.names(self.group))
@@ -162,6 +167,15 @@ class Component:
             if difflib.get_close_matches(key.lower(), ["type"], cutoff=0.7):
                 return Mistake((key,), "unknown key", "Did you mean 'type'?", kind="unknown")
         return Mistake(("type",), "this key is required", choices, kind="missing")
+
+
+def _spelt_out(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    stem, _, k = name.rpartition("@")
+    if not (k.isdecimal() and int(k)):
+        raise RecError(f"{name!r} needs a whole number above 0 after the @", remedy=f"Write {stem}@10.")
+    if "k" in options:
+        raise RecError(f"{name!r} already says what k is", remedy=f"Remove k, or use the type {stem}{AT_K}.")
+    return {**options, "type": stem + AT_K, "k": int(k)}
 
 
 def _keys_of(block: type[BaseModel]) -> list[str]:

@@ -1,0 +1,98 @@
+"""How good the first k items of each row's ranking are."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pydantic import PositiveInt
+
+from rec.metrics.base import BaseMetric, MetricConfig, MetricValue
+
+_WHOLE = 1 << 52
+Total = tuple[int, int]
+"""The rows' values in units of 1 / `_WHOLE`, whose sum is the same in any order, and the number of rows."""
+
+
+class AtKConfig(MetricConfig):
+    k: PositiveInt = 10
+    """How many of each row's best items count."""
+
+
+class _MeanAtK(BaseMetric[Total]):
+    Config = AtKConfig
+    higher_is_better = True
+    kinds = ("ranking",)
+
+    @abstractmethod
+    def per_row(self, hits: NDArray[np.bool_], relevant: NDArray[np.int64]) -> NDArray[Any]:
+        """A value from 0 to 1 for each row. `hits` may be narrower than k."""
+
+    def measure(self, predictions: NDArray[Any], labels: NDArray[Any], columns: pa.RecordBatch) -> Total:
+        values = self.per_row(predictions["hit"][:, : self.config.k], labels["relevant"])
+        high, low = np.divmod(np.rint(values * float(_WHOLE)).astype(np.int64), 1 << 26)
+        return (int(high.sum()) << 26) + int(low.sum()), len(values)
+
+    def merge(self, states: Sequence[Total]) -> Total:
+        return sum(total for total, _ in states), sum(rows for _, rows in states)
+
+    def finish(self, state: Total) -> MetricValue:
+        total, rows = state
+        return MetricValue(total / (rows * _WHOLE))
+
+
+class RecallAtK(_MeanAtK):
+    """The mean share of a row's relevant items that are among its first k."""
+
+    def per_row(self, hits: NDArray[np.bool_], relevant: NDArray[np.int64]) -> NDArray[Any]:
+        return np.asarray(hits.sum(axis=1) / relevant)
+
+
+class HitRateAtK(_MeanAtK):
+    """The share of rows with a relevant item among their first k."""
+
+    def per_row(self, hits: NDArray[np.bool_], relevant: NDArray[np.int64]) -> NDArray[Any]:
+        return np.asarray(hits.any(axis=1))
+
+
+class NDCGAtK(_MeanAtK):
+    """The mean discounted gain of a row's first k items, over that of the best possible ranking."""
+
+    def per_row(self, hits: NDArray[np.bool_], relevant: NDArray[np.int64]) -> NDArray[Any]:
+        width, possible = hits.shape[1], np.minimum(relevant, self.config.k)
+        discounts = 1 / np.log2(np.arange(max(width, possible.max())) + 2)
+        rows, places = np.nonzero(hits)
+        gains = np.bincount(rows, discounts[places], minlength=len(hits))
+        return np.asarray(gains / discounts.cumsum()[possible - 1])
+
+
+class MRRAtK(_MeanAtK):
+    """The mean of 1 / the rank of a row's first relevant item, or of 0 if that is beyond k."""
+
+    def per_row(self, hits: NDArray[np.bool_], relevant: NDArray[np.int64]) -> NDArray[Any]:
+        return np.asarray((hits / np.arange(1, hits.shape[1] + 1)).max(axis=1, initial=0))
+
+
+Shown = tuple[NDArray[np.int64], int]
+"""The distinct places that were ranked, and the size of the catalogue."""
+
+
+class CoverageAtK(BaseMetric[Shown]):
+    """The share of the catalogue that is among the first k items of some row."""
+
+    Config = AtKConfig
+    higher_is_better = True
+    kinds = ("ranking",)
+
+    def measure(self, predictions: NDArray[Any], labels: NDArray[Any], columns: pa.RecordBatch) -> Shown:
+        places = predictions["item"][:, : self.config.k]
+        return np.unique(places[places >= 0]), int(labels["candidates"].max())
+
+    def merge(self, states: Sequence[Shown]) -> Shown:
+        return np.unique(np.concatenate([places for places, _ in states])), max(size for _, size in states)
+
+    def finish(self, state: Shown) -> MetricValue:
+        places, size = state
+        return MetricValue(len(places) / size) if size else MetricValue.undefined("there are no items")
