@@ -1,13 +1,14 @@
 """What must hold for every registered model. A third party's is tested as soon as it is installed."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 from plain_model import initial_weights
 from toy import HISTORY, JOB, Project, exported_weights, rows
 
 import rec
-from rec.job.assemble import create_layout, create_parser
+from rec.job.assemble import create_layout, create_model, create_parser
 from rec.plugins.registry import Plugins
 
 THIRD_PARTY = """
@@ -26,9 +27,11 @@ class Outsider(rec.MultiTaskRank):
 def rec_components():
     return {"rec.models": {"outsider": Outsider}}
 """
+MODELS = {name: Plugins().load("rec.models", name) for name in Plugins().names("rec.models")}
+RETRIEVERS = [name for name, model in MODELS.items() if issubclass(model, rec.MatchModel)]
 
 
-@pytest.fixture(scope="module", params=[*Plugins().names("rec.models"), "outsider"])
+@pytest.fixture(scope="module", params=[*(name for name in MODELS if name not in RETRIEVERS), "outsider"])
 def project(request, tmp_path_factory):
     """A job that gives the model only its defaults, a history, and two labels."""
     project = Project(tmp_path_factory.mktemp(request.param))
@@ -54,11 +57,17 @@ def scores(project, table):
     return np.column_stack(project.model.predict(table).columns)
 
 
-def test_one_step_moves_every_parameter(project):
+def assert_one_step_moves_every_parameter(project):
     job = project.job(f"model_dir={project.folder / 'one step'}", "train.num_steps=1")
     before, after = initial_weights(job), exported_weights(rec.run(job).export_dir)
-    assert [name for name in before if torch.equal(before[name], after[name])] == []
-    assert create_layout(job, create_parser(job, "train").specs).unused == []
+    layout = create_layout(job, create_parser(job, "train").specs)
+    buffers = dict(create_model(job, layout).named_buffers("model"))
+    assert [name for name in before.keys() - buffers if torch.equal(before[name], after[name])] == []
+    assert layout.unused == []
+
+
+def test_one_step_moves_every_parameter(project):
+    assert_one_step_moves_every_parameter(project)
 
 
 def test_it_overfits_a_tiny_set(project):
@@ -93,3 +102,22 @@ def test_padding_changes_nothing(project):
     assert np.isfinite(short).all()
     np.testing.assert_allclose(long[:3], short[:3], atol=1e-5)
     np.testing.assert_allclose(too_long, long, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", RETRIEVERS)
+def test_a_retrieval_model_learns_which_item_comes_next(name, tmp_path):
+    project, count = Project(tmp_path), 12
+    histories = [";".join(f"i{(item - back) % count}" for back in (1, 2, 3)) for item in range(count)]
+    for part in ("train", "eval"):
+        project.write(part, pa.table({"item": [f"i{item}" for item in range(count)], "history": histories}))
+    options = {"history": ["history"]} if "history" in MODELS[name].Config.model_fields else {}
+    project.define(
+        data={"train": "train.parquet", "eval": "eval.parquet"},
+        retrieval={"item_id_field": "item"},
+        features=[feature | {"embedding_dim": 16} for feature in (JOB["features"][1], HISTORY)],
+        model={"type": name, **options},
+        metrics=["hit_rate@1"],
+        train=JOB["train"] | {"num_steps": 40, "eval_every_steps": 40, "checkpoint": {"every_epochs": None}},
+    )
+    assert_one_step_moves_every_parameter(project)
+    assert project.run().metrics["hit_rate@1"] == 1

@@ -1,0 +1,45 @@
+"""SASRec (Kang and McAuley, 2018)."""
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from rec_models.match.causal import Buckets, CausalAttention
+from rec_models.match.stack import CausalStack
+
+
+class SASRec(CausalStack):
+    """A transformer over the history, in which an item sees only older ones. Group: `item`."""
+
+    class Config(CausalStack.Config):
+        """The options of the transformer."""
+
+        feed_forward_dim: PositiveInt = 256
+        """The hidden width of each block's feed-forward network."""
+
+    def block(self, dim: int, config: Config) -> nn.Module:
+        return TransformerBlock(dim, config)
+
+
+class TransformerBlock(nn.Module):
+    """Attention and then a feed-forward network, each of which adds to its input."""
+
+    def __init__(self, dim: int, config: SASRec.Config) -> None:
+        super().__init__()
+        self.projections = nn.Sequential(nn.LayerNorm(dim), nn.Linear(dim, 3 * dim, bias=False))
+        self.attention = CausalAttention(config.num_heads, config.max_distance, _softmax)
+        self.output = nn.Linear(dim, dim)
+        hidden = config.feed_forward_dim
+        self.feed_forward = nn.Sequential(
+            nn.LayerNorm(dim), nn.Linear(dim, hidden), nn.GELU(), nn.Linear(hidden, dim)
+        )
+        self.dropout = nn.Dropout(config.dropout)
+
+    def forward(self, states: Tensor, buckets: Buckets) -> Tensor:
+        states = states + self.dropout(self.output(self.attention(self.projections(states), buckets)))
+        change: Tensor = self.dropout(self.feed_forward(states))
+        return states + change
+
+
+def _softmax(logits: Tensor, is_newer: Tensor) -> Tensor:
+    return logits.masked_fill(is_newer, -torch.inf).softmax(3)
