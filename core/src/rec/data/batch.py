@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 import torch
+from torch.nn.functional import pad
 from torchrec import JaggedTensor, KeyedJaggedTensor, KeyedTensor
 from torchrec.streamable import Pipelineable
 
@@ -23,6 +24,17 @@ class DataGroup(NamedTuple):
     sequence_dense: dict[str, JaggedTensor]
     sequence_sparse: dict[str, JaggedTensor]
     """Views of `sparse`, by feature."""
+
+
+class Candidates(NamedTuple):
+    """The items of `NEG_DATA_GROUP`: each row's own, then the shared negatives, then the hard ones."""
+
+    places: torch.Tensor
+    """Where each is in the catalogue, or -1."""
+    log_q: torch.Tensor
+    """The log of how often each negative is drawn. With in-batch softmax, the rows' own items come first."""
+    excluded: torch.Tensor | None
+    """[rows, shared negatives]: those that are no negatives for that row."""
 
 
 @dataclass
@@ -43,6 +55,7 @@ class Batch(Pipelineable):  # type: ignore[misc]
     jagged_labels: dict[str, JaggedTensor] = field(default_factory=dict)
     sample_weights: dict[str, torch.Tensor] = field(default_factory=dict)
     hard_neg_indices: torch.Tensor | None = None
+    """[hard negatives, 2]: the row of each, and its rank among that row's."""
     tile_size: int = -1
     kept_columns: pa.RecordBatch | None = None
     """Input columns as they were read, for the output or for metrics."""
@@ -52,6 +65,15 @@ class Batch(Pipelineable):  # type: ignore[misc]
     """By feature, how many ids were outside its table and took the default row, where any were."""
     sequence_names: dict[str, list[str]] = field(default_factory=dict)
     """By data group, the features that are sequences."""
+    candidates: Candidates | None = None
+    """In the training of a retrieval model."""
+
+    @property
+    def all_ids(self) -> KeyedJaggedTensor:
+        """The ids of rows and candidates, padded to one size, since a table is looked up once in a step."""
+        groups = [self.sparse_features.get(name) for name in (BASE_DATA_GROUP, NEG_DATA_GROUP)]
+        first, *others = present = [group for group in groups if group is not None]
+        return _joined(present) if others else first
 
     def group(self, name: str = BASE_DATA_GROUP) -> DataGroup:
         """One data group's features."""
@@ -79,11 +101,32 @@ class Batch(Pipelineable):  # type: ignore[misc]
         def apply(value: Any) -> Any:
             if isinstance(value, dict):
                 return {key: apply(part) for key, part in value.items()}
+            if isinstance(value, Candidates):
+                return Candidates(*map(apply, value))
             is_tensor = isinstance(value, (torch.Tensor, JaggedTensor, KeyedJaggedTensor, KeyedTensor))
             return function(value) if is_tensor else value
 
         names = [each.name for each in fields(self) if each.name != "checkpoint_meta"]
         return replace(self, **{name: apply(getattr(self, name)) for name in names})
+
+
+def _joined(groups: list[KeyedJaggedTensor]) -> KeyedJaggedTensor:
+    rows, weights = max(ids.stride() for ids in groups), [ids.weights_or_none() for ids in groups]
+    lengths = [pad(ids.lengths().view(len(ids.keys()), -1), (0, rows - ids.stride())) for ids in groups]
+    is_weighted = any(each is not None for each in weights)
+    return KeyedJaggedTensor(
+        [key for ids in groups for key in ids.keys()],  # noqa: SIM118
+        torch.cat([ids.values() for ids in groups]),
+        torch.cat([_weights_of(ids) for ids in groups]) if is_weighted else None,
+        torch.cat(lengths).flatten(),
+        stride=rows,
+        length_per_key=[length for ids in groups for length in ids.length_per_key()],
+    )
+
+
+def _weights_of(ids: KeyedJaggedTensor) -> torch.Tensor:
+    weights: torch.Tensor | None = ids.weights_or_none()
+    return torch.ones_like(ids.values(), dtype=torch.float32) if weights is None else weights
 
 
 def _pinned(part: Any) -> Any:

@@ -5,6 +5,7 @@ numpy does the joining: torch would wake its thread pool, which the trainer is u
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from copy import copy
 from itertools import accumulate
 
 import numpy as np
@@ -36,6 +37,12 @@ class Collator:
         self._label_fields = label_fields
         self._sample_weight_fields = sample_weight_fields
         self._unchecked = unchecked
+
+    def narrowed(self, specs: Sequence[FeatureSpec], group: str) -> "Collator":
+        """One that gathers only these features, in this data group."""
+        other = copy(self)
+        other._groups = [(spec, group) for spec in specs]
+        return other
 
     def collate(self, tensors: Mapping[str, torch.Tensor]) -> Batch:
         tile_size = int(tensors.get(TILE_SIZE, -1))

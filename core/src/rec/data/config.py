@@ -39,6 +39,8 @@ class DataConfig(EncodingConfig):
     """The rows to train on."""
     eval: Source | None = None
     """The rows to evaluate on."""
+    test: Source | None = None
+    """Rows that are measured only at the end, with the weights that are exported."""
     batch_size: PositiveInt = 1024
     """Rows per training step on each rank."""
     eval_batch_size: PositiveInt | None = None

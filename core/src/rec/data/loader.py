@@ -14,7 +14,7 @@ import torch
 
 from rec.data.batch import Batch
 from rec.data.dataset import BaseDataset
-from rec.data.parser import SAMPLE_MASK, DataParser
+from rec.data.parser import SAMPLE_MASK, SAMPLE_SEED, DataParser
 from rec.data.position import Advance, Position
 from rec.data.prefetch import Threads
 from rec.data.reader import ReaderConfig
@@ -138,7 +138,7 @@ class Loader:
 
     def _build(self, parse: Parse, plan: Plan, epoch: int, rows: Rows) -> Batch:
         def encode(columns: pa.RecordBatch) -> Batch:
-            batch = self.dataset.to_batch(columns, parse(self._with_mask(columns, epoch, rows.advance)))
+            batch = self.dataset.to_batch(columns, parse(self._with_draws(columns, epoch, rows.advance)))
             if self._transform_kept:
                 batch.kept_columns = self._transform_kept(batch.kept_columns)
             return batch
@@ -152,14 +152,17 @@ class Loader:
         batch.checkpoint_meta = rows.advance
         return batch
 
-    def _with_mask(self, columns: pa.RecordBatch, epoch: int, advance: Advance) -> pa.RecordBatch:
+    def _with_draws(self, columns: pa.RecordBatch, epoch: int, advance: Advance) -> pa.RecordBatch:
         """Seeded by where the batch ends, so that workers and resuming do not change the draw."""
-        if not self._sample_mask_prob:
+        if not self._sample_mask_prob and not self.dataset.parser.takes_seed:
             return columns
         ends = [(*window.key, window.taken) for window in advance.windows]
         end = max(ends or [(split, place.row, 0) for split, place in advance.places.items()])
-        draws = np.random.default_rng([self._seed, epoch, *end]).random(len(columns))
-        return columns.append_column(SAMPLE_MASK, pa.array(draws < self._sample_mask_prob))
+        rng = np.random.default_rng([self._seed, epoch, *end])
+        if self._sample_mask_prob:
+            mask = rng.random(len(columns)) < self._sample_mask_prob
+            columns = columns.append_column(SAMPLE_MASK, pa.array(mask))
+        return columns.append_column(SAMPLE_SEED, pa.repeat(rng.integers(2**63), len(columns)))
 
 
 def _parse_threads() -> int:

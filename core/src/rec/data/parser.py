@@ -27,6 +27,8 @@ Columns: TypeAlias = Mapping[str, ArrowColumn] | pa.RecordBatch | pa.Table
 
 SAMPLE_MASK = "__sample_mask__"
 """A boolean column that, where present, marks the rows whose `use_mask` features take their default."""
+SAMPLE_SEED = "__sample_seed__"
+"""A column that, where present, seeds the batch's draws."""
 
 
 class _Components(Config):
@@ -36,6 +38,9 @@ class _Components(Config):
 
 class DataParser:
     """The one way from columns to a model's input, in training and ever after. Threads may share it."""
+
+    takes_seed = False
+    """Whether it draws at random, and so wants `SAMPLE_SEED`."""
 
     def __init__(
         self,

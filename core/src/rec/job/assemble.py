@@ -1,30 +1,38 @@
 """From a job to the objects that run it."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, get_args
 
 import torch
 from torch import nn
 
+from rec.data.batch import Batch
+from rec.data.blank import blank_batch
 from rec.data.loader import Loader
+from rec.data.negatives import SamplingParser
 from rec.data.parser import DataParser
+from rec.data.towers import TowerParser
 from rec.errors import RecError
 from rec.features.spec import FeatureSpec
+from rec.job.catalogue import with_catalogue
 from rec.job.fitting import with_fitted
-from rec.job.parsing import feature_parser
+from rec.job.parsing import feature_parser, tower_parser
 from rec.job.schema import Job, ModelJob
 from rec.job.tasks import metrics_of, tasks_of
+from rec.job.towers import history_of, sides_of
 from rec.model.base import BaseModel, MultiTaskRank
 from rec.model.layout import Layout
 from rec.model.network import Network
+from rec.model.towers import MatchNetwork
 from rec.world import World
 
 Mode = Literal["train", "eval", "predict"]
+Rows = Literal["train", "eval", "test"]
 
 
 def create_parser(job: ModelJob, mode: Mode, input_tile: int | None = None) -> DataParser:
     labelled = mode != "predict"
-    return feature_parser(
+    return (tower_parser if job.retrieval else feature_parser)(
         job,
         input_tile=input_tile,
         label_fields=job.data.label_fields if labelled else (),
@@ -34,21 +42,26 @@ def create_parser(job: ModelJob, mode: Mode, input_tile: int | None = None) -> D
     )
 
 
-def create_dataloader(
-    job: Job, mode: Literal["train", "eval"] = "train", *, world: World | None = None
-) -> Loader:
+def create_dataloader(job: Job, mode: Rows = "train", *, world: World | None = None) -> Loader:
     """The job's training or evaluation rows. Iterating gives one epoch of `Batch`es."""
     data, training, world = job.data, mode == "train", world or World()
-    if mode not in ("train", "eval"):
-        raise RecError(f"there is no mode {mode!r}", remedy="Use 'train' or 'eval'.")
-    source = data.train if training else data.eval
-    if source is None:
-        raise RecError("the job has no rows to evaluate on", where="data.eval", remedy="Set it to a source.")
+    if mode not in get_args(Rows):
+        raise RecError(f"there is no mode {mode!r}", remedy="Use 'train', 'eval' or 'test'.")
+    if (source := getattr(data, mode)) is None:
+        remedy = "Set it to a source."
+        raise RecError("the job has no rows to evaluate on", where=f"data.{mode}", remedy=remedy)
     measured = [column for task in tasks_of(job) for column in metrics_of(job, task).columns]
     grouped = [task.loss.grouping_key for task in tasks_of(job) if task.loss.grouping_key]
+    job = with_fitted(with_catalogue(job), world)
+    parser = create_parser(job, "train" if training else "eval")
+    if job.retrieval and isinstance(parser, TowerParser):
+        retrieval = job.retrieval
+        parser = SamplingParser(parser, retrieval, job.catalogue) if training else parser.users
+        seen = [retrieval.seen_field] if retrieval.exclude_seen and retrieval.seen_field else []
+        measured += [retrieval.item_id_field, *seen]
     return Loader(
         source,
-        create_parser(with_fitted(job, world), mode),
+        parser,
         batch_size=data.batch_size if training else data.eval_batch_size or data.batch_size,
         shuffle=training and data.shuffle,
         shuffle_buffer_size=data.shuffle_buffer_size,
@@ -62,23 +75,31 @@ def create_dataloader(
     )
 
 
+def create_blank(job: ModelJob) -> Batch:
+    parser = create_parser(job, "predict")
+    return parser.blank if isinstance(parser, TowerParser) else blank_batch(parser)
+
+
 def create_layout(job: ModelJob, specs: Sequence[FeatureSpec]) -> Layout:
     outputs = max(task.loss.outputs for task in tasks_of(job))
     groups = job.model.component.groups(job.model)
-    return Layout(specs, groups, job.feature_groups, outputs, job.model.sequences)
+    return Layout(
+        specs, groups, job.feature_groups, outputs, job.model.sequences, sides_of(job), history_of(job)
+    )
 
 
 def create_network(job: ModelJob, layout: Layout, lookups: nn.Module, device: torch.device) -> Network:
-    return Network(lookups, create_model(job, layout), layout, tasks_of(job), device)
+    return (MatchNetwork if job.retrieval else Network)(
+        lookups, create_model(job, layout), layout, tasks_of(job), device
+    )
 
 
 def create_model(job: ModelJob, layout: Layout) -> BaseModel:
     model_class = job.model.component
     outputs = {task.name: task.loss.outputs for task in tasks_of(job)}
+    sizes = [] if job.retrieval else [outputs if issubclass(model_class, MultiTaskRank) else outputs[""]]
     try:
-        model: BaseModel = model_class(
-            job.model, layout, outputs if issubclass(model_class, MultiTaskRank) else outputs[""]
-        )
+        model: BaseModel = model_class(job.model, layout, *sizes)
     except RecError as error:
         raise error.within("model") from None
     return model

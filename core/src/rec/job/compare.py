@@ -23,12 +23,15 @@ _RESUME_KEYS = (
     "train.sparse_optimizer.type",
     "train.early_stopping.metric",
 )
+_MEASURE_KEYS = ("data.eval", "metrics", "retrieval.exclude_seen", "retrieval.eval_negatives")
+"""Where evaluations are compared, they must measure the same thing."""
 _HOUSEKEEPING = {
     "model_dir",
     "plugins",
     "data.eval_batch_size",
     "data.fg_threads",
     "data.num_workers",
+    "data.test",
     "train.num_epochs",
     "train.num_steps",
     "train.checkpoint",
@@ -48,7 +51,7 @@ def job_record(job: Job) -> dict[str, Any]:
         feature.pop("pretrained", None)  # It matters only before the first step.
     record["feature_order"] = list(record["features"])
     record["train"]["early_stopping"] = record["train"]["early_stopping"] or {"metric": None}
-    for source in filter(None, (record["data"]["train"], record["data"]["eval"])):
+    for source in _sources_in([record["data"], record["retrieval"]]):
         source["uri"] = portable_uris(source["uri"], job.model_dir)
     return record
 
@@ -60,7 +63,7 @@ def require_same_model(saved: dict[str, Any], job: Job) -> None:
 def require_resumable(saved: dict[str, Any], job: Job) -> None:
     keys, groups = list(_RESUME_KEYS), job.train.parameter_groups
     if job.train.early_stopping or job.train.scheduling_metrics:
-        keys += ["data.eval", "metrics"]  # Evaluations are compared, so they must measure the same thing.
+        keys += _MEASURE_KEYS
     saved = saved | {"train": {"parameter_groups": []} | saved["train"]}
     if len(saved["train"]["parameter_groups"]) != len(groups):
         keys.append("train.parameter_groups")
@@ -81,6 +84,14 @@ def portable_uris(uris: Sequence[str], model_dir: str) -> list[str]:
 def content_of(asset: str) -> str:
     with fsspec.open(asset, "rb") as file:
         return f"a file with checksum {checksum(file)}"
+
+
+def _sources_in(options: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(options, dict) and "uri" in options:
+        yield options
+    elif isinstance(options, dict | list):
+        for inner in options.values() if isinstance(options, dict) else options:
+            yield from _sources_in(inner)
 
 
 def _require_same(saved: dict[str, Any], job: Job, keys: Sequence[str], what: str) -> None:

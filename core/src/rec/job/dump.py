@@ -27,6 +27,8 @@ def job_options(
 ) -> dict[str, Any]:
     """The same, as plain values. `assets` gives what to write in place of each `Asset`."""
     dumped = job.model_dump(by_alias=True, round_trip=True, context={"saving": True, "assets": assets})
+    if dumped.get("retrieval"):
+        del dumped["loss"]  # Such a job refuses one.
     options: dict[str, Any] = _saved(dumped, "", without)
     return options
 

@@ -14,6 +14,7 @@ import pyarrow as pa
 from rec.errors import RecError
 from rec.features.fitting.fit import Fitted, dump_fitted, fit, load_fitted, needs_fitting
 from rec.features.graph import build_features
+from rec.job.catalogue import with_catalogue
 from rec.job.compare import content_of, portable_uris
 from rec.job.dump import job_options
 from rec.job.schema import EncodeJob, FeatureJob, Job
@@ -46,6 +47,7 @@ def with_fitted(
     """
     if job.fitted is not None or not (names := needs_fitting(build_features(job.features))):
         return job
+    job = with_catalogue(job)
 
     def find_or_fit() -> bytes:
         path = _record(job, ".arrow")
@@ -121,9 +123,19 @@ def _source_of(job: Job | EncodeJob) -> str:
 
 def _read(job: Job | EncodeJob, columns: Sequence[str], sample: bool) -> Iterator[pa.RecordBatch]:
     assert job.data.train is not None
-    reader = job.data.train.component(job.data.train, columns=list(columns), text_columns=columns)
+    items = job.catalogue if isinstance(job, Job) and job.retrieval else None
+    joined = (
+        [name for name in columns if name in items.rows.column_names and name != items.id_field]
+        if items
+        else []
+    )
+    own = [name for name in columns if name not in joined]
+    own = list(dict.fromkeys([*own, items.id_field])) if items else own
+    reader = job.data.train.component(job.data.train, columns=own, text_columns=own)
     with closing(reader.to_batches(_ROWS_AT_A_TIME)) as batches:
-        yield from islice(batches, 1 if sample else None)
+        for rows in islice(batches, 1 if sample else None):
+            found = items.take(items.index.find(rows[items.id_field])) if items and joined else rows
+            yield pa.record_batch({name: (found if name in joined else rows)[name] for name in columns})
 
 
 def _record(job: Job | EncodeJob, suffix: str) -> Path | None:

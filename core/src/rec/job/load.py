@@ -27,6 +27,7 @@ _TORCH_GROUPS = (
     "rec.optimizers",
     "rec.schedulers",
     "rec.datasets",
+    "rec.samplers",
 )
 
 

@@ -9,7 +9,7 @@ from rec.job.document import MAX_DEPTH, Node, Parser, scalar
 from rec.plugins.mistakes import Mistake, Mistakes, shown, split_key_path
 
 # Elsewhere a bare word is the name of a component. Here it is a path.
-_SOURCES = {("data", "train"), ("data", "eval"), ("output",)}
+_SOURCES = {("data", "train"), ("data", "eval"), ("data", "test"), ("retrieval", "items"), ("output",)}
 
 
 def apply_override(root: Node, override: str) -> Node:

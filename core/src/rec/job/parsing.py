@@ -3,17 +3,21 @@
 from typing import Any
 
 from rec.data.parser import DataParser
-from rec.job.schema import FeatureJob
+from rec.data.towers import TowerParser
+from rec.job.schema import FeatureJob, ModelJob
+from rec.job.towers import sides_of
 
 
 def feature_parser(job: FeatureJob, **options: Any) -> DataParser:
     """The parser of the job's features, with `options` for all that depends on its use."""
-    return DataParser(
-        job.features,
-        fg_mode=job.data.fg_mode,
-        fg_engine=job.data.fg_engine,
-        fg_threads=job.data.fg_threads,
-        fg_encoded_multival_sep=job.data.fg_encoded_multival_sep,
-        fitted=job.fitted,
-        **options,
-    )
+    return DataParser(job.features, **_encoding(job), **options)
+
+
+def tower_parser(job: ModelJob, **options: Any) -> TowerParser:
+    """Likewise, for a retrieval job."""
+    return TowerParser(job.features, sides_of(job), **_encoding(job), **options)
+
+
+def _encoding(job: FeatureJob) -> dict[str, Any]:
+    keys = ("fg_mode", "fg_engine", "fg_threads", "fg_encoded_multival_sep")
+    return {key: getattr(job.data, key) for key in keys} | {"fitted": job.fitted}

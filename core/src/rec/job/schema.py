@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, NonNegativeInt, PrivateAttr, model_validator
 
 from rec.data.config import DataConfig, EncodingConfig
+from rec.data.retrieval import RetrievalColumns, RetrievalConfig
 from rec.data.source import Source
 from rec.data.writer import Sink
 from rec.errors import RecError
@@ -13,6 +14,7 @@ from rec.plugins.config import Component, Config, Location
 from rec.plugins.registry import Plugins
 
 if TYPE_CHECKING:
+    from rec.data.catalogue import Catalogue
     from rec.features.fitting.fit import Fitted
 
 
@@ -63,7 +65,9 @@ class ModelJob(FeatureJob):
     model: Annotated[Any, Component("rec.models")]
     """The architecture."""
     loss: Annotated[Any, Component("rec.losses")] = "binary_cross_entropy"
-    """What training minimises."""
+    """What training minimises. A retrieval model takes none."""
+    retrieval: RetrievalColumns | None = None
+    """For a retrieval model, the columns that name users and items."""
 
     @model_validator(mode="after")
     def _name_tasks(self) -> Self:
@@ -87,11 +91,23 @@ class Job(ModelJob):
     """What evaluation reports. Unset, the usual ones for the loss."""
     train: TrainConfig = {}  # type: ignore[assignment]
     """How to train."""
+    retrieval: RetrievalConfig | None = None
+    """For a retrieval model, its catalogue and negatives."""
+
+    _catalogue: Any = PrivateAttr(None)
+
+    @property
+    def catalogue(self) -> "Catalogue":
+        """A retrieval job's items, once a run has read them."""
+        catalogue: Catalogue = self._catalogue
+        return catalogue
 
     @model_validator(mode="after")
     def _check_across_keys(self) -> Self:
         from rec.job.assemble import create_layout, create_parser
+        from rec.job.parsing import tower_parser
         from rec.job.tasks import check_tasks
+        from rec.job.towers import check_towers
 
         check_tasks(self)
         parser = create_parser(self, "train")
@@ -101,7 +117,9 @@ class Job(ModelJob):
                     feature.config.refuse_table_options()
             except ValueError as error:
                 raise RecError(str(error), where=f"features.{feature.config.name}") from None
-        create_layout(self, parser.specs)
+        layout = create_layout(self, parser.specs)
+        if self.retrieval:
+            check_towers(self, tower_parser(self), layout)
         if self.data.sample_mask_prob and not any(feature.config.use_mask for feature in parser.features):
             remedy = "Set use_mask: true on the features to mask."
             raise RecError("no feature is masked", where="data.sample_mask_prob", remedy=remedy)

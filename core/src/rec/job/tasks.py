@@ -1,16 +1,21 @@
 """What a job predicts, and how it is measured."""
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from rec.errors import RecError, suggest
+from rec.job.towers import check_kind_of_model
 from rec.metrics.evaluator import MetricSet
 from rec.model.base import BaseModel, MultiTaskRank, TaskConfig
+from rec.model.match import SequentialModel
+from rec.model.match_task import MatchTask, Similarity
 from rec.model.task import Task
-from rec.plugins.config import configure
+from rec.plugins.config import Component, configure, validate
 
 if TYPE_CHECKING:
     from rec.job.schema import Job, ModelJob
+
+_METRICS = list[Annotated[Any, Component("rec.metrics")]]
 
 
 def model_with_tasks(job: "ModelJob") -> Any:
@@ -20,7 +25,8 @@ def model_with_tasks(job: "ModelJob") -> Any:
         raise RecError(
             f"{model.type!r} is not a model", where="model", remedy="Derive it from rec.RankModel."
         )
-    if not job.data.label_fields:
+    check_kind_of_model(job)
+    if not job.data.label_fields and not job.retrieval:
         remedy = "Name its column: label_fields: [clicked]."
         raise RecError("a model needs a label", where="data.label_fields", remedy=remedy)
     if not issubclass(model.component, MultiTaskRank) or model.tasks:
@@ -33,8 +39,17 @@ def model_with_tasks(job: "ModelJob") -> Any:
 
 def tasks_of(job: "ModelJob") -> list[Task]:
     """A single-task model takes the first label and the first sample weight."""
+    weight = next(iter(job.data.sample_weight_fields), None)
+    if job.retrieval:
+        label = next(iter(job.data.label_fields), None)
+        history = job.model.history[0] if issubclass(job.model.component, SequentialModel) else None
+        is_sampled = bool(getattr(job.retrieval, "eval_negatives", None))
+        return [
+            MatchTask(
+                "", label or "", Similarity(None), weight, space=label, history=history, is_sampled=is_sampled
+            )
+        ]
     if not issubclass(job.model.component, MultiTaskRank):
-        weight = next(iter(job.data.sample_weight_fields), None)
         return [Task("", job.data.label_fields[0], job.loss.component(job.loss), weight)]
     for name, count in Counter(config.name for config in job.model.tasks).items():
         if count > 1:
@@ -72,10 +87,7 @@ def metrics_of(job: "Job", task: Task) -> MetricSet:
         if own.name == task.name and own.metrics is not None:
             configs, where = own.metrics, f"model.tasks.{index}.metrics"
     if configs is None:
-        configs = [
-            configure(job.registry.load("rec.metrics", name), {"type": name}, job.registry)
-            for name in task.loss.default_metrics
-        ]
+        configs = validate(_METRICS, list(task.loss.default_metrics), job.registry)
     try:
         metrics = MetricSet(configs)
         metrics.check_kind(task.loss.kind)

@@ -52,6 +52,8 @@ class Embedded:
             else:
                 self._add_items(result)
         for (name, sequence), encoder in zip(layout.sequences.items(), encoders, strict=True):
+            if sequence.history[0] not in self._sequences:
+                continue  # It is the other tower's.
             encoded = encoder(
                 self.flat(sequence.query), self.history(sequence.history).head(sequence.max_length)
             )

@@ -10,7 +10,7 @@ from torch import Tensor
 from torchrec import JaggedTensor, KeyedJaggedTensor
 from torchrec.modules import mc_modules
 
-from rec.data.batch import BASE_DATA_GROUP, Batch
+from rec.data.batch import Batch
 from rec.features.table_options import ZchConfig
 from rec.model.tables import Table
 from rec.world import World
@@ -80,7 +80,7 @@ class IdMaps:
     def observe(self, batch: Batch, world: World, on_eviction: Callable[[Table, Tensor], None]) -> None:
         """Show each map the ids of all ranks, so that the copies stay equal."""
         for each in self.by_table.values():
-            ids = batch.sparse_features[BASE_DATA_GROUP]
+            ids = batch.all_ids
             own = torch.cat([ids[feature.name].values() for feature in each.table.features]).cpu()
             if (evicted := each.observe(torch.cat(world.gather(own)))) is not None:
                 on_eviction(each.table, evicted)

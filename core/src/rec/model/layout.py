@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from enum import Enum
 
 from rec.errors import RecError, suggest
+from rec.features.sides import Side
 from rec.features.spec import FeatureSpec
 from rec.model.encoder import SequenceConfig
 from rec.model.tables import Table, plan_tables
@@ -34,8 +35,14 @@ class Layout:
         chosen: Mapping[str, Sequence[str]],
         outputs: int,
         sequences: Sequence[SequenceConfig] = (),
+        sides: Mapping[str, Side] | None = None,
+        history: Sequence[str] = (),
     ) -> None:
-        """`kinds` are the groups that the model takes, and `chosen` those whose features the job lists."""
+        """`kinds` are the groups that the model takes, and `chosen` those whose features the job lists.
+
+        A retrieval model's features have `sides`, and it may read those of a `history` by name.
+        """
+        self.sides, self.history = sides or {}, list(history)
         self.specs = {spec.name: spec for spec in specs}
         self.kinds = dict(kinds)
         self._chosen = set(chosen)
@@ -46,9 +53,14 @@ class Layout:
         self.sequences = {f"{'+'.join(each.history)} [{index}]": each for index, each in enumerate(sequences)}
         for index, sequence in enumerate(sequences):
             self._check_sequence(sequence, f"model.sequences.{index}")
+        for name in history:
+            self._require_feature(name, "model.history")
+            if not self.specs[name].is_sequence:
+                remedy = "Give it a sequence_length."
+                raise RecError(f"{name!r} is not a sequence", where="model.history", remedy=remedy)
         self.groups = {group: self._members(group, chosen.get(group)) for group in kinds}
 
-        used = {name for names in self.groups.values() for name in names}
+        used = {name for names in (*self.groups.values(), history) for name in names}
         used |= {name for sequence in sequences for name in (*sequence.query, *sequence.history)}
         self.unused = [name for name in self.specs if name not in used]
         first_order = {
@@ -117,10 +129,13 @@ class Layout:
         if listed is None:
             # Left to itself, a flat group takes a sequence that nothing encodes as the mean of its items.
             encoded = {name for sequence in self.sequences.values() for name in sequence.history}
+            side = "item" if group == "item" else "user"
             listed = [
                 name
                 for name, spec in self.specs.items()
                 if (name not in encoded if kind is GroupKind.FLAT else not _misfit(spec, kind))
+                and name not in self.history
+                and self.sides.get(name, side) == side
             ]
         else:
             for name in listed:
@@ -134,7 +149,9 @@ class Layout:
             raise RecError(
                 f"the model's group {group!r} has no features",
                 where=where if group in self._chosen else "features",
-                remedy="It needs at least one id feature, or a raw one with boundaries.",
+                remedy=f"Give it a feature that reads {'item' if group == 'item' else 'user'}:<column>."
+                if self.sides
+                else "It needs at least one id feature, or a raw one with boundaries.",
             )
         return listed
 

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, EmbeddingCollection, EmbeddingConfig
 
-from rec.data.batch import BASE_DATA_GROUP, Batch
+from rec.data.batch import Batch
 from rec.model.tables import Table
 
 
@@ -33,9 +33,7 @@ class Lookups(nn.Module):
 
     def forward(self, batch: Batch) -> list[Any]:
         """Each collection's KeyedTensor of sums, or its JaggedTensors by feature, perhaps still awaited."""
-        return [
-            collection(batch.sparse_features[BASE_DATA_GROUP]) for collection in self.collections.values()
-        ]
+        return [collection(batch.all_ids) for collection in self.collections.values()]
 
     def shardable(self) -> dict[str, nn.Module]:
         return {key: module for key, module in self.collections.items() if key.startswith("sharded")}

@@ -22,13 +22,20 @@ class MatchModel(BaseModel):
         temperature: PositiveFloat = 1.0
         """Divides the scores in the loss. With `cosine`, try 0.05 to 0.1."""
 
+    kinds = ("ranking",)
+
     @classmethod
     def groups(cls, config: Any) -> dict[str, GroupKind]:
-        """The group `item` is the item tower's input. Any other is the user tower's."""
+        """The group `item` is the item tower's input. Any other is the user tower's.
+
+        So are the sequences that an option named `history` lists, which no group takes by default.
+        """
         return {"user": GroupKind.FLAT, "item": GroupKind.FLAT}
 
     def __init__(self, config: Any, inputs: Layout) -> None:
         super().__init__(inputs)
+        self.is_cosine: bool = config.similarity == "cosine"
+        self.temperature: float = config.temperature
 
     @abstractmethod
     def user_vectors(self, features: Embedded) -> Tensor:

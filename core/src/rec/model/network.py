@@ -1,7 +1,7 @@
 """Tables and layers together: from a batch to each task's outputs."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +19,8 @@ from rec.model.task import Task
 class Network(nn.Module):
     """What training, evaluation and an export all run."""
 
+    head_class: ClassVar[type["Head"] | None] = None
+
     def __init__(
         self,
         lookups: nn.Module,
@@ -30,7 +32,7 @@ class Network(nn.Module):
         super().__init__()
         self.lookups = lookups
         self.id_maps = IdMaps(layout.tables, device)
-        self.head = Head(model, layout, tasks, device).to(device)
+        self.head = (self.head_class or Head)(model, layout, tasks, device).to(device)
         self.tasks = list(tasks)
 
     def forward(self, batch: Batch) -> Any:
@@ -78,14 +80,8 @@ class Head(nn.Module):
         """Replaces the gradient of looked-up vectors before any table sees it."""
 
     def forward(self, batch: Batch, pending: Sequence[Any]) -> list[Tensor]:
-        looked_up = [each.wait() if isinstance(each, Awaitable) else each for each in pending]
-        if self.on_table_gradient:
-            for result in looked_up:
-                for part in result.values() if isinstance(result, dict) else [result]:
-                    if part.values().requires_grad:
-                        part.values().register_hook(self.on_table_gradient)
-        dtype = self.training_dtype if self.training else None
-        with torch.autocast(self._device_type, dtype, enabled=dtype is not None):
+        looked_up = self.arrived(pending)
+        with self.in_training_precision():
             features = Embedded(self.layout, batch, looked_up, self.model.sequence_encoders)
             outputs = self.model.predict(features)
         outputs = [outputs] if isinstance(outputs, Tensor) else outputs
@@ -93,6 +89,19 @@ class Head(nn.Module):
             what = f"predict gave {len(outputs)} outputs for {len(self.tasks)} tasks"
             raise RecError(what, where=type(self.model).__name__, remedy="Give a tensor for each, in order.")
         return [self._checked(each, task, batch.size) for each, task in zip(outputs, self.tasks, strict=True)]
+
+    def arrived(self, pending: Sequence[Any]) -> list[Any]:
+        looked_up = [each.wait() if isinstance(each, Awaitable) else each for each in pending]
+        if self.on_table_gradient:
+            for result in looked_up:
+                for part in result.values() if isinstance(result, dict) else [result]:
+                    if part.values().requires_grad:
+                        part.values().register_hook(self.on_table_gradient)
+        return looked_up
+
+    def in_training_precision(self) -> torch.autocast:
+        dtype = self.training_dtype if self.training else None
+        return torch.autocast(self._device_type, dtype, enabled=dtype is not None)
 
     def _checked(self, outputs: Tensor, task: Task, rows: int) -> Tensor:
         if outputs.ndim == 1:

@@ -38,12 +38,12 @@ class Task:
         return _one_per_row(batch, self.space) > 0 if self.space else None
 
     def total_weight(self, batch: Batch) -> float:
-        weights = self._row_weights(batch)
+        weights = self.row_weights(batch)
         return batch.size if weights is None else float(weights.sum())
 
     def total_loss(self, outputs: Tensor, batch: Batch) -> Tensor:
         """The weighted sum of the rows' losses. The task's own weight stays out of `total_weight`."""
-        weights = self._row_weights(batch)
+        weights = self.row_weights(batch)
         if key := self.loss.grouping_key:
             assert batch.kept_columns is not None
             groups = _number_groups(batch.kept_columns, key, weights).to(outputs.device)
@@ -58,7 +58,7 @@ class Task:
             )
         return self.weight * (losses if weights is None else losses * weights).sum()
 
-    def _row_weights(self, batch: Batch) -> Tensor | None:
+    def row_weights(self, batch: Batch) -> Tensor | None:
         weights = batch.sample_weights[self.sample_weight] if self.sample_weight else None
         if (in_space := self.in_space(batch)) is None:
             return weights

@@ -3,18 +3,20 @@
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
-from typing import Literal
+from typing import get_args
 
 import torch
 
 from rec.errors import RecError
-from rec.job.assemble import create_dataloader, create_layout, create_network, create_parser
+from rec.job.assemble import Rows, create_dataloader, create_layout, create_network, create_parser
+from rec.job.catalogue import with_catalogue
 from rec.job.compare import require_resumable
 from rec.job.fitting import with_fitted
 from rec.job.schema import Job
 from rec.model.network import Network
 from rec.model.plain_lookups import PlainLookups
 from rec.model.tables import Table
+from rec.model.towers import MatchNetwork
 from rec.ranks import local_device
 from rec.train.model_dir import ModelDir
 from rec.train.parameter_groups import group_parameters
@@ -40,6 +42,7 @@ def check(job: Job) -> Checked:
     ModelDir(job).check()
     if start := CheckpointStore(job, World()).newest():
         require_resumable(start.job, job)
+    job = with_catalogue(job)
     job = start.knowing_job(job) if start else with_fitted(job, World(), sample=True)
     layout = create_layout(job, create_parser(job, "train").specs)
     # The real tables may need a cluster. One row each is enough to run the layers.
@@ -50,9 +53,7 @@ def check(job: Job) -> Checked:
     if not start:
         for table in layout.tables:
             table.pretrained_vectors()
-    rows = {"train": _try(job, "train", network)}
-    if job.data.eval:
-        rows["eval"] = _try(job, "eval", network)
+    rows = {mode: _try(job, mode, network) for mode in get_args(Rows) if getattr(job.data, mode)}
     return Checked(
         rows, layout.tables, sum(parameter.numel() for parameter in network.head.parameters()), layout.unused
     )
@@ -65,15 +66,17 @@ def check_placement(job: Job, world: World) -> None:
     Placement(job, layout.tables, Cluster.here(local_device(), world.size))
 
 
-def _try(job: Job, mode: Literal["train", "eval"], network: Network) -> int:
+def _try(job: Job, mode: Rows, network: Network) -> int:
     rows = 0
     with closing(create_dataloader(job, mode).batches()) as batches:
         for batch in islice(batches, BATCHES):
             for ids in batch.sparse_features.values():
                 ids.values().zero_()
-            for task, outputs in zip(network.tasks, network(batch), strict=True):
-                if mode == "train":
+            if mode == "train":
+                for task, outputs in zip(network.tasks, network(batch), strict=True):
                     task.total_loss(outputs, batch)
+            else:
+                (network.user_vectors if isinstance(network, MatchNetwork) else network)(batch)
             rows += batch.size
     if not rows:
         raise RecError("the source gave no batch", where=f"data.{mode}", remedy="Point it at data.")

@@ -8,26 +8,27 @@ from typing import Any
 import torch
 
 from rec.data.batch import Batch
-from rec.data.blank import blank_batch
 from rec.data.unknown_ids import describe_out_of_range
 from rec.errors import RecError
-from rec.job.assemble import create_dataloader, create_parser
+from rec.job.assemble import Rows, create_blank, create_dataloader
 from rec.job.schema import Job
 from rec.job.tasks import metrics_of
 from rec.model.task import Task
+from rec.model.towers import MatchNetwork
 from rec.plugins.events import Evaluation
 from rec.train.learner import Learner, diverged
 from rec.train.lockstep import lockstep
+from rec.train.ranker import Ranker
 from rec.world import World
 
 
 class Evaluator:
     """Made before training starts, so that a fault in the source shows at once."""
 
-    def __init__(self, job: Job, world: World) -> None:
-        self._job, self._world = job, world
-        self._loader = create_dataloader(job, "eval", world=world)
-        self._blank = blank_batch(create_parser(job, "predict"))
+    def __init__(self, job: Job, world: World, rows: Rows = "eval") -> None:
+        self._job, self._world, self._rows = job, world, rows
+        self._loader = create_dataloader(job, rows, world=world)
+        self._blank = create_blank(job)
 
     @torch.no_grad()
     def evaluate(
@@ -37,26 +38,31 @@ class Evaluator:
         learner.settle()
         network.head.eval()
         measured = [(task, metrics_of(self._job, task)) for task in network.tasks]
+        predict, ranker = network.predictions, None
+        if isinstance(network, MatchNetwork):
+            ranker = Ranker(self._job, network, learner.device, measured[0][1].depth)
+            _require_finite(ranker.items, step)
+            predict = lambda batch: [network.user_vectors(batch)]  # noqa: E731
         rows, out_of_range = 0, Counter[str]()
         with closing(self._loader.batches()) as batches:
             for turn in lockstep(batches, self._blank, self._world):
-                predictions = network.predictions(turn.batch.to(learner.device))
+                predictions = predict(turn.batch.to(learner.device))
                 rows += turn.rows
                 after_batch()
                 if turn.is_blank:
                     continue
                 out_of_range.update(turn.batch.out_of_range)
                 for (task, metrics), scores in zip(measured, predictions, strict=True):
-                    if not scores.isfinite().all():
-                        raise diverged("some scores are NaN or infinite", step)
-                    metrics.update(*_in_space(task, scores.cpu(), turn.batch))
+                    _require_finite(scores, step)
+                    metrics.update(*(ranker.rank if ranker else _in_space)(scores, turn.batch, task))
         if not rows:
             raise RecError(
-                "the source has no rows", where="data.eval", remedy="Point it at data, or remove it."
+                "the source has no rows", where=f"data.{self._rows}", remedy="Point it at data, or remove it."
             )
 
         values: dict[str, float] = {}
         notes = describe_out_of_range(sum(self._world.gather(out_of_range), Counter[str]()))
+        notes += ranker.notes(self._world) if ranker else []
         for task, metrics in measured:
             task_values, task_notes = metrics.compute(self._world)
             values |= {task.qualify(name): value for name, value in task_values.items()}
@@ -64,8 +70,13 @@ class Evaluator:
         return Evaluation(step, rows, values, tuple(notes))
 
 
-def _in_space(task: Task, scores: torch.Tensor, batch: Batch) -> tuple[Any, Any, Any]:
-    labels, columns = task.labels(batch), batch.kept_columns
+def _require_finite(scores: torch.Tensor, step: int) -> None:
+    if not scores.isfinite().all():
+        raise diverged("some scores are NaN or infinite", step)
+
+
+def _in_space(scores: torch.Tensor, batch: Batch, task: Task) -> tuple[Any, Any, Any]:
+    scores, labels, columns = scores.cpu(), task.labels(batch), batch.kept_columns
     if (rows := task.in_space(batch)) is not None:
         scores, labels, columns = scores[rows], labels[rows], columns and columns.filter(rows.numpy())
     return scores.numpy(), labels.numpy(), columns

@@ -8,6 +8,7 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from rec.errors import RecError
 from rec.export.format import MANIFEST
@@ -24,6 +25,7 @@ class ModelDir:
         self._job = job
         self.path = Path(job.model_dir)
         self.export = self.path / "export"
+        self._metrics = self.path / "metrics.json"
         self.export_due = self.path / ".export.due"
         """Exists from when training starts until its result is exported."""
 
@@ -82,14 +84,25 @@ class ModelDir:
         write_whole(self.path / "sharding.txt", plan)
         write_whole(self.path / "job.yaml", _JOB_HEADER + dump_job(self._job))
 
-    def save_metrics(self, evaluation: Evaluation | None) -> None:
-        if evaluation:
-            write_whole(self.path / "metrics.json", evaluation_json(evaluation))
+    def save_metrics(self, evaluation: Evaluation | None, test: Evaluation | None = None) -> None:
+        if test:
+            write_whole(self._metrics, evaluation_json(test, eval=evaluation and _plain(evaluation)))
+        elif evaluation:
+            write_whole(self._metrics, evaluation_json(evaluation))
         else:
-            (self.path / "metrics.json").unlink(missing_ok=True)
+            self._metrics.unlink(missing_ok=True)
+
+    def holds_test_of(self, step: int) -> bool:
+        """Whether a finished run has measured these weights on `data.test`."""
+        saved = json.loads(self._metrics.read_bytes()) if self._metrics.exists() else {}
+        return "eval" in saved and saved["step"] == step and not self.export_due.exists()
 
 
-def evaluation_json(evaluation: Evaluation) -> str:
+def evaluation_json(evaluation: Evaluation, **beside: Any) -> str:
+    return json.dumps(_plain(evaluation) | beside, indent=2) + "\n"
+
+
+def _plain(evaluation: Evaluation) -> dict[str, Any]:
     """JSON has no NaN, so an undefined metric is null."""
     metrics = {name: value if math.isfinite(value) else None for name, value in evaluation.metrics.items()}
-    return json.dumps({"step": evaluation.step, "rows": evaluation.rows, "metrics": metrics}, indent=2) + "\n"
+    return {"step": evaluation.step, "rows": evaluation.rows, "metrics": metrics}

@@ -10,6 +10,8 @@ import torch
 from rec.errors import RecError
 from rec.export.format import holds_step
 from rec.export.write import repair_export, write_export
+from rec.job.assemble import Rows
+from rec.job.catalogue import with_catalogue
 from rec.job.compare import job_record, require_resumable, require_same_model, require_same_result
 from rec.job.encode import encode
 from rec.job.fitting import warn_if_encoded_otherwise, with_fitted
@@ -70,6 +72,7 @@ def _claim(folder: ModelDir, held: ExitStack) -> None:
 
 
 def _train(job: Job, world: World, store: CheckpointStore, start: Checkpoint | None) -> RunResult:
+    job = with_catalogue(job)
     warm = WarmStart(job.train.warm_start, world) if job.train.warm_start and not start else None
     # Encoded rows go with what was fitted when they were encoded. Raw ones may have changed since.
     is_raw = job.data.fg_mode in ("dag", "normal")
@@ -104,11 +107,14 @@ def _train(job: Job, world: World, store: CheckpointStore, start: Checkpoint | N
 def evaluate(job: Job) -> Evaluation:
     """Measure the weights that the run would export, on the job's `data.eval`."""
     with joined_world() as world:
-        checkpoint = _kept(job, CheckpointStore(job, world))
-        job = checkpoint.knowing_job(job)
-        evaluator, learner = Evaluator(job, world), Learner(job, world)
-        learner.load_weights(checkpoint)
-        return evaluator.evaluate(learner, checkpoint.state.step)
+        return _measure(job, _kept(job, CheckpointStore(job, world)), "eval", world)
+
+
+def _measure(job: Job, checkpoint: Checkpoint, rows: Rows, world: World) -> Evaluation:
+    job = with_catalogue(checkpoint.knowing_job(job))
+    evaluator, learner = Evaluator(job, world, rows), Learner(job, world)
+    learner.load_weights(checkpoint)
+    return evaluator.evaluate(learner, checkpoint.state.step)
 
 
 def export(job: Job) -> Path:
@@ -121,7 +127,8 @@ def export(job: Job) -> Path:
     with folder.exporting():
         checkpoint = _kept(job, store)
         _export(job, checkpoint)
-        folder.save_metrics(checkpoint.state.kept_evaluation)
+        if not folder.holds_test_of(checkpoint.state.step):
+            folder.save_metrics(checkpoint.state.kept_evaluation)
     return folder.export
 
 
@@ -149,8 +156,12 @@ def _conclude(job: Job, store: CheckpointStore, state: RunState, world: World) -
             checkpoint = store.at(step)
             world.from_leader(lambda: _export(job, checkpoint))
             world.from_leader(lambda: folder.export_due.unlink(missing_ok=True))
-        world.from_leader(lambda: folder.save_metrics(evaluation))
-    return RunResult(step, evaluation.metrics if evaluation else {}, folder.export)
+        test = _measure(job, store.at(step), "test", world) if job.data.test else None
+        world.from_leader(lambda: folder.save_metrics(evaluation, test))
+    if test:
+        logger.info("Measured on data.test%s", "".join(f"; {note}" for note in test.notes))
+    headline = test or evaluation
+    return RunResult(step, headline.metrics if headline else {}, folder.export)
 
 
 def _export(job: Job, checkpoint: Checkpoint) -> None:

@@ -7,10 +7,9 @@ from contextlib import closing
 
 import pluggy
 
-from rec.data.blank import blank_batch
 from rec.data.position import Position
 from rec.errors import RecError, Stopped
-from rec.job.assemble import create_dataloader, create_parser
+from rec.job.assemble import create_blank, create_dataloader
 from rec.job.fitting import fitted_file
 from rec.job.schema import Job
 from rec.job.tasks import metric_directions
@@ -39,7 +38,9 @@ class Trainer:
         if self._position:
             self._loader.check(self._position)  # Before tables are built and loaded, which takes long.
         self._evaluator = Evaluator(job, world) if job.data.eval else None
-        self._blank = blank_batch(create_parser(job, "predict"))
+        if job.data.test:
+            create_dataloader(job, "test", world=world)  # A fault in it should not wait for the end.
+        self._blank = create_blank(job)
         self.learner = Learner(job, world)
         self._stepper = Stepper(job, self.learner, world)
         self._stop = StopRequest(world)

@@ -93,7 +93,9 @@ class _Transfer:
         ]
         notes["Changed since"] += [change for name in kept for change in self._changes.of_reading(name)]
         notes["Changed since"] += [
-            f"the options of the {key}" for key in ("model", "loss") if source.job[key] != self._record[key]
+            f"the options of the {key}"
+            for key in ("model", "loss")
+            if source.job.get(key) != self._record.get(key)
         ]
         lines = [f"Warm start from {source.description}. Steps, schedules and the data start anew."]
         for heading, entries in notes.items():
@@ -237,7 +239,8 @@ class _Transfer:
         try:
             groups = {key: names for key, names in saved["feature_groups"].items() if key in layout.kinds}
             sequences = validate(list[SequenceConfig], saved["model"].get("sequences", []), job.registry)
-            before = Layout(list(self._specs_before.values()), layout.kinds, groups, outputs, sequences)
+            specs = list(self._specs_before.values())
+            before = Layout(specs, layout.kinds, groups, outputs, sequences, layout.sides, layout.history)
             encoders = self._kept_encoders(before, kept)
             kept = [*kept, *encoders]
             if before.groups == layout.groups and all(

@@ -1,0 +1,150 @@
+"""A retrieval model's tables and layers together: from a batch to vectors, or to its loss."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torchrec import JaggedTensor, KeyedTensor
+
+from rec.data.batch import BASE_DATA_GROUP, NEG_DATA_GROUP, Batch
+from rec.errors import RecError
+from rec.model.embedded import Embedded
+from rec.model.match import MatchModel, SequentialModel
+from rec.model.match_task import MatchTask
+from rec.model.network import Head, Network
+from rec.model.softmax import Masks, log_partition
+
+
+class MatchHead(Head):
+    """Its output for a training batch is the weighted sum of the losses."""
+
+    model: MatchModel
+
+    def forward(self, batch: Batch, pending: Sequence[Any]) -> list[Tensor]:
+        looked_up, model, candidates = self.arrived(pending), self.model, batch.candidates
+        users = self.side(batch, looked_up, BASE_DATA_GROUP, batch.size)
+        count = len(candidates.places) if candidates else batch.size
+        with self.in_training_precision():
+            items = self.item_vectors(self.side(batch, looked_up, NEG_DATA_GROUP, count)["item"])
+            rows = torch.arange(batch.size, device=items.device)
+            if isinstance(model, SequentialModel):
+                history = users.history(model.history)
+                queries, rows = self._finished(model.states(history)), history.owners
+                is_newest = history.positions == 0
+                newer = self.item_vectors(history.values).roll(1, 0)
+                targets = torch.where(is_newest.unsqueeze(1), items[rows], newer)
+            else:
+                interests, targets = self.user_vectors(users), items[: batch.size]
+                is_newest = torch.ones_like(rows, dtype=torch.bool)
+                queries = interests[:, 0] if interests.shape[1] == 1 else model.attend(interests, targets)
+        self._require_one_width(queries, items)
+        if not candidates:
+            return [queries.sum() + items.sum()]
+        queries = queries.float() / model.temperature
+        return [self._loss(batch, queries, targets, items, rows, is_newest)]
+
+    def user_vectors(self, features: Embedded) -> Tensor:
+        vectors = self._finished(self.model.user_vectors(features))
+        return vectors if vectors.ndim == 3 else vectors.unsqueeze(1)
+
+    def item_vectors(self, items: Tensor) -> Tensor:
+        return self._finished(self.model.item_vectors(items))
+
+    def side(self, batch: Batch, looked_up: Sequence[Any], group: str, rows: int) -> Embedded:
+        """One data group's features, less the rows that padded it to the other's size."""
+        own = replace(
+            batch,
+            size=rows,
+            dense_features={key: part for key, part in batch.dense_features.items() if key == group},
+            sequence_dense_features=batch.group(group).sequence_dense,
+        )
+        names = set(ids.keys()) if (ids := batch.sparse_features.get(group)) is not None else set()
+        parts = [_narrowed(result, names, rows) for result in looked_up]
+        return Embedded(self.layout, own, parts, self.model.sequence_encoders)
+
+    def _finished(self, vectors: Tensor) -> Tensor:
+        return functional.normalize(vectors.float(), dim=-1) if self.model.is_cosine else vectors.float()
+
+    def _loss(
+        self, batch: Batch, queries: Tensor, targets: Tensor, items: Tensor, rows: Tensor, is_newest: Tensor
+    ) -> Tensor:
+        (task,), candidates, hard = self.tasks, batch.candidates, batch.hard_neg_indices
+        assert isinstance(task, MatchTask)
+        assert candidates is not None
+        first_hard = len(items) - (0 if hard is None else len(hard))
+        shared = slice(first_hard - len(candidates.log_q), first_hard)
+        own = positive = (queries * targets).sum(1)
+        if hard is not None and len(hard):
+            # They go with a row's own item, not with those of its history.
+            newest = queries.new_zeros(batch.size, queries.shape[1]).index_copy(
+                0, rows[is_newest], queries[is_newest]
+            )
+            logits = queries.new_full((batch.size, int(hard[:, 1].max()) + 1), -torch.inf)
+            logits[hard[:, 0], hard[:, 1]] = (newest[hard[:, 0]] * items[first_hard:]).sum(1)
+            logits = logits[rows].masked_fill(~is_newest.unsqueeze(1), -torch.inf)
+            own = torch.cat([positive.unsqueeze(1), logits], dim=1).logsumexp(1)
+        of_items, of_targets = candidates.places, candidates.places[rows]
+        if task.history:
+            # A history's items are known only by their rows in the table.
+            of_items = _first_ids(batch.sparse_features[NEG_DATA_GROUP][self.layout.groups["item"][0]])
+            newer = batch.sparse_features[BASE_DATA_GROUP][task.history].values().roll(1)
+            of_targets = torch.where(is_newest, of_items[rows], newer)
+        masks = Masks(of_targets, of_items[shared], candidates.excluded, rows)
+        weights = task.row_weights(batch)[rows]
+        return (
+            log_partition(queries, items[shared], candidates.log_q, own, weights, masks) - weights @ positive
+        )
+
+    def _require_one_width(self, users: Tensor, items: Tensor) -> None:
+        if users.shape[-1] != items.shape[-1]:
+            raise RecError(
+                f"a user's vector has {users.shape[-1]} numbers, and an item's has {items.shape[-1]}",
+                where=type(self.model).__name__,
+                remedy="End both towers in the same width.",
+            )
+
+
+class MatchNetwork(Network):
+    """Vectors are such that a score is their dot product, or with several interests the largest."""
+
+    head_class = MatchHead
+    head: MatchHead
+
+    def user_vectors(self, batch: Batch) -> Tensor:
+        """[rows, interests, dim], for a batch of `TowerParser.users`."""
+        return self.head.user_vectors(self._side(batch, BASE_DATA_GROUP))
+
+    def item_vectors(self, batch: Batch) -> Tensor:
+        """[rows, dim], for a batch of `TowerParser.items`."""
+        return self.head.item_vectors(self._side(batch, NEG_DATA_GROUP)["item"])
+
+    def predictions(self, batch: Batch) -> list[Tensor]:
+        """The score of each row's user and item."""
+        head, batch = self.head, self.id_maps.remap(batch)
+        features = Embedded(
+            head.layout, batch, head.arrived(self.lookups(batch)), head.model.sequence_encoders
+        )
+        return [
+            (head.user_vectors(features) * head.item_vectors(features["item"]).unsqueeze(1)).sum(2).amax(1)
+        ]
+
+    def _side(self, batch: Batch, group: str) -> Embedded:
+        batch = self.id_maps.remap(batch)
+        return self.head.side(batch, self.head.arrived(self.lookups(batch)), group, batch.size)
+
+
+def _narrowed(result: Any, names: Collection[str], rows: int) -> Any:
+    keys = [key for key in result.keys() if key in names]  # noqa: SIM118
+    if isinstance(result, KeyedTensor) and keys:
+        parts = result.to_dict()
+        sums = [parts[key][:rows] for key in keys]
+        return KeyedTensor(keys, [part.shape[1] for part in sums], torch.cat(sums, dim=1))
+    return {key: JaggedTensor(result[key].values(), lengths=result[key].lengths()[:rows]) for key in keys}
+
+
+def _first_ids(ids: JaggedTensor) -> Tensor:
+    """Of each row, or -1."""
+    return functional.pad(ids.values(), (0, 1))[ids.offsets()[:-1]].masked_fill(ids.lengths() == 0, -1)

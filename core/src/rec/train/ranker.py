@@ -1,0 +1,109 @@
+"""Ranking the catalogue for each evaluation row."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from numpy.typing import NDArray
+
+from rec.data.batch import Batch
+from rec.features.ragged import Ragged
+from rec.job.catalogue import catalogue_vectors
+from rec.job.parsing import tower_parser
+from rec.job.schema import Job
+from rec.metrics.ranking import as_ranking, as_truth
+from rec.model.search import top_k
+from rec.model.task import Task
+from rec.model.towers import MatchNetwork
+from rec.world import World
+
+Places = Ragged[NDArray[np.int64]]
+
+
+class Ranker:
+    """Serves one evaluation, since it holds the item vectors of the weights as they are."""
+
+    def __init__(self, job: Job, network: MatchNetwork, device: torch.device, depth: int) -> None:
+        assert job.retrieval is not None
+        self._config, self._catalogue, self._depth = job.retrieval, job.catalogue, depth
+        self.items = catalogue_vectors(
+            network, tower_parser(job, training=False).items, job.catalogue.rows, device
+        )
+        size, wanted = len(self.items), job.retrieval.eval_negatives
+        self._sample = None
+        if wanted:
+            self._sample = np.sort(
+                np.random.default_rng(job.seed).choice(size, min(size, wanted), replace=False)
+            )
+        self._oddities = Counter[str]()
+
+    def notes(self, world: World) -> list[str]:
+        among = "all" if self._sample is None else f"a fixed sample of {len(self._sample):,} of the"
+        less = ", less the seen ones" if self._config.exclude_seen else ""
+        oddities = sum(world.gather(self._oddities), Counter[str]())
+        return [
+            f"ranked among {among} {len(self.items):,} items{less}",
+            *(f"{count:,} {what}" for what, count in oddities.items()),
+        ]
+
+    def rank(self, users: torch.Tensor, batch: Batch, task: Task) -> tuple[Any, Any, Any]:
+        """What metrics take, for the positive rows that name an item."""
+        config, columns, wanted = self._config, batch.kept_columns, task.in_space(batch)
+        assert columns is not None
+        relevant = self._find(columns, config.item_id_field)
+        seen = self._find(columns, config.seen_field) if config.exclude_seen and config.seen_field else None
+        if self._sample is None:
+            best = top_k(users, self.items, self._depth, seen)[0].cpu().numpy()
+        else:
+            best = self._best_of_sample(users, relevant, seen)
+        hits = (best >= 0) & np.isin(self._keys(np.arange(len(best))[:, None], best), self._keys_of(relevant))
+        is_wanted = np.ones(len(best), bool) if wanted is None else wanted.numpy()
+        is_kept, counts = is_wanted & (relevant.lengths > 0), is_wanted[_owners(relevant)]
+        self._oddities["rows name no item, and are left out"] += int((is_wanted & ~is_kept).sum())
+        self._oddities["items to find are not in the catalogue, and count as misses"] += int(
+            (counts & (relevant.values < 0)).sum()
+        )
+        self._oddities["items to find were seen before, and count as misses"] += int(
+            (counts & (relevant.values >= 0) & self._among(relevant, seen)).sum()
+        )
+        truth = as_truth(relevant.lengths[is_kept], len(self.items))
+        return as_ranking(best[is_kept], hits[is_kept]), truth, columns.filter(is_kept)
+
+    def _best_of_sample(
+        self, users: torch.Tensor, relevant: Places, seen: Places | None
+    ) -> NDArray[np.int64]:
+        """A row's candidates are the sample and its own relevant items."""
+        sample = self._sample
+        assert sample is not None
+        at = None if seen is None else np.searchsorted(sample, seen.values).clip(max=len(sample) - 1)
+        skipped = seen and Ragged(np.where(sample[at] == seen.values, at, -1), seen.lengths)
+        found, scores = (x.cpu().numpy() for x in top_k(users, self.items[sample], self._depth, skipped))
+        added = relevant.keep(
+            (relevant.values >= 0) & ~np.isin(relevant.values, sample) & ~self._among(relevant, seen)
+        )
+        rows = _owners(added)
+        places = np.full((len(users), added.lengths.max(initial=0)), -1)
+        places[rows, np.arange(len(rows)) - added.offsets[rows]] = added.values
+        own = (users @ self.items[places].transpose(1, 2)).amax(1).cpu().numpy()
+        places = np.hstack([np.where(found < 0, -1, sample[found]), places])
+        order = np.lexsort((places, np.where(places < 0, np.inf, -np.hstack([scores, own]))))
+        return np.take_along_axis(places, order[:, : self._depth], axis=1)
+
+    def _find(self, columns: pa.RecordBatch, name: str) -> Places:
+        return self._catalogue.index.find_lists(columns[name], self._config.item_id_delim)
+
+    def _among(self, places: Places, others: Places | None) -> NDArray[np.bool_]:
+        return np.isin(self._keys_of(places), [] if others is None else self._keys_of(others))
+
+    def _keys_of(self, places: Places) -> NDArray[np.int64]:
+        return self._keys(_owners(places), places.values)
+
+    def _keys(self, rows: NDArray[np.int64], places: NDArray[np.int64]) -> NDArray[np.int64]:
+        """One number for each pair of a row and a place."""
+        return rows * (len(self.items) + 1) + places
+
+
+def _owners(places: Places) -> NDArray[np.int64]:
+    return np.arange(len(places)).repeat(places.lengths)
