@@ -1,8 +1,10 @@
 """`rec split-log`, against a loop over events."""
 
 import csv
-from collections import defaultdict
+from collections import Counter, defaultdict
 from datetime import UTC, datetime
+from decimal import Decimal
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -68,6 +70,7 @@ def test_leave_one_out_takes_each_users_last_events(split, parts, length):
 
 
 def test_no_training_row_is_later_than_the_cut(split):
+    """For any user. Events at a cut belong to the later part, and no history holds a later event."""
     pq.write_table(pa.Table.from_pylist(log := random_log()), "log.parquet")
     rows = list(in_order_with_histories(log, 50))
     expected = [
@@ -83,6 +86,8 @@ def test_no_training_row_is_later_than_the_cut(split):
         (["100", "9", "20.5"], "100"),
         (["1700000000000000003", "1700000000000000001", "1700000000000000002"], "1700000000000000003"),
         (["2024-03-02", "2024-03-02T01:00:00+08:00", "2024-03-01 18:00:00"], "2024-03-02"),
+        (["2024/03/02 0:00 UTC", " 2024-03-02 01:00:00 +0800", "2024-03-01T18:00Z"], "2024-03-02"),
+        ([f"2024-03-01T10:00:00.123456{n}Z" for n in ("9", "001", "5")], "2024-03-01 10:00:00.1234569"),
     ],
 )
 def test_a_csv_keeps_its_text_and_its_times_are_compared_as_times(split, tmp_path, times, cut):
@@ -128,6 +133,99 @@ def test_typed_times_pass_through_and_the_rows_feed_a_sequence_feature(split):
     assert parser.parse(valid)["history.values"].tolist() == [9, 8]
 
 
+CUTS = [[], ["--valid-from", 80, "--test-from", 100]]
+
+
+@pytest.mark.parametrize("cuts", CUTS)
+def test_train_every_history_length_trains_each_transition_once(split, cuts):
+    log = [event | {"item": f"i{n}"} for n, event in enumerate(random_log())]
+    pq.write_table(pa.Table.from_pylist(log), "log.parquet")
+    every, *later = split("log.parquet", "--history-length", 4, *cuts)
+    train, *same = split("log.parquet", "--history-length", 4, "--train-every", 4, *cuts)
+    own = defaultdict(list)
+    for row in every:
+        own[row["user"]].append(row)
+    assert train == [row for row in every if row in own[row["user"]][::-4]]
+    assert same == later
+    windows = ([row["item"], *filter(None, row["history"].split(";"))][::-1] for row in train)
+    assert Counter(step for window in windows for step in pairwise(window)) == Counter(
+        (one["item"], next_one["item"]) for rows in own.values() for one, next_one in pairwise(rows)
+    )
+
+
+@pytest.mark.parametrize("cuts", CUTS)
+def test_whole_histories_are_for_evaluation_and_a_feature_takes_their_newest(split, cuts):
+    pq.write_table(pa.Table.from_pylist(log := random_log()), "log.parquet")
+    cut = split("log.parquet", "--history-length", 2, *cuts)
+    train, *later = split(
+        "log.parquet", "--history-length", 2, "--whole-histories", "--train-every", 3, *cuts
+    )
+    assert all(row in cut[0] for row in train)
+    whole = {row["tags"][0]: row for row in in_order_with_histories(log, len(log))}
+    assert later == [[whole[row["tags"][0]] for row in part] for part in cut[1:]]
+    parser = rec.DataParser.from_config(
+        [{"name": "history", "type": "id", "hash_bucket_size": 1000, "sequence_length": 2}]
+    )
+    long, short = (parser.parse(pa.Table.from_pylist(rows)) for rows in (later[0], cut[1]))
+    assert long["history.values"].tolist() == short["history.values"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("cells", "ids"),
+    [
+        (["007", "007.0", "7.0", "7", 'x"y'], ["007", "007.0", "7", "7", 'x"y']),
+        ([1e17, 2.5, 3.0], ["100000000000000000", "2.5", "3"]),
+        (["é".encode(), b"a"], ["é", "a"]),
+        (pa.array([2**64 - 1, 1], pa.uint64()), ["18446744073709551615", "1"]),
+        (pa.array(["b", "a"]).dictionary_encode(), ["b", "a"]),
+        ([True, False], ["1", "0"]),
+    ],
+)
+def test_histories_and_the_items_of_every_part_follow_the_rule_for_ids(split, cells, ids):
+    log = pa.table({"user": ["u"] * len(ids), "sku": cells, "timestamp": range(len(ids))})
+    pq.write_table(log, "log.parquet")
+    _, valid = split("log.parquet", "--item", "sku", "--items", "items.parquet", parts=PARTS[:2])
+    assert valid[0]["history"] == ";".join(ids[-2::-1])
+    assert pq.read_table("items.parquet").to_pydict() == {"sku": sorted(set(ids))}
+
+
+def test_columns_of_any_type_pass_through_and_a_float_at_the_cut_is_not_before_it(split):
+    halves = pa.array(np.array([0.1, 2], np.float16))
+    log = pa.table(
+        {
+            "user": ["007", "007.0"],
+            "item": [1, 2],
+            "timestamp": [1700000000.0, 1700000000.1],
+            "vector": pa.FixedSizeListArray.from_arrays(halves, 1),
+            "watched": pa.array([1, None], pa.duration("ns")),
+            "price": pa.array([Decimal(10**45), None], pa.decimal256(50)),
+        }
+    )
+    pq.write_table(log, "log.parquet")
+    split("log.parquet", "--valid-from", "1700000000.1", parts=PARTS[:2])
+    assert pq.read_table(["train.parquet", "valid.parquet"]) == log.append_column("history", [["", ""]])
+
+
+@pytest.mark.parametrize(("items", "message"), [([[1], [2]], "not single ids"), ([1.0, np.nan], "is empty")])
+def test_a_cell_that_is_no_id_is_refused(cli, items, message):
+    pq.write_table(pa.table({"user": [1, 1], "item": items, "timestamp": [1, 2]}), "log.parquet")
+    status, printed = cli("split-log", "log.parquet", "--train", "train.csv", "--valid", "valid.csv")
+    assert status == 2
+    assert message in printed
+
+
+def test_ties_are_reported_and_earlier_outputs_are_replaced_only_by_a_run_that_succeeds(cli, tmp_path):
+    (tmp_path / "log.csv").write_text("user,item,timestamp\nu,b,1\nu,a,1\nv,a,1\nu,a,1\n")
+    (train := tmp_path / "train.csv").write_text("earlier")
+    command = ["split-log", "log.csv", "--train", "train.csv", "--valid", "valid.csv"]
+    assert cli(*command, "--valid-from", 9)[0] == 2
+    assert train.read_text() == "earlier"
+    _, printed = cli(*command)
+    assert "time of an earlier row: 2." in printed
+    assert "its item too: 1." in printed
+    assert [row["history"] for row in csv.DictReader(train.read_text().splitlines())] == ["", "b", ""]
+
+
 GOOD = "user,item,timestamp\nu,a,1\nu,b,2\n"
 
 
@@ -138,7 +236,16 @@ GOOD = "user,item,timestamp\nu,a,1\nu,b,2\n"
         (GOOD + "u,c,\n", [], "event 3, column 'timestamp': it is empty"),
         (GOOD + "u,c,2024-01-01\n", [], "'2024-01-01' is not a number"),
         ("user,item,timestamp\nu,a,01/02/2024\n", [], "'01/02/2024' is not an ISO 8601 date"),
-        (GOOD + "u,c;d,3\n", [], "the item 'c;d' holds the delimiter"),
+        *(
+            (f"user,item,timestamp\nu,a,{time}\n", [], f"'{time}' is not an ISO 8601 date")
+            for time in ["01/02/24", "24-03-01", "infinity", "2024-02-30", "2024-03-01 10:00:00 IST"]
+        ),
+        (GOOD + "u,c,\nu,d,soon\n", [], "event 3, column 'timestamp': it is empty (the first of 2 bad"),
+        (GOOD + "u,c;d,3\n", [], "event 3, column 'item': 'c;d' holds the delimiter"),
+        (GOOD, ["--item", "user"], "three different columns"),
+        (GOOD, ["--items", "log.csv"], "would replace the input"),
+        (GOOD, ["--items", "{uri: valid.csv, with_header: false}"], "the same output"),
+        (GOOD, ["--items", "{uri: "], "neither a URI nor valid YAML"),
         (GOOD, ["--item", "itme"], "Did you mean 'item'"),
         (GOOD, ["--history", "item"], "already has a column 'item'"),
         (GOOD, ["--delimiter", ""], "is not one character"),

@@ -1,32 +1,32 @@
 """Each event's earlier items, from a stream that is sorted by user and time."""
 
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-import rec
-
 _ITEMS_AT_A_TIME = 2_000_000
 
 
-def with_histories(events: Iterable[pa.RecordBatch], length: int, delimiter: str) -> Iterator[pa.RecordBatch]:
-    """Newest first, since a sequence feature keeps its start. Only `length` items outlive a batch."""
-    recent, step = pa.array([], pa.string()), max(1, _ITEMS_AT_A_TIME // length)
-    for rows in (batch.slice(start, step) for batch in events for start in range(0, len(batch), step)):
-        if (clash := pc.index(pc.match_substring(rows["what"], delimiter), True).as_py()) >= 0:
-            raise rec.RecError(
-                f"the item {rows['what'][clash].as_py()!r} holds the delimiter {delimiter!r}",
-                remedy="Choose another --delimiter, and give it to the feature as sequence_delim.",
-            )
-        items = pa.concat_arrays([recent, rows["what"]])
-        sizes = np.minimum(rows["before"].to_numpy(), length)
-        offsets = np.concatenate([[0], sizes.cumsum()])
-        previous = len(recent) + np.arange(len(rows)) - 1
-        places = np.repeat(previous + offsets[:-1], sizes) - np.arange(offsets[-1])
-        histories = pc.binary_join(
-            pa.ListArray.from_arrays(offsets.astype(np.int32), items.take(places)), delimiter
-        )
-        yield rows.drop_columns(["what", "before"]).append_column("history", histories)
-        recent = items[-length:]
+def with_histories(events: Iterable[pa.RecordBatch], delimiter: str) -> Iterator[pa.RecordBatch]:
+    """The rows that are `kept`, each with `length` items: newest first, as a feature keeps the start.
+
+    Only the items of one user, as far as a history may `reach`, outlive a batch.
+    """
+    recent = pa.array([], pa.string())
+    for batch in events:
+        items = pa.concat_arrays([recent, batch["what"]])
+        previous = len(recent) - 1 + np.flatnonzero(batch["kept"].to_numpy(zero_copy_only=False))
+        rows = batch.filter(batch["kept"])
+        lengths = rows["length"].to_numpy()
+        rows = rows.drop_columns(["what", "kept", "length", "reach"])
+        _, starts = np.unique(lengths.cumsum() // _ITEMS_AT_A_TIME, return_index=True)
+        for start, end in pairwise([*starts, len(rows)]):
+            sizes = lengths[start:end]
+            offsets = np.concatenate([[0], sizes.cumsum()])
+            places = np.repeat(previous[start:end] + offsets[:-1], sizes) - np.arange(offsets[-1])
+            lists = pa.ListArray.from_arrays(offsets.astype(np.int32), items.take(places))
+            yield rows[start:end].append_column("history", pc.binary_join(lists, delimiter))
+        recent = items[-batch["reach"][-1].as_py() :]

@@ -1,0 +1,40 @@
+"""A log's columns in forms that DuckDB takes."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+import rec
+
+
+def as_ids(cells: pa.Array, column: str) -> pa.Array:
+    """By the features' own rule, so that an item is the same id in a history as in its row. Empty is null."""
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.dictionary_decode()
+    try:
+        if pa.types.is_floating(cells.type):
+            numbers = cells.to_numpy(zero_copy_only=False)
+            numbers = numbers.astype(np.promote_types(numbers.dtype, np.float32))
+            text = pc.if_else(np.isnan(numbers), b"", rec.as_text(numbers).to_arrow())
+        else:
+            cells = cells.cast(pa.int8()) if pa.types.is_boolean(cells.type) else cells
+            text = rec.as_text(rec.Text.from_arrow(cells.cast(pa.large_string()))).to_arrow()
+        text = text.cast(pa.string())
+    except pa.ArrowException:
+        raise rec.RecError(
+            f"its cells, of type {cells.type}, are not single ids",
+            where=f"column {column!r}",
+            remedy="Give each event a row, with ids as numbers or UTF-8 text.",
+        ) from None
+    return pc.if_else(pc.equal(text, ""), None, text)
+
+
+def carried(kind: pa.DataType) -> pa.DataType:
+    """A type that survives DuckDB, and casts back to `kind` without loss."""
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        return pa.large_list(carried(kind.value_type))
+    if pa.types.is_float16(kind):
+        return pa.float32()
+    if pa.types.is_duration(kind):
+        return pa.int64()
+    return pa.string() if pa.types.is_decimal256(kind) else kind
