@@ -2,6 +2,7 @@ from .data.batch import BASE_DATA_GROUP as BASE_DATA_GROUP
 from .data.batch import CROSS_NEG_DATA_GROUP as CROSS_NEG_DATA_GROUP
 from .data.batch import NEG_DATA_GROUP as NEG_DATA_GROUP
 from .data.batch import Batch as Batch
+from .data.catalogue import Catalogue as Catalogue
 from .data.dataset import BaseDataset as BaseDataset
 from .data.endpoints import open_reader as open_reader
 from .data.endpoints import open_writer as open_writer
@@ -14,6 +15,10 @@ from .data.reader import BaseReader as BaseReader
 from .data.reader import Chunk as Chunk
 from .data.reader import ReaderConfig as ReaderConfig
 from .data.reader import Split as Split
+from .data.sampler import BaseSampler as BaseSampler
+from .data.sampler import Negatives as Negatives
+from .data.sampler import BaseSampler as BaseSampler
+from .data.sampler import Negatives as Negatives
 from .data.scanner import DataFile as DataFile
 from .data.scanner import DatasetScanner as DatasetScanner
 from .data.writer import BaseWriter as BaseWriter

@@ -1,0 +1,107 @@
+"""The distinct items of a log, in memory that grows with the items and not with the log."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rec.data.item_index import id_keys
+from rec.data.reader import ReaderConfig
+from rec.data.retrieval import RetrievalColumns
+from rec.data.whole_tables import Floats, in_column, in_one_chunk, name_of, read_batches
+from rec.errors import RecError
+from rec.features.columns import Column
+from rec.features.values import as_text
+
+logger = logging.getLogger(__name__)
+
+_LISTS = {kind.id for kind in (pa.list_(pa.null()), pa.large_list(pa.null()), pa.list_(pa.null(), 1))}
+
+
+def logged_items(
+    config: RetrievalColumns, names: Sequence[str], log: ReaderConfig
+) -> tuple[pa.Table, Floats]:
+    """Each item's last values of `names`, and its number of rows, in order of first appearance."""
+    id_field, origin = config.item_id_field, name_of(log)
+    # A history gives nothing of an item but its id.
+    seen_field = config.seen_field if len(names) == 1 else None
+    items = _Distinct()
+    for rows in read_batches(log, [*names, seen_field or id_field]):
+        with in_column(origin, id_field):
+            items.add(rows.select(names), count=1)
+        if seen_field:
+            with in_column(origin, seen_field):
+                ids = _listed_ids(rows[seen_field], config.item_id_delim, rows[id_field].type)
+            items.add(pa.record_batch([ids], names=[id_field]), count=0)
+    if not items.parts:
+        raise RecError("there is no item", where=origin, remedy=f"Give rows with an id in {id_field!r}.")
+    items.merge()
+    if items.varying:
+        logger.warning(
+            "In %s, one item has several values of %s. The catalogue takes the last. "
+            "To choose them yourself, set retrieval.items.",
+            origin,
+            ", ".join(sorted(items.varying)),
+        )
+    return items.parts[0], items.counts[0]
+
+
+class _Distinct:
+    """Rows of which the first column is an id. They are merged whenever they have doubled."""
+
+    def __init__(self) -> None:
+        self.parts: list[pa.Table] = []
+        self.counts: list[Floats] = []
+        self.varying: set[str] = set()
+        self._keys: list[pa.Array] = []
+
+    def add(self, rows: pa.RecordBatch, *, count: float) -> None:
+        keys = id_keys(rows.column(0))
+        has_id = pc.not_equal(keys, b"")
+        if not has_id.true_count:
+            return
+        self.parts.append(pa.table(rows.filter(has_id)))
+        self.counts.append(np.full(has_id.true_count, count, np.float64))
+        self._keys.append(keys.filter(has_id))
+        if sum(map(len, self.parts)) > 2 * len(self.parts[0]):
+            self.merge()
+
+    def merge(self) -> None:
+        rows = in_one_chunk(pa.concat_tables(self.parts, promote_options="permissive"))
+        keys = pa.concat_arrays(self._keys).dictionary_encode()
+        codes = np.asarray(keys.indices)
+        last = np.zeros(len(keys.dictionary), np.int64)
+        np.maximum.at(last, codes, np.arange(len(codes)))
+        for name in set(rows.column_names[1:]) - self.varying:
+            column = rows[name].chunk(0)
+            if not _same(column, column.take(last[codes])):
+                self.varying.add(name)
+        self.parts, self._keys = [rows.take(last)], [keys.dictionary]
+        self.counts = [np.bincount(codes, np.concatenate(self.counts)).astype(np.float64)]
+
+
+def _same(left: pa.Array, right: pa.Array) -> bool:
+    """As `equals`, but NaN is the same as NaN."""
+    if left.type.id in _LISTS:
+        return left.value_lengths().equals(right.value_lengths()) and _same(left.flatten(), right.flatten())
+    if pa.types.is_floating(left.type):
+        return np.array_equal(
+            *(each.to_numpy(zero_copy_only=False) for each in (left, right)), equal_nan=True
+        )
+    return bool(left.equals(right))
+
+
+def _listed_ids(column: pa.Array, delimiter: str, kind: pa.DataType) -> pa.Array:
+    """The distinct ids in a column of histories, in the type of the items' own column."""
+    keys = as_text(Column.read(column).cells(delimiter).values).to_arrow().unique()
+    remedy = "Check item_id_delim, or declare the item id as a string in `input_fields`."
+    try:
+        ids = keys.view(pa.large_string()).cast(kind)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise RecError(f"item ids are {kind}, but one here is not: {error}", remedy=remedy) from None
+    if (bad := pc.index(pc.equal(id_keys(ids), keys), False).as_py()) >= 0:
+        what = f"item ids are {kind}, which cannot hold {keys[bad].as_py().decode(errors='replace')!r}"
+        raise RecError(what, remedy=remedy)
+    return ids
