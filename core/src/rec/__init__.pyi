@@ -17,8 +17,6 @@ from .data.reader import ReaderConfig as ReaderConfig
 from .data.reader import Split as Split
 from .data.sampler import BaseSampler as BaseSampler
 from .data.sampler import Negatives as Negatives
-from .data.sampler import BaseSampler as BaseSampler
-from .data.sampler import Negatives as Negatives
 from .data.scanner import DataFile as DataFile
 from .data.scanner import DatasetScanner as DatasetScanner
 from .data.writer import BaseWriter as BaseWriter
