@@ -58,7 +58,7 @@ def sides_of(job: "ModelJob") -> dict[str, Side]:
                 raise RecError(
                     f"{name!r} depends on both the user and the item, and each tower sees only one of them",
                     where="feature_groups",
-                    remedy="Give it to one tower, with inputs of one side. Crosses belong in a ranking model.",
+                    remedy="Give it one tower and inputs of one side. Crosses belong in a ranking model.",
                 )
     return side_of | claimed
 

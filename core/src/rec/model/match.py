@@ -59,7 +59,7 @@ class SequentialModel(MatchModel):
 
     class Config(MatchModel.Config):
         history: list[str] = Field(min_length=1)
-        """Sequence features, newest item first: for each of the item's features, one that shares its table."""
+        """Sequence features, newest item first: for each feature of the item, one with its table."""
 
     @classmethod
     def groups(cls, config: Any) -> dict[str, GroupKind]:

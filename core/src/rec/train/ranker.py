@@ -77,8 +77,10 @@ class Ranker:
         """A row's candidates are the sample and its own relevant items."""
         sample = self._sample
         assert sample is not None
-        at = None if seen is None else np.searchsorted(sample, seen.values).clip(max=len(sample) - 1)
-        skipped = seen and Ragged(np.where(sample[at] == seen.values, at, -1), seen.lengths)
+        skipped = None
+        if seen:
+            at = np.searchsorted(sample, seen.values).clip(max=len(sample) - 1)
+            skipped = Ragged(np.where(sample[at] == seen.values, at, -1), seen.lengths)
         found, scores = (x.cpu().numpy() for x in top_k(users, self.items[sample], self._depth, skipped))
         added = relevant.keep(
             (relevant.values >= 0) & ~np.isin(relevant.values, sample) & ~self._among(relevant, seen)
