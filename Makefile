@@ -37,6 +37,8 @@ test: setup
 bench: setup
 	$(BIN)/python benchmarks/features.py $(ARGS)
 	$(BIN)/python benchmarks/kills.py
+	$(BIN)/python benchmarks/search.py
+	$(BIN)/python benchmarks/samplers.py
 
 lint: setup
 	$(BIN)/ruff check .

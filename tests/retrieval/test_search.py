@@ -6,6 +6,7 @@ import torch
 
 from rec.features.ragged import Ragged
 from rec.model import search
+from rec.model.approximate import Clusters
 
 
 def ragged(lists):
@@ -61,3 +62,29 @@ def test_a_shortlist_loses_its_repeats_and_gaps():
     )
     assert places.tolist() == [[2, 3, 1], [0, -1, -1]]
     assert scores.tolist() == [[3, 3, 1], [5, -np.inf, -np.inf]]
+
+
+@pytest.mark.parametrize("interests", [1, 3])
+def test_faiss_misses_little_and_with_every_cluster_nothing(interests):
+    torch.manual_seed(0)
+    topics = torch.randn(30, 16)
+    items = topics[torch.randint(30, (2500,))] + 0.7 * torch.randn(2500, 16)
+    users = topics[torch.randint(30, (40, interests))] + 0.7 * torch.randn(40, interests, 16)
+    favourites = search.top_k(users, items, 300)[0].tolist()
+    seen = [
+        list(range(2500)),
+        list(range(3, 2500)),
+        [-1],
+        *(favourites[n][: n * n // 6] for n in range(3, 40)),
+    ]
+    exact, clusters = brute_force(users, items, 10, seen), Clusters(items)
+    assert tuple(each.tolist() for each in clusters.top_k(users, 10, ragged(seen), 10**6)) == exact
+
+    recalls = []
+    for probes in (1, 16):
+        found = clusters.top_k(users, 10, ragged(seen), probes)[0].tolist()
+        assert found[:2] == exact[0][:2]
+        for row in range(2, 40):
+            assert len(set(found[row]) - {-1, *seen[row]}) == 10
+        recalls.append(np.mean([np.isin(found[row], exact[0][row]) for row in range(2, 40)]))
+    assert recalls[0] < 0.9 < recalls[1]

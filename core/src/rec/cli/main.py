@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from rec.cli import doctor, encode, jobs, plan, plugins, predict
+from rec.cli import doctor, encode, jobs, plan, plugins, predict, recommend
 from rec.cli.failure import Failure
 from rec.cli.signals import Terminated
 from rec.errors import Stopped
@@ -50,6 +50,8 @@ def build_app() -> typer.Typer:
     app.command("eval")(jobs.evaluate)
     app.command("export")(jobs.export)
     app.command("predict")(predict.predict)
+    app.command("recommend")(recommend.recommend)
+    app.command("vectors")(recommend.vectors)
     app.command("encode")(encode.encode)
     app.command("plugins")(plugins.plugins)
     app.command("doctor")(doctor.doctor)

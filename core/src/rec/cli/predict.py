@@ -10,17 +10,19 @@ from rec.cli.scaling import Nproc, on_ranks
 
 logger = logging.getLogger(__name__)
 
+Export = Annotated[Path, typer.Argument(metavar="EXPORT", help="The export folder of a run.")]
+BatchSize = Annotated[int, typer.Option(min=1, help="Rows scored at a time.")]
+TrustPlugins = Annotated[bool, typer.Option("--trust-plugins", help="Run the export's own Python files.")]
+
 
 def predict(
     context: typer.Context,
-    export: Annotated[Path, typer.Argument(metavar="EXPORT", help="The export folder of a run.")],
+    export: Export,
     source: Annotated[str, typer.Option("--input", metavar="URI", help="The rows to score.")],
     sink: Annotated[str, typer.Option("--output", metavar="URI", help="Where the scores go.")],
     keep: Annotated[str, typer.Option(metavar="A,B", help="Input columns to copy, or ALL_COLUMNS.")] = "",
-    batch_size: Annotated[int, typer.Option(min=1, help="Rows scored at a time.")] = 8192,
-    trust_plugins: Annotated[
-        bool, typer.Option("--trust-plugins", help="Run the export's own Python files.")
-    ] = False,
+    batch_size: BatchSize = 8192,
+    trust_plugins: TrustPlugins = False,
     nproc: Nproc = 1,
 ) -> None:
     """Write the kept columns and a score for each row. A URI may also be {uri: ..., option: ...}."""
@@ -30,9 +32,9 @@ def predict(
         require_torchrec()
         from rec.cli.endpoints import read_endpoints, read_keep
         from rec.export.load import load_model
-        from rec.export.predict import predict_to_sink
+        from rec.export.sinks import Route, write_scores
 
         model = load_model(export, trust_plugins=trust_plugins)
         reader, writer = read_endpoints(source, sink, model.job.registry)
-        rows = predict_to_sink(model, reader, writer, keep=read_keep(keep), batch_size=batch_size)
+        rows = write_scores(model, Route(reader, writer, read_keep(keep), batch_size))
         logger.info("Scored %s rows.", f"{rows:,}")

@@ -12,6 +12,8 @@ FORMAT_VERSION = 1
 MANIFEST = "export.json"
 JOB = "job.yaml"
 LAYERS = "layers.safetensors"
+ITEM_IDS = "items.arrow"
+ITEM_VECTORS = "items.safetensors"
 
 
 class ExportedTable(BaseModel):

@@ -3,25 +3,28 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 import pyarrow as pa
 import torch
-from safetensors.torch import load_file
 
 from rec.data.batch import Batch
+from rec.data.parser import DataParser
 from rec.data.unknown_ids import describe_out_of_range
-from rec.errors import RecError, suggest
-from rec.export.format import JOB, LAYERS, Manifest, read_manifest
+from rec.errors import RecError
+from rec.export.columns import names_of, slices_of, to_arrow
+from rec.export.format import ITEM_VECTORS, JOB, Manifest, read_manifest
+from rec.export.network import open_network
+from rec.export.recommend import Index, Search
+from rec.export.towers import Towers
+from rec.features.columns import ArrowColumn
 from rec.features.fitting.fit import load_fitted
-from rec.job.assemble import create_layout, create_network, create_parser
+from rec.job.assemble import create_parser
 from rec.job.fitting import FITTED
 from rec.job.load import load_as
 from rec.job.schema import ModelJob
-from rec.model.plain_lookups import PlainLookups
 from rec.plugins.registry import Plugins
 from rec.ranks import local_device
 
@@ -63,16 +66,12 @@ class ExportedModel:
             if job.data.fg_mode in ("none", "bucketize")
             else ""
         )
-        self._device = _device_for(
-            sum((folder / table.file).stat().st_size for table in manifest.tables.values())
+        files = [table.file for table in manifest.tables.values()] + [ITEM_VECTORS] * bool(job.retrieval)
+        self._device = _device_for(sum((folder / file).stat().st_size for file in files))
+        self._network = open_network(folder, manifest.tables, job, self.parser, self._device)
+        self._towers = job.retrieval and Towers(
+            folder, job.retrieval, self.parser, self._network, self._device
         )
-        layout = create_layout(job, self.parser.specs)
-        weights = {
-            name: load_file(folder / table.file)["weight"].to(self._device)
-            for name, table in manifest.tables.items()
-        }
-        self._network = create_network(job, layout, PlainLookups(layout.tables, weights), self._device).eval()
-        self._network.load_layer_state(load_file(folder / LAYERS), str(folder))
         self.schema = pa.schema(
             (task.qualify("score"), pa.list_(pa.float32()) if task.loss.kind == "classes" else pa.float32())
             for task in self._network.tasks
@@ -83,43 +82,62 @@ class ExportedModel:
 
         `user` gives the values that all the rows share, by column. Their features are computed once.
         """
-        if not hasattr(rows, "column_names") and not hasattr(rows, "keys"):
-            raise TypeError(f"predict takes an Arrow table or a DataFrame, not {type(rows).__name__}")
-        names = rows.column_names if isinstance(rows, pa.Table | pa.RecordBatch) else list(rows.keys())
-        shared = {
-            name: _to_column(name, [value])
-            for name, value in (user or {}).items()
-            if name in self.parser.columns
-        }
-        for name in self.parser.columns:
-            if name in names and name in shared:
-                raise RecError(f"{name!r} is given for both the user and the rows", remedy="Give it once.")
-            if name not in names and name not in shared:
-                raise RecError(
-                    f"the {'user and the ' * bool(user)}rows have no column {name!r}",
-                    remedy=self._mode_hint or suggest(name, map(str, [*names, *(user or ())])),
-                )
-        # Only what is needed is converted, since Arrow may refuse a DataFrame's other columns.
-        needed = [name for name in names if name in self.parser.columns] or names[:1]
-        table = pa.table({str(name): _to_column(name, rows[name]) for name in needed})
+        parts = self._batches(self.parser, rows, user, (), _ROWS_AT_A_TIME)
+        return pa.Table.from_batches([self.score(batch) for batch, _ in parts], self.schema)
 
-        scored, out_of_range = [], Counter[str]()
-        for start in range(0, len(table), _ROWS_AT_A_TIME):
-            part = table.slice(start, _ROWS_AT_A_TIME)
-            batch = self.parser.to_batch(
-                self.parser.parse(dict(zip(part.column_names, part.columns, strict=True)) | shared)
-            )
-            out_of_range.update(batch.out_of_range)
-            scored.append(self.score(batch))
-        for note in describe_out_of_range(out_of_range):
-            logger.warning("%s", note)
-        return pa.Table.from_batches(scored, self.schema)
+    def recommend(
+        self,
+        rows: Any,
+        k: int = 10,
+        *,
+        exclude_seen: bool | None = None,
+        index: Index = "exact",
+        probes: int | None = None,
+    ) -> pa.Table:
+        """A retrieval model's best `k` items for each row of a user's raw columns, as `rec recommend`.
+
+        The columns are `row`, counted from 0, the user's id if given, `rank`, the item's id and `score`.
+        """
+        search = Search(towers_of(self), k, exclude_seen, index, probes)
+        kept = [name for name in names_of(rows) if name == search.towers.config.user_id_field]
+        found, start = [], 0
+        for batch, columns in self._batches(
+            search.parser, rows, None, [*kept, *search.columns], search.most_rows
+        ):
+            owners, best = search.best(batch, columns)
+            own = [owners + start, *(columns[name].take(owners) for name in kept), *best.columns]
+            found.append(pa.table(own, ["row", *kept, *best.schema.names]))
+            start += batch.size
+        if not found:
+            ids = [(name, pa.table({name: rows[name]})[name].type) for name in kept]
+            return pa.schema([("row", pa.int64()), *ids, *search.schema]).empty_table()
+        return pa.concat_tables(found)
 
     @torch.no_grad()
     def score(self, batch: Batch) -> pa.RecordBatch:
         """Scores for a batch that `self.parser` made."""
         predictions = self._network.predictions(batch.to(self._device))
-        return pa.record_batch([_to_arrow(scores.cpu().numpy()) for scores in predictions], self.schema)
+        return pa.record_batch([to_arrow(scores.cpu().numpy()) for scores in predictions], self.schema)
+
+    def _batches(
+        self, parser: DataParser, rows: Any, user: Mapping[str, Any] | None, also: Sequence[str], size: int
+    ) -> Iterator[tuple[Batch, dict[str, ArrowColumn]]]:
+        out_of_range, size = Counter[str](), min(size, _ROWS_AT_A_TIME)
+        for columns in slices_of(rows, user, [*parser.columns, *also], size, self._mode_hint):
+            batch = parser.to_batch(parser.parse(columns))
+            out_of_range.update(batch.out_of_range)
+            yield batch, columns
+        for note in describe_out_of_range(out_of_range):
+            logger.warning("%s", note)
+
+
+def towers_of(model: ExportedModel) -> Towers:
+    if model._towers is None:
+        raise RecError(
+            f"{model.job.model.type} is a ranking model, so its export has no catalogue and no vectors",
+            remedy="Score pairs with predict, or train a retrieval model such as dssm or sasrec.",
+        )
+    return model._towers
 
 
 def _device_for(table_bytes: int) -> torch.device:
@@ -128,38 +146,3 @@ def _device_for(table_bytes: int) -> torch.device:
         logger.info("The tables do not fit in the GPU's memory, so scoring runs on the CPU.")
         return torch.device("cpu")
     return device
-
-
-def _to_column(name: str, values: Any) -> pa.ChunkedArray:
-    try:
-        if isinstance(values, list) and any(map(_is_map, values)):
-            values = _as_map([value and dict(value) for value in values])
-        elif isinstance(values, list) and any(isinstance(value, int) and value >= 2**63 for value in values):
-            values = [value if value is None else str(value) for value in values]
-        return pa.table({"values": values})["values"]
-    except (pa.ArrowException, OverflowError) as error:
-        raise RecError(
-            f"the values do not fit one Arrow type ({error})",
-            where=f"column {name!r}",
-            remedy="Convert the column to text, or to one number type.",
-        ) from error
-
-
-def _is_map(value: Any) -> bool:
-    return isinstance(value, dict) or (
-        isinstance(value, list) and any(isinstance(each, tuple) for each in value)
-    )
-
-
-def _as_map(rows: list[dict[Any, Any] | None]) -> pa.Array:
-    """Arrow would take dictionaries for structs."""
-    keys = pa.array([key for row in rows for key in row or ()] or [""])
-    values = pa.array([value for row in rows for value in (row or {}).values()] or [""])
-    return pa.array(rows, pa.map_(keys.type, values.type))
-
-
-def _to_arrow(scores: np.ndarray) -> pa.Array:
-    if scores.ndim == 1:
-        return pa.array(scores)
-    offsets = np.arange(0, scores.size + 1, scores.shape[1], dtype=np.int32)
-    return pa.ListArray.from_arrays(offsets, scores.ravel())

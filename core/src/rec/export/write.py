@@ -8,19 +8,35 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import fsspec
+import pyarrow as pa
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from rec.data.config import EncodingConfig
-from rec.export.format import JOB, LAYERS, MANIFEST, ExportedTable, Manifest, checksum_of
+from rec.data.retrieval import RetrievalColumns, RetrievalConfig
+from rec.errors import RecError
+from rec.export.format import (
+    ITEM_IDS,
+    ITEM_VECTORS,
+    JOB,
+    LAYERS,
+    MANIFEST,
+    ExportedTable,
+    Manifest,
+    checksum_of,
+)
+from rec.export.network import open_network
 from rec.job.assemble import create_layout, create_network, create_parser
+from rec.job.catalogue import catalogue_vectors, with_catalogue
 from rec.job.dump import dump_job
 from rec.job.fitting import fitted_file
-from rec.job.schema import ModelJob
+from rec.job.parsing import tower_parser
+from rec.job.schema import Job, ModelJob
 from rec.model.id_maps import ID_MAPS
 from rec.model.tables import Table
+from rec.model.towers import MatchNetwork
 from rec.plugins.config import ComponentConfig, Config
 from rec.storage import naming
 
@@ -28,7 +44,7 @@ ReadTensors = Callable[[Callable[[str], bool]], dict[str, Tensor]]
 """Gives the saved tensors whose names pass a test."""
 
 
-def write_export(job: ModelJob, folder: Path, step: int, read: ReadTensors) -> None:
+def write_export(job: Job, folder: Path, step: int, read: ReadTensors) -> None:
     """Replace `folder` once the new export is whole. One table at a time is in memory."""
     partial, previous = _beside(folder)
     repair_export(folder)
@@ -56,7 +72,7 @@ def _beside(folder: Path) -> tuple[Path, Path]:
     return folder.with_name(f".{folder.name}.partial"), folder.with_name(f".{folder.name}.previous")
 
 
-def _write_files(job: ModelJob, folder: Path, step: int, read: ReadTensors) -> None:
+def _write_files(job: Job, folder: Path, step: int, read: ReadTensors) -> None:
     layout = create_layout(job, create_parser(job, "predict").specs)
     tables = {
         table.name: _write_table(table, folder, f"tables/{index}.safetensors", read)
@@ -65,9 +81,13 @@ def _write_files(job: ModelJob, folder: Path, step: int, read: ReadTensors) -> N
     layers = read(lambda name: name.startswith(("model.", ID_MAPS)))
     create_network(job, layout, nn.Identity(), torch.device("cpu")).load_layer_state(layers, "checkpoint")
     _save_tensors(layers, folder / LAYERS)
+    if job.retrieval:
+        _write_items(with_catalogue(job), folder, tables)
 
     of_training = {*type(job).model_fields, *(f"data.{key}" for key in type(job.data).model_fields)}
     of_model = {*ModelJob.model_fields, *(f"data.{key}" for key in EncodingConfig.model_fields)} - {"plugins"}
+    of_training |= {f"retrieval.{key}" for key in RetrievalConfig.model_fields}
+    of_model |= {f"retrieval.{key}" for key in RetrievalColumns.model_fields}
     (folder / JOB).write_text(
         dump_job(job, without=of_training - of_model, assets=_carry_into(folder)), encoding="utf-8"
     )
@@ -106,6 +126,23 @@ def _carry_into(folder: Path) -> Callable[[str], str]:
 def _write_table(table: Table, folder: Path, file: str, read: ReadTensors) -> ExportedTable:
     _save_tensors({"weight": read(table.key.__eq__)[table.key]}, folder / file)
     return ExportedTable(file=file, dim=table.dim, first_order=table.first_order)
+
+
+def _write_items(job: Job, folder: Path, tables: dict[str, ExportedTable]) -> None:
+    """The vectors come from the files just written, which are mapped rather than read."""
+    parser, device, items = tower_parser(job, training=False), torch.device("cpu"), job.catalogue
+    network = open_network(folder, tables, job, parser, device)
+    assert isinstance(network, MatchNetwork)
+    vectors, ids = catalogue_vectors(network, parser.items, items.rows, device), items.rows[items.id_field]
+    if len(broken := (~vectors.isfinite().all(1)).nonzero()):
+        raise RecError(
+            f"the vector of the item {ids[int(broken[0])].as_py()!r} is NaN or infinite",
+            remedy="Look for extreme values among its features, or train with a lower rate.",
+        )
+    _save_tensors({"vectors": vectors}, folder / ITEM_VECTORS)
+    table = pa.table({items.id_field: ids})
+    with (folder / ITEM_IDS).open("wb") as file, pa.ipc.new_file(file, table.schema) as writer:
+        writer.write(table)
 
 
 def _save_tensors(tensors: dict[str, Tensor], path: Path) -> None:

@@ -1,0 +1,119 @@
+"""The commands for the export of a retrieval model."""
+
+import logging
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from rec.cli.predict import BatchSize, Export, TrustPlugins
+from rec.cli.scaling import Nproc, on_ranks
+from rec.errors import RecError
+
+logger = logging.getLogger(__name__)
+
+Output = Annotated[str, typer.Option("--output", metavar="URI", help="Where the results go.")]
+Keep = Annotated[
+    str | None, typer.Option(metavar="A,B", help="Input columns to copy, or ALL_COLUMNS. Unset, the id.")
+]
+
+
+class Index(StrEnum):
+    EXACT = "exact"
+    FAISS = "faiss"
+
+
+class Tower(StrEnum):
+    USER = "user"
+    ITEM = "item"
+
+
+def recommend(
+    context: typer.Context,
+    export: Export,
+    source: Annotated[str, typer.Option("--input", metavar="URI", help="A row for each user.")],
+    sink: Output,
+    k: Annotated[int, typer.Option("-k", min=1, help="Items for each user.")] = 10,
+    keep: Keep = None,
+    exclude_seen: Annotated[
+        bool | None,
+        typer.Option(
+            "--exclude-seen/--include-seen", help="Leave out a user's seen items. Unset, as the job."
+        ),
+    ] = None,
+    index: Annotated[
+        Index, typer.Option(help="faiss is faster on a large catalogue, but may miss items.")
+    ] = Index.EXACT,
+    probes: Annotated[
+        int | None, typer.Option(min=1, help="Clusters that faiss searches: more miss less. Unset, 32.")
+    ] = None,
+    batch_size: BatchSize = 8192,
+    trust_plugins: TrustPlugins = False,
+    nproc: Nproc = 1,
+) -> None:
+    """Write each user's best items: the kept columns, rank, the item's id and score."""
+    with on_ranks(context, nproc):
+        from rec.installation import require_torchrec
+
+        require_torchrec()
+        from rec.cli.endpoints import read_endpoints, read_keep
+        from rec.export.load import load_model, towers_of
+        from rec.export.recommend import Search
+        from rec.export.sinks import Route, write_recommendations
+
+        model = load_model(export, trust_plugins=trust_plugins)
+        towers = towers_of(model)
+        reader, writer = read_endpoints(source, sink, model.job.registry)
+        route = Route(reader, writer, read_keep(_or_id(keep, towers.config.user_id_field)), batch_size)
+        rows = write_recommendations(Search(towers, k, exclude_seen, index.value, probes), route)
+        logger.info("Searched %s items for %s users.", f"{len(towers.item_ids):,}", f"{rows:,}")
+
+
+def vectors(
+    context: typer.Context,
+    export: Export,
+    sink: Output,
+    source: Annotated[
+        str | None, typer.Option("--input", metavar="URI", help="Users, or new items. Unset, the catalogue.")
+    ] = None,
+    tower: Annotated[Tower | None, typer.Option(help="What the input's rows are. Unset, user.")] = None,
+    keep: Keep = None,
+    batch_size: BatchSize = 8192,
+    trust_plugins: TrustPlugins = False,
+    nproc: Nproc = 1,
+) -> None:
+    """Write the vectors of the catalogue's items, or of the input's rows."""
+    if source is None and (keep is not None or tower is Tower.USER):
+        flag = "--tower user" if keep is None else "--keep"
+        raise RecError("this needs rows to read", where=flag, remedy="Give them with --input.")
+    with on_ranks(context, nproc):
+        from rec.installation import require_torchrec
+
+        require_torchrec()
+        from rec.cli.endpoints import read_endpoints, read_keep
+        from rec.data.endpoints import uri_or_options
+        from rec.data.writer import resolve_sink
+        from rec.export.load import load_model, towers_of
+        from rec.export.sinks import Route, write_catalogue, write_vectors
+
+        model = load_model(export, trust_plugins=trust_plugins)
+        towers, plugins = towers_of(model), model.job.registry
+        if source is None:
+            tower = Tower.ITEM
+            rows = write_catalogue(
+                towers, resolve_sink(uri_or_options(sink, "--output"), plugins), batch_size
+            )
+        else:
+            tower = tower or Tower.USER
+            id_field = towers.config.user_id_field if tower is Tower.USER else towers.config.item_id_field
+            route = Route(
+                *read_endpoints(source, sink, plugins), read_keep(_or_id(keep, id_field)), batch_size
+            )
+            rows = write_vectors(towers, tower.value, route)
+        logger.info("Wrote the vectors of %s %ss.", f"{rows:,}", tower.value)
+
+
+def _or_id(keep: str | None, id_field: str | None) -> str:
+    if keep is None and id_field is None:
+        logger.warning("The job has no retrieval.user_id_field, so name the users' column with --keep.")
+    return id_field or "" if keep is None else keep

@@ -1,0 +1,74 @@
+"""From a caller's rows to Arrow columns, and from arrays back to them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rec.errors import RecError, suggest
+from rec.features.columns import ArrowColumn
+
+
+def names_of(rows: Any) -> list[Any]:
+    if not hasattr(rows, "column_names") and not hasattr(rows, "keys"):
+        raise TypeError(f"the rows must be an Arrow table or a DataFrame, not {type(rows).__name__}")
+    return list(rows.column_names if isinstance(rows, pa.Table | pa.RecordBatch) else rows.keys())
+
+
+def slices_of(
+    rows: Any, user: Mapping[str, Any] | None, wanted: Sequence[str], size: int, hint: str
+) -> Iterator[dict[str, ArrowColumn]]:
+    """The `wanted` columns, `size` rows at a time. Those from `user` have one row."""
+    names = names_of(rows)
+    shared = {name: _to_column(name, [value]) for name, value in (user or {}).items() if name in wanted}
+    for name in wanted:
+        if name in names and name in shared:
+            raise RecError(f"{name!r} is given for both the user and the rows", remedy="Give it once.")
+        if name not in names and name not in shared:
+            raise RecError(
+                f"the {'user and the ' * bool(user)}rows have no column {name!r}",
+                remedy=hint or suggest(name, map(str, [*names, *(user or ())])),
+            )
+    # Only what is needed is converted, since Arrow may refuse a DataFrame's other columns.
+    needed = [name for name in names if name in wanted] or names[:1]
+    table = pa.table({str(name): _to_column(name, rows[name]) for name in needed})
+    for start in range(0, len(table), size):
+        part = table.slice(start, size)
+        yield dict(zip(part.column_names, part.columns, strict=True)) | shared
+
+
+def to_arrow(numbers: np.ndarray) -> pa.Array:
+    """A number for each row, or a list."""
+    if numbers.ndim == 1:
+        return pa.array(numbers)
+    offsets = np.arange(0, numbers.size + 1, numbers.shape[1], dtype=np.int32)
+    return pa.ListArray.from_arrays(offsets, numbers.ravel())
+
+
+def _to_column(name: str, values: Any) -> pa.ChunkedArray:
+    try:
+        if isinstance(values, list) and any(map(_is_map, values)):
+            values = _as_map([value and dict(value) for value in values])
+        elif isinstance(values, list) and any(isinstance(value, int) and value >= 2**63 for value in values):
+            values = [value if value is None else str(value) for value in values]
+        return pa.table({"values": values})["values"]
+    except (pa.ArrowException, OverflowError) as error:
+        raise RecError(
+            f"the values do not fit one Arrow type ({error})",
+            where=f"column {name!r}",
+            remedy="Convert the column to text, or to one number type.",
+        ) from error
+
+
+def _is_map(value: Any) -> bool:
+    return isinstance(value, dict) or (
+        isinstance(value, list) and any(isinstance(each, tuple) for each in value)
+    )
+
+
+def _as_map(rows: list[dict[Any, Any] | None]) -> pa.Array:
+    """Arrow would take dictionaries for structs."""
+    keys = pa.array([key for row in rows for key in row or ()] or [""])
+    values = pa.array([value for row in rows for value in (row or {}).values()] or [""])
+    return pa.array(rows, pa.map_(keys.type, values.type))

@@ -1,0 +1,24 @@
+"""The network of an export's weights."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+
+from rec.data.parser import DataParser
+from rec.export.format import LAYERS, ExportedTable
+from rec.job.assemble import create_layout, create_network
+from rec.job.schema import ModelJob
+from rec.model.network import Network
+from rec.model.plain_lookups import PlainLookups
+
+
+def open_network(
+    folder: Path, tables: Mapping[str, ExportedTable], job: ModelJob, parser: DataParser, device: torch.device
+) -> Network:
+    layout = create_layout(job, parser.specs)
+    weights = {name: load_file(folder / table.file)["weight"].to(device) for name, table in tables.items()}
+    network = create_network(job, layout, PlainLookups(layout.tables, weights), device).eval()
+    network.load_layer_state(load_file(folder / LAYERS), str(folder))
+    return network

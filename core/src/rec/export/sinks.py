@@ -1,0 +1,120 @@
+"""Running an export over a whole source, into a sink. Each function counts the rows that it read."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from rec.data.batch import Batch
+from rec.data.loader import Loader
+from rec.data.overlap import require_apart
+from rec.data.parser import DataParser
+from rec.data.reader import ALL_COLUMNS, ReaderConfig
+from rec.data.unknown_ids import describe_out_of_range
+from rec.data.writer import WriterConfig, open_writer
+from rec.errors import RecError
+from rec.export.columns import to_arrow
+from rec.export.load import ExportedModel
+from rec.export.recommend import Search
+from rec.export.towers import Tower, Towers
+from rec.ranks import joined_world
+
+logger = logging.getLogger(__name__)
+
+Results = tuple[NDArray[Any] | None, pa.RecordBatch]
+"""For each result its row of the batch, unless each row has one, and the results."""
+
+_VECTOR = pa.field("vector", pa.list_(pa.float32()))
+
+
+@dataclass(frozen=True)
+class Route:
+    """Where rows come from, and where their results go beside the columns to `keep`."""
+
+    source: ReaderConfig
+    sink: WriterConfig
+    keep: Sequence[str] | Literal["ALL_COLUMNS"]
+    batch_size: int
+
+
+def write_scores(model: ExportedModel, route: Route) -> int:
+    return _write(route, model.parser, model.schema, lambda batch: (None, model.score(batch)))
+
+
+def write_recommendations(search: Search, route: Route) -> int:
+    route = replace(route, batch_size=min(route.batch_size, search.most_rows))
+    return _write(
+        route,
+        search.parser,
+        search.schema,
+        lambda batch: search.best(batch, batch.kept_columns),
+        search.columns,
+    )
+
+
+def write_vectors(towers: Towers, tower: Tower, route: Route) -> int:
+    schema = pa.schema([("interest", pa.int64()), _VECTOR] if tower == "user" else [_VECTOR])
+
+    def vectors(batch: Batch) -> Results:
+        found = towers.vectors(tower, batch).cpu()
+        owners, interests = np.indices(found.shape[:2]).reshape(2, -1)
+        columns = {"interest": interests + 1, _VECTOR.name: to_arrow(found.flatten(0, 1).numpy())}
+        return owners, pa.record_batch(columns).select(schema.names)
+
+    return _write(route, towers.parsers[tower], schema, vectors)
+
+
+def write_catalogue(towers: Towers, sink: WriterConfig, batch_size: int) -> int:
+    ids, vectors = towers.item_ids, towers.item_vectors
+    schema = pa.schema([(towers.config.item_id_field, ids.type), _VECTOR])
+    with joined_world() as world, open_writer(sink, schema, world) as writer:
+        first, end = (len(ids) * rank // world.size for rank in (world.rank, world.rank + 1))
+        for start in range(first, end, batch_size):
+            part = slice(start, min(start + batch_size, end))
+            writer.write(pa.record_batch([ids[part], to_arrow(vectors[part].cpu().numpy())], schema))
+    return len(ids)
+
+
+def _write(
+    route: Route,
+    parser: DataParser,
+    added: pa.Schema,
+    compute: Callable[[Batch], Results],
+    needed: Sequence[str] = (),
+) -> int:
+    """`needed` are the columns that `compute` wants among a batch's kept ones."""
+    require_apart(route.source, route.sink)
+    keep = route.keep
+    with joined_world() as world:
+        carried = keep if keep == ALL_COLUMNS else [*keep, *needed]
+        loader = Loader(route.source, parser, batch_size=route.batch_size, keep=carried, world=world)
+        kept = loader.schema.names if keep == ALL_COLUMNS else list(keep)
+        for name in set(kept) & set(added.names):
+            raise RecError(
+                f"the kept column {name!r} has the name of a score or another result",
+                where="--keep",
+                remedy="Leave it out, or rename it.",
+            )
+        schema = pa.schema([*(loader.schema.field(name) for name in kept), *added])
+        rows, unserved, out_of_range = 0, 0, Counter[str]()
+        with open_writer(route.sink, schema, world) as writer, closing(loader.batches()) as batches:
+            for batch in batches:
+                owners, results = compute(batch)
+                columns = batch.kept_columns.select(kept).columns if batch.kept_columns is not None else []
+                if owners is not None:
+                    columns = [column.take(owners) for column in columns]
+                    unserved += batch.size - len(np.unique(owners))
+                writer.write(pa.record_batch([*columns, *results.columns], schema))
+                out_of_range.update(batch.out_of_range)
+                rows += batch.size
+        for note in describe_out_of_range(sum(world.gather(out_of_range), Counter[str]())):
+            logger.warning("%s", note)
+        if unserved := sum(world.gather(unserved)):
+            logger.warning("%s user(s) have seen every item, and are not in the output.", f"{unserved:,}")
+        return sum(world.gather(rows))
