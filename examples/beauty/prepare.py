@@ -1,0 +1,63 @@
+"""Split users' items leave-one-out: prepare.py SRC_FILE DST.
+
+A line of SRC_FILE is a user and then that user's items in time order, with spaces between. In DST:
+
+    test.csv      each user's last item
+    valid.csv     the one before it
+    train.csv     the earlier items in windows, for models that learn from every position of a history
+    prefixes.csv  the same items with a row each, for models that learn only a row's own
+    items.csv     every item, with a weight to draw negatives by: one more than its rows in prefixes.csv
+
+Histories are newest first. A user with fewer than four items is only trained on.
+"""
+
+import csv
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+WINDOW = 50
+"""The `sequence_length` of job.yaml."""
+COLUMNS = ["user", "item", "history"]
+
+
+def row(user: str, items: list[str], target: int, limit: int | None = None) -> list[str]:
+    start = 0 if limit is None else max(target - limit, 0)
+    return [user, items[target], ";".join(reversed(items[start:target]))]
+
+
+def training_rows(users: list[list[str]], stride: int) -> Iterator[list[str]]:
+    """With a stride of WINDOW, a row's item is the oldest of the history before: each step counts once."""
+    for user, *items in users:
+        last = len(items) - (3 if len(items) >= 4 else 1)
+        for target in range(last, 0, -stride):
+            yield row(user, items, target, WINDOW)
+
+
+def held_out_rows(users: list[list[str]], from_end: int) -> Iterator[list[str]]:
+    """Histories are whole, since they also say which items to leave out of the ranking."""
+    return (row(user, items, len(items) - from_end) for user, *items in users if len(items) >= 4)
+
+
+def write(path: Path, columns: list[str], rows: Iterable[list[str]]) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([columns, *rows])
+
+
+def main(source: Path, target: Path) -> None:
+    users = [line.split() for line in source.read_text(encoding="utf-8").splitlines() if line.strip()]
+    target.mkdir(parents=True, exist_ok=True)
+    write(target / "train.csv", COLUMNS, training_rows(users, WINDOW))
+    write(target / "prefixes.csv", COLUMNS, training_rows(users, 1))
+    write(target / "valid.csv", COLUMNS, held_out_rows(users, 2))
+    write(target / "test.csv", COLUMNS, held_out_rows(users, 1))
+    weights = Counter({item: 1 for _, *items in users for item in items})
+    weights.update(item for _, item, _ in training_rows(users, 1))
+    write(target / "items.csv", ["item", "weight"], ([item, str(weight)] for item, weight in weights.items()))
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
+    main(Path(sys.argv[1]), Path(sys.argv[2]))
