@@ -6,13 +6,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from rec import RecError
+from rec import DataParser, RecError
 from rec.data import whole_tables
 from rec.data.catalogue import load_catalogue
 from rec.data.item_index import ItemIndex
 from rec.data.retrieval import RetrievalConfig
 from rec.data.source import resolve_source
-from rec.plugins.config import validate
+from rec.plugins.config import configure, validate
 from rec.plugins.registry import Plugins
 
 PLUGINS = Plugins()
@@ -199,3 +199,25 @@ def test_histories_add_items_that_are_only_ids(load, seen):
 def test_a_bad_log(load, train, message):
     with pytest.raises(RecError, match=message):
         load([], train, seen_field="seen")
+
+
+@pytest.mark.parametrize("tags", [[["a", "b"], [], ["c"]], None])
+def test_a_drawn_item_is_encoded_as_in_a_training_row(write, load, tags):
+    train = {"item": ["x", "y", "z"], "tags": tags or ["a\x1db", "", "c"], "price": [0.1, 2.0, None]}
+    items = write(
+        "items.tsv", "id:string\tweight:float\tattrs:string\nz\t1\tc:\nx\t1\ta\x1db:0.1\ny\t1\t:2\n"
+    )
+    catalogue = load(["tags", "price"], train, items=items, attr_fields=["tags", "price"])
+    features = [
+        {"name": name, "type": "id", "hash_bucket_size": 1000, "embedding_dim": 4}
+        for name in ("item", "tags")
+    ]
+    features.append({"name": "price", "type": "raw"})
+    parser = DataParser(
+        [configure(PLUGINS.load("rec.features", each["type"]), each, PLUGINS) for each in features]
+    )
+    drawn = parser.parse(catalogue.take(catalogue.index.find(pa.array(train["item"]))))
+    logged = parser.parse(pa.record_batch(train))
+    assert {key: each.tolist() for key, each in drawn.items()} == {
+        key: each.tolist() for key, each in logged.items()
+    }

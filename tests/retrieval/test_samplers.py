@@ -87,16 +87,20 @@ def test_extreme_weights(build, weights, drawn):
     assert set(draw(build("negative", weights, power=2)).shared) == drawn
 
 
-def test_exactly_the_positives_are_excluded(build, monkeypatch):
+@pytest.mark.parametrize(("num_sample", "stride"), [(1, 1), (40, 1), (40, 1024)])
+def test_exactly_the_positives_are_excluded(build, monkeypatch, num_sample, stride):
+    """Few draws against many edges are searched for, and items far apart share slots of a hash table."""
     monkeypatch.setattr(whole_tables, "_ROWS_AT_A_TIME", 64)
     rng = np.random.default_rng(0)
-    users, items = rng.zipf(1.5, 600) % 20, rng.integers(100, 180, 600)
+    users, items = rng.zipf(1.5, 600) % 20, 100 + stride * rng.integers(80, size=600)
     edges = {"user": users, "item": items}
-    sampler = build("unseen_negative", [1] * 80, num_sample=40, positive_edges=edges)
+    weights = np.resize(np.eye(1, stride)[0], 80 * stride)
+    sampler = build("unseen_negative", weights, num_sample=num_sample, positive_edges=edges)
     asked = [*range(22), None]
-    drawn = draw(sampler, [user if user is None else f"{user}.0" for user in asked])
     seen = set(zip(users, items - 100, strict=True))
-    assert drawn.excluded.tolist() == [[(user, item) in seen for item in drawn.shared] for user in asked]
+    for seed in range(30):
+        drawn = draw(sampler, [user if user is None else f"{user}.0" for user in asked], seed=seed)
+        assert drawn.excluded.tolist() == [[(user, item) in seen for item in drawn.shared] for user in asked]
 
 
 def test_a_user_who_has_seen_everything_has_no_negatives(build):

@@ -87,9 +87,7 @@ def _same(left: pa.Array, right: pa.Array) -> bool:
     if left.type.id in _LISTS:
         return left.value_lengths().equals(right.value_lengths()) and _same(left.flatten(), right.flatten())
     if pa.types.is_floating(left.type):
-        return np.array_equal(
-            *(each.to_numpy(zero_copy_only=False) for each in (left, right)), equal_nan=True
-        )
+        return np.array_equal(np.asarray(left), np.asarray(right), equal_nan=True)
     return bool(left.equals(right))
 
 

@@ -11,6 +11,10 @@ Floats = Annotated[NDArray[np.float64], "float64", "read"]
 FloatsOut = Annotated[NDArray[np.float64], "float64", "write"]
 FlagsOut = Annotated[NDArray[np.bool_], "boolean", "write"]
 
+_SLOTS = 1 << 15
+_EDGES_PER_SEARCH = 32
+"""About how many edges can be walked in the time of one binary search."""
+
 
 @Kernel
 def pair_aliases(shares: FloatsOut, order: IntsOut, small_count: int, aliases: IntsOut) -> None:
@@ -30,24 +34,26 @@ def pair_aliases(shares: FloatsOut, order: IntsOut, small_count: int, aliases: I
 
 
 @Kernel
-def mark_edges(
-    keys: Ints, starts: Ints, ends: Ints, bases: Ints, items: Ints, columns: Ints, mask: FlagsOut
-) -> None:
-    """Mark `[row, columns[i]]` if `bases[row] + items[i]` is among the row's keys.
-
-    Both ascend and leapfrog each other, so the shorter of them sets the cost.
-    """
+def mark_edges(keys: Ints, starts: Ints, ends: Ints, bases: Ints, items: Ints, mask: FlagsOut) -> None:
+    """Mark `[row, i]` if `bases[row] + items[i]` is among the row's keys, which ascend."""
+    # A chained hash table of the items, so sparse that most edges find an empty slot.
+    heads, chain = np.full(_SLOTS, -1, np.int32), np.empty(len(items), np.int32)
+    for at in range(len(items)):
+        chain[at] = heads[items[at] % _SLOTS]
+        heads[items[at] % _SLOTS] = at
     for row in range(len(starts)):
-        edge, at = starts[row], 0
-        while edge < ends[row] and at < len(items):
-            item = keys[edge] - bases[row]
-            if item == items[at]:
-                mask[row * len(items) + columns[at]] = True
-                at += 1
-            elif item < items[at]:
-                edge += np.searchsorted(keys[edge : ends[row]], bases[row] + items[at])
-            else:
-                at += int(np.searchsorted(items[at:], item))
+        own, first = keys[starts[row] : ends[row]], row * len(items)
+        if len(own) > _EDGES_PER_SEARCH * len(items):
+            for at in range(len(items)):
+                key = bases[row] + items[at]
+                mask[first + at] = own[np.searchsorted(own[:-1], key)] == key
+            continue
+        for key in own:
+            item = key - bases[row]
+            at = heads[item % _SLOTS]
+            while at >= 0:
+                mask[first + at] |= items[at] == item
+                at = chain[at]
 
 
 @Kernel

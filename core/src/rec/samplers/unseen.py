@@ -42,8 +42,7 @@ class UnseenNegativeSampler(NegativeSampler):
         drawn, edges = super().sample(items, users, rng), self._positives
         places = edges.users.find(users)
         starts, ends = edges.spans(places)
-        order = np.argsort(drawn.shared)
-        excluded = np.zeros((len(places), len(order)), np.bool_)
+        excluded = np.zeros((len(places), len(drawn.shared)), np.bool_)
         bases = places * edges.item_count
-        self._mark_edges(edges.keys, starts, ends, bases, drawn.shared[order], order, excluded.reshape(-1))
+        self._mark_edges(edges.keys, starts, ends, bases, drawn.shared, excluded.reshape(-1))
         return replace(drawn, excluded=excluded)
