@@ -85,7 +85,8 @@ def test_items_span_files_with_string_ids_and_lists(write, load, tmp_path):
         "item": ["2", None, "1"],
         "tags": [[3], None, [1, 2]],
     }
-    assert catalogue.counts.tolist() == catalogue.weights.tolist() == [1, 0, 2]
+    assert catalogue.counts.tolist() == [1, 0, 2]
+    assert catalogue.weights.tolist() == [1, 1, 2]
 
 
 def test_text_stays_text(write, load):

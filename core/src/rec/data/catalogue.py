@@ -69,7 +69,8 @@ class Catalogue:
             if not self.counts.any():
                 remedy = f"Check that {self.id_field!r} holds the same ids in both, or set a weight_field."
                 raise RecError("none of these items is in data.train", where=self._origin, remedy=remedy)
-            return self.counts
+            # An item that is never a negative would keep whatever score it starts with.
+            return self.counts.clip(min=1)
         try:
             weights = as_weights(self._weights)
         except RecError as error:
