@@ -46,7 +46,7 @@ def main() -> None:
     print(f"| Search | Recall@{options.k} | Users a second |\n|---|---|---|")
     print(f"| exact | 1 | {len(users) / seconds:,.0f} |")
     clusters, building = timed(partial(Clusters, items))
-    for probes in (8, 32, 128):
+    for probes in (32, 128, 512):
         (found, _), seconds = timed(partial(clusters.top_k, users, options.k, None, probes))
         recall = (exact.unsqueeze(2) == found.unsqueeze(1)).any(2).float().mean()
         print(f"| faiss, {probes} probes | {recall:.3f} | {len(users) / seconds:,.0f} |")

@@ -11,11 +11,13 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
+import torch
 import yaml
 from retrieval.shop import ITEMS, Shop
 from toy import Project, exported_weights
 
 import rec
+from rec.model.towers import MatchNetwork
 
 USERS = {"user": [3, 0, 5, 1], "history": ["i1;i2;other", "", ";".join(ITEMS), ";".join(ITEMS[2:])]}
 
@@ -76,6 +78,18 @@ def test_the_best_items_in_raw_ids(run, towers, flags, k, exclude_seen, output):
     assert written == by_sorting(towers, k, exclude_seen)
     assert list(written[0]) == ["user", "rank", "item", "score"]
     assert ("1 user(s) have seen every item" in printed) == exclude_seen
+
+
+def test_several_interests_have_a_row_each(run, towers, monkeypatch):
+    alone = MatchNetwork.user_vectors
+    monkeypatch.setattr(
+        MatchNetwork, "user_vectors", lambda *batch: alone(*batch) * torch.tensor([[1], [-1]])
+    )
+    assert run("vectors", rows={"user": [3, 0]})[0] == [
+        {"user": user, "interest": interest, "vector": (sign * towers[0][user]).tolist()}
+        for user in (3, 0)
+        for interest, sign in [(1, 1), (2, -1)]
+    ]
 
 
 def test_kept_columns_stay_with_their_user(run):

@@ -64,12 +64,12 @@ def test_a_shortlist_loses_its_repeats_and_gaps():
     assert scores.tolist() == [[3, 3, 1], [5, -np.inf, -np.inf]]
 
 
-@pytest.mark.parametrize("interests", [1, 3])
-def test_faiss_misses_little_and_with_every_cluster_nothing(interests):
+@pytest.mark.parametrize(("interests", "dim"), [(1, 16), (3, 17)])
+def test_faiss_misses_less_with_more_probes(interests, dim):
     torch.manual_seed(0)
-    topics = torch.randn(30, 16)
-    items = topics[torch.randint(30, (2500,))] + 0.7 * torch.randn(2500, 16)
-    users = topics[torch.randint(30, (40, interests))] + 0.7 * torch.randn(40, interests, 16)
+    topics = torch.randn(30, dim)
+    items = topics[torch.randint(30, (2500,))] + 0.7 * torch.randn(2500, dim)
+    users = topics[torch.randint(30, (40, interests))] + 0.7 * torch.randn(40, interests, dim)
     favourites = search.top_k(users, items, 300)[0].tolist()
     seen = [
         list(range(2500)),

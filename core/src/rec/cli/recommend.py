@@ -45,7 +45,7 @@ def recommend(
         Index, typer.Option(help="faiss is faster on a large catalogue, but may miss items.")
     ] = Index.EXACT,
     probes: Annotated[
-        int | None, typer.Option(min=1, help="Clusters that faiss searches: more miss less. Unset, 32.")
+        int | None, typer.Option(min=1, help="Clusters that faiss searches: more miss less. Unset, 128.")
     ] = None,
     batch_size: BatchSize = 8192,
     trust_plugins: TrustPlugins = False,

@@ -69,9 +69,9 @@ class ExportedModel:
         files = [table.file for table in manifest.tables.values()] + [ITEM_VECTORS] * bool(job.retrieval)
         self._device = _device_for(sum((folder / file).stat().st_size for file in files))
         self._network = open_network(folder, manifest.tables, job, self.parser, self._device)
-        self._towers = job.retrieval and Towers(
-            folder, job.retrieval, self.parser, self._network, self._device
-        )
+        self._towers = None
+        if job.retrieval:
+            self._towers = Towers(folder, job.retrieval, self.parser, self._network, self._device)
         self.schema = pa.schema(
             (task.qualify("score"), pa.list_(pa.float32()) if task.loss.kind == "classes" else pa.float32())
             for task in self._network.tasks

@@ -1,6 +1,7 @@
 """Each user's best items, sought with faiss in only the likeliest parts of the catalogue."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,13 +11,14 @@ from rec.errors import RecError
 from rec.features.ragged import Ragged
 from rec.model.search import Places, best_of, top_k
 
-PROBES = 32
+PROBES = 128
 
+_SPARE = 40
 _RESULTS_AT_A_TIME = 1 << 21
 
 
 class Clusters:
-    """The items in sqrt(items) clusters. Vectors are kept whole, so only unvisited clusters lose any."""
+    """The items in sqrt(items) clusters. faiss shortlists by 4 bits a number, and true scores decide."""
 
     def __init__(self, items: Tensor) -> None:
         try:
@@ -24,14 +26,17 @@ class Clusters:
         except ImportError as error:
             what = f"this index needs faiss, which does not load ({error})"
             raise RecError(what, remedy="pip install 'rec-core[faiss]'") from None
-        self._items, self._options = items, faiss.SearchParametersIVF
-        vectors = items.cpu().numpy()
-        self._index = faiss.index_factory(
-            items.shape[1], f"IVF{math.isqrt(len(items))},Flat", faiss.METRIC_INNER_PRODUCT
+        self._items, (count, dim) = items, items.shape
+        self._options: Any = faiss.SearchParametersIVF
+        self._index: Any = faiss.index_factory(
+            dim, f"IVF{math.isqrt(count)},PQ{dim}x4fs", faiss.METRIC_INNER_PRODUCT
         )
-        self._index.cp.min_points_per_centroid, self._index.cp.max_points_per_centroid = 1, 64
-        self._index.train(vectors)
-        self._index.add(vectors)
+        for clustering in (self._index.cp, self._index.pq.cp):
+            clustering.min_points_per_centroid, clustering.max_points_per_centroid = 1, 64
+        if count > _SPARE:  # Fewer would all be on any shortlist, and are too few to train on.
+            vectors = items.cpu().numpy()
+            self._index.train(vectors)
+            self._index.add(vectors)
 
     def top_k(self, users: Tensor, k: int, seen: Places | None, probes: int) -> tuple[Tensor, Tensor]:
         """As the exact `top_k`, within `probes` clusters for each interest, or all if those hold too few."""
@@ -39,21 +44,20 @@ class Clusters:
         seen = Ragged(np.empty(0, np.int64), np.zeros(rows, np.int32)) if seen is None else seen
         places, scores = users.new_full((rows, k), -1, dtype=torch.int64), users.new_empty(rows, k)
         # Seen items may all come first. Rows ask in groups, so that one long history does not slow the rest.
-        depths = k + np.where(seen.lengths, 1 << np.frexp(seen.lengths)[1].astype(np.int64), 0)
+        depths = _SPARE + 4 * k + np.where(seen.lengths, 2 << np.frexp(seen.lengths)[1].astype(np.int64), 0)
         for depth in np.unique(depths[depths < len(self._items)]).tolist():
             alike, step = np.flatnonzero(depths == depth), _RESULTS_AT_A_TIME // (depth * users.shape[1]) or 1
             for some in np.split(alike, range(step, len(alike), step)):
-                shortlist = self._shortlist(users[some], depth, k, seen.take(some), probes)
+                shortlist = self._shortlist(users[some], depth, seen.take(some), probes)
                 places[some], scores[some] = best_of(users[some], self._items, shortlist, k)
         short = np.flatnonzero((places[:, -1] < 0).cpu().numpy())
         places[short], scores[short] = top_k(users[short], self._items, k, seen.take(short))
         return places, scores
 
-    def _shortlist(self, users: Tensor, depth: int, k: int, seen: Places, probes: int) -> Tensor:
-        """[rows, interests * k]: each interest's best places that are not seen, or -1."""
+    def _shortlist(self, users: Tensor, depth: int, seen: Places, probes: int) -> Tensor:
+        """[rows, interests * depth]: each interest's best places, with -1 for those that are seen."""
         options, rows = self._options(nprobe=min(probes, self._index.nlist)), np.arange(len(users))
         found = self._index.search(users.flatten(0, 1).cpu().numpy(), depth, params=options)[1]
-        found, starts = found.reshape(len(users), -1, depth), rows * (len(self._items) + 1)
-        found[np.isin(starts[:, None, None] + found, starts.repeat(seen.lengths) + seen.values)] = -1
-        first = np.argsort(found < 0, axis=2, kind="stable")[:, :, :k]
-        return torch.from_numpy(np.take_along_axis(found, first, axis=2)).flatten(1).to(users.device)
+        found, starts = found.reshape(len(users), -1), rows * (len(self._items) + 1)
+        found[np.isin(starts[:, None] + found, starts.repeat(seen.lengths) + seen.values)] = -1
+        return torch.from_numpy(found).to(users.device)
