@@ -1,7 +1,7 @@
 """Each user's best items, sought with faiss in only the likeliest parts of the catalogue."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -28,9 +28,8 @@ class Clusters:
             raise RecError(what, remedy="pip install 'rec-core[faiss]'") from None
         self._items, (count, dim) = items, items.shape
         self._options: Any = faiss.SearchParametersIVF
-        self._index: Any = faiss.index_factory(
-            dim, f"IVF{math.isqrt(count)},PQ{dim}x4fs", faiss.METRIC_INNER_PRODUCT
-        )
+        kind = f"IVF{math.isqrt(count)},PQ{dim}x4fs"
+        self._index = cast(Any, faiss.index_factory(dim, kind, faiss.METRIC_INNER_PRODUCT))
         for clustering in (self._index.cp, self._index.pq.cp):
             clustering.min_points_per_centroid, clustering.max_points_per_centroid = 1, 64
         if count > _SPARE:  # Fewer would all be on any shortlist, and are too few to train on.
