@@ -14,7 +14,7 @@ from rec.job.catalogue import catalogue_vectors
 from rec.job.parsing import tower_parser
 from rec.job.schema import Job
 from rec.metrics.ranking import as_ranking, as_truth
-from rec.model.search import top_k
+from rec.model.search import best_of, top_k
 from rec.model.task import Task
 from rec.model.towers import MatchNetwork
 from rec.world import World
@@ -81,17 +81,13 @@ class Ranker:
         if seen:
             at = np.searchsorted(sample, seen.values).clip(max=len(sample) - 1)
             skipped = Ragged(np.where(sample[at] == seen.values, at, -1), seen.lengths)
-        found, scores = (x.cpu().numpy() for x in top_k(users, self.items[sample], self._depth, skipped))
-        added = relevant.keep(
-            (relevant.values >= 0) & ~np.isin(relevant.values, sample) & ~self._among(relevant, seen)
-        )
+        found = top_k(users, self.items[sample], self._depth, skipped)[0].cpu().numpy()
+        added = relevant.keep(~self._among(relevant, seen))
         rows = _owners(added)
-        places = np.full((len(users), added.lengths.max(initial=0)), -1)
-        places[rows, np.arange(len(rows)) - added.offsets[rows]] = added.values
-        own = (users @ self.items[places].transpose(1, 2)).amax(1).cpu().numpy()
-        places = np.hstack([np.where(found < 0, -1, sample[found]), places])
-        order = np.lexsort((places, np.where(places < 0, np.inf, -np.hstack([scores, own]))))
-        return np.take_along_axis(places, order[:, : self._depth], axis=1)
+        own = np.full((len(users), added.lengths.max(initial=0)), -1)
+        own[rows, np.arange(len(rows)) - added.offsets[rows]] = added.values
+        places = torch.from_numpy(np.hstack([np.where(found < 0, -1, sample[found]), own])).to(users.device)
+        return best_of(users, self.items, places, min(self._depth, places.shape[1]))[0].cpu().numpy()
 
     def _find(self, columns: pa.RecordBatch, name: str) -> Places:
         return self._catalogue.index.find_lists(columns[name], self._config.item_id_delim)
