@@ -19,11 +19,16 @@ _RESUME_KEYS = (
     *MODEL_KEYS,
     "data.fg_mode",
     "data.fg_encoded_multival_sep",
+    "retrieval.item_id_field",
     "train.dense_optimizer.type",
     "train.sparse_optimizer.type",
     "train.early_stopping.metric",
 )
-_MEASURE_KEYS = ("data.eval", "metrics", "retrieval.exclude_seen", "retrieval.eval_negatives")
+_MEASURE_KEYS = (
+    "data.eval",
+    "metrics",
+    *(f"retrieval.{key}" for key in ("items", "seen_field", "exclude_seen", "eval_negatives")),
+)
 """Where evaluations are compared, they must measure the same thing."""
 _HOUSEKEEPING = {
     "model_dir",

@@ -47,7 +47,7 @@ def sides_of(job: "ModelJob") -> dict[str, Side]:
         side_of[name] = "user" if is_users else sides.of(name)
     listed = [
         *job.feature_groups.items(),
-        *((each.group, [*each.history, *each.query]) for each in job.model.sequences),
+        *((each.group, each.history) for each in job.model.sequences),
         ("user", history_of(job)),
     ]
     claimed: dict[str, Side] = {}
@@ -60,7 +60,16 @@ def sides_of(job: "ModelJob") -> dict[str, Side]:
                     where="feature_groups",
                     remedy="Give it one tower and inputs of one side. Crosses belong in a ranking model.",
                 )
-    return side_of | claimed
+    side_of |= claimed
+    for index, each in enumerate(job.model.sequences):
+        side = "item" if each.group == "item" else "user"
+        for name in (name for name in each.query if side_of.get(name, side) != side):
+            raise RecError(
+                f"{name!r} is not a feature of the {side}, whose tower sees nothing else",
+                where=f"model.sequences.{index}.query",
+                remedy=f"Query by the {side}'s features, or choose an encoder that takes no query.",
+            )
+    return side_of
 
 
 def check_towers(job: "Job", parser: "TowerParser", layout: Layout) -> None:

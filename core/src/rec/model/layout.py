@@ -109,6 +109,8 @@ class Layout:
             raise RecError(what, where=where, remedy=remedy)
         if self._group_of(sequence) not in (takers := self._takers()):
             remedy = suggest(sequence.group or "", takers) or "Choose a model with a flat group."
+            if self.sides and not sequence.group:
+                remedy = "The model has no group for the user. If this is the item's, set group: item."
             raise RecError(
                 "no such group of the model can take an encoded history", where=where, remedy=remedy
             )
@@ -118,7 +120,8 @@ class Layout:
         return [group for kind in preferred for group in self.kinds if self.kinds[group] is kind]
 
     def _group_of(self, sequence: SequenceConfig) -> str | None:
-        return sequence.group or next(iter(self._takers()), None)
+        # In a retrieval model, the item's tower takes a history only when told to.
+        return sequence.group or next((x for x in self._takers() if not self.sides or x != "item"), None)
 
     def _require_feature(self, name: str, where: str) -> None:
         if name not in self.specs:

@@ -162,9 +162,8 @@ class _Transfer:
     def _columns_kept(self, table: Table) -> int:
         """First-order weights belong to a loss's outputs. Where a table had none, it has zero padding."""
         columns = table.dim + table.first_order
-        fits = self._source.job["loss"]["type"] == self._record["loss"]["type"] and (
-            self._outputs == 1 or self._source.job["loss"] == self._record["loss"]
-        )
+        then, now = (job.get("loss", {}) for job in (self._source.job, self._record))  # Retrieval has none.
+        fits = then.get("type") == now.get("type") and (self._outputs == 1 or then == now)
         return columns if fits and columns <= self._source.shapes[table.key][1] else table.dim
 
     def _fill(self, tensor: Any, name: str, rows: int, columns: int) -> None:
