@@ -178,6 +178,7 @@ CROSS = {"name": "pair", "type": "combo", "expression": ["user:user", "item:item
         ({"retrieval": None}, "plain is a retrieval model"),
         ({"model": "deepfm"}, "deepfm is not a retrieval model"),
         ({"loss": "l2"}, "always learns by softmax"),
+        ({"data": {"train": "train.parquet", "batch_size": 1}}, "holds no negative"),
         ({"metrics": ["auc"]}, "'auc' needs"),
         ({"features": [ITEM]}, "group 'user' has no features"),
         ({"features": [USER, ITEM, ITEM | {"name": "x", "expression": "user:item"}]}, "what it must predict"),

@@ -81,6 +81,9 @@ def check_towers(job: "Job", parser: "TowerParser", layout: Layout) -> None:
             where="features",
             remedy="Take that feature out of the user's groups.",
         )
+    if job.data.batch_size == 1 and job.retrieval.softmax == "in_batch" and not job.retrieval.sampler:
+        remedy = "Raise it, or set retrieval.sampler."
+        raise RecError("a batch of one row holds no negative", where="data.batch_size", remedy=remedy)
     if job.retrieval.negative_sample_mask_prob and not any(x.config.use_mask for x in parser.items.features):
         remedy = "Set use_mask: true on the item's features to mask."
         raise RecError("no feature is masked", where="retrieval.negative_sample_mask_prob", remedy=remedy)
