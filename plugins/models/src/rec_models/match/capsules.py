@@ -72,7 +72,8 @@ class Capsules(nn.Module):
 
         def gathered(logits: Tensor) -> Tensor:
             shares = logits.softmax(1).unsqueeze(2) * items.unsqueeze(1)
-            return Jagged(shares.flatten(1), history.lengths).sum().unflatten(1, shares.shape[1:])
+            sums = Jagged(shares.flatten(1), history.lengths).sum()
+            return sums.view(len(sums), config.max_k, config.high_dim)
 
         logits = self.first_logits[history.positions % LOGIT_PERIOD]
         logits = logits.masked_fill(~history.spread(is_used), -torch.inf)

@@ -69,4 +69,5 @@ class CausalAttention(nn.Module):
         distances = steps.unsqueeze(1) - steps
         bias = self.distance_bias[:, distances.clamp(0, known - 1)]
         weights = self.weigh(queries @ keys.mT * keys.shape[3] ** -0.5 + bias, distances < 0)
-        return (weights @ values).transpose(1, 2).flatten(2)
+        attended: Tensor = weights @ values
+        return attended.transpose(1, 2).flatten(2)

@@ -36,9 +36,10 @@ class TransformerBlock(nn.Module):
         self.dropout = nn.Dropout(config.dropout)
 
     def forward(self, states: Tensor, buckets: Buckets) -> Tensor:
-        states = states + self.dropout(self.output(self.attention(self.projections(states), buckets)))
-        change: Tensor = self.dropout(self.feed_forward(states))
-        return states + change
+        attended = self.output(self.attention(self.projections(states), buckets))
+        states = states + self.dropout(attended)
+        result: Tensor = states + self.dropout(self.feed_forward(states))
+        return result
 
 
 def _softmax(logits: Tensor, is_newer: Tensor) -> Tensor:
