@@ -71,5 +71,6 @@ from .plugins.events import Evaluation as Evaluation
 from .plugins.events import RunResult as RunResult
 from .plugins.events import Step as Step
 from .plugins.hookspecs import hookimpl as hookimpl
+from .plugins.secrets import without_credentials as without_credentials
 from .train.run import run as run
 from .world import World as World

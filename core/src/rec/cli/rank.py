@@ -31,6 +31,8 @@ def as_rank(*, own_launcher: bool) -> Iterator[World]:
     board = Board(store)
     if rank:
         logging.getLogger("rec").setLevel(logging.ERROR)
+        # What a reader or a writer meets, such as an outage, is this rank's alone.
+        logging.getLogger("rec.io").setLevel(logging.WARNING)
     status = 0
     try:
         join(store)

@@ -2,9 +2,9 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from rec.data.source import Source
+from rec.data.source import Source, TrainingSource
 from rec.plugins.config import Component, Config
 
 
@@ -35,7 +35,7 @@ class EncodingConfig(Config):
 class DataConfig(EncodingConfig):
     """Where rows come from, and how they are batched."""
 
-    train: Source
+    train: TrainingSource
     """The rows to train on."""
     eval: Source | None = None
     """The rows to evaluate on."""
@@ -47,6 +47,8 @@ class DataConfig(EncodingConfig):
     """Rows per batch in evaluation. Unset, `batch_size`."""
     drop_remainder: bool = False
     """Leave out a last training batch that is not full. Evaluation always takes every row."""
+    batch_wait_seconds: PositiveFloat = 5.0
+    """With an endless source, how long a row may wait for its batch to fill before the batch goes as it is."""
     num_workers: NonNegativeInt = 0
     """Loader processes per rank. With 0, threads prefetch."""
     shuffle: bool = False

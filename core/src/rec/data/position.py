@@ -91,16 +91,12 @@ class Position:
         return Position(self.plan, dict(self.places), dict(self.windows), self.fraction)
 
     def cursors(self) -> list[tuple[Split, Cursor]]:
-        """For each started split, a cursor before which every row is consumed."""
+        """For each split, a cursor before which every row is consumed."""
         places = dict(self.places)
         for window in self.windows.values():
             for split, start, _ in window.stretches:
                 places[split] = min(places[split], start, key=lambda place: place.order)
-        return [
-            (self.plan.splits[split], place.cursor)
-            for split, place in sorted(places.items())
-            if place.cursor is not None
-        ]
+        return [(split, places.get(index, Place()).cursor) for index, split in enumerate(self.plan.splits)]
 
     @classmethod
     def merge(cls, positions: Sequence["Position"]) -> "Position":

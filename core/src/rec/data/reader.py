@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import cached_property
-from typing import Any, ClassVar, Final, Literal
+from typing import Any, ClassVar, Final, Literal, Self
 
 import pyarrow as pa
 from pydantic import PrivateAttr, field_validator
@@ -52,6 +52,15 @@ class ReaderConfig(ComponentConfig):
         """The dataset class, if `type` named one."""
         return self._dataset
 
+    @property
+    def is_endless(self) -> bool:
+        """Whether its splits go on for ever. Only `data.train` is read so."""
+        return False
+
+    def up_to_now(self) -> Self:
+        """The same source, ending where it ends when its splits are planned. An endless one overrides this."""
+        return self
+
 
 class BaseReader(ABC):
     """Reads one source. A subclass writes `read_schema`, `plan_splits` and `read_split`.
@@ -60,6 +69,8 @@ class BaseReader(ABC):
     """
 
     Config: ClassVar[type[ReaderConfig]] = ReaderConfig
+    keeps_plan: ClassVar[bool] = False
+    """Whether a run saves its first plan at once and holds on to it, since a later one would start elsewhere."""
 
     def __init__(
         self,
@@ -93,7 +104,11 @@ class BaseReader(ABC):
         """Yield `self.columns` from `cursor` on, in chunks of bounded size. None means "nothing yet"."""
 
     def on_checkpoint(self, cursors: Sequence[tuple[Split, Cursor]]) -> None:  # noqa: B027
-        """A checkpoint now holds every row before these places."""
+        """A checkpoint now holds every row before these places, one for each split. Called on rank 0."""
+
+    def later_splits(self, splits: Sequence[Split]) -> list[Split]:
+        """The splits that an endless source has gained since `splits`. Rank 0 asks at each checkpoint."""
+        return []
 
     def check_plan(self, splits: Sequence[Split], parts: int) -> None:
         """Raise unless `splits`, planned by an earlier run, still mean the same rows.
@@ -133,8 +148,10 @@ class BaseReader(ABC):
         if not self.selected_schema.names:
             raise RecError("no column is selected", remedy="Name at least one feature, label or kept column.")
         splits = tuple(self.plan_splits(parts))
-        if endless := [split.origin for split in splits if split.endless]:
-            raise RecError("this version of rec cannot read an endless source", where=endless[0])
+        for split in splits:
+            if split.endless != self.config.is_endless:
+                what = f"the split has endless={split.endless}, but its source has is_endless={not split.endless}"
+                raise RecError(what, where=split.origin, remedy="Report this to the reader's authors.")
         return Plan(splits, parts)
 
     def read_chunks(self, split: Split, cursor: Cursor) -> Generator[Chunk | None, None, None]:

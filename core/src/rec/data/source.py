@@ -1,6 +1,7 @@
 """From what a job says about a source to the options of the reader that will read it."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
 
@@ -22,7 +23,11 @@ _COMPRESSION_SUFFIXES = {".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd", ".lz4",
 
 
 def resolve_source(value: Any, plugins: Plugins) -> ReaderConfig:
-    """The reader's options for a URI, a list of them, or `{uri, type, <reader options>}`."""
+    """The reader's options for a URI, a list of them, or `{uri, type, <reader options>}`. It has an end."""
+    return _resolve(value, plugins).up_to_now()
+
+
+def _resolve(value: Any, plugins: Plugins) -> ReaderConfig:
     if isinstance(value, ReaderConfig):
         return value
     options = dict(value) if isinstance(value, dict) else {"uri": value}
@@ -82,7 +87,10 @@ def _extension(uri: str) -> str:
     return path.suffix.removeprefix(".")
 
 
+@dataclass(frozen=True)
 class _SourceField:
+    may_be_endless: bool = False
+
     def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> Any:
         schema = core_schema.with_info_plain_validator_function(
             self._validate, serialization=core_schema.simple_ser_schema("any")
@@ -91,8 +99,10 @@ class _SourceField:
         return schema
 
     def _validate(self, value: Any, info: ValidationInfo) -> ReaderConfig:
-        return resolve_source(value, plugins_of(info))
+        return (_resolve if self.may_be_endless else resolve_source)(value, plugins_of(info))
 
 
 Source = Annotated[ReaderConfig, _SourceField()]
 """A field that takes a URI, a list of them, or `{uri, type, <reader options>}`."""
+
+TrainingSource = Annotated[ReaderConfig, _SourceField(may_be_endless=True)]

@@ -58,7 +58,7 @@ class CheckpointConfig(Config):
     every_epochs: PositiveInt | None = 1
     """Epochs between saves."""
     every_minutes: PositiveFloat | None = None
-    """Minutes between saves."""
+    """Minutes between saves. Unset, 10 with an endless source."""
     uri: Location | None = None
     """A folder for the checkpoints, on any fsspec storage. Unset, `checkpoints` in `model_dir`."""
     keep: PositiveInt = 2
@@ -74,6 +74,10 @@ class TrainConfig(Config):
     """Stop after this many steps, even within an epoch."""
     eval_every_steps: PositiveInt | None = None
     """Steps between evaluations. Unset, each epoch ends with one."""
+    eval_every_minutes: PositiveFloat | None = None
+    """Minutes between evaluations, besides those of `eval_every_steps`."""
+    export_every_minutes: PositiveFloat | None = None
+    """Minutes between exports while training goes on. Unset, only at the end, or 10 with an endless source."""
     early_stopping: EarlyStopping | None = None
     """When to stop sooner."""
     dense_optimizer: LayerOptimizer = "adam"

@@ -3,7 +3,8 @@
 import re
 
 _SECRET_NAME = re.compile(
-    r"secret|passw|pwd|token(?!iz)|credential|signature|auth(?!or(?!iz))|(access|api|account|private).?(key|id)|^(key|sig)$",
+    r"secret|passw|pwd|token(?!iz)|credential|signature|auth(?!or(?!iz))|(access|api|account|private).?(key|id)"
+    r"|^(key|sig)$|sasl.(username|jaas)|key.pem",
     re.IGNORECASE,
 )
 # A password may hold a slash, as those of S3 do. Digits after the colon are a port.
