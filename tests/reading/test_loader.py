@@ -160,7 +160,8 @@ def test_a_source_may_change_between_epochs():
 def test_a_checkpoint_tells_the_reader_only_of_consumed_rows():
     class Told(MemoryReader):
         def on_checkpoint(self, cursors):
-            self.before = {row for split, at in cursors for row in range(split.extent["range"][0], at["row"])}
+            started = [(split.extent["range"][0], at["row"]) for split, at in cursors if at]
+            self.before = {row for first, last in started for row in range(first, last)}
 
     config, options = source(400, reader=Told), {"shuffle": True, "shuffle_buffer_size": 16}
     batches, position = run(config, 1, None, 40, **options)

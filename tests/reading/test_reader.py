@@ -93,7 +93,7 @@ def test_ranks_get_even_shares_of_uneven_files(shuffle):
     assert all(abs(sum(splits[index].size for index in share) - 3333) < 110 for share in shares)
 
 
-def test_an_endless_source_is_refused():
+def test_an_endless_split_of_a_source_that_claims_an_end_is_refused():
     class Endless(MemoryReader):
         def plan_splits(self, parts):
             return [Split("topic", {}, 1, endless=True)]

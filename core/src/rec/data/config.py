@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
+from rec.data.endless import BATCH_WAIT_SECONDS
 from rec.data.source import Source, TrainingSource
 from rec.plugins.config import Component, Config
 
@@ -47,8 +48,8 @@ class DataConfig(EncodingConfig):
     """Rows per batch in evaluation. Unset, `batch_size`."""
     drop_remainder: bool = False
     """Leave out a last training batch that is not full. Evaluation always takes every row."""
-    batch_wait_seconds: PositiveFloat = 5.0
-    """With an endless source, how long a row may wait for its batch to fill before the batch goes as it is."""
+    batch_wait_seconds: PositiveFloat = BATCH_WAIT_SECONDS
+    """With an endless source, how long a row may wait for its batch to fill."""
     num_workers: NonNegativeInt = 0
     """Loader processes per rank. With 0, threads prefetch."""
     shuffle: bool = False

@@ -26,6 +26,16 @@ class Piece(NamedTuple):
     def size(self) -> int:
         return self.end.row - self.start.row
 
+    def cut(self, count: int) -> tuple["Piece", "Piece | None"]:
+        """At most `count` rows, and the rest if there is any."""
+        if self.rows is None or self.size <= count:
+            return self, None
+        middle = self.start.after(count)
+        return (
+            Piece(self.split, self.start, middle, self.rows.slice(0, count)),
+            Piece(self.split, middle, self.end, self.rows.slice(count)),
+        )
+
 
 def read_pieces(read: Read, index: int, split: Split, place: Place) -> Generator[Piece, None, None]:
     """The rows of a split from `place` on, and then its end."""
@@ -57,11 +67,7 @@ class Lane:
         """The next `count` rows, or all that are left, with the ends of splits that lie among them."""
         pieces = []
         while count and (piece := self._rest or self._next()):
-            self._rest = None
-            if piece.rows is not None and piece.size > count:
-                cut = piece.start.after(count)
-                self._rest = Piece(piece.split, cut, piece.end, piece.rows.slice(count))
-                piece = Piece(piece.split, piece.start, cut, piece.rows.slice(0, count))
+            piece, self._rest = piece.cut(count)
             pieces.append(piece)
             count -= piece.size
         return pieces

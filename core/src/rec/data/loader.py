@@ -1,10 +1,11 @@
 """Batches for one rank: shared out, shuffled, prefetched and resumable."""
 
 import atexit
+import math
 import os
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import Literal
 
@@ -14,9 +15,11 @@ import torch
 
 from rec.data.batch import Batch
 from rec.data.dataset import BaseDataset
+from rec.data.endless import BATCH_WAIT_SECONDS, EndlessStream, endless_reads
+from rec.data.lanes import Read
 from rec.data.parser import SAMPLE_MASK, SAMPLE_SEED, DataParser
 from rec.data.position import Advance, Position
-from rec.data.prefetch import Threads
+from rec.data.prefetch import Prefetch, Threads
 from rec.data.reader import ReaderConfig
 from rec.data.sharing import Shuffle, parts_wanted
 from rec.data.split import Plan
@@ -26,6 +29,18 @@ from rec.errors import RecError
 from rec.world import World
 
 _BATCHES_AHEAD = 4
+
+
+class Batches(Iterator[Batch]):
+    """One pass, made ahead of its consumer."""
+
+    def __init__(self, ahead: Prefetch[Batch | Future[Batch]]) -> None:
+        self._ahead = ahead
+        self.is_ready = ahead.is_ready
+
+    def __next__(self) -> Batch:
+        batch = next(self._ahead)
+        return batch.result() if isinstance(batch, Future) else batch
 
 
 class Loader:
@@ -40,6 +55,7 @@ class Loader:
         shuffle: bool = False,
         shuffle_buffer_size: int = 32,
         drop_remainder: bool = False,
+        wait_seconds: float = BATCH_WAIT_SECONDS,
         num_workers: int = 0,
         seed: int = 0,
         keep: Sequence[str] | Literal["ALL_COLUMNS"] = (),
@@ -56,12 +72,14 @@ class Loader:
         self.reader = self.dataset.reader
         self._window_rows = shuffle_buffer_size * batch_size if shuffle else None
         self._drop_remainder = drop_remainder
+        self._wait_seconds = math.inf if drop_remainder else wait_seconds
+        self.is_endless = source.is_endless
         self._num_workers = num_workers
         self._seed = seed
         self._transform_kept = transform_kept
         self._sample_mask_prob = sample_mask_prob
         self._pin_memory = pin_memory and torch.cuda.is_available()
-        parts = parts_wanted(world, shuffle=shuffle, num_workers=num_workers)
+        parts = parts_wanted(world, shuffle=shuffle, num_workers=num_workers, endless=self.is_endless)
         self.reader.schema, self._plan = world.from_leader(
             lambda: (self.reader.schema, self.reader.make_plan(parts))
         )
@@ -75,9 +93,15 @@ class Loader:
         """The position before an epoch's first row."""
         return Position(self._plan)
 
+    def keep_plan(self, plan: Plan) -> None:
+        """Read every epoch by a plan that an earlier run may have made."""
+        if plan != self._plan:
+            self.dataset.world.from_leader(lambda: self.reader.check_plan(plan.splits, plan.parts))
+        self._plan = plan
+
     def check(self, position: Position) -> None:
         """Refuse a position whose source has changed under it."""
-        if position.places:
+        if position.places and not self.reader.keeps_plan:
             self.reader.check_plan(position.plan.splits, position.plan.parts)
 
     def on_checkpoint(self, position: Position) -> None:
@@ -89,22 +113,34 @@ class Loader:
 
     def batches(self, epoch: int = 0, position: Position | None = None) -> Generator[Batch, None, None]:
         """This rank's batches from `position` on. Closing the generator stops its threads and workers."""
-        position = position or self.start()
-        self.check(position)
-        if not position.places:
-            # Nothing is consumed, so the source may have changed since. The caller goes on advancing it.
-            position.plan = self._plan
-        return self._batches(epoch, position.copy())
+        return self._batches(epoch, self._checked(position or self.start()))
 
     def _batches(self, epoch: int, position: Position) -> Generator[Batch, None, None]:
+        with self._open(epoch, position) as batches:
+            yield from batches
+
+    def open(self, epoch: int, position: Position) -> AbstractContextManager[Batches]:
+        """As `batches`, for a consumer that must not always wait."""
+        return self._open(epoch, self._checked(position))
+
+    def _checked(self, position: Position) -> Position:
+        self.check(position)
+        if not (position.places or self.reader.keeps_plan or self.is_endless):
+            # Nothing is consumed, so the source may have changed since. The caller goes on advancing it.
+            position.plan = self._plan
+        return position.copy()
+
+    @contextmanager
+    def _open(self, epoch: int, position: Position) -> Iterator[Batches]:
         with ExitStack() as stack:
             # A generator that is left open must not have threads in native code while Python shuts down.
             atexit.register(stack.close)
             stack.callback(atexit.unregister, stack.close)
-            yield from self._start_pipeline(stack, epoch, position)
+            yield self._start_pipeline(stack, epoch, position)
 
-    def _start_pipeline(self, stack: ExitStack, epoch: int, position: Position) -> Iterator[Batch]:
-        slots = reads_wanted(self._num_workers)
+    def _start_pipeline(self, stack: ExitStack, epoch: int, position: Position) -> Batches:
+        world = self.dataset.world
+        slots = endless_reads(position, world) if self.is_endless else reads_wanted(self._num_workers)
         threads = Threads()
         parse: Parse
         if self._num_workers:
@@ -122,19 +158,28 @@ class Loader:
         if self._num_workers:
             stack.callback(workers.kill)
 
-        stream = RowStream(
+        stream = self._rows(epoch, position, reads, threads)
+        build = partial(self._build, parse, position.plan, epoch)
+        if parsers == 1:
+            return Batches(threads.prefetch((build(rows) for rows in stream), _BATCHES_AHEAD))
+        futures = (pool.submit(build, rows) for rows in stream)
+        return Batches(threads.prefetch(futures, _BATCHES_AHEAD + parsers))
+
+    def _rows(
+        self, epoch: int, position: Position, reads: Sequence[Read], threads: Threads
+    ) -> Iterator[Rows]:
+        world, batch_size = self.dataset.world, self.dataset.batch_size
+        if self.is_endless:
+            endless = EndlessStream(position, world=world, reads=reads, threads=threads)
+            return endless.batches(batch_size, self._wait_seconds)
+        return RowStream(
             position,
-            world=self.dataset.world,
+            world=world,
             shuffle=Shuffle(self._window_rows, self._seed, epoch) if self._window_rows else None,
             reads=reads,
             threads=threads,
             feeds=max(1, self._num_workers),
-        ).batches(self.dataset.batch_size, drop_remainder=self._drop_remainder)
-        build = partial(self._build, parse, position.plan, epoch)
-        if parsers == 1:
-            return threads.prefetch((build(rows) for rows in stream), _BATCHES_AHEAD)
-        futures = threads.prefetch((pool.submit(build, rows) for rows in stream), _BATCHES_AHEAD + parsers)
-        return (future.result() for future in futures)
+        ).batches(batch_size, drop_remainder=self._drop_remainder)
 
     def _build(self, parse: Parse, plan: Plan, epoch: int, rows: Rows) -> Batch:
         def encode(columns: pa.RecordBatch) -> Batch:

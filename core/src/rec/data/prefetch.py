@@ -46,9 +46,16 @@ class Prefetch(Generic[T]):
     def __iter__(self) -> Iterator[T]:
         return self
 
+    def is_ready(self, seconds: float | None = 0) -> bool:
+        """Whether `next` would answer at once, after waiting this long for it."""
+        with self._changed:
+            return self._changed.wait_for(
+                lambda: bool(self._waiting) or self._end is not None or self._cancelled, seconds
+            )
+
     def __next__(self) -> T:
         with self._changed:
-            self._changed.wait_for(lambda: self._waiting or self._end is not None or self._cancelled)
+            self.is_ready(None)
             if self._cancelled:
                 raise CancelledError
             if self._end is not None and not self._waiting:
@@ -73,7 +80,7 @@ class Threads:
 
     def prefetch(
         self, items: Generator[T, None, None], budget: int, cost: Callable[[T], int] = lambda _: 1
-    ) -> Iterator[T]:
+    ) -> Prefetch[T]:
         prefetch = Prefetch(items, budget, cost)
         self._started.append(prefetch)
         prefetch.thread.start()

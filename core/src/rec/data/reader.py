@@ -1,6 +1,7 @@
 """The contract for a source of rows."""
 
 import builtins
+import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
@@ -12,6 +13,7 @@ import pyarrow as pa
 from pydantic import PrivateAttr, field_validator
 
 from rec.data.changes import check_unchanged
+from rec.data.endless import BATCH_WAIT_SECONDS, EndlessStream, endless_reads
 from rec.data.fields import InputField
 from rec.data.position import Position
 from rec.data.prefetch import Threads
@@ -58,7 +60,7 @@ class ReaderConfig(ComponentConfig):
         return False
 
     def up_to_now(self) -> Self:
-        """The same source, ending where it ends when its splits are planned. An endless one overrides this."""
+        """The same source, ending where it ends when it is planned. An endless one overrides this."""
         return self
 
 
@@ -70,7 +72,7 @@ class BaseReader(ABC):
 
     Config: ClassVar[type[ReaderConfig]] = ReaderConfig
     keeps_plan: ClassVar[bool] = False
-    """Whether a run saves its first plan at once and holds on to it, since a later one would start elsewhere."""
+    """Whether a run saves its first plan and holds on to it, as a later one would start elsewhere."""
 
     def __init__(
         self,
@@ -150,7 +152,7 @@ class BaseReader(ABC):
         splits = tuple(self.plan_splits(parts))
         for split in splits:
             if split.endless != self.config.is_endless:
-                what = f"the split has endless={split.endless}, but its source has is_endless={not split.endless}"
+                what = f"the split has endless={split.endless}, which is not what its source says"
                 raise RecError(what, where=split.origin, remedy="Report this to the reader's authors.")
         return Plan(splits, parts)
 
@@ -174,7 +176,10 @@ class BaseReader(ABC):
         world: World = World(),  # noqa: B008
     ) -> Generator[pa.RecordBatch, None, None]:
         """One pass over this rank's share, unparsed: from the start, or from a state just loaded."""
-        parts = parts_wanted(world, shuffle=shuffle)
+        endless = self.config.is_endless
+        if endless and shuffle:
+            raise RecError("an endless source cannot be shuffled", remedy="Read it in order, or up to now.")
+        parts = parts_wanted(world, shuffle=shuffle, endless=endless)
         position, self._resume_from = self._resume_from, None
         if position is None:
             # Without a process group, as among a torch DataLoader's workers, each reader plans for itself.
@@ -182,14 +187,17 @@ class BaseReader(ABC):
             position = Position(plan)
         self._position = position
         with closing(Threads()) as threads:
-            stream = RowStream(
-                position,
-                world=world,
-                shuffle=Shuffle(shuffle_buffer_size * batch_size, seed, epoch) if shuffle else None,
-                reads=[self.read_chunks] * reads_wanted(0),
-                threads=threads,
-            )
-            for rows in stream.batches(batch_size, drop_remainder=drop_remainder):
+            reads = [self.read_chunks] * (endless_reads(position, world) if endless else reads_wanted(0))
+            if endless:
+                stream = EndlessStream(position, world=world, reads=reads, threads=threads).batches(
+                    batch_size, math.inf if drop_remainder else BATCH_WAIT_SECONDS
+                )
+            else:
+                order = Shuffle(shuffle_buffer_size * batch_size, seed, epoch) if shuffle else None
+                stream = RowStream(
+                    position, world=world, shuffle=order, reads=reads, threads=threads
+                ).batches(batch_size, drop_remainder=drop_remainder)
+            for rows in stream:
                 position.advance(rows.advance)
                 yield rows.rows
 

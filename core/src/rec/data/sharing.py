@@ -34,8 +34,10 @@ def permutation(size: int, seed: int) -> NDArray[np.int64]:
     return np.random.RandomState(np.random.PCG64(seed)).permutation(size)
 
 
-def parts_wanted(world: World, *, shuffle: bool, num_workers: int = 0) -> int:
+def parts_wanted(world: World, *, shuffle: bool, num_workers: int = 0, endless: bool = False) -> int:
     """How finely to cut a source. Workers have a say only where the cuts cannot affect the order of rows."""
+    if endless:
+        return world.size
     # No finer than needed: a cut inside a row group or a compressed file decodes what lies before it again.
     if shuffle or world.size > 1:
         return 2 * MAX_LANES * world.size

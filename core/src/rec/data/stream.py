@@ -122,7 +122,7 @@ class RowStream:
         left = [split for split in splits if not self._start.place(split).done]
         return Lane(
             [
-                self._threads.prefetch(self._feed(read, left[turn :: len(reads)]), budget, _cost)
+                self._threads.prefetch(self._feed(read, left[turn :: len(reads)]), budget, cost_of)
                 for turn, read in enumerate(reads[: len(left)])
             ]
         )
@@ -158,7 +158,7 @@ class RowStream:
         return pieces
 
 
-def _cost(piece: Piece) -> int:
+def cost_of(piece: Piece) -> int:
     return max(_LEAST_PIECE_BYTES, 0 if piece.rows is None else piece.rows.nbytes)
 
 

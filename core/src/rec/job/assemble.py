@@ -66,6 +66,7 @@ def create_dataloader(job: Job, mode: Rows = "train", *, world: World | None = N
         shuffle=training and data.shuffle,
         shuffle_buffer_size=data.shuffle_buffer_size,
         drop_remainder=training and data.drop_remainder,
+        wait_seconds=data.batch_wait_seconds,
         num_workers=data.num_workers,
         seed=job.seed,
         keep=grouped if training else measured,

@@ -25,7 +25,8 @@ def with_catalogue(job: JobT) -> JobT:
     if not isinstance(job, Job) or not job.retrieval or job._catalogue is not None:
         return job
     copy = job.model_copy()
-    copy._catalogue = load_catalogue(job.retrieval, tower_parser(job).item_columns, job.data.train)
+    columns = tower_parser(job).item_columns
+    copy._catalogue = load_catalogue(job.retrieval, columns, job.data.train.up_to_now())
     return copy
 
 

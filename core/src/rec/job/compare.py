@@ -33,6 +33,7 @@ _MEASURE_KEYS = (
 _HOUSEKEEPING = {
     "model_dir",
     "plugins",
+    "data.batch_wait_seconds",
     "data.eval_batch_size",
     "data.fg_threads",
     "data.num_workers",
@@ -40,6 +41,7 @@ _HOUSEKEEPING = {
     "train.num_epochs",
     "train.num_steps",
     "train.checkpoint",
+    "train.export_every_minutes",
     "train.log_every_steps",
     "train.pipeline",
     "train.sharding",

@@ -131,7 +131,8 @@ def _read(job: Job | EncodeJob, columns: Sequence[str], sample: bool) -> Iterato
     )
     own = [name for name in columns if name not in joined]
     own = list(dict.fromkeys([*own, items.id_field])) if items else own
-    reader = job.data.train.component(job.data.train, columns=own, text_columns=own)
+    source = job.data.train.up_to_now()
+    reader = source.component(source, columns=own, text_columns=own)
     with closing(reader.to_batches(_ROWS_AT_A_TIME)) as batches:
         for rows in islice(batches, 1 if sample else None):
             found = items.take(items.index.find(rows[items.id_field])) if items and joined else rows

@@ -110,6 +110,8 @@ class Job(ModelJob):
         from rec.job.towers import check_towers
 
         check_tasks(self)
+        if self.data.train.is_endless:
+            self._refuse_what_needs_an_end()
         parser = create_parser(self, "train")
         for feature in parser.features:
             try:
@@ -124,6 +126,17 @@ class Job(ModelJob):
             remedy = "Set use_mask: true on the features to mask."
             raise RecError("no feature is masked", where="data.sample_mask_prob", remedy=remedy)
         return self
+
+    def _refuse_what_needs_an_end(self) -> None:
+        remedy = "Remove it, or read the source only up to its current end."
+        if self.data.shuffle:
+            raise RecError("an endless source cannot be shuffled", where="data.shuffle", remedy=remedy)
+        counts_epochs = {
+            "train.num_epochs": self.train.num_epochs,
+            **{f"{key}.by_epoch": schedule.by_epoch for key, schedule in self.train.schedules.items()},
+        }
+        for key in (key for key, is_set in counts_epochs.items() if is_set):
+            raise RecError("an endless source has no epochs", where=key, remedy=remedy)
 
 
 class EncodeConfig(Config):

@@ -118,7 +118,7 @@ def check_tasks(job: "Job") -> None:
     for metric, where in job.train.scheduling_metrics.items():
         _check_watchable(metric, directions, where)
         _require_eval(job, where)
-    for key in ("early_stopping", "eval_every_steps"):
+    for key in ("early_stopping", "eval_every_steps", "eval_every_minutes"):
         if getattr(job.train, key):
             _require_eval(job, f"train.{key}")
     if job.data.sample_weight_fields and not any(task.sample_weight for task in tasks_of(job)):

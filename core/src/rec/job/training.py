@@ -77,7 +77,7 @@ class TrainConfig(Config):
     eval_every_minutes: PositiveFloat | None = None
     """Minutes between evaluations, besides those of `eval_every_steps`."""
     export_every_minutes: PositiveFloat | None = None
-    """Minutes between exports while training goes on. Unset, only at the end, or 10 with an endless source."""
+    """Minutes between exports during training. Unset, none, or 10 with an endless source."""
     early_stopping: EarlyStopping | None = None
     """When to stop sooner."""
     dense_optimizer: LayerOptimizer = "adam"
@@ -120,14 +120,24 @@ class TrainConfig(Config):
         return {"dense": self.dense_optimizer, "sparse": self.sparse_optimizer} | groups
 
     @property
+    def schedules(self) -> dict[str, Any]:
+        """Each schedule's options, by its key in the job."""
+        return {
+            f"train.{key}.schedule": each.schedule for key, each in self._keyed_optimizers() if each.schedule
+        }
+
+    @property
     def scheduling_metrics(self) -> dict[str, str]:
         """The metrics that schedules watch, each with a key that names it."""
-        keyed = {"dense_optimizer": self.dense_optimizer, "sparse_optimizer": self.sparse_optimizer}
-        for index, group in enumerate(self.parameter_groups):
-            keyed[f"parameter_groups.{index}.optimizer"] = group.optimizer
         return {
             metric: f"train.{key}.schedule.metric"
-            for key, optimizer in keyed.items()
+            for key, optimizer in self._keyed_optimizers()
             if (schedule := optimizer.schedule)
             and (metric := schedule.component(schedule, optimizer.lr).metric)
         }
+
+    def _keyed_optimizers(self) -> list[tuple[str, Any]]:
+        keyed = [("dense_optimizer", self.dense_optimizer), ("sparse_optimizer", self.sparse_optimizer)]
+        for index, group in enumerate(self.parameter_groups):
+            keyed.append((f"parameter_groups.{index}.optimizer", group.optimizer))
+        return keyed

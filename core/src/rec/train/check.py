@@ -68,7 +68,8 @@ def check_placement(job: Job, world: World) -> None:
 
 def _try(job: Job, mode: Rows, network: Network) -> int:
     rows = 0
-    with closing(create_dataloader(job, mode).batches()) as batches:
+    data = job.data.model_copy(update={"train": job.data.train.up_to_now()})
+    with closing(create_dataloader(job.model_copy(update={"data": data}), mode).batches()) as batches:
         for batch in islice(batches, BATCHES):
             for ids in batch.sparse_features.values():
                 ids.values().zero_()
@@ -78,6 +79,6 @@ def _try(job: Job, mode: Rows, network: Network) -> int:
             else:
                 (network.user_vectors if isinstance(network, MatchNetwork) else network)(batch)
             rows += batch.size
-    if not rows:
+    if not rows and not getattr(job.data, mode).is_endless:
         raise RecError("the source gave no batch", where=f"data.{mode}", remedy="Point it at data.")
     return rows

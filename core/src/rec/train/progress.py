@@ -73,8 +73,9 @@ class Progress:
     def _take_line(self, job: "Job", step: Step) -> str:
         loss, speed = self._recent.loss, self._recent.rows_per_second
         self._recent.clear()
-        epoch = f"{step.epoch}/{job.train.epoch_limit}" if job.train.epoch_limit else step.epoch
-        return f"step {step.step:,}  epoch {epoch}  loss {loss:.4f}  {speed:,.0f} rows/s"
+        limit = f"/{job.train.epoch_limit}" if job.train.epoch_limit else ""
+        epoch = "" if job.data.train.is_endless else f"  epoch {step.epoch}{limit}"
+        return f"step {step.step:,}{epoch}  loss {loss:.4f}  {speed:,.0f} rows/s"
 
 
 def _describe_slices(slices: dict[str, float]) -> str:

@@ -80,7 +80,7 @@ def _train(job: Job, world: World, store: CheckpointStore, start: Checkpoint | N
     warn_if_encoded_otherwise(job)
     state = store.state_to_resume(start) if start else RunState()
     hooks = job.registry.hooks() if world.is_leader else empty_manager().hook
-    trainer = Trainer(job, world, store, state, hooks)
+    trainer = Trainer(job, world, store, state, hooks, lambda: _export_so_far(job, store, state, world))
     if start:
         trainer.learner.restore(start)
     else:
@@ -162,6 +162,17 @@ def _conclude(job: Job, store: CheckpointStore, state: RunState, world: World) -
         logger.info("Measured on data.test%s", "".join(f"; {note}" for note in test.notes))
     headline = test or evaluation
     return RunResult(step, headline.metrics if headline else {}, folder.export)
+
+
+def _export_so_far(job: Job, store: CheckpointStore, state: RunState, world: World) -> None:
+    folder, checkpoint = ModelDir(job), store.at(state.kept_step)
+
+    def write() -> None:
+        with folder.exporting():
+            _export(job, checkpoint)
+            folder.save_metrics(state.kept_evaluation)
+
+    world.from_leader(write)
 
 
 def _export(job: Job, checkpoint: Checkpoint) -> None:

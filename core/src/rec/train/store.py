@@ -1,6 +1,7 @@
 """A run's checkpoints: finding the newest good one, adding one, and pruning."""
 
 import copy
+import json
 import logging
 import re
 import uuid
@@ -81,6 +82,23 @@ class CheckpointStore:
         if not all(seen):
             what = f"rank {seen.index(False)} does not see the files that rank 0 writes here"
             raise RecError(what, where=self.place, remedy=SHARE_STORAGE)
+
+    def first_plan(self, plan: dict[str, Any], *, replace: bool) -> dict[str, Any]:
+        """The plan that this run began with. That is `plan`, if nothing yet depends on an earlier one."""
+        path, source = f"{self._path}/first-plan.json", self._job["data"]["train"]
+
+        def find_or_save() -> dict[str, Any]:
+            if not replace and self._fs.exists(path):
+                saved = json.loads(self._fs.cat_file(path))
+                if self._newest or saved["source"] == source:
+                    return dict(saved["plan"])
+            self._fs.makedirs(self._path, exist_ok=True)
+            self._fs.pipe_file(f"{path}.new", json.dumps({"source": source, "plan": plan}).encode())
+            self._fs.mv(f"{path}.new", path)
+            return plan
+
+        with accessing(self._uri):
+            return self._world.from_leader(find_or_save)
 
     def state_to_resume(self, start: Checkpoint) -> RunState:
         """Its state. A best that is lost must not first show at the export, days later."""

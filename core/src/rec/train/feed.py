@@ -1,0 +1,92 @@
+"""A run's training rows, and how far it has come in them."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rec.data.batch import Batch
+from rec.data.loader import Batches
+from rec.data.position import Position
+from rec.data.split import Plan
+from rec.job.assemble import create_dataloader
+from rec.job.schema import Job
+from rec.train.state import RunState
+from rec.train.store import CheckpointStore
+from rec.world import World
+
+logger = logging.getLogger(__name__)
+
+_PATIENCE_SECONDS = 0.1
+
+
+class Feed:
+    def __init__(self, job: Job, world: World, store: CheckpointStore, state: RunState) -> None:
+        self._loader = create_dataloader(job, "train", world=world)
+        self._world, self._state = world, state
+        self.position: Position | None = state.position and Position.from_json(state.position)
+        """None between epochs."""
+        self._first_epoch: Position | None = None
+        if self._loader.reader.keeps_plan:
+            self._loader.keep_plan(self.position.plan if self.position else self._first_plan(store))
+        elif self.position:
+            self._loader.check(self.position)
+
+    def _first_plan(self, store: CheckpointStore) -> Plan:
+        # Until a checkpoint exists, only an endless source would lose rows by starting where it is now.
+        replace = not (self._state.step or self._loader.is_endless)
+        saved = store.first_plan(self._loader.start().to_json(), replace=replace)
+        return Position.from_json(saved).plan
+
+    @contextmanager
+    def batches(self) -> Iterator[Iterator[Batch]]:
+        """The rest of the epoch. An endless source's stop whenever none is at hand, and go on later."""
+        self.position = self.position or self._loader.start()
+        self.find_later_splits()
+        with self._loader.open(self._state.epochs_done, self.position) as batches:
+            yield _AtHand(batches) if self._loader.is_endless else batches
+
+    def end_epoch(self) -> None:
+        if not self._state.epochs_done:
+            self._first_epoch = self._merged()
+        self._state.epochs_done += 1
+        self.position = None
+
+    @contextmanager
+    def saving(self) -> Iterator[Any]:
+        """Gives the position of all ranks as JSON, and tells the reader once the block has saved it."""
+        position = self._merged()
+        yield position and position.to_json()
+        # A later epoch's position would take back what the reader has been told.
+        if furthest := self._first_epoch if self._state.epochs_done else position:
+            self._world.from_leader(lambda: self._loader.on_checkpoint(furthest))
+        self._first_epoch = None
+
+    def find_later_splits(self) -> bool:
+        """Whether the source has gained splits. If so, they are shared out by the next `batches`."""
+        if not self.position or not self._loader.is_endless:
+            return False
+        plan = self.position.plan
+        if later := self._world.from_leader(lambda: self._loader.reader.later_splits(plan.splits)):
+            logger.info("Also reading %s.", ", ".join(dict.fromkeys(split.origin for split in later)))
+            self.position = self._merged()
+            assert self.position is not None
+            self.position.plan = Plan((*plan.splits, *later), plan.parts)
+        return bool(later)
+
+    def _merged(self) -> Position | None:
+        return self.position and Position.merge(self._world.gather(self.position))
+
+
+class _AtHand(Iterator[Batch]):
+    """Waits a moment for a batch only while they keep coming, so that an idle rank slows no other."""
+
+    def __init__(self, batches: Batches) -> None:
+        self._batches = batches
+        self._is_flowing = True
+
+    def __next__(self) -> Batch:
+        self._is_flowing = self._batches.is_ready(_PATIENCE_SECONDS if self._is_flowing else 0)
+        if not self._is_flowing:
+            raise StopIteration
+        return next(self._batches)
