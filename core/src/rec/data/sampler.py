@@ -41,7 +41,7 @@ class BaseSampler(ABC):
 
     @abstractmethod
     def sample(self, items: NDArray[np.int64], users: pa.Array | None, rng: np.random.Generator) -> Negatives:
-        """Negatives for rows with these items (-1 if unknown) and raw user ids. All chance comes from `rng`."""
+        """Negatives for rows with these items (-1 if unknown) and raw user ids. Only `rng` is random."""
 
     @abstractmethod
     def expected_counts(self, items: NDArray[np.int64]) -> NDArray[np.float64]:
