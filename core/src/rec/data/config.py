@@ -1,11 +1,24 @@
 """The `data` block of a job."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    BeforeValidator,
+    Field,
+    FiniteFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SerializerFunctionWrapHandler,
+    field_serializer,
+    model_validator,
+)
 
 from rec.data.endless import BATCH_WAIT_SECONDS
+from rec.data.holdout import Holdout, Part
+from rec.data.reader import with_part
 from rec.data.source import Source, TrainingSource
+from rec.errors import RecError, suggest
 from rec.plugins.config import Component, Config
 
 
@@ -14,6 +27,7 @@ def _plain_mode(mode: Any) -> Any:
 
 
 FgMode = Annotated[Literal["dag", "normal", "none", "bucketize"], BeforeValidator(_plain_mode)]
+Spelling = Annotated[str, BeforeValidator(lambda key: str(key).lower() if isinstance(key, bool) else key)]
 
 
 class EncodingConfig(Config):
@@ -21,6 +35,8 @@ class EncodingConfig(Config):
 
     label_fields: list[str] = []
     """The columns that hold labels."""
+    label_values: dict[str, Annotated[dict[Spelling, FiniteFloat], Field(min_length=1)]] = {}
+    """For a label column, the number that each of its values stands for. `*` stands for all others."""
     sample_weight_fields: list[str] = []
     """The columns that weigh each row's loss. A single-task model uses the first."""
     fg_mode: FgMode = "dag"
@@ -32,6 +48,13 @@ class EncodingConfig(Config):
     fg_encoded_multival_sep: str = "\x03"
     """What separates the values of one cell in `fg_mode: none`."""
 
+    @model_validator(mode="after")
+    def _check_label_values(self) -> Self:
+        for name in self.label_values.keys() - self.label_fields:
+            remedy = suggest(name, self.label_fields)
+            raise RecError(f"{name!r} is not one of label_fields", where="label_values", remedy=remedy)
+        return self
+
 
 class DataConfig(EncodingConfig):
     """Where rows come from, and how they are batched."""
@@ -40,6 +63,8 @@ class DataConfig(EncodingConfig):
     """The rows to train on."""
     eval: Source | None = None
     """The rows to evaluate on."""
+    holdout: Holdout | None = None
+    """Rows of `train` that are not trained on. They are evaluated on, unless `eval` is set."""
     test: Source | None = None
     """Rows that are measured only at the end, with the weights that are exported."""
     batch_size: PositiveInt = 1024
@@ -58,3 +83,16 @@ class DataConfig(EncodingConfig):
     """The size of a shuffled window, in batches."""
     sample_mask_prob: float = Field(0.0, ge=0, le=1)
     """The share of training rows in which the features with `use_mask` take their default."""
+
+    @model_validator(mode="after")
+    def _hold_out(self) -> Self:
+        # The block is frozen, but nobody holds it yet.
+        if self.holdout and self.train:
+            self.__dict__["train"] = with_part(self.train, Part(self.holdout, is_held_out=False))
+            held_out = with_part(self.train.up_to_now(), Part(self.holdout, is_held_out=True))
+            self.__dict__["eval"] = self.eval or held_out
+        return self
+
+    @field_serializer("eval", mode="wrap")
+    def _as_written(self, source: Any, serialize: SerializerFunctionWrapHandler) -> Any:
+        return None if source and source._part else serialize(source)

@@ -1,14 +1,41 @@
 """Labels and sample weights. Unlike a feature, neither has a default."""
 
+from collections.abc import Mapping
+from contextlib import suppress
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from rec.data.item_index import id_text
 from rec.errors import RecError
 from rec.features.columns import ArrowColumn, Column
 from rec.features.text import Lengths, Text
 from rec.features.values import Numbers, as_finite_float32, as_numbers, show
+
+_WORDS = {"yes": "1", "no": "0"}
+_OTHERS = "*"
+
+
+def named_labels(array: ArrowColumn, values: Mapping[str, float]) -> pa.Array:
+    """The numbers that a job gives for a column's values. Space around a value is ignored."""
+    if _holds_booleans(array.type):
+        array = array.cast(pa.string())
+    text = pc.ascii_trim_whitespace(id_text(array).to_arrow().view(pa.large_string()))
+    names = pa.array([name.strip() for name in values], pa.large_string())
+    places = pc.index_in(text, id_text(names).to_arrow().view(pa.large_string()))
+    if _OTHERS in values:
+        places = pc.coalesce(places, pc.if_else(pc.equal(text, ""), None, list(values).index(_OTHERS)))
+    if places.null_count:
+        raise RecError(
+            f"{text[pc.index(places.is_null(), True).as_py()].as_py()[:80]!r} is not in data.label_values",
+            remedy=f'Add it there. "{_OTHERS}" stands for every other value but an empty one.',
+        )
+    are_whole = all(float(value).is_integer() for value in values.values())
+    return (
+        pa.array(values.values(), pa.float64()).cast(pa.int64() if are_whole else pa.float64()).take(places)
+    )
 
 
 def read_labels(array: ArrowColumn, separator: str) -> tuple[Numbers, Lengths | None]:
@@ -21,7 +48,9 @@ def read_labels(array: ArrowColumn, separator: str) -> tuple[Numbers, Lengths | 
         raise RecError("its lists are nested too deeply", remedy="Give a number or a list of numbers.")
     if column.levels and array.null_count:
         raise RecError("a list is null", remedy="Give an empty list for a row that has no labels.")
-    numbers = _numbers(column)
+    numbers = _numbers(
+        column, "Give numbers, true and false, or yes and no, or name the values in data.label_values."
+    )
     if numbers.dtype.kind == "f" or _holds_booleans(array.type):
         numbers = as_finite_float32(numbers)
     return numbers, column.levels[0] if column.levels else None
@@ -31,18 +60,24 @@ def read_weights(array: ArrowColumn) -> NDArray[np.float32]:
     column = Column.read(array)
     if column.levels:
         raise RecError("it holds lists", remedy="Give one number for each row.")
-    weights = as_finite_float32(_numbers(column))
+    weights = as_finite_float32(_numbers(column, "Give numbers."))
     if weights.min(initial=0) < 0:
         raise RecError(f"{show(weights, weights.argmin())} is negative", remedy="Give weights of 0 or more.")
     return weights
 
 
-def _numbers(column: Column) -> Numbers:
+def _numbers(column: Column, remedy: str) -> Numbers:
     _refuse_missing(column)
-    try:
+    with suppress(RecError):
         return as_numbers(column.values)
+    assert isinstance(column.values, Text)
+    text = column.values.to_arrow().view(pa.large_string())
+    places = pc.index_in(pc.ascii_lower(pc.ascii_trim_whitespace(text)), pa.array(_WORDS, pa.large_string()))
+    digits = pa.array(_WORDS.values(), pa.large_string()).take(places)
+    try:
+        return as_numbers(Text.from_arrow(pc.coalesce(digits, text)))
     except RecError as error:
-        raise RecError(error.what, remedy="Give numbers, or true and false.") from None
+        raise RecError(error.what, remedy=remedy) from None
 
 
 def _refuse_missing(column: Column) -> None:

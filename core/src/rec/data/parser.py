@@ -10,7 +10,7 @@ import torch
 from rec.data.batch import Batch
 from rec.data.collate import Collator
 from rec.data.label_range import LabelRange
-from rec.data.labels import read_labels, read_weights
+from rec.data.labels import named_labels, read_labels, read_weights
 from rec.data.spec_checks import check_specs
 from rec.data.tiling import TILE_SIZE, spread
 from rec.errors import RecError, suggest
@@ -54,6 +54,7 @@ class DataParser:
         input_tile: Literal[2, 3] | None = None,
         label_fields: Sequence[str] = (),
         label_ranges: Mapping[str, LabelRange] | None = None,
+        label_values: Mapping[str, Mapping[str, float]] | None = None,
         sample_weight_fields: Sequence[str] = (),
         training: bool = True,
     ) -> None:
@@ -88,7 +89,8 @@ class DataParser:
         self.sample_weight_fields = list(sample_weight_fields)
         check_specs(self.specs, self.label_fields, self.engine.columns)
         self.columns = list(dict.fromkeys([*self.engine.columns, *label_fields, *sample_weight_fields]))
-        self.text_columns = set(self.engine.columns)
+        self._label_values = label_values or {}
+        self.text_columns = {*self.engine.columns, *self._label_values}
 
         self._separator = fg_encoded_multival_sep
         self._label_ranges = label_ranges or {}
@@ -149,6 +151,8 @@ class DataParser:
 
     def _parse_label(self, name: str, column: ArrowColumn) -> dict[str, torch.Tensor]:
         try:
+            if name in self._label_values:
+                column = named_labels(column, self._label_values[name])
             labels, lengths = read_labels(column, self._separator)
             if name in self._label_ranges:
                 self._label_ranges[name].check(labels)

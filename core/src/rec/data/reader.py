@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, Final, Literal, Self
 
@@ -15,6 +16,7 @@ from pydantic import PrivateAttr, field_validator
 from rec.data.changes import check_unchanged
 from rec.data.endless import BATCH_WAIT_SECONDS, EndlessStream, endless_reads
 from rec.data.fields import InputField
+from rec.data.holdout import Part
 from rec.data.position import Position
 from rec.data.prefetch import Threads
 from rec.data.sharing import Shuffle, parts_wanted
@@ -40,6 +42,7 @@ class ReaderConfig(ComponentConfig):
     """The source's columns in order, each a name or `{name, type}`. Unset, they are inferred."""
 
     _dataset: builtins.type[Any] | None = PrivateAttr(default=None)
+    _part: Part | None = PrivateAttr(default=None)
 
     @field_validator("input_fields")
     @classmethod
@@ -64,6 +67,13 @@ class ReaderConfig(ComponentConfig):
         return self
 
 
+def with_part(source: ReaderConfig, part: Part | None) -> ReaderConfig:
+    """A copy of a source that gives only a part of its rows, or with None all."""
+    copy = source.model_copy()
+    copy._part = part
+    return copy
+
+
 class BaseReader(ABC):
     """Reads one source. A subclass writes `read_schema`, `plan_splits` and `read_split`.
 
@@ -83,8 +93,10 @@ class BaseReader(ABC):
     ) -> None:
         """`text_columns` are those whose type a format without types must not guess, such as ids."""
         self.config = config
-        self._selected = columns
-        self.text_columns = frozenset(text_columns)
+        # Whatever else it reads, every reader of a part must see the deciding columns alike.
+        deciding = config._part.holdout.by if config._part else []
+        self._selected = columns if columns == ALL_COLUMNS else list(dict.fromkeys([*columns, *deciding]))
+        self.text_columns = frozenset([*text_columns, *deciding])
         self._position: Position | None = None
         self._resume_from: Position | None = None
 
@@ -154,6 +166,9 @@ class BaseReader(ABC):
             if split.endless != self.config.is_endless:
                 what = f"the split has endless={split.endless}, which is not what its source says"
                 raise RecError(what, where=split.origin, remedy="Report this to the reader's authors.")
+        if part := self.config._part:
+            rows = (split.rows and part.share and round(split.rows * part.share) for split in splits)
+            splits = tuple(replace(split, rows=count) for split, count in zip(splits, rows, strict=True))
         return Plan(splits, parts)
 
     def read_chunks(self, split: Split, cursor: Cursor) -> Generator[Chunk | None, None, None]:
@@ -162,7 +177,12 @@ class BaseReader(ABC):
             if chunk is None:
                 yield None
             elif chunk.rows.num_rows:
-                yield Chunk(_conformed(chunk.rows, self.selected_schema, split.origin), chunk.cursor)
+                rows = _conformed(chunk.rows, self.selected_schema, split.origin)
+                try:
+                    rows = self.config._part.of(rows) if self.config._part else rows
+                except RecError as error:
+                    raise error.within(split.origin) from None
+                yield Chunk(rows, chunk.cursor) if rows.num_rows else None
 
     def to_batches(
         self,

@@ -37,6 +37,7 @@ def create_parser(job: ModelJob, mode: Mode, input_tile: int | None = None) -> D
         input_tile=input_tile,
         label_fields=job.data.label_fields if labelled else (),
         label_ranges={task.label: task.loss.label_range for task in tasks_of(job)} if labelled else {},
+        label_values=job.data.label_values,
         sample_weight_fields=job.data.sample_weight_fields if mode == "train" else (),
         training=mode == "train",
     )

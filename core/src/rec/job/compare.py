@@ -18,6 +18,8 @@ MODEL_KEYS = ("features", "feature_order", "feature_groups", "model", "loss", "d
 _RESUME_KEYS = (
     *MODEL_KEYS,
     "data.fg_mode",
+    "data.holdout",
+    "data.label_values",
     "data.fg_encoded_multival_sep",
     "retrieval.item_id_field",
     "train.dense_optimizer.type",

@@ -7,7 +7,7 @@ import pyarrow as pa
 from rec.data.loader import Loader
 from rec.data.overlap import require_apart
 from rec.data.parser import DataParser
-from rec.data.reader import ALL_COLUMNS, ReaderConfig
+from rec.data.reader import ALL_COLUMNS, ReaderConfig, with_part
 from rec.data.recode import Recoder
 from rec.data.writer import WriterConfig, open_writer
 from rec.errors import RecError
@@ -21,6 +21,7 @@ from rec.world import World
 def encode(job: EncodeJob, source: ReaderConfig, sink: WriterConfig) -> int:
     """Write kept columns, labels and weights, then a column for each feature. Give the number of rows."""
     require_apart(source, sink)
+    source = with_part(source, None)  # Held-out rows are encoded too, though nothing is fitted on them.
     with joined_world() as world:
         parser = feature_parser(with_fitted(job, world, save=True), training=True)
         recoder = Recoder(
@@ -51,7 +52,9 @@ def encode(job: EncodeJob, source: ReaderConfig, sink: WriterConfig) -> int:
 
         loader = Loader(
             source,
-            DataParser([], label_fields=labels, sample_weight_fields=weights),
+            DataParser(
+                [], label_fields=labels, label_values=job.data.label_values, sample_weight_fields=weights
+            ),
             batch_size=max(job.data.batch_size, 8192),
             num_workers=job.data.num_workers,
             keep=[*kept, *parser.engine.columns],

@@ -17,6 +17,8 @@ class Step:
     learning_rates: dict[str, float]
     epoch_fraction: float | None
     """How much of the epoch's data has been trained on, where the reader can tell."""
+    input_seconds: float = 0.0
+    """How long the step waited for its rows, as a mean over the ranks."""
 
 
 @dataclass(frozen=True)

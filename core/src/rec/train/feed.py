@@ -1,6 +1,7 @@
 """A run's training rows, and how far it has come in them."""
 
 import logging
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -27,6 +28,7 @@ class Feed:
         self.position: Position | None = state.position and Position.from_json(state.position)
         """None between epochs."""
         self._first_epoch: Position | None = None
+        self._waited = 0.0
         if self._loader.reader.keeps_plan:
             self._loader.keep_plan(self.position.plan if self.position else self._first_plan(store))
         elif self.position:
@@ -44,7 +46,18 @@ class Feed:
         self.position = self.position or self._loader.start()
         self.find_later_splits()
         with self._loader.open(self._state.epochs_done, self.position) as batches:
-            yield _AtHand(batches) if self._loader.is_endless else batches
+            yield _AtHand(batches) if self._loader.is_endless else self._timed(batches)
+
+    def take_seconds_waited(self) -> float:
+        waited, self._waited = self._waited, 0.0
+        return waited
+
+    def _timed(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        since = time.perf_counter()
+        for batch in batches:
+            self._waited += time.perf_counter() - since
+            yield batch
+            since = time.perf_counter()
 
     def end_epoch(self) -> None:
         if not self._state.epochs_done:

@@ -136,14 +136,15 @@ class Trainer:
 
     def _end_step(self, own_loss: float, rows: int, fraction: float | None) -> None:
         state = self._state
-        loss, *timers = sum_over_ranks([own_loss, *self._timers.readings()], self._world)
+        own = [own_loss, self._feed.take_seconds_waited() / self._world.size, *self._timers.readings()]
+        loss, waited, *timers = sum_over_ranks(own, self._world)
         state.step += 1
         if not math.isfinite(loss):
             raise diverged(f"the loss is {loss}", state.step)
         self.learner.average.update(state.step)
         rates = dict(self.learner.optimizers.learning_rates)
         self._hooks.rec_step(
-            job=self._job, step=Step(state.step, state.epochs_done + 1, rows, loss, rates, fraction)
+            job=self._job, step=Step(state.step, state.epochs_done + 1, rows, loss, rates, fraction, waited)
         )
         due = self._timers.due(timers)
         if _due(state.step, self._train.checkpoint.every_steps):
