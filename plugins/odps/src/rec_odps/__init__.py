@@ -1,0 +1,5 @@
+"""Read and write MaxCompute tables. Each name loads on first use, for only the datasets need torch."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

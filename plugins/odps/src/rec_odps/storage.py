@@ -1,0 +1,81 @@
+"""Reading through the Storage API."""
+
+import weakref
+from collections.abc import Generator
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+from odps.apis.storage_api import ReadRowsRequest, SessionRequest, SessionStatus, SplitOptions
+from odps.apis.storage_api import TableBatchScanRequest as ScanRequest
+
+from rec import RecError
+from rec_odps.address import Address
+from rec_odps.config import OdpsReaderConfig
+from rec_odps.connection import COMPRESSIONS, OPEN_STORAGE_QUOTA, Connection
+from rec_odps.keeper import Keeper
+from rec_odps.planning import Session
+from rec_odps.reader import SessionReader
+
+
+class OdpsReader(SessionReader):
+    """Reads MaxCompute tables through the Storage API."""
+
+    route = "the Storage API"
+    default_quota = OPEN_STORAGE_QUOTA
+
+    def __init__(self, config: OdpsReaderConfig, **selection: Any) -> None:
+        super().__init__(config, **selection)
+        self._keeper = Keeper(partial(_refresh, self._connection), self._connection.login)
+        weakref.finalize(self, self._keeper.stop)
+
+    def _open_session(self, address: Address, columns: list[str]) -> Session:
+        return open_session(self._connection, address, columns)
+
+    def _session_columns(self, address: Address, session: str) -> list[str] | None:
+        reply = self._connection.storage(address).get_read_session(SessionRequest(session))
+        if reply.session_status != SessionStatus.NORMAL:
+            return None
+        _refresh(self._connection, address, session)  # It may be near its end after a pause.
+        return [column.name for column in reply.data_schema.data_columns]
+
+    def _stream(
+        self, address: Address, session: str, start: int, stop: int
+    ) -> Generator[pa.RecordBatch, None, None]:
+        compression = COMPRESSIONS[self.config.compression]
+        request = ReadRowsRequest(session, row_index=start, row_count=stop - start, compression=compression)
+        stream = self._connection.storage(address).read_rows_arrow(request)
+        while (rows := stream.read()) is not None:
+            # The service may send partition columns unasked, and the caller adds its own.
+            yield rows.drop_columns([key for key in address.keys if key in rows.schema.names])
+
+    def _keep_alive(self, sessions: dict[str, Address]) -> None:
+        self._keeper.keep(sessions)
+
+
+def open_session(connection: Connection, address: Address, columns: list[str]) -> Session:
+    request = ScanRequest(
+        required_data_columns=columns,
+        required_partitions=[address.spec()] if address.partition else [],
+        split_options=SplitOptions.get_default_options(SplitOptions.SplitMode.ROW_OFFSET),
+    )
+    # A session on a partition that is not there might pass for an empty one.
+    if address.partition and not connection.has_partition(address):
+        raise RecError("there is no such partition", where=str(address), remedy="Check the URI.")
+    session = connection.call(address, lambda: connection.storage(address).create_read_session(request))
+    reply = connection.poll(
+        address,
+        lambda: connection.storage(address).get_read_session(SessionRequest(session.session_id)),
+        lambda reply: reply.session_status == SessionStatus.INIT,
+    )
+    if reply.session_status != SessionStatus.NORMAL or reply.record_count is None or reply.record_count < 0:
+        raise RecError(
+            f"the Storage API cannot read it by row ranges (its session is {reply.session_status.value})",
+            where=str(address),
+            remedy="Try the tunnel, with `type: odps_tunnel`.",
+        )
+    return Session(address, session.session_id, reply.record_count)
+
+
+def _refresh(connection: Connection, address: Address, session: str) -> None:
+    connection.storage(address).get_read_session(SessionRequest(session, refresh=True))
