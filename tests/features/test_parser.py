@@ -156,7 +156,7 @@ def test_labels(column, values, dtype, lengths):
         (["1", "nan"], "nan"),
         (["1", ""], "empty"),
         ([inf], "inf"),
-        (["yes"], "'yes' is not a number"),
+        (["maybe"], "'maybe' is not a number"),
         ([[1], None], "list"),
         ([[1, None]], "null|lists"),
     ],

@@ -13,7 +13,7 @@ from interruptions import assert_same_export, on_call
 from toy import Project
 
 import rec
-from rec.train import checkpoint, trainer
+from rec.train import checkpoint, timers
 from rec.train.stepper import Stepper
 
 RANDOM = ["data.shuffle=true", "data.shuffle_buffer_size=3", "model.dropout=0.2"]
@@ -46,7 +46,7 @@ def edit_manifest(folder, old, new):
 def test_saves_by_minutes(project, monkeypatch):
     steps, step = [], Stepper.step
     monkeypatch.setattr(Stepper, "step", lambda self: steps.append(step(self)))
-    monkeypatch.setattr(trainer, "time", SimpleNamespace(monotonic=lambda: 25.0 * len(steps)))
+    monkeypatch.setattr(timers, "time", SimpleNamespace(monotonic=lambda: 25.0 * len(steps)))
     project.run("train.checkpoint={every_minutes: 1, keep: 9}")
     assert project.checkpoint_steps() == [3, 6, 9, 10]
 
