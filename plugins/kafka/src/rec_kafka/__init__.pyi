@@ -1,0 +1,3 @@
+from .dataset import KafkaDataset as KafkaDataset
+from .reader import KafkaReader as KafkaReader
+from .writer import KafkaWriter as KafkaWriter

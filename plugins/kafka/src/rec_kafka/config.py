@@ -1,0 +1,44 @@
+"""The options of a Kafka source."""
+
+from typing import Literal, Self
+
+import pyarrow as pa
+from pydantic import Field, field_validator
+
+from rec import ReaderConfig, RecError
+from rec_kafka.topic import Topic, checked_uri
+
+
+class KafkaReaderConfig(ReaderConfig):
+    """The options of a Kafka source. Those of the client are in the URI."""
+
+    bounded: bool = False
+    """Read up to the current end of the topic. Only `data.train` can do otherwise."""
+    on_bad_message: Literal["error", "skip"] = "error"
+    """Whether a message that cannot be read stops the run, or is counted and left out."""
+    on_data_loss: Literal["error", "skip"] = "error"
+    """Whether messages that were deleted before they were read stop the run."""
+    max_outage_seconds: float = Field(300, gt=0, allow_inf_nan=False)
+    """How long to wait for brokers that do not answer."""
+
+    @field_validator("uri")
+    @classmethod
+    def _check_uris(cls, uris: list[str]) -> list[str]:
+        names = [Topic.parse(uri).name for uri in uris]
+        for name in names:
+            if names.count(name) > 1:
+                raise RecError(f"the topic {name} is listed twice", remedy="Remove one.")
+        return [checked_uri(uri) for uri in uris]
+
+    @property
+    def is_endless(self) -> bool:
+        return not self.bounded
+
+    def up_to_now(self) -> Self:
+        return self.model_copy(update={"bounded": True})
+
+    @property
+    def declared_schema(self) -> pa.Schema | None:
+        """That of `input_fields`, if it gives every type."""
+        fields = [(field.name, field.arrow_type) for field in self.input_fields or ()]
+        return pa.schema(fields) if fields and all(kind is not None for _, kind in fields) else None

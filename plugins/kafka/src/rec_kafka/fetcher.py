@@ -1,0 +1,106 @@
+"""The messages of a stretch, in order and without a gap, whatever happens to the brokers."""
+
+import time
+from bisect import bisect_left
+from collections.abc import Generator
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from kafka import KafkaConsumer, TopicPartition
+from kafka.errors import OffsetOutOfRangeError
+
+from rec import RecError
+from rec_kafka.clients import open_consumer
+from rec_kafka.outage import Outage, log
+from rec_kafka.stretches import Stretch
+from rec_kafka.topic import Topic
+
+_POLL_MS = 500
+_MOST_MESSAGES = 8192
+_PROBE_AFTER_SECONDS = 5.0
+
+
+class Fetched(NamedTuple):
+    """What one poll gave: at most a fetch's worth of bytes, and nothing while idle."""
+
+    messages: list[Any]
+    offset: int
+    """Where the next begins."""
+
+
+class Fetcher:
+    """Reads a stretch from `offset` on."""
+
+    def __init__(self, topic: Topic, stretch: Stretch, offset: int, limit: float, skip_lost: bool) -> None:
+        self._topic = topic
+        self._stretch = stretch
+        self._offset = offset
+        self._skip_lost = skip_lost
+        self._key = TopicPartition(stretch.topic, stretch.partition)
+        self._outage = Outage(stretch.origin, limit)
+        self._probe_after = min(_PROBE_AFTER_SECONDS, limit / 4)
+
+    def fetches(self) -> Generator[Fetched, None, None]:
+        # A new consumer after each failure finds the brokers afresh, should they have moved.
+        while not self._is_done():
+            with self._outage.attempt(), open_consumer(self._topic, self._outage.timeout_ms) as consumer:
+                consumer.assign([self._key])
+                consumer.seek(self._key, self._offset)
+                yield from self._polls(consumer)
+            yield Fetched([], self._offset)
+
+    def _is_done(self) -> bool:
+        return self._stretch.stop is not None and self._offset >= self._stretch.stop
+
+    def _polls(self, consumer: KafkaConsumer) -> Generator[Fetched, None, None]:
+        silence = 0.0
+        while not self._is_done():
+            began = time.monotonic()
+            try:
+                messages = consumer.poll(_POLL_MS, _MOST_MESSAGES).get(self._key, [])
+            except OffsetOutOfRangeError:
+                self._pass_gap(consumer)
+                continue
+            silence = 0.0 if messages else silence + time.monotonic() - began
+            if silence > self._probe_after:
+                # An outage looks just like an idle partition, until one asks.
+                self._require_before(consumer.end_offsets([self._key], self._outage.timeout_ms)[self._key])
+                silence = 0.0
+            if not silence:
+                self._outage.end()
+            # The position also moves past the markers of transactions, which are no messages.
+            position = consumer.position(self._key, 0)
+            self._offset = messages[-1].offset + 1 if messages else self._offset
+            self._offset = max(self._offset, position or 0)
+            yield self._own(messages)
+
+    def _own(self, messages: list[Any]) -> Fetched:
+        stretch, offset = self._stretch, self._offset
+        if stretch.stop is not None and offset >= stretch.stop:
+            offset = stretch.stop
+            messages = messages[: bisect_left(messages, offset, key=attrgetter("offset"))]
+        if stretch.stripes > 1:
+            messages = [each for each in messages if each.offset % stretch.stripes == stretch.stripe]
+        return Fetched(messages, offset)
+
+    def _require_before(self, end: int) -> None:
+        if (wanted := self._stretch.stop or self._offset) > end:
+            raise RecError(
+                f"the partition ends at offset {end}, but this run expects it to reach {wanted}",
+                where=self._stretch.origin,
+                remedy="If the topic was made anew, start a new run with another group.id.",
+            )
+
+    def _pass_gap(self, consumer: KafkaConsumer) -> None:
+        stretch, timeout_ms = self._stretch, self._outage.timeout_ms
+        self._require_before(consumer.end_offsets([self._key], timeout_ms)[self._key])
+        first = consumer.beginning_offsets([self._key], timeout_ms)[self._key]
+        stop = min(first, stretch.stop or first)
+        if stretch.next_from(self._offset) < stop:
+            what = f"offsets {self._offset} to {stop - 1} were deleted before they were read"
+            if not self._skip_lost:
+                remedy = "Keep messages for longer, or set `on_data_loss: skip` to go on without them."
+                raise RecError(what, where=stretch.origin, remedy=remedy)
+            log.warning("%s: %s; going on without them", stretch.origin, what)
+        self._offset = max(self._offset, stop)
+        consumer.seek(self._key, self._offset)
