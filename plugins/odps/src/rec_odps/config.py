@@ -10,7 +10,7 @@ from rec_odps.address import addresses
 
 class _Transport(Config):
     quota_name: str | None = None
-    """The quota that carries the data. Unset: `pay-as-you-go` on the Storage API, the project's on the tunnel."""
+    """What carries the data. Unset: `pay-as-you-go` on the Storage API, the project's own on the tunnel."""
     compression: Literal["lz4", "zstd", "none"] = "lz4"
     """How rows travel."""
     retry_seconds: NonNegativeFloat = 300

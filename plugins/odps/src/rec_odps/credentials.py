@@ -70,8 +70,8 @@ def _from_file(settings: dict[str, str], path: Path) -> Any:
     if not (settings.get("access_id") and settings.get("access_key")):
         raise RecError(
             "no MaxCompute credentials are set",
-            remedy=f"Put `access_id=` and `access_key=` lines in {path}, or with no ODPS_CONFIG_FILE_PATH set "
-            "ALIBABA_CLOUD_ACCESS_KEY_ID and ALIBABA_CLOUD_ACCESS_KEY_SECRET.",
+            remedy=f"Put `access_id=` and `access_key=` lines in {path}. Without ODPS_CONFIG_FILE_PATH, "
+            "you may instead set ALIBABA_CLOUD_ACCESS_KEY_ID and ALIBABA_CLOUD_ACCESS_KEY_SECRET.",
         )
     return _account(settings["access_id"], settings["access_key"], settings.get("sts_token"))
 

@@ -22,7 +22,9 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _CALLS_AT_ONCE = 8
-_START_OVER = "start the epoch again from the newest weights: add `model_dir=NEW train.warm_start=OLD/checkpoints/step-N`."
+_START_OVER = (
+    "start a new run from the newest weights: add `model_dir=NEW train.warm_start=OLD/checkpoints/step-N`."
+)
 
 
 class SessionReader(BaseReader):
@@ -161,7 +163,7 @@ class SessionReader(BaseReader):
             columns = None
         if columns is None:
             raise RecError(
-                f"MaxCompute has expired the read session {session}, and a new one may order rows differently",
+                f"MaxCompute has expired the read session {session}, and a new one may have another order",
                 where=str(address),
                 remedy=f"Run the command again. If that is refused too, {_START_OVER}",
             ) from None

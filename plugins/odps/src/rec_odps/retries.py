@@ -52,7 +52,7 @@ class Retries:
             raise RecError(
                 f"MaxCompute still fails after {self._seconds:g} s of retries: {cause}",
                 where=self._where,
-                remedy="Check the endpoint and the quota, and run again. `retry_seconds` sets how long to try.",
+                remedy="Check the endpoint and the quota. `retry_seconds` sets how long to try.",
             ) from None
         wait = min(self._wait * _jitter.uniform(0.5, 1), self._deadline - now)
         logger.warning("%s: %s. Trying again in %.1f s.", self._where, cause.rstrip("."), wait)

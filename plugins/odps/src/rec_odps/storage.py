@@ -44,10 +44,13 @@ class OdpsReader(SessionReader):
     ) -> Generator[pa.RecordBatch, None, None]:
         compression = COMPRESSIONS[self.config.compression]
         request = ReadRowsRequest(session, row_index=start, row_count=stop - start, compression=compression)
-        stream = self._connection.storage(address).read_rows_arrow(request)
-        while (rows := stream.read()) is not None:
+        # pyodps's own reader copies every byte twice more, and never closes the response.
+        with self._connection.storage(address).read_rows_stream(request)._raw_reader as response:
+            stream = pa.ipc.open_stream(response.raw)
             # The service may send partition columns unasked, and the caller adds its own.
-            yield rows.drop_columns([key for key in address.keys if key in rows.schema.names])
+            unasked = [key for key in address.keys if key in stream.schema.names]
+            for rows in stream:
+                yield rows.drop_columns(unasked) if unasked else rows
 
     def _keep_alive(self, sessions: dict[str, Address]) -> None:
         self._keeper.keep(sessions)

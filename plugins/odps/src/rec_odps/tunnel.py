@@ -30,7 +30,7 @@ class _Download(TableDownloadSession):  # type: ignore[misc]
     def batches(
         self, start: int, stop: int, columns: list[str], compress: bool
     ) -> Generator[pa.RecordBatch, None, None]:
-        """Not `open_arrow_reader`, which moves times to the local zone and has the flaws of its converters."""
+        """Not `open_arrow_reader`, which moves times to the local zone and misreads some types."""
         # The stream has no schema. Its columns come in the table's order, whatever was asked.
         schema = arrow_schema([column for column in self.schema.simple_columns if column.name in columns])
         body = self._build_input_stream(start, stop - start, compress, schema.names, arrow=True)

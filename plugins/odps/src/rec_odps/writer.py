@@ -39,7 +39,7 @@ class OdpsWriter(BaseWriter):
             raise RecError(
                 f"it already has {rows:,} row(s)",
                 where=str(address),
-                remedy="Write elsewhere, or give the output as `{uri: ..., mode: overwrite}` or `mode: append`.",
+                remedy="Write elsewhere, or name it as `{uri: ..., mode: overwrite}` or `mode: append`.",
             )
         request = TableBatchWriteRequest(
             partition_spec=address.spec(), overwrite=self.config.mode == "overwrite"
