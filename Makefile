@@ -39,6 +39,8 @@ bench: setup
 	$(BIN)/python benchmarks/kills.py
 	$(BIN)/python benchmarks/search.py
 	$(BIN)/python benchmarks/samplers.py
+	$(BIN)/python benchmarks/kafka_reader.py
+	$(BIN)/python benchmarks/odps_reader.py
 
 lint: setup
 	$(BIN)/ruff check .

@@ -183,3 +183,21 @@ def test_movielens_has_the_rows_of_its_csv_trains_and_is_scored(shared, warehous
 
     assert len(found) == 10_000
     assert by_pair(found) == pytest.approx(by_pair(expected), abs=1e-5)
+
+
+def test_an_epoch_on_the_tunnel_replaces_sessions_that_have_grown_old(service, tmp_path, monkeypatch):
+    job = rec.load_job(counting_job(tmp_path, service, "OdpsDatasetV1")[0])
+    loader = rec.create_dataloader(job)
+    service.clock += 25
+    with pytest.raises(rec.RecError, match="expired the read session"):
+        list(loader)
+    monkeypatch.setattr(type(loader.reader), "plan_seconds", 0)
+    assert sum(batch.size for batch in loader) == ROWS
+
+
+def test_an_ordered_source_is_not_shuffled_and_an_output_is_no_part_of_the_input(service, tmp_path, cli):
+    job = counting_job(tmp_path, service)[0]
+    with pytest.raises(rec.RecError, match=r"data\.shuffle: an ordered source"):
+        rec.load_job(job, ["data.train.ordered=true", "data.shuffle=true"])
+    status, printed = cli("encode", job, "--input", TABLE, "--output", f"{TABLE}/dt=9")
+    assert (status, "become part of it" in printed) == (2, True)

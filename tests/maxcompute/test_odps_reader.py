@@ -152,7 +152,7 @@ def test_what_would_break_order_or_exactness_is_refused(service):
     service.put(TABLE, numbers(0, 9))
     with pytest.raises(RecError, match="cannot share its rows exactly"):
         reader(TABLE).to_batches(4, world=World(0, 2))
-    with pytest.raises(RecError, match="cannot be both ordered and shuffled"):
+    with pytest.raises(RecError, match="an ordered source cannot be shuffled"):
         reader(TABLE, ordered=True).to_batches(4, shuffle=True)
 
 

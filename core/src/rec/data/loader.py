@@ -3,6 +3,7 @@
 import atexit
 import math
 import os
+import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -83,6 +84,7 @@ class Loader:
         self.reader.schema, self._plan = world.from_leader(
             lambda: (self.reader.schema, self.reader.make_plan(parts))
         )
+        self._planned_at = time.monotonic()
 
     @property
     def schema(self) -> pa.Schema:
@@ -91,7 +93,13 @@ class Loader:
 
     def start(self) -> Position:
         """The position before an epoch's first row."""
+        if self.reader.plan_seconds < math.inf and (plan := self.dataset.world.from_leader(self._renewed)):
+            self._plan, self._planned_at = plan, time.monotonic()
         return Position(self._plan)
+
+    def _renewed(self) -> Plan | None:
+        is_old = time.monotonic() - self._planned_at >= self.reader.plan_seconds
+        return self.reader.make_plan(self._plan.parts) if is_old else None
 
     def keep_plan(self, plan: Plan) -> None:
         """Read every epoch by a plan that an earlier run may have made."""

@@ -20,7 +20,8 @@ def require_apart(source: ReaderConfig, sink: WriterConfig) -> None:
 
 def _overlaps(sink: str, sources: list[str]) -> bool:
     if "://" in sink:
-        return sink in sources
+        places = [uri.partition("?")[0].rstrip("/") + "/" for uri in (sink, *sources)]
+        return any(place.startswith(places[0]) or places[0].startswith(place) for place in places[1:])
     target = Path(sink).resolve()
     for source in (uri for uri in sources if "://" not in uri):
         for path in {source, *glob.glob(source, recursive=True)}:  # noqa: PTH207

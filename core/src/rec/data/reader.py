@@ -62,9 +62,20 @@ class ReaderConfig(ComponentConfig):
         """Whether its splits go on for ever. Only `data.train` is read so."""
         return False
 
+    @property
+    def is_ordered(self) -> bool:
+        """Whether it asks to be read in order, so that shuffling it is a mistake."""
+        return self.is_endless
+
     def up_to_now(self) -> Self:
         """The same source, ending where it ends when it is planned. An endless one overrides this."""
         return self
+
+
+def refuse_shuffling(source: ReaderConfig, where: str = "") -> None:
+    if source.is_ordered:
+        what = f"an {'endless' if source.is_endless else 'ordered'} source cannot be shuffled"
+        raise RecError(what, where=where, remedy="Switch one of the two off.")
 
 
 def with_part(source: ReaderConfig, part: Part | None) -> ReaderConfig:
@@ -83,6 +94,8 @@ class BaseReader(ABC):
     Config: ClassVar[type[ReaderConfig]] = ReaderConfig
     keeps_plan: ClassVar[bool] = False
     """Whether a run saves its first plan and holds on to it, as a later one would start elsewhere."""
+    plan_seconds: ClassVar[float] = math.inf
+    """Where plans expire, the age above which another is made before an epoch or an evaluation."""
 
     def __init__(
         self,
@@ -197,8 +210,8 @@ class BaseReader(ABC):
     ) -> Generator[pa.RecordBatch, None, None]:
         """One pass over this rank's share, unparsed: from the start, or from a state just loaded."""
         endless = self.config.is_endless
-        if endless and shuffle:
-            raise RecError("an endless source cannot be shuffled", remedy="Read it in order, or up to now.")
+        if shuffle:
+            refuse_shuffling(self.config)
         parts = parts_wanted(world, shuffle=shuffle, endless=endless)
         position, self._resume_from = self._resume_from, None
         if position is None:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, NonNegativeInt, PrivateAttr, model_validator
 
 from rec.data.config import DataConfig, EncodingConfig
+from rec.data.reader import refuse_shuffling
 from rec.data.retrieval import RetrievalColumns, RetrievalConfig
 from rec.data.source import Source
 from rec.data.writer import Sink
@@ -110,6 +111,8 @@ class Job(ModelJob):
         from rec.job.towers import check_towers
 
         check_tasks(self)
+        if self.data.shuffle:
+            refuse_shuffling(self.data.train, "data.shuffle")
         if self.data.train.is_endless:
             self._refuse_what_needs_an_end()
         parser = create_parser(self, "train")
@@ -129,8 +132,6 @@ class Job(ModelJob):
 
     def _refuse_what_needs_an_end(self) -> None:
         remedy = "Remove it, or read the source only up to its current end."
-        if self.data.shuffle:
-            raise RecError("an endless source cannot be shuffled", where="data.shuffle", remedy=remedy)
         counts_epochs = {
             "train.num_epochs": self.train.num_epochs,
             **{f"{key}.by_epoch": schedule.by_epoch for key, schedule in self.train.schedules.items()},

@@ -23,6 +23,10 @@ class OdpsReaderConfig(_Transport, ReaderConfig):
     ordered: bool = False
     """Have all ranks go through the tables and partitions together, in the order given."""
 
+    @property
+    def is_ordered(self) -> bool:
+        return self.ordered
+
     @field_validator("uri")
     @classmethod
     def _one_address_each(cls, uris: list[str]) -> list[str]:

@@ -113,8 +113,6 @@ class SessionReader(BaseReader):
                 "readers that each open their own MaxCompute session cannot share its rows exactly",
                 remedy="Use `rec.create_dataloader`, which plans once for all ranks and workers.",
             )
-        if self.config.ordered and options.get("shuffle"):
-            raise RecError("a source cannot be both ordered and shuffled", remedy="Switch one of them off.")
         return super().to_batches(batch_size, **options)
 
     @cached_property

@@ -42,6 +42,7 @@ class OdpsReaderV1(SessionReader):
     """Reads MaxCompute tables through the tunnel."""
 
     route = "the tunnel"
+    plan_seconds = 600  # Its sessions cannot be refreshed.
 
     def _open_session(self, address: Address, columns: list[str]) -> Session:
         download = self._connection.call(address, lambda: self._download(address, None))
