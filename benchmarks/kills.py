@@ -65,6 +65,7 @@ JOB = {
         "sparse_optimizer": {"type": "adagrad", "lr": 0.05},
         "dense_optimizer": {"type": "adam", "lr": 0.01},
         "tensorboard": False,
+        "report": False,
     },
 }
 AIMS = ("training", "saving", "exporting", "training", "saving", "evaluating", "training", "starting")

@@ -19,7 +19,14 @@ import rec
 def train(job_file: Path, overrides: list[str], seed: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         job = rec.load_job(
-            job_file, [f"model_dir={folder}", f"seed={seed}", "train.tensorboard=false", *overrides]
+            job_file,
+            [
+                f"model_dir={folder}",
+                f"seed={seed}",
+                "train.tensorboard=false",
+                "train.report=false",
+                *overrides,
+            ],
         )
         start = time.process_time()
         metrics = rec.run(job).metrics

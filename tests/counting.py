@@ -56,7 +56,7 @@ def write_job(folder, source, rows, **train):
         ],
         "feature_groups": {"deep": ["item"]},
         "model": {"type": "counting", "rows": rows, "hidden_units": [4]},
-        "train": {"tensorboard": False, **train},
+        "train": {"tensorboard": False, "report": False, **train},
     }
     (folder / "job.yaml").write_text(yaml.safe_dump(job))
     return folder / "job.yaml"

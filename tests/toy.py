@@ -27,6 +27,7 @@ JOB = {
         "sparse_optimizer": {"type": "adagrad", "lr": 0.1},
         "dense_optimizer": {"type": "adam", "lr": 0.01},
         "tensorboard": False,
+        "report": False,
     },
 }  # fmt: skip
 

@@ -95,6 +95,7 @@ class Shop(Project):
                 "sparse_optimizer": {"type": "sgd", "lr": 1.0},
                 "dense_optimizer": {"type": "sgd", "lr": 0.5},
                 "tensorboard": False,
+                "report": False,
             },
         }
         super().define(**usual | keys)

@@ -188,7 +188,7 @@ def test_the_reported_metrics_follow_from_the_output(tmp_path, cli, model):
         features=[item, user if model == "dssm" else history],
         model={"type": model} | ({} if model == "dssm" else {"history": ["history"]}),
         metrics=["hit_rate@15", "ndcg@15", "coverage@15"],
-        train={"tensorboard": False},
+        train={"tensorboard": False, "report": False},
     )
     project.run()
     files = ["--input", project.folder / "rows.parquet", "--output", tmp_path / "out.parquet"]

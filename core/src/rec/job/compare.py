@@ -46,6 +46,7 @@ _HOUSEKEEPING = {
     "train.export_every_minutes",
     "train.log_every_steps",
     "train.pipeline",
+    "train.report",
     "train.sharding",
     "train.tensorboard",
 }

@@ -108,6 +108,8 @@ class TrainConfig(Config):
     """Steps between points in TensorBoard, and between lines of progress off a terminal."""
     tensorboard: bool = True
     """Write TensorBoard events to `model_dir`."""
+    report: bool = True
+    """Write `report.html` to `model_dir` when the run ends, if rec-tools is installed."""
 
     @property
     def epoch_limit(self) -> int | None:
