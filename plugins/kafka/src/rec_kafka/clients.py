@@ -20,9 +20,11 @@ _DEFAULTS = {"client_id": "rec", "isolation_level": "read_committed", "reconnect
 @contextmanager
 def open_consumer(topic: Topic, timeout_ms: int, *, in_group: bool = False) -> Iterator[KafkaConsumer]:
     """A consumer that has reached a broker, and neither commits nor moves to another offset by itself."""
-    own = {"auto_offset_reset": "none", "enable_auto_commit": False} | (
-        {} if in_group else {"group_id": None}
-    )
+    own = {
+        "auto_offset_reset": "none",
+        "enable_auto_commit": False,
+        "group_id": topic.options.get("group_id") if in_group else None,
+    }
     with ExitStack() as stack:
         consumer = KafkaConsumer(**_keywords(KafkaConsumer, topic, timeout_ms, stack) | own)
         stack.callback(consumer.close, autocommit=False, timeout_ms=timeout_ms)
@@ -47,10 +49,13 @@ def open_producer(topic: Topic, timeout_ms: int, **keywords: Any) -> Iterator[Ka
 class _Connections(KafkaConnectionManager):  # type: ignore[misc]
     """Keeps the reason why connecting fails, such as a certificate, which the client only logs."""
 
-    def reach_a_broker(self, timeout_ms: int) -> None:
+    def reach_a_broker(self, topic: str, timeout_ms: int) -> None:
         self._failures: list[Exception] = []
+        self.cluster.config["allow_auto_create_topics"] = False  # The client's keyword does not reach it.
+        self.bootstrap_async(timeout_ms)
+        self.cluster.set_topics([topic])  # The first answer then describes it, which saves a pause of 0.1 s.
         try:
-            self.bootstrap(timeout_ms)
+            self.bootstrap(timeout_ms, refresh=False)
         except KafkaTimeoutError as timeout:
             # The last attempt may have been cut short by the deadline.
             raise KafkaTimeoutError(str(self._failures[0])) if self._failures else timeout from None
@@ -74,16 +79,15 @@ def _keywords(client: Any, topic: Topic, timeout_ms: int, stack: ExitStack) -> d
         connections = _Connections(selector, **config)
         network = KafkaNetClient(selector, connections)
         stack.callback(network.close)
-        connections.reach_a_broker(timeout_ms)
+        connections.reach_a_broker(topic.name, timeout_ms)
         return network
 
     topic.require_credentials()
     given = {key: value for key, value in (_DEFAULTS | topic.options).items() if key in client.DEFAULT_CONFIG}
     return given | {
         "bootstrap_servers": topic.servers.split(","),
-        "allow_auto_create_topics": False,
         "metrics_enabled": False,
-        "ssl_context": _tls(topic) if given.get("security_protocol", "").endswith("SSL") else None,
+        "ssl_context": _tls(topic) if topic.options.get("security_protocol", "").endswith("SSL") else None,
         "kafka_client": connected,
     }
 

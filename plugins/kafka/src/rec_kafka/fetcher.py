@@ -3,6 +3,7 @@
 import time
 from bisect import bisect_left
 from collections.abc import Generator
+from contextlib import closing
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -17,11 +18,15 @@ from rec_kafka.topic import Topic
 
 _POLL_MS = 500
 _MOST_MESSAGES = 8192
+_ENOUGH_BYTES = 1 << 19
+_LARGE_BYTES = 1 << 17
 _PROBE_AFTER_SECONDS = 5.0
+
+_size = attrgetter("serialized_value_size")
 
 
 class Fetched(NamedTuple):
-    """What one poll gave: at most a fetch's worth of bytes, and nothing while idle."""
+    """Consecutive messages, or none while idle."""
 
     messages: list[Any]
     offset: int
@@ -35,18 +40,39 @@ class Fetcher:
         self._topic = topic
         self._stretch = stretch
         self._offset = offset
+        self._highwater = 0
         self._skip_lost = skip_lost
         self._key = TopicPartition(stretch.topic, stretch.partition)
         self._outage = Outage(stretch.origin, limit)
         self._probe_after = min(_PROBE_AFTER_SECONDS, limit / 4)
 
     def fetches(self) -> Generator[Fetched, None, None]:
+        """Small fetches are joined while more messages are known to be waiting."""
+        gathered: list[Any] = []
+        size, deadline = 0, 0.0
+        with closing(self._single_fetches()) as fetches:
+            for messages, offset in fetches:
+                if not gathered:
+                    size, deadline = 0, time.monotonic() + _POLL_MS / 1000
+                gathered += messages
+                size += sum(map(_size, messages))
+                is_full = size >= _ENOUGH_BYTES or len(gathered) >= _MOST_MESSAGES
+                is_behind = messages and offset < (self._stretch.stop or self._highwater)
+                if is_full or not is_behind or time.monotonic() >= deadline:
+                    # Large messages gain nothing from being joined, which copies them.
+                    alone = gathered[:-1] if size >= _LARGE_BYTES * len(gathered) else []
+                    yield from (Fetched([message], message.offset + 1) for message in alone)
+                    yield Fetched(gathered[len(alone) :], offset)
+                    gathered = []
+
+    def _single_fetches(self) -> Generator[Fetched, None, None]:
         # A new consumer after each failure finds the brokers afresh, should they have moved.
         while not self._is_done():
             with self._outage.attempt(), open_consumer(self._topic, self._outage.timeout_ms) as consumer:
                 consumer.assign([self._key])
                 consumer.seek(self._key, self._offset)
                 yield from self._polls(consumer)
+                return
             yield Fetched([], self._offset)
 
     def _is_done(self) -> bool:
@@ -72,6 +98,7 @@ class Fetcher:
             position = consumer.position(self._key, 0)
             self._offset = messages[-1].offset + 1 if messages else self._offset
             self._offset = max(self._offset, position or 0)
+            self._highwater = consumer.highwater(self._key) or 0
             yield self._own(messages)
 
     def _own(self, messages: list[Any]) -> Fetched:
