@@ -110,7 +110,7 @@ def test_no_secret_is_in_what_a_run_prints_or_leaves(brokers, tmp_path, cli):
         cli("check", job),
         cli("run", job, f"data.eval={source}"),
         cli(*predict, "--output", sink),
-        cli("run", job, "model_dir=other", "data.label_fields=[absent]"),
+        cli("run", job, f"model_dir={tmp_path}/other", "data.label_fields=[absent]"),
         cli("run", job, f"data.eval={source}&hunter3=x"),
         cli(*predict, "--output", f"{sink}&hunter3"),
     ]
