@@ -7,8 +7,8 @@ _SECRET_NAME = re.compile(
     r"|^(key|sig)$|sasl.(username|jaas)|key.pem",
     re.IGNORECASE,
 )
-# A password may hold a slash, as those of S3 do. Digits after the colon are a port.
-_USER_INFO = re.compile(r"(?<=://)([^/\s]*@|[^/:@\[\s]+:(?!\d*/)[^@\s]*@)")
+# A password may hold a slash, as those of S3 do. Digits after the colon are a port, perhaps in a list.
+_USER_INFO = re.compile(r"(?<=://)([^/\s]*@|[^/:@\[\s]+:(?!\d*(,[^/@\s]+)?/)[^@\s]*@)")
 # Azure writes the container, which is no secret, where others write the user.
 _CONTAINER = re.compile(r"(abfss?|wasbs?|az)://[^/:]*@")
 
@@ -22,11 +22,17 @@ def without_credentials(text: str) -> str:
     """A URI less its user, password and secret query parameters. Other text is left as it is."""
     if "://" not in text:
         return text
-    if not _CONTAINER.match(text):
-        text = _USER_INFO.sub("", text)
+    # The query goes first, since an @ in a password there would pass for the end of a user's name.
     address, _, query = text.partition("?")
-    parameters = query.split("&")
-    kept = [pair for pair in parameters if not ("=" in pair and looks_secret(pair.partition("=")[0]))]
-    if kept == parameters:
-        return text
-    return f"{address}?{'&'.join(kept)}" if kept else address
+    if (kept := _without_secrets(query.split("&"))) != query.split("&"):
+        text = f"{address}?{'&'.join(kept)}" if kept else address
+    return text if _CONTAINER.match(text) else _USER_INFO.sub("", text)
+
+
+def _without_secrets(parameters: list[str]) -> list[str]:
+    kept, is_secret = [], False
+    for pair in parameters:
+        # A part with no name is the rest of the value before it, which held an unescaped &.
+        is_secret = looks_secret(pair.partition("=")[0]) if "=" in pair else is_secret
+        kept += [] if is_secret else [pair]
+    return kept
