@@ -1,0 +1,67 @@
+"""Columns of any type as text, and what that text may spell."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Codes = NDArray[np.int64]
+
+LIST_SEPARATOR = "\x1d"
+NULL_MARKS = ["NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", r"\N"]
+"""What a reader of text takes for null in a column of numbers."""
+NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, _LISTS)
+
+
+def is_usable(kind: pa.DataType) -> bool:
+    """Whether its cells are single values, or lists of them."""
+    return not pa.types.is_nested(kind.value_type if is_list(kind) else kind)
+
+
+def as_text(cells: pa.Array) -> pa.Array:
+    """Trimmed, with null for an empty cell or a NaN. The values of a list are joined."""
+    if is_list(cells.type):
+        lengths = np.asarray(pc.list_value_length(cells).fill_null(0))
+        offsets = np.concatenate([[0], np.cumsum(lengths)])
+        lists = pa.LargeListArray.from_arrays(offsets, as_text(cells.flatten()).fill_null(""))
+        cells = pc.binary_join(lists, pa.scalar(LIST_SEPARATOR, pa.large_string()))
+    try:
+        text = cells.cast(pa.large_string())
+    except pa.ArrowInvalid:  # Bytes that are no UTF-8 still name ids.
+        text = cells.cast(pa.large_binary())
+        text = pa.array([cell and cell.hex() + "h" for cell in text.to_pylist()], pa.large_string())
+    text = pc.ascii_trim(text, " \t\r\n")
+    return pc.if_else(pc.is_in(text, pa.array(["", "nan", "NaN", "NAN"])), None, text)
+
+
+def matches(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
+    return np.asarray(pc.match_substring_regex(text, pattern).fill_null(False))
+
+
+def as_numbers(text: pa.Array) -> Floats:
+    """NaN where there is no number."""
+    numbers = pc.if_else(matches(text, NUMBER), pc.ascii_ltrim(text, "+"), None).cast(pa.float64())
+    return np.asarray(numbers.fill_null(np.nan))
+
+
+def as_seconds(text: pa.Array) -> Floats | None:
+    """Since 1970, with NaN for null, or None unless all of it is ISO 8601."""
+    text = pc.replace_substring_regex(text, r"(:\d\d:\d\d)[.,]\d+", r"\1")
+    for kind in (pa.timestamp("s"), pa.timestamp("s", "UTC")):
+        try:
+            text.drop_null()[:1].cast(kind)  # Failing on every cell is slow.
+            return np.asarray(text.cast(kind).cast(pa.int64()).cast(pa.float64()).fill_null(np.nan))
+        except pa.ArrowInvalid:
+            continue
+    return None
+
+
+def as_codes(text: pa.Array) -> Codes:
+    """Equal cells, nulls too, get one number, from 0."""
+    return np.asarray(text.dictionary_encode(null_encoding="encode").indices, np.int64)

@@ -1,0 +1,85 @@
+"""Every decision about a job, before it is written out."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import rec
+from rec_tools.init import cells, leaks
+from rec_tools.init.features import Feature, Reading, read_column
+from rec_tools.init.holdout import Holdout, choose_holdout
+from rec_tools.init.labels import Label, read_label
+from rec_tools.init.names import excluded_in, labels_in
+from rec_tools.init.profile import Column, Profile
+from rec_tools.init.recipe import Recipe, choose_recipe
+from rec_tools.init.source import Source
+from rec_tools.init.spelling import shown
+
+
+@dataclass(frozen=True)
+class Draft:
+    train: Source
+    eval: Source | None
+    rows: int
+    labels: list[Label]
+    features: list[Feature]
+    left_out: dict[str, str]
+    suspects: dict[str, str]
+    declared: list[str]
+    """The columns that only the reader can turn into numbers."""
+    holdout: Holdout | None
+    recipe: Recipe
+
+
+def draft_job(train: Source, valid: Source | None, label: Sequence[str], exclude: Sequence[str]) -> Draft:
+    names = train.schema.names
+    positives = labels_in(label, names)
+    left_out = _unread(train, valid, excluded_in(exclude, names) - positives.keys())
+    for name in positives:
+        if reason := left_out.get(name) or (cells.is_list(train.schema.field(name).type) and "it holds lists"):
+            raise rec.RecError(f"this cannot be a label: {reason}", where=f"column {name!r}")
+    profile = train.profile([name for name in names if name not in left_out], positives)
+    profiles = [profile, valid.profile(list(positives), positives)] if valid else [profile]
+    labels = [read_label(name, values, profiles) for name, values in positives.items()]
+
+    readings, suspects = {}, {}
+    for name, column in profile.columns.items():
+        if name not in positives:
+            readings[name], remark = _without_leak(column, profile, labels)
+            suspects |= {name: remark} if remark else {}
+    left_out |= {name: reading.left_out for name, reading in readings.items() if reading.left_out}
+    features = [feature for reading in readings.values() for feature in reading.features]
+    if not features:
+        reasons = "; ".join(f"{shown(name)}: {reason}" for name, reason in left_out.items())
+        raise rec.RecError("no column is left to learn from", remedy=reasons or "Add some beside the label.")
+
+    holdout = None if valid else choose_holdout(profile, readings)
+    held_out = profiles[1].rows / profile.rows if valid else holdout.fraction if holdout else 0
+    numbers = [name for name, reading in readings.items() if reading.is_number]
+    numbers += [label.column for label in labels if not label.classes]
+    declared = [name for name in numbers if profile.columns[name].has_null_marks]
+    recipe = choose_recipe(profile.rows, held_out, features, labels)
+    return Draft(train, valid, profile.rows, labels, features, left_out, suspects, declared, holdout, recipe)
+
+
+def _unread(train: Source, valid: Source | None, excluded: set[str]) -> dict[str, str]:
+    """The columns that are left out whatever they hold, and why."""
+    reasons, uses = {}, Counter(train.schema.names)
+    for column in train.schema:
+        if not column.name:
+            reasons[""] = "it has no name"
+        elif column.name in excluded:
+            reasons[column.name] = "named by --exclude"
+        elif uses[column.name] > 1:
+            reasons[column.name] = "several columns have this name"
+        elif not cells.is_usable(column.type):
+            reasons[column.name] = "a map, a struct or nested lists need a feature written by hand"
+        elif valid and column.name not in valid.schema.names:
+            reasons[column.name] = "the evaluation rows lack it"
+    return reasons
+
+
+def _without_leak(column: Column, profile: Profile, labels: Sequence[Label]) -> tuple[Reading, str]:
+    reading = read_column(column, profile, labels)
+    is_leak, remark = leaks.judge(column, labels) if reading.features else (False, "")
+    return (replace(reading, features=[], left_out=remark, is_number=False), "") if is_leak else (reading, remark)

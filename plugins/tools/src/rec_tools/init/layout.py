@@ -1,0 +1,88 @@
+"""A draft as the text of a job file."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from rec_tools.init.draft import Draft
+from rec_tools.init.spelling import flow, new_name, shown
+
+_REMARKS = {
+    "parameter_groups": "The last layer's rates suit the size of the number to predict.",
+    "early_stopping": "The best weights are kept.",
+}
+
+
+def job_text(draft: Draft, output: Path) -> str:
+    folder, recipe = output.absolute().parent, draft.recipe
+    run = f"{draft.train.name}_{draft.labels[0].column}" if output.stem == "job" else output.stem
+    blocks = [
+        [f"# Written by `rec init` from {draft.rows:,} rows.", f"model_dir: {flow('runs/' + new_name(run, ())[:60])}"],
+        ["data:", *_data(draft, folder)],
+        [*(f"# {line}" for line in _left_out(draft)), "features:", *_features(draft)],
+        ["model:", *_block(recipe.model), *(f"{key}: {flow(value)}" for key, value in recipe.objective.items())],
+        ["train:", *_block(recipe.train)],
+    ]
+    return "\n\n".join("\n".join(lines) for lines in blocks) + "\n"
+
+
+def summary(draft: Draft) -> str:
+    lines = [f"Read {draft.rows:,} rows, and chose {len(draft.features):,} features.", *_predicts(draft)]
+    lines += _left_out(draft)
+    lines += [f"Kept {shown(name)}. {remark}" for name, remark in draft.suspects.items()]
+    return "\n".join(lines)
+
+
+def _predicts(draft: Draft) -> list[str]:
+    return [f"Predicts {shown(label.column)}: {label.remark}." for label in draft.labels]
+
+
+def _left_out(draft: Draft) -> list[str]:
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in draft.left_out.items():
+        by_reason.setdefault(reason, []).append(shown(name))
+    return [f"Left out {', '.join(names)} ({reason})." for reason, names in by_reason.items()]
+
+
+def _data(draft: Draft, folder: Path) -> Iterator[str]:
+    for key, source in (("train", draft.train), ("eval", draft.eval)):
+        if source:
+            if source.has_credentials:
+                yield f"  # Credentials are left out. Give them in the environment, or as overrides of data.{key}."
+            yield f"  {key}: {flow(source.for_job(folder, draft.declared))}"
+    if holdout := draft.holdout:
+        yield f"  holdout: {flow({'by': holdout.by, 'fraction': holdout.fraction})}"
+        if holdout.in_time:
+            yield "  # To see how well it predicts the future, hold out the latest rows instead:"
+            yield f"  # holdout: {flow(holdout.in_time)}"
+    elif not draft.eval:
+        yield "  # Too few rows differ to hold any out. Set `eval` to measure the model."
+    yield from (f"  # {line}" for line in _predicts(draft))
+    yield f"  label_fields: {flow([label.column for label in draft.labels])}"
+    if worded := [label for label in draft.labels if label.values]:
+        yield "  label_values:"
+        yield from (f"    {flow({label.column: label.values})[1:-1]}" for label in worded)
+    yield f"  batch_size: {draft.recipe.batch_size}"
+    yield "  shuffle: true"
+    yield "  shuffle_buffer_size: 128"
+
+
+def _features(draft: Draft) -> Iterator[str]:
+    taken = {label.column for label in draft.labels}
+    for feature in draft.features:
+        name = new_name(f"{feature.column}_{feature.suffix}", taken)
+        taken.add(name)
+        column = f"item:{feature.column}" if ":" in feature.column else feature.column
+        options = {"name": name, "type": None} | ({} if name == column else {"expression": column})
+        remark = ". ".join(filter(None, [feature.remark, draft.suspects.get(feature.column)]))
+        yield f"  - {flow(options | feature.options)}" + (f"  # {remark}" if remark else "")
+
+
+def _block(options: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in options.items():
+        remark = f"  # {_REMARKS[key]}" if key in _REMARKS else ""
+        if isinstance(value, list) and isinstance(value[0], dict):
+            yield f"  {key}:{remark}"
+            yield from (f"    - {flow(item)}" for item in value)
+        else:
+            yield f"  {key}: {flow(value)}{remark}"

@@ -1,0 +1,91 @@
+"""A source as the command line names it, and as a job does."""
+
+import os
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import yaml
+
+import rec
+from rec_tools.init.profile import Profile, profile
+
+_BATCH = 32_768
+
+
+class Source:
+    def __init__(self, argument: str, columns: str | None) -> None:
+        self._given = _options_in(argument)
+        if columns is not None:
+            names = [name.strip() for name in columns.split(",")]
+            self._given |= {"with_header": False, "input_fields": names}
+        reader = self._open()
+        self._config = reader.config
+        self.schema: pa.Schema = reader.schema
+        if columns is not None:
+            self._refuse_header()
+
+    @property
+    def name(self) -> str:
+        return Path(rec.without_credentials(self._config.uri[0])).name.partition(".")[0]
+
+    def is_at(self, path: Path) -> bool:
+        return any(Path(uri).resolve() == path.resolve() for uri in self._config.uri)
+
+    def profile(self, columns: Sequence[str], labels: Collection[str]) -> Profile:
+        """Columns are read as text, since their first rows may not show what they hold."""
+        reader = self._open(columns=columns, text_columns=columns)
+        found = profile(reader.to_batches(_BATCH), reader.selected_schema, labels)
+        if not found.rows:
+            where = rec.without_credentials(self._config.uri[0])
+            raise rec.RecError("there are no rows", where=where, remedy="Point at the data.")
+        return found
+
+    @property
+    def has_credentials(self) -> bool:
+        return self._saved != self._config.model_dump(include=set(self._given))
+
+    def for_job(self, folder: Path, numbers: Collection[str]) -> object:
+        """With paths that start at `folder`, and the columns `numbers` declared as such."""
+        options = self._saved
+        uris = [_relative(uri, folder) for uri in options.pop("uri")]
+        types = {each["name"]: each["type"] for each in options.pop("input_fields", None) or ()}
+        types |= {name: types.get(name) or "float64" for name in numbers}
+        if types:
+            options["input_fields"] = [{"name": name, "type": kind} if kind else name for name, kind in types.items()]
+        uri = uris[0] if len(uris) == 1 else uris
+        return {"uri": uri, **options} if options else uri
+
+    @property
+    def _saved(self) -> dict[str, Any]:
+        return self._config.model_dump(include=set(self._given), context={"saving": True})
+
+    def _open(self, **selection: Any) -> rec.BaseReader:
+        return rec.open_reader(yaml.safe_dump(self._given, default_flow_style=True), **selection)
+
+    def _refuse_header(self) -> None:
+        names = self.schema.names
+        batches = self._open(text_columns=names).to_batches(1)
+        first = next((rows.to_pylist()[0] for rows in batches), {})
+        batches.close()
+        if sum(str(cell).strip().lower() == name.lower() for name, cell in first.items()) > len(names) / 2:
+            raise rec.RecError("the file has a header", where="--columns", remedy="Leave out --columns.")
+
+
+def _options_in(argument: str) -> dict[str, Any]:
+    if not argument.startswith(("{", "[")):
+        return {"uri": argument}
+    try:
+        options = yaml.safe_load(argument)
+    except yaml.YAMLError:
+        remedy = 'Write options as {uri: a.csv, delimiter: ";"}.'
+        raise rec.RecError("the source is neither a URI nor valid YAML", remedy=remedy) from None
+    return options if isinstance(options, dict) else {"uri": options}
+
+
+def _relative(uri: str, folder: Path) -> str:
+    if "://" in uri:
+        return uri
+    path = os.path.relpath(uri, folder)
+    return f"./{path}" if path.startswith("~") else path
