@@ -1,0 +1,75 @@
+"""What the exported model shows on a sample of the evaluation rows."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+
+import rec
+from rec_tools.report.charts import Chart
+from rec_tools.report.diagnostics import diagnostic_charts
+from rec_tools.report.importance import Tensors, measure_importance
+from rec_tools.report.sample import READ_WHOLE_ROWS, draw_sample
+from rec_tools.report.slices import Slices, sampled_slices
+from rec_tools.report.tasks import Array, joined, score, scored_tasks
+
+_BATCH_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class Findings:
+    """Those on one task."""
+
+    name: str
+    metric: str
+    higher_is_better: bool
+    charts: list[Chart]
+    importance: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Analysis:
+    source: str
+    source_rows: int
+    is_read_whole: bool
+    rows: int
+    importance_rows: int
+    tasks: list[Findings]
+    slices: list[Slices]
+
+
+def analyse(job: rec.Job, export: Path, source: Literal["eval", "test"], source_rows: int) -> Analysis:
+    random = np.random.default_rng(job.seed)
+    # The job's own dataset, so that rows and labels are read as evaluation reads them.
+    dataset = rec.create_dataloader(job, source).dataset
+    sample = draw_sample(dataset.reader, source_rows, random)
+    model = rec.load_model(export, trust_plugins=True)
+    parts: list[pa.RecordBatch] = sample.to_batches(_BATCH_ROWS)
+    batches = [dataset.parse(rows) for rows in parts]
+
+    def score_part(index: int, tensors: Tensors) -> list[Array]:
+        return score(model, dataset.to_batch(parts[index], dict(tensors)))
+
+    labels = {
+        name: np.concatenate([tensors[name].numpy() for tensors in batches])
+        for name in job.data.label_fields
+        if name in batches[0]
+    }
+    tasks = scored_tasks(job, joined([score_part(*each) for each in enumerate(batches)]), labels)
+    importance = measure_importance(tasks, dataset.parser.specs, batches, score_part, random)
+    findings = [
+        Findings(
+            task.name,
+            task.metric_name,
+            bool(task.metric.higher_is_better),
+            diagnostic_charts(task),
+            {name: loss for name, loss in losses.items() if math.isfinite(loss)},
+        )
+        for task, losses in zip(tasks, importance.by_task, strict=True)
+    ]
+    slices = sampled_slices(sample.drop_columns(job.data.label_fields), tasks)
+    is_read_whole = source_rows <= READ_WHOLE_ROWS
+    return Analysis(source, source_rows, is_read_whole, len(sample), importance.rows, findings, slices)

@@ -1,0 +1,69 @@
+"""Charts of a task's scores against its labels."""
+
+import numpy as np
+
+from rec_tools.report.charts import Chart, Series
+from rec_tools.report.tasks import Array, Task
+
+_ROC_POINTS = 200
+_BINS = 10
+_MOST_CLASSES = 5
+
+
+def diagnostic_charts(task: Task) -> list[Chart]:
+    scores, labels = task.scores[task.in_space].astype(np.float64), task.labels[task.in_space]
+    if not len(labels):
+        return []
+    if task.kind == "classes":
+        commonest = np.argsort(-np.bincount(labels.astype(np.intp)), kind="stable")[:_MOST_CLASSES]
+        curves = [_roc(f"class {each}, ", scores[:, each], labels == each) for each in np.sort(commonest)]
+        about = "Each of the commonest classes against all others."
+        is_right = scores.argmax(axis=1) == labels
+        calibration = _calibration(scores.max(axis=1), is_right, "chance of the likeliest class", "accuracy")
+        return [*_roc_chart(curves, about), calibration]
+    if task.kind == "probability":
+        curves = [_roc("", scores, labels == 1)] if np.isin(labels, (0, 1)).all() else []
+        about = "The nearer the top left corner, the better the ranking."
+        return [*_roc_chart(curves, about), _calibration(scores, labels, "predicted chance", "observed rate")]
+    return [_calibration(scores, labels, "prediction", "mean label"), _errors(scores - labels)]
+
+
+def _roc(prefix: str, scores: Array, is_positive: Array) -> Series | None:
+    if is_positive.all() or not is_positive.any():
+        return None
+    order = np.argsort(-scores)
+    last_of_ties = np.flatnonzero(np.diff(scores[order], append=-np.inf))
+    true, false = (
+        np.append(0, np.cumsum(rows[order])[last_of_ties] / rows.sum())
+        for rows in (is_positive, ~is_positive)
+    )
+    # Evenly along the curve, which rare positives climb within few rows.
+    drawn = np.unique(np.searchsorted(true + false, np.linspace(0, 2, _ROC_POINTS)))
+    return Series(f"{prefix}AUC {np.trapezoid(true, false):.4f}", _points(false[drawn], true[drawn]))
+
+
+def _roc_chart(curves: list[Series | None], about: str) -> list[Chart]:
+    series = [curve for curve in curves if curve]
+    if not series:
+        return []
+    return [Chart("ROC", about, "false positive rate", "true positive rate", series, diagonal="chance")]
+
+
+def _calibration(scores: Array, labels: Array, x_label: str, y_label: str) -> Chart:
+    bins = np.searchsorted(np.quantile(scores, np.linspace(0, 1, _BINS + 1))[1:-1], scores)
+    rows = np.bincount(bins)
+    predicted, observed = (np.bincount(bins, each)[rows > 0] / rows[rows > 0] for each in (scores, labels))
+    series = [Series("tenths of the rows, by score", _points(predicted, observed), has_dots=True)]
+    about = f"On average the model gives {scores.mean():.4g}, and the rows show {labels.mean():.4g}."
+    return Chart("Calibration", about, x_label, y_label, series, diagonal="perfect")
+
+
+def _errors(errors: Array) -> Chart:
+    shares = np.linspace(0.01, 0.99, 99)
+    series = [Series("", _points(np.quantile(errors, shares), shares))]
+    about = f"Half of the predictions lie within {np.median(np.abs(errors)):.4g} of their label."
+    return Chart("Errors", about, "prediction minus label", "share of rows below", series)
+
+
+def _points(xs: Array, ys: Array) -> list[tuple[float, float]]:
+    return list(zip(xs.tolist(), ys.tolist(), strict=True))

@@ -1,0 +1,85 @@
+"""From what is known of a run to its `report.html`."""
+
+import json
+import logging
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import jinja2
+
+import rec
+from rec_tools.report import numbers
+from rec_tools.report.curves import learning_curves, throughput
+from rec_tools.report.history import History, write_whole
+from rec_tools.report.slices import own_slices
+
+if TYPE_CHECKING:
+    from rec_tools.report.analysis import Analysis
+
+logger = logging.getLogger("rec.report")
+
+_SIGNATURE = b'<meta name="generator" content="rec">'
+
+
+def write_page(
+    job: rec.Job, history: History, result: rec.RunResult | None, latest: rec.Evaluation | None
+) -> Path:
+    folder = Path(job.model_dir)
+    path = folder / "report.html"
+    if path.exists() and _SIGNATURE not in path.read_bytes():
+        raise rec.RecError("rec did not write this file", where=str(path), remedy="Move it away.")
+    measured_step, metrics = history.evaluations[-1] if history.evaluations else (0, {})
+    if measured := result or latest:
+        measured_step, metrics = measured.step, measured.metrics
+    analysis, why_not = _analysis(job, result)
+    page = _template().render(
+        job=job,
+        name=folder.name,
+        written=datetime.now().astimezone(),
+        is_finished=result is not None,
+        history=history,
+        metrics={name: value for name, value in metrics.items() if "/" not in name},
+        measured_step=measured_step,
+        measured_on="test" if result and job.data.test else "eval",
+        notes=latest.notes if latest and latest.metrics == metrics else (),
+        curves=learning_curves(history, result.step if result else None),
+        throughput=throughput(history),
+        own_slices=own_slices(metrics),
+        analysis=analysis,
+        why_not=why_not,
+        resolved_job=(folder / "job.yaml").read_text(encoding="utf-8"),
+    )
+    write_whole(path, page)
+    return path
+
+
+def _analysis(job: rec.Job, result: rec.RunResult | None) -> "tuple[Analysis | None, str]":
+    """The analysis, or why there is none."""
+    if not (result and result.export_dir):
+        return None, "The run was stopped, or failed, before its final export."
+    if not (job.data.eval or job.data.test):
+        return None, "The job has no rows to evaluate on. Set data.eval or data.holdout."
+    if job.retrieval:
+        return None, "A retrieval model ranks a whole catalogue, so it is judged by the metrics above."
+    try:
+        from rec_tools.report.analysis import analyse
+
+        saved = json.loads((Path(job.model_dir) / "metrics.json").read_bytes())
+        rows = (saved.get("eval") or saved)["rows"]
+        return analyse(job, result.export_dir, "eval" if job.data.eval else "test", rows), ""
+    except Exception as error:
+        logger.warning("the report lacks its analysis of the model: %s", error)
+        return None, "The analysis failed. A warning in the run's output says why."
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("rec_tools.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(precise=numbers.precise, duration=numbers.duration, whole="{:,.0f}".format)
+    return environment.get_template("page.html")
