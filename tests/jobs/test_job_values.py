@@ -167,8 +167,8 @@ def test_a_saved_uri_loses_only_its_credentials(write_job, uri, saved):
 
 def test_given_plugins_a_jobs_own_files_are_not_run(write_job, tmp_path):
     (tmp_path / "jobs/toy.py").write_text("open('ran', 'w')")
-    with pytest.raises(rec.RecError, match=r"no model named 'toy'\n.*Allow local files\."):
-        load_as(rec.Job, write_job(), plugins=Plugins(hint="Allow local files."))
+    with pytest.raises(rec.RecError, match="no model named 'toy'"):
+        load_as(rec.Job, write_job(), plugins=Plugins())
     assert not (tmp_path / "ran").exists()
 
 

@@ -48,18 +48,20 @@ class Offer:
         component = import_entry(self.target) if isinstance(self.target, EntryPoint) else self.target
         if not isinstance(component, type):
             raise RecError(f"{self.name!r} of {self.origin} is not a class")
+        if inspect.isabstract(component):
+            lacking = " and ".join(f"`{name}`" for name in sorted(vars(component)["__abstractmethods__"]))
+            raise RecError(
+                f"the {kind_of(self.group)} {self.name!r} of {self.origin} lacks {lacking}",
+                remedy=f"Define {lacking} in the class {component.__qualname__}.",
+            )
         return component
 
 
 class Plugins:
-    """What is installed, plus the local `files` that a job lists under `plugins:`, which are run at once.
+    """What is installed, plus the local `files` that a job lists under `plugins:`, which are run at once."""
 
-    `hint` is added to the remedy for an unknown name, say because local files were not allowed to run.
-    """
-
-    def __init__(self, files: Sequence[str] = (), *, hint: str = "") -> None:
+    def __init__(self, files: Sequence[str] = ()) -> None:
         self.files = tuple(files)
-        self.hint = hint
         self._broken: dict[EntryPoint, str] = {}
         self._loaded: dict[tuple[str, str], type[Any]] = {}
         modules = {import_file(file): file for file in self.files}
@@ -73,7 +75,7 @@ class Plugins:
         return hash(self.files)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Plugins, (self.files,), {"hint": self.hint}
+        return Plugins, (self.files,)
 
     def offers(self, group: str | None = None) -> list[Offer]:
         """The components of one entry-point group or of all, none of which is imported."""
@@ -153,7 +155,7 @@ class Plugins:
         logger.warning("%s", self._broken[entry])
 
     def _unknown(self, group: str, name: str) -> RecError:
-        remedies = [suggest(name, self.names(group)), self.hint, *self._broken.values()]
+        remedies = [suggest(name, self.names(group)), *self._broken.values()]
         if package := absent_package(group, name):
             remedies.insert(0, f"Run `pip install {package}`.")
         return RecError(
