@@ -17,7 +17,7 @@ KINDS = {
     "model": Kind("rec.models", "model: {type: $name, hidden_units: [64, 32]}"),
     "encoder": Kind(
         "rec.encoders",
-        "model:\n  type: deepfm\n  sequences:\n    - {history: [history], encoder: {type: $name, decay: 0.8}}",
+        "model:\n  type: deepfm\n  sequences: [{history: [history], encoder: {type: $name, decay: 0.8}}]",
     ),
     "loss": Kind("rec.losses", "loss: {type: $name, positive_weight: 2}"),
     "optimizer": Kind("rec.optimizers", "train:\n  dense_optimizer: {type: $name, lr: 0.002}"),
