@@ -10,10 +10,11 @@ from rec.plugins.registry import Plugins
 from rec.world import World
 
 
-def reader_of(uri, columns="ALL_COLUMNS", text=(), **options):
+def reader_of(uri, columns="ALL_COLUMNS", text=(), numbers=(), **options):
     uris = [str(each) for each in (uri if isinstance(uri, list) else [uri])]
     config = resolve_source({"uri": uris, **options}, Plugins())
-    return config.component(config, columns=columns, text_columns=text)
+    floats = dict.fromkeys(numbers, pa.float64())
+    return config.component(config, columns=columns, text_columns=[*text, *numbers], number_columns=floats)
 
 
 def table_of(reader, parts=1):

@@ -115,12 +115,9 @@ def test_files_that_disagree_stop_before_reading(put, tmp_path, second):
         ("a,b\r\n1,2\r\n3,4,5\r\n", ", line 3", "3 cells"),
         ('a,b\n1,x\n2,"open\n3,x\n', ", line 3", "never closed"),
         ('a,b\n1,"open\n2,x\n3,"again\n', ", line 2", "quoting: false"),
-        ("a,b\n1,x\n2,é\n".encode("cp1252"), ", line 3", "not UTF-8"),
-        ("a,b\n1,2\n".encode("utf-16"), ", line 1", "UTF-16"),
-        ("a;b\n1;2\n", ", line 1", 'delimiter: ";"'),
-        ('"a";"b"\n1;2\n', ", line 1", 'delimiter: ";"'),
-        ("Report,\na,b\n1,2\n", "", "title"),
-        ("1,2\n3,4\n", "", "with_header: false"),
+        ("a,b\n1,x\n2,中\n".encode("gbk"), ", line 3, column 'b'", "encoding: gbk"),
+        ("1,2\n3,4\n", "", "no header.*input_fields"),
+        (bytes(range(3)) * 50, "", "not text"),
         (gzip.compress(b"a,b\n1,2\n")[:-9], "", "cannot be read"),
         (b"PK\x03\x04\x14\x00", "", "zip"),
     ],
@@ -133,7 +130,10 @@ def test_a_bad_file_is_named_with_its_line(put, content, place, message):
 
 
 def test_quotes_can_be_plain_text(put):
-    assert read(put("a.tsv", 'a\tb\n"Al" Y\t"\n'), quoting=False) == {"a": ['"Al" Y'], "b": ['"']}
+    assert read(put("a.tsv", 'a\tb\n"Al" Y\t"\n'), quoting=False, with_header=True) == {
+        "a": ['"Al" Y'],
+        "b": ['"'],
+    }
 
 
 def test_an_endless_row_is_refused(put, monkeypatch):

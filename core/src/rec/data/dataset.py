@@ -33,11 +33,17 @@ class BaseDataset(IterableDataset[Batch]):
         self.world = world
         self._keep = None if keep == ALL_COLUMNS else list(dict.fromkeys(keep))
         reader_cls: type[BaseReader] = getattr(self, "reader_cls", None) or source.component
-        kept = reader_cls(source).schema.names if self._keep is None else self._keep
+        # Told the job's names, a reader lists the columns under them, however its header spells them.
+        kept = (
+            reader_cls(source, text_columns=parser.columns).schema.names if self._keep is None else self._keep
+        )
         # A kept column goes to the output as it was written, so a format without types must not guess one.
         text = {*parser.text_columns, *set(kept).difference(parser.label_fields, parser.sample_weight_fields)}
         columns = [*kept, *parser.columns] if self._keep is None else [*parser.columns, *kept]
-        self.reader = reader_cls(source, columns=list(dict.fromkeys(columns)), text_columns=text)
+        numbers = {name: pa.string() if name in kept else pa.float64() for name in parser.number_columns}
+        self.reader = reader_cls(
+            source, columns=list(dict.fromkeys(columns)), text_columns=text, number_columns=numbers
+        )
 
     def get_worker_info(self) -> tuple[int, int]:
         """This reader's index and the number of readers, over ranks and a torch DataLoader's workers."""

@@ -43,6 +43,8 @@ class SamplingParser(DataParser):
         self.label_fields, self.sample_weight_fields = towers.label_fields, towers.sample_weight_fields
         self.columns = list(dict.fromkeys([*towers.users.columns, *ids]))
         self.text_columns = {*towers.users.text_columns, *ids}
+        keys = {config.item_id_field, self._user_field}
+        self.number_columns = towers.number_columns.intersection(self.columns) - keys
         self._has_warned = False
 
     def parse(self, columns: Columns) -> dict[str, torch.Tensor]:

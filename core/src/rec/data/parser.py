@@ -19,6 +19,7 @@ from rec.features.engine import FG_MODES, BaseEngine
 from rec.features.fitting.fit import Fitted
 from rec.features.graph import build_features
 from rec.features.id_range import IdRange
+from rec.features.number_columns import number_columns
 from rec.features.values import Numbers
 from rec.plugins.config import Component, ComponentConfig, Config, validate
 from rec.plugins.registry import Plugins
@@ -91,6 +92,9 @@ class DataParser:
         self.columns = list(dict.fromkeys([*self.engine.columns, *label_fields, *sample_weight_fields]))
         self._label_values = label_values or {}
         self.text_columns = {*self.engine.columns, *self._label_values}
+        if fg_encoded_multival_sep == ",":  # A label of `1,0` is then a list, not a decimal.
+            self.text_columns.update(label_fields)
+        self.number_columns = number_columns(self.features, fg_mode).difference(label_fields)
 
         self._separator = fg_encoded_multival_sep
         self._label_ranges = label_ranges or {}

@@ -103,13 +103,21 @@ class BaseReader(ABC):
         *,
         columns: Sequence[str] | Literal["ALL_COLUMNS"] = ALL_COLUMNS,
         text_columns: Collection[str] = (),
+        number_columns: Mapping[str, pa.DataType] | None = None,
     ) -> None:
-        """`text_columns` are those whose type a format without types must not guess, such as ids."""
+        """`text_columns` are those whose type a format without types must not guess, such as ids.
+
+        Of those, `number_columns` are read only as one number a row, so such a format may apply its rules for
+        numbers. Each has the type to give: float64, or string if its digits are also copied to an output.
+        """
         self.config = config
         # Whatever else it reads, every reader of a part must see the deciding columns alike.
         deciding = config._part.holdout.by if config._part else []
         self._selected = columns if columns == ALL_COLUMNS else list(dict.fromkeys([*columns, *deciding]))
         self.text_columns = frozenset([*text_columns, *deciding])
+        self.number_columns = {
+            name: kind for name, kind in (number_columns or {}).items() if name not in deciding
+        }
         self._position: Position | None = None
         self._resume_from: Position | None = None
 

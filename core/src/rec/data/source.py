@@ -12,7 +12,7 @@ from rec.data.reader import ReaderConfig
 from rec.data.scanner import DatasetScanner
 from rec.data.storage import is_file_system
 from rec.errors import RecError
-from rec.plugins.config import Location, configure, plugins_of, validate
+from rec.plugins.config import GROUP_KEYWORD, Location, configure, plugins_of, validate
 from rec.plugins.guards import guard
 from rec.plugins.registry import Plugins
 from rec.plugins.secrets import without_credentials
@@ -20,6 +20,7 @@ from rec.plugins.secrets import without_credentials
 READERS = "rec.readers"
 DATASETS = "rec.datasets"
 _COMPRESSION_SUFFIXES = {".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd", ".lz4", ".br", ".snappy"}
+_NOT_DELIMITED = {"arrow", "avro", "feather", "json", "jsonl", "ndjson", "orc", "parquet", "pq", "xml"}
 
 
 def resolve_source(value: Any, plugins: Plugins) -> ReaderConfig:
@@ -61,11 +62,18 @@ def _reader_name(uris: list[Any], plugins: Plugins) -> str:
             f"the source mixes formats: {', '.join(sorted(names))}",
             remedy="Use a pattern that matches one format, or name the reader with `type`.",
         )
-    return names.pop()
+    name = names.pop()
+    is_plain_extension = name not in readers and name not in map(_scheme, locations)
+    # Delimited text goes by many names, such as `ratings.dat` and `census.test.gz`.
+    return "csv" if is_plain_extension and name not in _NOT_DELIMITED and "csv" in readers else name
+
+
+def _scheme(uri: str) -> str:
+    return uri.partition("://")[0].rpartition("::")[2].lower() if "://" in uri else ""
 
 
 def _formats(uri: str, readers: list[str]) -> Iterable[str]:
-    scheme = uri.partition("://")[0].rpartition("::")[2].lower() if "://" in uri else ""
+    scheme = _scheme(uri)
     if scheme and (scheme in readers or not is_file_system(scheme)):
         return [scheme]
     if (extension := _extension(uri)) in readers:
@@ -97,6 +105,9 @@ class _SourceField:
         )
         guard(schema)
         return schema
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
+        return {GROUP_KEYWORD: READERS}
 
     def _validate(self, value: Any, info: ValidationInfo) -> ReaderConfig:
         return (_resolve if self.may_be_endless else resolve_source)(value, plugins_of(info))

@@ -14,6 +14,7 @@ import pyarrow as pa
 from rec.errors import RecError
 from rec.features.fitting.fit import Fitted, dump_fitted, fit, load_fitted, needs_fitting
 from rec.features.graph import build_features
+from rec.features.number_columns import number_columns
 from rec.job.catalogue import with_catalogue
 from rec.job.compare import content_of, portable_uris
 from rec.job.dump import job_options
@@ -132,7 +133,12 @@ def _read(job: Job | EncodeJob, columns: Sequence[str], sample: bool) -> Iterato
     own = [name for name in columns if name not in joined]
     own = list(dict.fromkeys([*own, items.id_field])) if items else own
     source = job.data.train.up_to_now()
-    reader = source.component(source, columns=own, text_columns=own)
+    numbers = number_columns(build_features(job.features), job.data.fg_mode)
+    if items:
+        numbers.discard(items.id_field)
+    reader = source.component(
+        source, columns=own, text_columns=own, number_columns=dict.fromkeys(numbers, pa.float64())
+    )
     with closing(reader.to_batches(_ROWS_AT_A_TIME)) as batches:
         for rows in islice(batches, 1 if sample else None):
             found = items.take(items.index.find(rows[items.id_field])) if items and joined else rows

@@ -6,7 +6,7 @@ from enum import StrEnum
 import pyarrow as pa
 import pyarrow.compute as pc
 
-NULLS = ["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", r"\N"]
+NULLS = ["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", r"\N", "?"]
 """No value, in a column that is not text."""
 TRUE, FALSE = ["true", "True", "TRUE"], ["false", "False", "FALSE"]
 EXACT_IN_FLOAT = 2**53

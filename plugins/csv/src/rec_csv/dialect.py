@@ -1,88 +1,97 @@
-"""How a file spells its rows. All that is guessed about a file's form is guessed here."""
+"""How a file stores its text and spells its rows."""
 
-import codecs
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Annotated, BinaryIO
+from typing import BinaryIO, NamedTuple, cast
 
 import pyarrow as pa
-from pydantic import AfterValidator
 
 from rec import DataFile, RecError
+from rec_csv.encodings import UTF8, Transcoded, detect_encoding
+
+HEAD_BYTES = 1 << 18
+STAND_IN = 0x1F
+"""Parts cells once they have been respelt for Arrow, which takes one byte for a delimiter."""
+LIKELY_DELIMITERS = ("\x01", "\t", "::", ",", ";", "|")
 
 _CODEC_BY_MAGIC = {rb"\x1f\x8b": "gzip", rb"\x28\xb5\x2f\xfd": "zstd", rb"BZh\d(1AY|\x17rE)": "bz2"}
 _OTHER_FORMATS = {
     b"PAR1": "Parquet",
     b"PK\x03\x04": "a zip archive or a workbook",
+    b"\xd0\xcf\x11\xe0": "a workbook",
     b"\xfd7zXZ": "xz-compressed",
+    b"\x04\x22\x4d\x18": "lz4-compressed",
 }
-_LIKELY_DELIMITERS = ",\t;|\x01"
 
 
-def _one_character(delimiter: str) -> str:
-    delimiter = "\t" if delimiter == r"\t" else delimiter
-    if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
-        raise ValueError("a delimiter is one ASCII character, other than a quote or a line break")
-    return delimiter
+class Storage(NamedTuple):
+    compression: str | None
+    encoding: str
 
+    @property
+    def can_seek(self) -> bool:
+        """Whether offsets in the text are those in the file."""
+        return self.compression is None and self.encoding == UTF8
 
-Delimiter = Annotated[str, AfterValidator(_one_character)]
+    @contextmanager
+    def open(self, file: DataFile) -> Iterator[BinaryIO]:
+        with file.open() as stored, self.text_of(stored) as stream:
+            yield stream
+
+    @contextmanager
+    def text_of(self, stored: BinaryIO) -> Iterator[BinaryIO]:
+        """The text, as UTF-8."""
+        if self.compression:
+            stored = pa.CompressedInputStream(pa.PythonFile(stored, mode="r"), self.compression)
+        with stored:
+            yield stored if self.encoding == UTF8 else cast(BinaryIO, Transcoded(stored, self.encoding))
 
 
 @dataclass(frozen=True)
 class Dialect:
     delimiter: str
     quoting: bool
-    compression: str | None
-    start: int
-    """Where the rows begin in the decompressed bytes: past a byte order mark."""
+    trim_spaces: bool = False
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether Arrow can parse it as it stands."""
+        return len(self.delimiter) == 1 and not self.trim_spaces
+
+
+def checked_delimiter(delimiter: str) -> str:
+    delimiter = delimiter.replace(r"\t", "\t")
+    if not delimiter or not delimiter.isascii() or set(delimiter) & set('"\r\n\0'):
+        raise ValueError("a delimiter is ASCII text without a quote or a line break")
+    return delimiter
 
 
 def default_delimiter(uri: str, type_name: str) -> str:
     return "\t" if type_name == "tsv" or re.search(r"\.tsv(\.\w+)?/?$", uri, re.IGNORECASE) else ","
 
 
-def detect(file: DataFile, delimiter: str, quoting: bool) -> Dialect:
+def detect_storage(file: DataFile, encoding: str | None) -> Storage:
     with file.open() as stream:
         magic = stream.read(8)
     compression = next((codec for mark, codec in _CODEC_BY_MAGIC.items() if re.match(mark, magic)), None)
-    with open_bytes(file, compression) as stream:
-        head = stream.read(64)
+    with Storage(compression, UTF8).open(file) as stream:
+        head = stream.read(HEAD_BYTES)
+    remedy = "Save it as CSV (plain, gzip, zstd or bz2), or name its reader with `type`."
     for mark, name in _OTHER_FORMATS.items():
         if head.startswith(mark) and not head[len(mark) : len(mark) + 1].decode("latin-1").isalnum():
-            remedy = "Save it as CSV (plain, gzip, zstd or bz2), or name its reader with `type`."
             raise RecError(f"the file is {name}, not CSV", where=file.uri, remedy=remedy)
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or head.count(0) > len(head) // 4:
-        raise not_utf8(f"{file.uri}, line 1", "it looks like UTF-16")
-    start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
-    return Dialect(delimiter, quoting, compression, start)
-
-
-@contextmanager
-def open_bytes(file: DataFile, compression: str | None) -> Iterator[BinaryIO]:
-    """The file's text, as UTF-8."""
-    with file.open() as stored, decompressed(stored, compression) as stream:
-        yield stream
-
-
-def decompressed(stored: BinaryIO, compression: str | None) -> BinaryIO:
-    if compression is None:
-        return stored
-    stream: BinaryIO = pa.CompressedInputStream(pa.PythonFile(stored, mode="r"), compression)
-    return stream
-
-
-def not_utf8(where: str, detail: str) -> RecError:
-    remedy = "Save the file as UTF-8, for example with `iconv -f ENCODING -t UTF-8`."
-    return RecError(f"the text is not UTF-8: {detail}", where=where, remedy=remedy)
+    found = detect_encoding(head, encoding)
+    if not encoding and not found.startswith(("utf-16", "utf-32")) and head[:64].count(0) > 2:
+        raise RecError("the file is not text", where=file.uri, remedy=f"{remedy} Or set its `encoding`.")
+    return Storage(compression, found)
 
 
 def delimiter_remedy(cells: Sequence[str], delimiter: str) -> str:
     """Names the option to set if the `cells` of a row seem to have been cut at the wrong character."""
-    likeliest = max(_LIKELY_DELIMITERS.replace(delimiter, ""), key="".join(cells).count)
-    if "".join(cells).count(likeliest) < len(cells):
+    likeliest = max((each for each in LIKELY_DELIMITERS if each != delimiter), key=" ".join(cells).count)
+    if " ".join(cells).count(likeliest) < len(cells):
         return ""
     spelt = likeliest.encode("unicode_escape").decode()
     return f'If {likeliest!r} separates the columns, say so: `{{uri: ..., delimiter: "{spelt}"}}`.'

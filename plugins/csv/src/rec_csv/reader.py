@@ -1,69 +1,57 @@
 """CSV files, a block at a time."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any
 
 import pyarrow as pa
-from pydantic import model_validator
 
-from rec import Chunk, DataFile, FileReader, ReaderConfig, RecError, Split
-from rec_csv.blocks import TextFile
-from rec_csv.cells import Kind, kind_of, type_of
-from rec_csv.decoder import Decoder, cells_of
-from rec_csv.dialect import Delimiter, default_delimiter, delimiter_remedy, detect
+from rec import Chunk, DataFile, FileReader, RecError, Split
+from rec_csv.cells import Kind, type_of
+from rec_csv.config import CsvReaderConfig
+from rec_csv.decoder import Decoder
+from rec_csv.dialect import Storage, delimiter_remedy
+from rec_csv.footer import refuse_total
+from rec_csv.numbers import Notation
+from rec_csv.survey import Survey, survey
+from rec_csv.table import Table, find_table
+
+logger = logging.getLogger("rec.io.csv")
 
 _SAMPLE_BYTES = 1 << 20
 _LEAST_SAMPLE_BYTES = 1 << 14
 _LEAST_STEP_BYTES = 1 << 20
 _STEP_BYTES = 16 << 20
 
-
-class CsvReaderConfig(ReaderConfig):
-    """The options of a CSV source."""
-
-    delimiter: Delimiter | None = None
-    """What separates cells. Unset, a tab in a `.tsv` file and otherwise a comma."""
-    with_header: bool = True
-    """Whether each file's first row names its columns. If not, `input_fields` must."""
-    quoting: bool = True
-    """Whether a cell that starts with `"` is quoted. If not, quotes are plain text."""
-
-    @model_validator(mode="after")
-    def _check_names(self) -> Self:
-        if not self.with_header and not self.input_fields:
-            raise ValueError("with `with_header: false`, `input_fields` must name every column in order")
-        return self
+_told: dict[tuple[object, ...], object] = {}
+"""What this process has logged. A run makes many readers of one source, and reads it many times."""
 
 
 class CsvReader(FileReader):
-    """Reads delimited text. Extents and cursors are offsets in a file's decompressed bytes."""
+    """Reads delimited text. Extents are offsets in a file's text, once decompressed and in UTF-8.
+
+    A cursor is such an offset, and the number of rows that the split has skipped before it.
+    """
 
     Config = CsvReaderConfig
     config: CsvReaderConfig
 
     def file_schema(self, file: DataFile) -> pa.Schema:
-        decoder = self._decoder(file)
-        declared = {field.name for field in self.config.input_fields or () if field.arrow_type is not None}
-        unknown = set(filter(self.needs, decoder.names)) - declared - self.text_columns
-        size = max(_SAMPLE_BYTES // len(self.files), _LEAST_SAMPLE_BYTES)
-        blocks = decoder.source.blocks(decoder.start, size=size)
-        kinds, saw_every_row = {}, True
-        if block := next(blocks, None):
-            sample = decoder.decode(block, pa.schema((name, pa.string()) for name in unknown))
-            # A last row with no line break comes as a block of its own.
-            if (more := next(blocks, None)) and len(block.text) + len(more.text) < size:
-                sample = pa.concat_batches([sample, decoder.decode(more, sample.schema)])
-                more = next(blocks, None)
-            kinds, saw_every_row = {name: kind_of(sample.column(name)) for name in unknown}, more is None
-        return pa.schema(
-            self._field(name, kinds.get(name, Kind.BLANK), saw_every_row) for name in decoder.names
-        )
+        table, found = self._table(file), self._survey(file)
+        columns = table.columns
+        if not table.width:  # Among other files, an empty one is a part with no rows.
+            columns = next((other.columns for other in map(self._table, self.files) if other.width), [])
+        return pa.schema(self._field(name, found) for name, _ in columns)
 
-    def _field(self, name: str, kind: Kind, saw_every_row: bool) -> pa.Field:
-        alone = type_of([kind], saw_every_row=saw_every_row, may_be_ids=self.reads_all_columns)
-        return pa.field(name, alone, metadata={"kind": kind, "seen": "all" if saw_every_row else "some"})
+    def _field(self, name: str, found: Survey) -> pa.Field:
+        is_float = self.number_columns.get(name) == pa.float64()
+        kind = Kind.NUMBER if is_float else found.kinds.get(name, Kind.BLANK)
+        alone = type_of([kind], saw_every_row=found.saw_every_row, may_be_ids=self.reads_all_columns)
+        return pa.field(
+            name, alone, metadata={"kind": kind, "seen": "all" if found.saw_every_row else "some"}
+        )
 
     def common_type(self, fields: Sequence[pa.Field]) -> pa.DataType | None:
         if not all(field.metadata for field in fields):  # A folder's name gives this column.
@@ -75,48 +63,65 @@ class CsvReader(FileReader):
         )
 
     def missing_column_remedy(self, name: str, present: Sequence[str]) -> str:
-        remedy = super().missing_column_remedy(name, present)
-        if self.config.with_header and any(cell.replace(".", "", 1).isdigit() for cell in present):
-            return f"{remedy} If the first row is data, set `with_header: false` and list `input_fields`."
-        if "" in present[1:]:
-            return f"{remedy} If a title stands above the header, remove it."
-        return delimiter_remedy(present, self.config.delimiter or ",") or remedy
+        if list(present[:1]) == ["c0"] and list(present[1:2]) in ([], ["c1"]):
+            return (
+                "The file has no header, so name every column in order with `input_fields`. "
+                "If its first row is one, set `with_header: true`."
+            )
+        return delimiter_remedy(present, self.config.delimiter or ",") or (
+            f"{super().missing_column_remedy(name, present)} "
+            "If that row is not the header, set `skip_lines`, or `with_header: false` and `input_fields`."
+        )
 
     def can_seek(self, file: DataFile) -> bool:
-        return self._compression(file) is None
+        return self._table(file).source.storage.can_seek
 
     def cut_file(self, file: DataFile, marks: Sequence[int]) -> list[Split]:
-        decoder = self._decoder(file)
-        source, density = decoder.source, self._rows_per_byte[self._compression(file)]
+        table = self._table(file)
+        source, density = table.source, self._rows_per_byte[table.source.storage]
 
         def split(start: int, stop: int | None, size: int) -> Split:
             return Split(file.uri, {"start": start, "stop": stop}, size, rows=round(size * density))
 
         if not marks and not self.can_seek(file):
-            return [split(decoder.start, None, file.size)]
-        length = source.length()
-        found = source.row_starts_near(decoder.start, [mark * length // file.size for mark in marks])
-        cuts = {decoder.start, *found, length}
+            return [split(table.start, table.stop, file.size)]
+        length = source.length() if table.stop is None else table.stop
+        found = source.row_starts_near(table.start, [mark * length // file.size for mark in marks])
+        cuts = {table.start, *(cut for cut in found if cut < length), length}
         for start, stop in pairwise(sorted(cuts)):
             cuts.update(source.cheap_row_starts(start, stop, self._step))
+        end = length if self.can_seek(file) else table.stop
         return [
-            split(start, stop, max((stop - start) * file.size // length, 1))
+            split(start, stop if stop < length else end, max((stop - start) * file.size // length, 1))
             for start, stop in pairwise(sorted(cuts))
         ]
 
     def read_file(
-        self, file: DataFile, extent: dict[str, Any], schema: pa.Schema, cursor: int | None
+        self, file: DataFile, extent: dict[str, Any], schema: pa.Schema, cursor: Sequence[int] | None
     ) -> Iterator[Chunk]:
-        decoder = self._decoder(file)
+        decoder = self._survey(file).decoder
         for field in schema:
             if pa.types.is_nested(field.type) or pa.types.is_float16(field.type):
                 remedy = "Declare it as string, which features split and convert."
                 raise RecError(
                     f"the column {field.name!r} cannot be {field.type}", where=file.uri, remedy=remedy
                 )
-        for block in decoder.source.blocks(extent["start"] if cursor is None else cursor, extent["stop"]):
-            if (rows := decoder.decode(block, schema)).num_rows:
-                yield Chunk(rows, block.stop)
+        (start, skipped), last = cursor or (extent["start"], 0), [b"", b""]
+        for block in decoder.source.blocks(start, extent["stop"]):
+            rows, bad = decoder.decode(block, schema)
+            if bad and _is_news("bad row", file.uri):
+                error = decoder.explain(bad[0], schema)
+                logger.warning("Skipping malformed rows, such as %s: %s", error.where, error.what)
+            skipped, last = skipped + len(bad), [last[1], block.text]
+            if rows.num_rows:
+                yield Chunk(rows, [block.stop, skipped])
+        if (
+            extent["stop"] is None and self.config.footer_rows is None
+        ):  # Its end could not be looked at before.
+            refuse_total(b"".join(last), file.uri)
+        if skipped and _is_news("skipped", file.uri, extent["start"], extent["stop"], skipped):
+            part = f"bytes {extent['start']} to {extent['stop'] or 'the end'}"
+            logger.warning("Malformed rows skipped in %s, %s: %d", file.uri, part, skipped)
 
     @cached_property
     def _step(self) -> int:
@@ -127,36 +132,70 @@ class CsvReader(FileReader):
         return max(step, total // 64) if self.config.quoting else step
 
     @cached_property
-    def _rows_per_byte(self) -> dict[str | None, float]:
-        """By compression, as in the largest file that has it."""
-        largest = {self._compression(file): file for file in sorted(self.files, key=lambda file: file.size)}
-        return {codec: self._decoder(file).source.lines_per_stored_byte() for codec, file in largest.items()}
-
-    def _compression(self, file: DataFile) -> str | None:
-        return self._decoder(file).source.dialect.compression
+    def _rows_per_byte(self) -> dict[Storage, float]:
+        """For each way of storing text, as in the largest file that has it."""
+        sources = [self._table(file).source for file in sorted(self.files, key=lambda file: file.size)]
+        largest = {source.storage: source for source in sources}
+        return {storage: source.lines_per_stored_byte() for storage, source in largest.items()}
 
     @cached_property
-    def _decoders(self) -> dict[str, Decoder]:
+    def _tables(self) -> dict[str, Table]:
         return {}
 
-    def _decoder(self, file: DataFile) -> Decoder:
-        if file.uri not in self._decoders:
-            self._decoders[file.uri] = self._read_header(file)
-        return self._decoders[file.uri]
+    @cached_property
+    def _surveys(self) -> dict[str, Survey]:
+        return {}
 
-    def _read_header(self, file: DataFile) -> Decoder:
-        config = self.config
-        delimiter = config.delimiter or default_delimiter(file.uri, config.type)
-        source = TextFile(file, detect(file, delimiter, config.quoting))
-        if not config.with_header and any(each.size for each in self.files):
-            # Among other files, an empty one is a part with no rows.
-            return Decoder(source, [field.name for field in config.input_fields or ()], source.dialect.start)
-        blocks = source.blocks(source.dialect.start, size=_LEAST_SAMPLE_BYTES)
-        header = next((row for block in blocks for row in source.rows(block)), None)
-        if header is None:
-            raise RecError("the file is empty", where=file.uri, remedy="Write it again, or leave it out.")
-        names = cells_of(header, source)
-        if len(names) == 1 and not config.delimiter and (remedy := delimiter_remedy(names, delimiter)):
-            what = f"the header has no {delimiter!r}: {names[0][:100]!r}"
-            raise RecError(what, where=source.place(header.start), remedy=remedy)
-        return Decoder(source, names, header.stop)
+    def _table(self, file: DataFile) -> Table:
+        if file.uri not in self._tables:
+            if not any(each.size for each in self.files):
+                raise RecError("the file is empty", where=file.uri, remedy="Write it again, or leave it out.")
+            names = {field.name for field in self.config.input_fields or ()}
+            names |= {
+                *self.text_columns,
+                *self.number_columns,
+                *([] if self.reads_all_columns else self.columns),
+            }
+            names -= file.partitions.keys()
+            table = find_table(file, self.config, names, by_name=not self.reads_all_columns)
+            self._tell(file, table.detected)
+            self._tables[file.uri] = table
+        return self._tables[file.uri]
+
+    def _survey(self, file: DataFile) -> Survey:
+        if file.uri in self._surveys:
+            return self._surveys[file.uri]
+        config, table = self.config, self._table(file)
+        notation = Notation(config.decimal, has_groups=True) if config.decimal else Notation()
+        places = dict(table.columns)
+        decoder = Decoder(
+            table.source,
+            table.width,
+            places,
+            frozenset(self.number_columns),
+            notation,
+            config.on_bad_row == "skip",
+        )
+        types = {each.name: each.arrow_type for each in config.input_fields or () if each.type}
+        numbers = self.number_columns.keys() | {name for name in types if pa.types.is_floating(types[name])}
+        needed = set(filter(self.needs, places))
+        found = self._surveys[file.uri] = survey(
+            table,
+            decoder,
+            max(_SAMPLE_BYTES // len(self.files), _LEAST_SAMPLE_BYTES),
+            unknown=needed - types.keys() - self.text_columns - numbers,
+            numbers=needed & numbers,
+            may_be_ids=self.reads_all_columns,
+        )
+        if found.decoder.notation != notation:
+            self._tell(file, ["decimal commas"])
+        return found
+
+    def _tell(self, file: DataFile, detected: list[str]) -> None:
+        if detected and _is_news(*self.config.uri, *detected):
+            logger.info("Detected in %s: %s.", file.uri, ", ".join(detected))
+
+
+def _is_news(*key: object) -> bool:
+    """True once for each key, even among threads."""
+    return _told.setdefault(key, first := object()) is first

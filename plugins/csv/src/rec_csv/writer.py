@@ -2,23 +2,31 @@
 
 import re
 from pathlib import PurePosixPath
-from typing import BinaryIO
+from typing import Annotated, BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from rec import FileWriter, RecError, World, WriterConfig
-from rec_csv.dialect import Delimiter, default_delimiter
+from rec_csv.dialect import checked_delimiter, default_delimiter
 
 _CODECS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
+_FORMULA = r"^([\t\r]|\s*[-+=@])"
+_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+
+
+def _one_character(delimiter: str) -> str:
+    if len(delimiter := checked_delimiter(delimiter)) > 1:
+        raise ValueError("a delimiter for writing is one ASCII character")
+    return delimiter
 
 
 class CsvWriterConfig(WriterConfig):
     """The options of a CSV output."""
 
-    delimiter: Delimiter | None = None
+    delimiter: Annotated[str, AfterValidator(_one_character)] | None = None
     """What separates cells. Unset, a tab in a `.tsv` file and otherwise a comma."""
     with_header: bool = True
     """Whether each file starts with the names of its columns."""
@@ -26,6 +34,8 @@ class CsvWriterConfig(WriterConfig):
     """What joins the values of a list."""
     sequence_separator: str = Field(";", min_length=1)
     """What joins the inner lists of a list of lists."""
+    escape_formulas: bool = False
+    """Whether `'` is put before text that a spreadsheet would run as a formula."""
 
 
 class CsvWriter(FileWriter):
@@ -65,21 +75,33 @@ class _Lines:
         self._delimiter = config.delimiter or default_delimiter(config.uri, config.type)
 
     def write(self, rows: pa.RecordBatch) -> None:
-        # In a single column, an empty cell would be a blank line, which readers skip.
-        special = rf'["\r\n\x{ord(self._delimiter):02x}]' + ("|^$" if rows.num_columns == 1 else "")
+        # Unless it is quoted, a reader may take space around a cell for padding.
+        special = rf'["\r\n\x{ord(self._delimiter):02x}]|^ | $'
         columns = []
         for name, column in zip(rows.schema.names, rows.columns, strict=True):
             try:
-                columns.append(_quoted(_as_text(column, self._config).fill_null(""), special))
+                text = _as_text(column, self._config).fill_null("")
+                if self._config.escape_formulas and not pa.types.is_floating(column.type):
+                    text = _inert(text)
+                columns.append(_quoted(text, special))
             except ValueError as error:
                 remedy = "Write Parquet, or set another `separator` or `sequence_separator`."
                 raise RecError(str(error), where=f"output column {name!r}", remedy=remedy) from None
-        lines = pc.binary_join_element_wise(pc.binary_join_element_wise(*columns, self._delimiter), "", "\n")
+        lines = pc.binary_join_element_wise(*columns, self._delimiter)
+        # A row of empty cells would be a blank row, which readers skip.
+        if (is_blank := pc.equal(pc.binary_length(lines), len(columns) - 1)).true_count:
+            lines = pc.if_else(is_blank, '""' + self._delimiter * (len(columns) - 1), lines)
+        lines = pc.binary_join_element_wise(lines, "", "\n")
         offsets = np.frombuffer(lines.buffers()[1], np.int32)[lines.offset :]
         self._stream.write(memoryview(lines.buffers()[2])[offsets[0] : offsets[len(lines)]])
 
     def close(self) -> None:
         self._stream.close()
+
+
+def _inert(text: pa.Array) -> pa.Array:
+    is_formula = pc.and_not(pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER))
+    return pc.if_else(is_formula, pc.binary_join_element_wise("'", text, ""), text)
 
 
 def _quoted(text: pa.Array, special: str) -> pa.Array:

@@ -94,6 +94,8 @@ def _opened(file: DataFile) -> Iterator[pq.ParquetFile]:
                 buffer_size=_COLUMN_BUFFER_BYTES,
                 pre_buffer=False,
                 page_checksum_verification=True,
+                # In nanoseconds, times after 2262 would wrap round, and 9999-12-31 often means "never".
+                coerce_int96_timestamp_unit="us",
             ) as parquet:
                 yield parquet
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:

@@ -1,0 +1,79 @@
+"""What the first rows of a table tell of its columns."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from rec import RecError
+from rec_csv.cells import Kind, kind_of
+from rec_csv.decoder import Decoder
+from rec_csv.numbers import DECIMAL_REMEDY, Notation, detect_decimal, may_be_thousands, shows_fractions
+from rec_csv.table import Table
+
+_NUMBERS = {Kind.INTEGER, Kind.NUMBER, Kind.MOSTLY_NUMBERS}
+
+
+@dataclass(frozen=True)
+class Survey:
+    decoder: Decoder
+    """With the notation that was found."""
+    kinds: dict[str, Kind]
+    saw_every_row: bool
+
+
+def survey(
+    table: Table,
+    decoder: Decoder,
+    size: int,
+    *,
+    unknown: Collection[str],
+    numbers: Collection[str],
+    may_be_ids: bool,
+) -> Survey:
+    """Find the kinds of the `unknown` columns, and the decimal mark of those and of `numbers`."""
+    delimiter, is_declared = table.source.dialect.delimiter, decoder.notation.has_groups
+    # Where semicolons part the cells, any column may tell what `1,234` means in another.
+    witnesses = decoder.places if delimiter == ";" and (unknown or numbers) else ()
+    columns, saw_every_row = _sample(table, decoder, size, [*unknown, *numbers, *witnesses])
+    if not is_declared and any(map(_has_comma, columns.values())):
+        likely = [name for name in unknown if not may_be_ids or shows_fractions(columns[name])]
+        decoder = replace(decoder, notation=Notation(detect_decimal(columns, [*numbers, *likely], delimiter)))
+    kinds = {}
+    for name in unknown:
+        cells = columns[name]
+        kinds[name] = kind_of(cells)
+        if decoder.notation != Notation():
+            kind = kind_of(decoder.notation.respell(cells).fill_null(""))
+            if kind == Kind.INTEGER != kinds[name]:  # Only floats are read with their thousands apart.
+                kind = Kind.NUMBER
+            kinds[name] = kind if kind in _NUMBERS or kinds[name] not in _NUMBERS else kinds[name]
+        if not (is_declared or may_be_ids or kinds[name] in _NUMBERS) and may_be_thousands(cells):
+            what = "its commas may mark decimals or thousands"
+            raise RecError(what, where=f"{table.source.file.uri}, column {name!r}", remedy=DECIMAL_REMEDY)
+    return Survey(decoder, kinds, saw_every_row)
+
+
+def _sample(table: Table, decoder: Decoder, size: int, names: list[str]) -> tuple[dict[str, pa.Array], bool]:
+    """As bytes at first, since a column that is not needed may hold anything."""
+    schema = pa.schema((name, pa.binary()) for name in dict.fromkeys(names))
+    blocks = table.source.blocks(table.start, table.stop, size=size)
+    sampled = [block] if (block := next(blocks, None)) else []
+    # A last row with no line break comes as a block of its own.
+    if (more := next(blocks, None)) and len(sampled[0].text) + len(more.text) < size:
+        sampled.append(more)
+        more = next(blocks, None)
+    batches = [decoder.decode(block, schema).rows for block in sampled]
+    rows = pa.Table.from_batches(batches, schema)
+    return {name: _text(rows[name].combine_chunks()) for name in schema.names}, more is None
+
+
+def _text(cells: pa.Array) -> pa.Array:
+    try:
+        return cells.cast(pa.string())
+    except pa.ArrowInvalid:
+        return pa.array([cell.decode(errors="replace") for cell in cells.to_pylist()], pa.string())
+
+
+def _has_comma(cells: pa.Array) -> bool:
+    return b"," in (cells.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
