@@ -7,6 +7,7 @@ import pytest
 from kafka_streams.topics import numbers, open_source, read, schemaless, stream
 
 import rec
+from rec_kafka import KafkaReader
 
 ROWS = pa.table({"id": [7, None, 9], "name": ["é", "", None], "tags": [[1.5], [], None]})
 FIELDS = [{"name": "id", "type": "int64"}, {"name": "name", "type": "string"}]
@@ -39,8 +40,8 @@ def test_batches_without_a_schema_as_flink_compresses_them(brokers):
 
 @pytest.mark.parametrize("codec", [None, "zstd"])
 def test_a_type_declared_too_narrow_is_not_read_as_garbage(brokers, codec):
-    uri = holding(brokers, [schemaless({"n": range(100)}, codec)])
-    with pytest.raises(rec.RecError, match="offset 0: the column 'n' has wider values than int32"):
+    uri = holding(brokers, [schemaless({"n": range(rows)}, codec) for rows in (1, 100)])
+    with pytest.raises(rec.RecError, match="offset 1: the column 'n' has wider values than int32"):
         read(uri, input_fields=[{"name": "n", "type": "int32"}], on_bad_message="skip")
 
 
@@ -124,5 +125,5 @@ def test_the_columns_are_those_where_reading_starts_in_any_partition(brokers):
     assert read(topic.uri(), input_fields=FIELDS).num_rows == 0
     topic.send([stream({"old": [1]}), stream({"new": [2]})], partition=2)
     topic.commit(2, 1)
-    assert read(topic.uri(topic.group)).to_pydict() == {"new": [2]}
-    assert open_source(topic.uri("auto.offset.reset=latest")).schema.names == ["new"]
+    for start in (topic.group, "auto.offset.reset=latest"):
+        assert KafkaReader(KafkaReader.Config(uri=[topic.uri(start)])).schema.names == ["new"]

@@ -20,6 +20,10 @@ def endless(uri, **options):
     return KafkaReader(KafkaReader.Config(uri=[uri], input_fields=N, **options))
 
 
+def bounded(uri, **options):
+    return endless(uri, bounded=True, **options)
+
+
 def take(chunks, count):
     """The next `count` numbers, and the cursor after them."""
     found, deadline = [], time.monotonic() + 60
@@ -51,7 +55,7 @@ def test_the_start_is_the_timestamp_else_the_commit_else_the_reset_policy(broker
     assert starts(endless(topic.uri())) == expected(5, 5, 5)
     assert starts(endless(topic.uri(topic.group))) == expected(5, 2, 5)
     assert starts(endless(topic.uri(topic.group, "auto.offset.reset=earliest"))) == expected(0, 2, 0)
-    assert starts(open_source(topic.uri(topic.group))) == expected(0, 2, 0)
+    assert starts(bounded(topic.uri(topic.group))) == expected(0, 2, 0)
     with pytest.raises(rec.RecError, match="partition 0: no offset is committed"):
         starts(endless(topic.uri(topic.group, "auto.offset.reset=error")))
 
@@ -62,7 +66,17 @@ def test_the_start_is_the_timestamp_else_the_commit_else_the_reset_policy(broker
 
     monkeypatch.setattr(KafkaConsumer, "offsets_for_times", offsets_for_times)
     uri = topic.uri(topic.group, "auto.offset.reset=earliest", "start.timestamp.ms=1234")
-    assert starts(endless(uri)) == expected(5, 3, 3)
+    assert starts(endless(uri)) == starts(open_source(uri)) == expected(5, 3, 3)
+
+
+@pytest.mark.parametrize("reset", ["earliest", "latest", "error"])
+def test_what_training_has_committed_is_still_there_for_all_else(brokers, reset):
+    topic = brokers.topic(2)
+    for partition in (0, 1):
+        topic.send(numbers(0, 5), partition)
+    topic.commit(0, 5)
+    train = endless(topic.uri(topic.group, f"auto.offset.reset={reset}")).config
+    assert starts(KafkaReader(train.up_to_now())) == [0, 0]
 
 
 def test_a_bounded_read_ends_where_the_topics_ended_and_is_shared_evenly(brokers):
@@ -123,14 +137,14 @@ def test_only_a_prefix_that_is_wholly_consumed_is_committed(brokers):
     topic = brokers.topic()
     topic.send(numbers(0, 60))
     uri = topic.uri(topic.group, "auto.offset.reset=earliest")
-    bounded, striped = open_source(uri), endless(uri)
-    ranges, stripes = bounded.plan_splits(3), striped.plan_splits(3)
+    ranged, striped = bounded(uri), endless(uri)
+    ranges, stripes = ranged.plan_splits(3), striped.plan_splits(3)
     assert read(uri).num_rows == 60
     assert topic.committed() == {}
     for reader, splits, cursors, offset in [
-        (bounded, ranges, [at(5), at(40), None], 5),
-        (bounded, ranges, [at(20), None, at(60)], 20),
-        (bounded, ranges, [at(20), at(40), at(60)], 60),
+        (ranged, ranges, [at(5), at(40), None], 5),
+        (ranged, ranges, [at(20), None, at(60)], 20),
+        (ranged, ranges, [at(20), at(40), at(60)], 60),
         (striped, stripes, [at(30), at(30), None], 2),
         (striped, stripes, [at(30), at(11), at(12)], 13),
         (striped, stripes, [at(58), at(59), at(60)], 60),
@@ -166,8 +180,9 @@ def test_messages_lost_to_retention(brokers, logged):
     topic.commit(0, 2)
     brokers.fault("partition_delete_records", topic.name, 0, 6)
     with pytest.raises(rec.RecError, match="partition 0: offsets 2 to 5 were deleted before they were read"):
-        read(topic.uri(topic.group))
-    assert read(topic.uri(topic.group), on_data_loss="skip")["n"].to_pylist() == [6, 7, 8, 9]
+        list(bounded(topic.uri(topic.group)).to_batches(10))
+    (rows,) = bounded(topic.uri(topic.group), on_data_loss="skip").to_batches(10)
+    assert rows["n"].to_pylist() == [6, 7, 8, 9]
     assert sum("offsets 2 to 5 were deleted" in line for line in logged) == 1
 
 
@@ -187,7 +202,7 @@ def test_an_unknown_topic_is_not_created(brokers):
             read(topic.uri())
 
 
-def test_an_outage_is_reported_and_ridden_out(brokers, logged):
+def test_an_outage_is_reported_and_ridden_out(brokers, logged, caplog):
     topic = brokers.topic()
     reader = endless(topic.uri(), max_outage_seconds=60)
     with closing(reader.read_split(reader.plan_splits(1)[0], None)) as chunks:
@@ -200,6 +215,7 @@ def test_an_outage_is_reported_and_ridden_out(brokers, logged):
         assert take(chunks, 3)[0] == [3, 4, 5]
     assert "partition 0: no broker answers; trying for up to 60 s" in logged[0]
     assert "the brokers are back" in logged[1]
+    assert not [record for record in caplog.records if record.name.startswith("kafka")]
 
 
 def test_a_long_outage_ends_reading_but_not_a_checkpoint_and_leaves_no_thread(brokers, logged):

@@ -110,8 +110,17 @@ def test_rows_that_come_before_the_first_checkpoint_survive_a_restart(tmp_path):
     run_while(job, script)
     assert times_seen(tmp_path) == []
     send(tmp_path / "topic", 0, 17, 32)
-    rec.run(job)
+    rec.run(load(tmp_path, 32, "train.num_steps=1", from_end=True, input_fields=["number", "item", "label"]))
     assert times_seen(tmp_path) == [0] * 16 + [1] * 16
+
+
+def test_an_evaluation_that_fails_costs_no_training(tmp_path):
+    send(tmp_path / "topic", 0, 1, 16)
+    pq.write_table(numbered_rows(1, 1).slice(1), tmp_path / "eval.parquet")
+    overrides = [f"data.eval={tmp_path / 'eval.parquet'}", f"train.export_every_minutes={AT_ONCE}"]
+    with pytest.raises(rec.RecError, match="no rows"):
+        rec.run(load(tmp_path, 16, *overrides))
+    assert times_seen(tmp_path) == [1] * 16
 
 
 def test_exports_follow_the_rows_and_are_measured_on_the_newest_evaluation_data(tmp_path):

@@ -30,7 +30,7 @@ class CheckpointStore:
         self.place = without_credentials(self._uri)
         self._fs, self._path = locate(self._uri)
         self._job, self._keep, self._world = job_record(job), job.train.checkpoint.keep, world
-        self._folder_of_run = ModelDir(job)
+        self._folder_of_run, self._is_endless = ModelDir(job), job.data.train.is_endless
         self._newest: Checkpoint | None = None
         self._damaged: set[int] = set()
 
@@ -85,13 +85,16 @@ class CheckpointStore:
 
     def first_plan(self, plan: dict[str, Any], *, replace: bool) -> dict[str, Any]:
         """The plan that this run began with. That is `plan`, if nothing yet depends on an earlier one."""
-        path, source = f"{self._path}/first-plan.json", self._job["data"]["train"]
+        path = f"{self._path}/first-plan.json"
+        source = {"uri": self._job["data"]["train"]["uri"], "endless": self._is_endless}
 
         def find_or_save() -> dict[str, Any]:
             if not replace and self._fs.exists(path):
                 saved = json.loads(self._fs.cat_file(path))
+                # Other options may change, as when a bad message has stopped the first attempt.
                 if self._newest or saved["source"] == source:
                     return dict(saved["plan"])
+                logger.warning("data.train has changed, so reading starts afresh, not where it first began.")
             self._fs.makedirs(self._path, exist_ok=True)
             self._fs.pipe_file(f"{path}.new", json.dumps({"source": source, "plan": plan}).encode())
             self._fs.mv(f"{path}.new", path)

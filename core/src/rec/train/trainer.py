@@ -155,6 +155,8 @@ class Trainer:
         """Evaluation comes first, so that a checkpoint holds its verdict. Idling repeats nothing."""
         state, train = self._state, self._train
         exports = "export" in due and state.step > self._exported_step
+        if exports and self._evaluator and self._job.data.train.is_endless and state.step > self._saved_step:
+            self._write()  # The evaluation may fail, or wait for its source until the run is killed.
         is_best = state.step > 0 and self._evaluate(is_timed=exports or "evaluate" in due)
         saves = "save" in due and not (idle and state.step == self._saved_step)
         if saves or is_best or exports or state.is_finished(train):
@@ -193,6 +195,10 @@ class Trainer:
         return is_best
 
     def _save(self) -> None:
+        place = self._write()
+        self._hooks.rec_checkpoint(job=self._job, step=self._state.step, path=place)
+
+    def _write(self) -> str:
         with self._feed.saving() as position:
             self._state.position = position
             self.learner.settle()
@@ -201,7 +207,7 @@ class Trainer:
             checkpoint = self._store.save(self._state, self.learner.state, fitted_file(self._job))
         self._saved_step = self._state.step
         self._timers.restart("save")
-        self._hooks.rec_checkpoint(job=self._job, step=self._state.step, path=checkpoint.place)
+        return checkpoint.place
 
 
 def _due(count: int, interval: int | None) -> bool:

@@ -1,5 +1,6 @@
 """Clients that never outlive their use, since one that is open across a fork hangs in the child."""
 
+import logging
 import ssl
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -15,6 +16,10 @@ from rec import RecError
 from rec_kafka.topic import Topic
 
 _DEFAULTS = {"client_id": "rec", "isolation_level": "read_committed", "reconnect_backoff_max_ms": 2000}
+
+# The client logs every try to connect, which buries the report of an outage, and credentials at DEBUG.
+_client_log = logging.getLogger("kafka")
+_client_log.setLevel(_client_log.level or logging.CRITICAL)
 
 
 @contextmanager

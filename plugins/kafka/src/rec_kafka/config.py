@@ -3,7 +3,7 @@
 from typing import Literal, Self
 
 import pyarrow as pa
-from pydantic import Field, field_validator
+from pydantic import Field, PrivateAttr, field_validator
 
 from rec import ReaderConfig, RecError
 from rec_kafka.topic import Topic, checked_uri
@@ -21,6 +21,8 @@ class KafkaReaderConfig(ReaderConfig):
     max_outage_seconds: float = Field(300, gt=0, allow_inf_nan=False)
     """How long to wait for brokers that do not answer."""
 
+    _is_training: bool = PrivateAttr(default=True)
+
     @field_validator("uri")
     @classmethod
     def _check_uris(cls, uris: list[str]) -> list[str]:
@@ -35,7 +37,14 @@ class KafkaReaderConfig(ReaderConfig):
         return not self.bounded
 
     def up_to_now(self) -> Self:
-        return self.model_copy(update={"bounded": True})
+        copy = self.model_copy(update={"bounded": True})
+        copy._is_training = False
+        return copy
+
+    @property
+    def topics(self) -> list[Topic]:
+        """A group's offsets are training's progress. From there, a holdout or a catalogue would shrink."""
+        return [topic if self._is_training else topic.without_group() for topic in map(Topic.parse, self.uri)]
 
     @property
     def declared_schema(self) -> pa.Schema | None:

@@ -25,7 +25,7 @@ class Decoder:
         self._names = schema.names
         self._declared = declared
         self._on_bad = on_bad
-        self._has_checked_widths = declared is None
+        self._most_rows = 0
 
     def decode(self, messages: Sequence[Any]) -> pa.RecordBatch | None:
         batches: list[pa.RecordBatch] = []
@@ -61,9 +61,10 @@ class Decoder:
 
     def _arrow(self, value: bytes) -> list[pa.RecordBatch]:
         batches = read_arrow(value, self._declared)
-        if not self._has_checked_widths and not has_schema(value):
+        # Checking every message would be slow, and a short one tells less than a longer one.
+        if self._declared and batches[0].num_rows > self._most_rows and not has_schema(value):
             check_widths(batches[0])
-        self._has_checked_widths = True
+            self._most_rows = batches[0].num_rows
         return [self._selected(batch) for batch in batches]
 
     def _selected(self, rows: pa.RecordBatch) -> pa.RecordBatch:

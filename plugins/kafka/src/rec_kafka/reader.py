@@ -32,7 +32,7 @@ class KafkaReader(BaseReader):
 
     @cached_property
     def _topics(self) -> dict[str, Topic]:
-        return {topic.name: topic for topic in map(Topic.parse, self.config.uri)}
+        return {topic.name: topic for topic in self.config.topics}
 
     def read_schema(self) -> pa.Schema:
         if self.config.declared_schema:

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import unquote
 
@@ -35,6 +35,11 @@ class Topic:
                 "with any credentials as sasl.username and sasl.password.",
             )
         return cls(found[2], found[1], _options_in(query))
+
+    def without_group(self) -> "Topic":
+        """Also without the reset policy, which stands in for the group's offsets."""
+        dropped = ("group_id", "auto_offset_reset")
+        return replace(self, options={key: self.options[key] for key in self.options if key not in dropped})
 
     def require_credentials(self) -> None:
         """Not a part of `parse`, for a saved job has none and is still valid."""
