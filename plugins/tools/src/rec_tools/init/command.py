@@ -49,6 +49,8 @@ def init(
             file.write(text)
     except OSError as error:
         raise rec.RecError(
-            f"the job cannot be written: {error.strerror}", where=str(output), remedy="Choose another --output."
+            f"the job cannot be written: {error.strerror}",
+            where=str(output),
+            remedy="Choose another --output.",
         ) from None
     typer.echo(f"{summary(draft)}\nWrote {output}. Next: rec run {shlex.quote(str(output))}")

@@ -36,7 +36,9 @@ def draft_job(train: Source, valid: Source | None, label: Sequence[str], exclude
     positives = labels_in(label, names)
     left_out = _unread(train, valid, excluded_in(exclude, names) - positives.keys())
     for name in positives:
-        if reason := left_out.get(name) or (cells.is_list(train.schema.field(name).type) and "it holds lists"):
+        if reason := left_out.get(name) or (
+            cells.is_list(train.schema.field(name).type) and "it holds lists"
+        ):
             raise rec.RecError(f"this cannot be a label: {reason}", where=f"column {name!r}")
     profile = train.profile([name for name in names if name not in left_out], positives)
     profiles = [profile, valid.profile(list(positives), positives)] if valid else [profile]
@@ -82,4 +84,8 @@ def _unread(train: Source, valid: Source | None, excluded: set[str]) -> dict[str
 def _without_leak(column: Column, profile: Profile, labels: Sequence[Label]) -> tuple[Reading, str]:
     reading = read_column(column, profile, labels)
     is_leak, remark = leaks.judge(column, labels) if reading.features else (False, "")
-    return (replace(reading, features=[], left_out=remark, is_number=False), "") if is_leak else (reading, remark)
+    return (
+        (replace(reading, features=[], left_out=remark, is_number=False), "")
+        if is_leak
+        else (reading, remark)
+    )

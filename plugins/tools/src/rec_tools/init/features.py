@@ -65,7 +65,7 @@ def read_column(column: Column, profile: Profile, labels: Sequence[Label]) -> Re
     if is_number and column.distinct > 2:
         return Reading(_numbers(column, profile, labels), is_number=True)
     remark = f"{column.distinct:,} value{'s' * (column.distinct > 1)}"
-    if column.word is not None and np.isfinite(column.numbers).mean() > 0.9:
+    if column.word is not None and not _is_coded(column) and np.isfinite(column.numbers).mean() > 0.9:
         remark += f". Not read as numbers, because of {quoted(column.word[:40])}"
     return Reading([_id(column.name, column.distinct, remark)])
 
@@ -76,12 +76,16 @@ def _id(name: str, distinct: int, remark: str, suffix: str = "", **options: Any)
     if distinct > _LARGEST_VOCABULARY:
         distinct = min(int(rounded(2 * distinct)), _LARGEST_HASHED_TABLE)
         table = {"hash_bucket_size": distinct}
-    return Feature(name, {"type": "id", **options, **table, "embedding_dim": EMBEDDING_DIM}, remark, suffix, distinct)
+    return Feature(
+        name, {"type": "id", **options, **table, "embedding_dim": EMBEDDING_DIM}, remark, suffix, distinct
+    )
 
 
 def _time(column: Column, times: Times, part: str) -> Feature:
     unit = {"unit": times.unit} if times.unit else {}
-    return Feature(column.name, {"type": "time", "part": part, **unit, "embedding_dim": EMBEDDING_DIM}, "", part, 25)
+    return Feature(
+        column.name, {"type": "time", "part": part, **unit, "embedding_dim": EMBEDDING_DIM}, "", part, 25
+    )
 
 
 def _is_whole(column: Column) -> bool:
@@ -100,7 +104,9 @@ def _is_unique(column: Column, profile: Profile) -> bool:
     # The sample must agree, since the count of the whole may be an estimate.
     sample = column.sample.drop_null()
     is_mostly_filled = column.filled > profile.rows / 2
-    return is_mostly_filled and min(column.distinct / column.filled, len(sample.unique()) / len(sample)) > 0.95
+    return (
+        is_mostly_filled and min(column.distinct / column.filled, len(sample.unique()) / len(sample)) > 0.95
+    )
 
 
 def _counts_rows(column: Column) -> bool:
@@ -111,7 +117,12 @@ def _several(column: Column, lists: Lists, profile: Profile) -> Reading:
     is_text = not cells.is_list(column.type)
     separator = {"separator": lists.separator} if is_text else {}
     if lists.are_vectors:
-        options = {"type": "raw", **separator, "value_dim": int(lists.lengths[0]), "normalizer": "method=zscore"}
+        options = {
+            "type": "raw",
+            **separator,
+            "value_dim": int(lists.lengths[0]),
+            "normalizer": "method=zscore",
+        }
         return Reading([Feature(column.name, options, "a vector")])
     if lists.are_decimals:
         return Reading(left_out="lists of numbers, of several lengths")
@@ -151,7 +162,9 @@ def _numbers(column: Column, profile: Profile, labels: Sequence[Label]) -> list[
         options = {"type": "raw", "normalizer": _normalizer(numbers)}
         features.append(Feature(column.name, options, *(("", "scaled") if features else (remark, ""))))
     if _is_whole(column) and any(_values_tell_more(column, label) for label in labels):
-        features.append(_id(column.name, column.distinct, "its exact values tell more than their order", "id"))
+        features.append(
+            _id(column.name, column.distinct, "its exact values tell more than their order", "id")
+        )
     return features
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from rec_tools.init import cells
 from rec_tools.init.features import Reading
@@ -12,6 +13,7 @@ from rec_tools.init.profile import Profile
 from rec_tools.init.spelling import rounded
 
 _MOST_COLUMNS = 8
+_MOST_CANDIDATES = 40
 _LEAST_GROUPS = 30
 _MOST_ROWS = 500_000
 
@@ -28,25 +30,7 @@ def choose_holdout(profile: Profile, readings: Mapping[str, Reading]) -> Holdout
     """By as few columns as tell the rows apart, so that no user or item is held out whole."""
     fraction = 0.2 if profile.rows < 20_000 else min(0.1, rounded(_MOST_ROWS / profile.rows))
 
-    def preference(name: str) -> tuple[bool, bool, int]:
-        reading = readings[name]
-        is_category = any(each.options.keys() == {"type", "vocab", "embedding_dim"} for each in reading.features)
-        return not reading.is_row_id, reading.is_number or not is_category, -profile.columns[name].distinct
-
-    names = [
-        name
-        for name, reading in readings.items()
-        if (reading.features or reading.is_row_id) and not cells.is_list(profile.columns[name].type)
-    ]
-    codes = {name: profile.columns[name].codes for name in sorted(names, key=preference)}
-    by: list[str] = []
-    groups, count = np.zeros(1, np.int64), 1
-    while codes and len(by) < _MOST_COLUMNS and count < 0.98 * max(len(groups), 2):
-        name = next(iter(codes))
-        column = codes.pop(name)
-        distinct, finer = np.unique(groups * len(column) + column, return_inverse=True)
-        if len(distinct) > 1.05 * count:
-            by, groups, count = [*by, name], finer, len(distinct)
+    by, count = _key(profile, readings)
     if count < _LEAST_GROUPS:
         return None
     in_time = (
@@ -55,3 +39,32 @@ def choose_holdout(profile: Profile, readings: Mapping[str, Reading]) -> Holdout
         if reading.times and profile.columns[name].filled == profile.rows
     )
     return Holdout(by, fraction, next(in_time, None))
+
+
+def _key(profile: Profile, readings: Mapping[str, Reading]) -> tuple[list[str], int]:
+    """The columns, each the one that adds most, and how many groups they make of the sample."""
+    columns = [
+        profile.columns[name]
+        for name, reading in readings.items()
+        if (reading.features or reading.is_row_id) and not cells.is_list(profile.columns[name].type)
+    ]
+    columns = sorted(columns, key=lambda column: -column.distinct)[:_MOST_CANDIDATES]
+    by: list[str] = []
+    groups, count = np.zeros(1, np.int64), 1
+    while columns and len(by) < _MOST_COLUMNS and count < 0.98 * max(len(groups), 2):
+        joined = {column.name: groups * len(column.codes) + column.codes for column in columns}
+        counts = {name: len(pa.array(codes).unique()) for name, codes in joined.items()}
+        useful = [name for name in counts if counts[name] > 1.02 * count]
+        if not useful:
+            break
+        name = max(useful, key=lambda name: counts[name] * _appeal(readings[name]))
+        by, groups, count = [*by, name], cells.as_codes(pa.array(joined[name])), counts[name]
+    return by, count
+
+
+def _appeal(reading: Reading) -> float:
+    """Ids are the least likely to be written anew, as by rounding, which would move a row to the other side."""
+    is_list = any(
+        each.options.keys() & {"pooling", "sequence_length", "value_dim"} for each in reading.features
+    )
+    return 2 if reading.is_row_id else 0.01 if is_list or reading.times else 0.5 if reading.is_number else 1

@@ -20,6 +20,7 @@ _POSITIVE = {"1", "true", "t", "yes", "y", "ja", "oui", "si", "sí", "是", "pos
 _NEGATIVE = {"0", "false", "no", "n", "nein", "non", "否", "negative", "neg", "-", "none", "not", "failure"}
 _AMOUNTS = {"rating", "ratings", "score", "stars", "quality", "count", "num", "amount", "quantity", "age"}
 _MOST_NUMBERED_CLASSES = 20
+_FEW_ROWS = 25
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def read_label(name: str, positives: Sequence[str], profiles: Sequence[Profile])
     if empty and chosen and chosen == set(meanings.values()):  # A column of ticks.
         return _classes(column, {**dict.fromkeys(counts, 1), "": 0}, counts + Counter({"": empty}))
     _refuse_missing(where, columns, counts, empty)
-    if is_counted and not set(meanings.values()) - chosen or (is_counted and len(set(meanings.values())) < 2):
+    if is_counted and len(set(meanings.values())) <= max(1, len(chosen)):
         remedy = "A model learns from rows that differ in it."
         raise rec.RecError(f"every row holds {_listed(list(counts))}", where=where, remedy=remedy)
     if chosen:
@@ -122,7 +123,11 @@ def _classes(column: Column, values: dict[str, int], counts: Counter[str]) -> La
     if len(rows) == 2:
         ones = _listed([value for value, code in values.items() if code])
         remark = f"the chance of {ones}, which {rounded(100 * rows[1] / rows.sum()):g}% of the rows hold"
-    is_plain = all(value == str(code) or _READ_AS_IS.get(value.lower()) == code for value, code in values.items())
+    if rows.min() < _FEW_ROWS:
+        remark += f". With only {rows.min():.0f} in a class, metrics say little and may be undefined"
+    is_plain = all(
+        value == str(code) or _READ_AS_IS.get(value.lower()) == code for value, code in values.items()
+    )
     is_text = any(not value.isdigit() for value in values)
     # A reader may take words for numbers, or true for a boolean, if the first rows hold no other spelling.
     is_mixed = is_text and len(values) > len(rows)

@@ -8,19 +8,26 @@ from rec_tools.init.draft import Draft
 from rec_tools.init.spelling import flow, new_name, shown
 
 _REMARKS = {
-    "parameter_groups": "The last layer's rates suit the size of the number to predict.",
+    "parameter_groups": "These rates, and any weight_decay, are scaled to the number to predict.",
     "early_stopping": "The best weights are kept.",
 }
 
 
 def job_text(draft: Draft, output: Path) -> str:
-    folder, recipe = output.absolute().parent, draft.recipe
+    folder, recipe = output.parent.resolve(), draft.recipe
     run = f"{draft.train.name}_{draft.labels[0].column}" if output.stem == "job" else output.stem
     blocks = [
-        [f"# Written by `rec init` from {draft.rows:,} rows.", f"model_dir: {flow('runs/' + new_name(run, ())[:60])}"],
+        [
+            f"# Written by `rec init` from {draft.rows:,} rows.",
+            f"model_dir: {flow('runs/' + new_name(run, ())[:60])}",
+        ],
         ["data:", *_data(draft, folder)],
         [*(f"# {line}" for line in _left_out(draft)), "features:", *_features(draft)],
-        ["model:", *_block(recipe.model), *(f"{key}: {flow(value)}" for key, value in recipe.objective.items())],
+        [
+            "model:",
+            *_block(recipe.model),
+            *(f"{key}: {flow(value)}" for key, value in recipe.objective.items()),
+        ],
         ["train:", *_block(recipe.train)],
     ]
     return "\n\n".join("\n".join(lines) for lines in blocks) + "\n"

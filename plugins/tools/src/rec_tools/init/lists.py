@@ -22,7 +22,9 @@ class Lists:
 
     @property
     def are_decimals(self) -> bool:
-        return bool(cells.matches(self.values, cells.NUMBER).all() and (cells.as_numbers(self.values) % 1).any())
+        return bool(
+            cells.matches(self.values, cells.NUMBER).all() and (cells.as_numbers(self.values) % 1).any()
+        )
 
     @property
     def are_vectors(self) -> bool:
@@ -37,7 +39,9 @@ def lists_in(column: Column) -> Lists | None:
         return _split(distinct, cells.LIST_SEPARATOR)
     for separator in [*_CONTROLS, "|", ";", "^", ",", " "]:
         share = np.asarray(pc.match_substring(distinct, separator)).mean()
-        if share > (0 if separator in _CONTROLS else 0.1) and _are_lists(lists := _split(distinct, separator)):
+        if share > (0 if separator in _CONTROLS else 0.1) and _are_lists(
+            lists := _split(distinct, separator)
+        ):
             return lists
     return None
 

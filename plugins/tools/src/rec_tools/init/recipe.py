@@ -73,7 +73,9 @@ def _tasks(labels: Sequence[Label]) -> list[dict[str, Any]]:
     tasks: list[dict[str, Any]] = []
     for label in labels:
         name = new_name(label.column, [task["name"] for task in tasks])
-        tasks.append({"name": name} | ({} if name == label.column else {"label": label.column}) | _objective(label))
+        tasks.append(
+            {"name": name} | ({} if name == label.column else {"label": label.column}) | _objective(label)
+        )
         if not label.classes:
             tasks[-1]["weight"] = rounded(0.25 / label.deviation**2)
     return tasks
@@ -84,7 +86,7 @@ def _output_groups(labels: Sequence[Label], schedule: dict[str, Any]) -> list[di
     groups = []
     for place, label in enumerate(labels):
         if not label.classes:
-            layer = "model.output" if len(labels) == 1 else f"outputs.{place}"
+            layer = "model.output" if len(labels) == 1 else f"towers.{place}.1"
             for part, size in (("weight", label.deviation), ("bias", 10 * abs(label.mean) + label.deviation)):
                 optimizer = {"type": "adam", "lr": rounded(_RATE * size), **schedule}
                 groups.append({"pattern": f"{layer}.{part}", "optimizer": optimizer})

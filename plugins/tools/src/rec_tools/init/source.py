@@ -7,11 +7,13 @@ from typing import Any
 
 import pyarrow as pa
 import yaml
+from pydantic import Secret, SecretBytes, SecretStr
 
 import rec
 from rec_tools.init.profile import Profile, profile
 
 _BATCH = 32_768
+_SECRETS = (Secret, SecretStr, SecretBytes)
 
 
 class Source:
@@ -53,13 +55,18 @@ class Source:
         types = {each["name"]: each["type"] for each in options.pop("input_fields", None) or ()}
         types |= {name: types.get(name) or "float64" for name in numbers}
         if types:
-            options["input_fields"] = [{"name": name, "type": kind} if kind else name for name, kind in types.items()]
+            options["input_fields"] = [
+                {"name": name, "type": kind} if kind else name for name, kind in types.items()
+            ]
         uri = uris[0] if len(uris) == 1 else uris
         return {"uri": uri, **options} if options else uri
 
     @property
     def _saved(self) -> dict[str, Any]:
-        return self._config.model_dump(include=set(self._given), context={"saving": True})
+        options: dict[str, Any] = _without_secrets(
+            self._config.model_dump(include=set(self._given), context={"saving": True})
+        )
+        return options
 
     def _open(self, **selection: Any) -> rec.BaseReader:
         return rec.open_reader(yaml.safe_dump(self._given, default_flow_style=True), **selection)
@@ -82,6 +89,14 @@ def _options_in(argument: str) -> dict[str, Any]:
         remedy = 'Write options as {uri: a.csv, delimiter: ";"}.'
         raise rec.RecError("the source is neither a URI nor valid YAML", remedy=remedy) from None
     return options if isinstance(options, dict) else {"uri": options}
+
+
+def _without_secrets(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_secrets(item) for key, item in value.items() if not isinstance(item, _SECRETS)}
+    if isinstance(value, list):
+        return [_without_secrets(item) for item in value if not isinstance(item, _SECRETS)]
+    return rec.without_credentials(value) if isinstance(value, str) else value
 
 
 def _relative(uri: str, folder: Path) -> str:
