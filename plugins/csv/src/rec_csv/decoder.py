@@ -39,7 +39,8 @@ class Decoder:
     def decode(self, block: Block, schema: pa.Schema) -> Decoded:
         try:
             rows = self._parse(block.text, schema)
-            if not _may_hold_blank_row(rows) and not self._rounded(block.text, rows):
+            has_blanks = _may_hold_blank_row(rows) and len(self.source.rows(block)[0]) != len(rows)
+            if not has_blanks and not self._rounded(block.text, rows):
                 return Decoded(rows, [])
         except pa.ArrowInvalid:
             pass

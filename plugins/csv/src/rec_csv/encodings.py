@@ -29,7 +29,7 @@ _WESTERN = re.compile(
 _WITHIN_WORD = re.compile(rb"[A-Za-z][\x80-\xff]{1,2}[a-z]|[\x80-\xff][a-z]{3}")
 
 # Bytes that cannot be decoded become one that is not UTF-8, so that the row which holds them is refused.
-codecs.register_error("rec_csv", lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+codecs.register_error("rec_csv", lambda error: ("\udcff", error.end))
 
 
 def checked_encoding(name: str) -> str:

@@ -68,10 +68,12 @@ class CsvReader(FileReader):
                 "The file has no header, so name every column in order with `input_fields`. "
                 "If its first row is one, set `with_header: true`."
             )
-        return delimiter_remedy(present, self.config.delimiter or ",") or (
-            f"{super().missing_column_remedy(name, present)} "
-            "If that row is not the header, set `skip_lines`, or `with_header: false` and `input_fields`."
+        remedy = delimiter_remedy(present, self.config.delimiter or ",") or super().missing_column_remedy(
+            name, present
         )
+        if any(map(self.needs, present)):
+            return remedy
+        return f"{remedy} If that is no header, set `skip_lines`, or `with_header` and `input_fields`."
 
     def can_seek(self, file: DataFile) -> bool:
         return self._table(file).source.storage.can_seek
