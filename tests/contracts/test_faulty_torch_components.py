@@ -22,6 +22,7 @@ def model_with(fault):
         def predict(self, features):
             deep, tags = self.norm(features["deep"]), features.flat(["tags"])
             deep = {
+                "group": lambda: features["wide"],
                 "nan": lambda: deep / tags.sum(1, keepdim=True),
                 "dropout": lambda: functional.dropout(deep),
                 "detached": lambda: deep.detach(),
@@ -86,6 +87,7 @@ def test_feature_groups_choose_the_tables():
     ("model", "message"),
     [
         (model_with("one output"), r"shapes \[\[6, 1\]\], not \[\[6, 3\]\].*constructor's `outputs`"),
+        (model_with("group"), "`predict` raised KeyError: 'wide'.*that `groups` names"),
         (model_with("nan"), "an output is not finite.*division by zero"),
         (model_with("batch norm"), "training on one row raised.*rec.nn.MLP"),
         (model_with("dropout"), "other scores each time.*self.training"),

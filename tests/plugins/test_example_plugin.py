@@ -48,7 +48,7 @@ def lines_of(path):
 
 
 def test_its_own_tests_pass(folder, tmp_path):
-    tests = runpy.run_path(folder / "tests/test_contracts.py")
+    tests = runpy.run_path(str(folder / "tests/test_contracts.py"))
     for name in ("test_the_reader", "test_the_reader_names_a_bad_file"):
         tests.pop(name)(tmp_path)
     for name in ("test_the_feature", "test_the_model", "test_the_loss"):

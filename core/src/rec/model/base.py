@@ -48,6 +48,7 @@ class RankModel(BaseModel):
     def __init__(self, config: Any, inputs: Layout, outputs: int) -> None:
         """`outputs` is how many numbers per row the job's loss needs."""
         super().__init__(inputs)
+        self.config = config
 
     @abstractmethod
     def predict(self, features: Embedded) -> Tensor:
@@ -90,6 +91,7 @@ class MultiTaskRank(BaseModel):
     def __init__(self, config: Any, inputs: Layout, outputs: Mapping[str, int]) -> None:
         """`outputs` is how many numbers per row each task needs, in the order of `config.tasks`."""
         super().__init__(inputs)
+        self.config = config
 
     @abstractmethod
     def predict(self, features: Embedded) -> list[Tensor]:

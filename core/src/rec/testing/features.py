@@ -1,7 +1,7 @@
 """What an engine relies on in a type of feature."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from functools import partial
 from typing import Any
@@ -104,8 +104,12 @@ def _cut(values: list[Any], lengths: Any) -> list[Any]:
 
 def _close(found: Any, expected: Any) -> bool:
     if isinstance(found, list):
-        return np.iterable(expected) and len(found) == len(expected) and all(map(_close, found, expected))
-    if np.iterable(expected):
+        return (
+            isinstance(expected, Collection)
+            and len(found) == len(expected)
+            and all(map(_close, found, expected))
+        )
+    if isinstance(expected, Collection):
         return False
     return bool(found == expected if isinstance(found, int) else np.isclose(found, expected, atol=1e-6))
 

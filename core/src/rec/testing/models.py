@@ -1,6 +1,7 @@
 """What training, checkpoints and exports rely on in a model."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -43,7 +44,9 @@ def check_model(model: Subject, *, feature_groups: Mapping[str, Sequence[str]] |
 
 
 def _check_outputs(bench: Bench, model: BaseModel) -> None:
-    outputs, rows = bench.predict(model), ROWS.num_rows
+    remedy = "It must return its result, read only the groups that `groups` names, and fit their widths."
+    with surviving("`predict`", remedy):
+        outputs, rows = bench.predict(model), ROWS.num_rows
     shapes = [list(each.shape) for each in outputs]
     if bench.is_match:
         users, items = shapes
@@ -87,7 +90,7 @@ def _check_restoring(bench: Bench, model: BaseModel) -> None:
 
 def _check_gradients(bench: Bench, model: BaseModel) -> None:
     _loss(bench, bench.predict(model.train())).backward()
-    weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+    weights: dict[str, Tensor] = {name: x for name, x in model.named_parameters() if x.requires_grad}
     weights |= {f"the table {name}": table for name, table in bench.tables.items()}
     idle = [name for name, weight in weights.items() if weight.grad is None]
     require(
@@ -104,9 +107,11 @@ def _check_gradients(bench: Bench, model: BaseModel) -> None:
 
 
 def _check_learning(bench: Bench, model: BaseModel) -> None:
-    optimizer = torch.optim.Adam(
-        [{"params": model.parameters()}, {"params": bench.tables.values(), "lr": 0.05}], 0.003
-    )
+    groups: list[dict[str, Any]] = [
+        {"params": model.parameters()},
+        {"params": bench.tables.values(), "lr": 0.05},
+    ]
+    optimizer = torch.optim.Adam(groups, lr=0.003)
     for _ in range(_MOST_STEPS):
         loss = _loss(bench, bench.predict(model))
         if loss < 0.3:
