@@ -7,7 +7,7 @@ PROJECTS := core/pyproject.toml $(wildcard plugins/*/pyproject.toml)
 PACKAGES := $(PROJECTS:/pyproject.toml=)
 DEMO := examples/demo
 
-.PHONY: setup demo test bench lint format dist
+.PHONY: setup demo test bench docs lint format dist
 
 setup: $(READY)
 
@@ -42,11 +42,16 @@ bench: setup
 	$(BIN)/python benchmarks/kafka_reader.py
 	$(BIN)/python benchmarks/odps_reader.py
 
+docs: setup
+	$(BIN)/python scripts/reference.py
+	$(BIN)/mkdocs build --strict
+
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+	$(BIN)/mkdocs build --strict
 
 format: setup
 	$(BIN)/ruff check --fix-only .

@@ -44,6 +44,7 @@ def main(folder: Path) -> None:
     log = click_log(TRAIN_ROWS + EVAL_ROWS + NEW_ROWS)
     pyarrow.parquet.write_table(log[:TRAIN_ROWS], folder / "train.parquet")
     pyarrow.parquet.write_table(log[TRAIN_ROWS:-NEW_ROWS], folder / "eval.parquet")
+    pyarrow.csv.write_csv(log[:-NEW_ROWS], folder / "clicks.csv")
     pyarrow.csv.write_csv(log[-NEW_ROWS:].drop_columns("clicked"), folder / "new.csv")
 
 

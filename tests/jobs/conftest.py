@@ -37,6 +37,9 @@ class Toy(rec.RankModel):
                 raise rec.RecError("nothing would be left", remedy="Lower it.")
             return rate
 
+    def predict(self, features):
+        raise AssertionError("these jobs are only read")
+
 
 @rec.hookimpl
 def rec_components():

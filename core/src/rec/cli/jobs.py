@@ -34,30 +34,6 @@ def run(context: typer.Context, job_file: JobFile, overrides: Overrides = None, 
                 typer.echo(f"{name}: {value:.6f}")
 
 
-def check(job_file: JobFile, overrides: Overrides = None) -> None:
-    """Validate a job, and try it on a few batches of its data."""
-    from rec.job.load import load_job
-    from rec.job.schema import EncodeJob
-
-    job = load_job(job_file, overrides or ())
-    if isinstance(job, EncodeJob):
-        from rec.job.encode import try_encoding
-
-        typer.echo(f"{try_encoding(job):,} rows of data.train were encoded\nThe job is ready to run.")
-        return
-    from rec.train.check import check
-
-    checked = check(job)
-    table_bytes = sum(table.rows * table.width * 4 for table in checked.tables)
-    typer.echo(f"{len(checked.tables)} tables of {table_bytes / 2**20:,.1f} MiB in all")
-    typer.echo(f"{checked.layer_parameters:,} parameters in layers")
-    for source, rows in checked.rows.items():
-        typer.echo(f"{rows:,} rows of data.{source} went through the model")
-    if checked.unused_features:
-        logger.warning("The model does not use these features: %s", ", ".join(checked.unused_features))
-    typer.echo("The job is ready to run.")
-
-
 def evaluate(
     context: typer.Context, job_file: JobFile, overrides: Overrides = None, nproc: Nproc = 1
 ) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from rec.cli import doctor, encode, jobs, plan, plugins, predict, recommend
+from rec.cli import check, doctor, encode, jobs, plan, plugins, predict, recommend
 from rec.cli.failure import Failure
 from rec.cli.signals import Terminated
 from rec.errors import Stopped
@@ -45,7 +45,7 @@ def build_app() -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None)
     app.callback()(_rec)
     app.command("run")(jobs.run)
-    app.command("check")(jobs.check)
+    app.command("check")(check.check)
     app.command("plan")(plan.plan)
     app.command("eval")(jobs.evaluate)
     app.command("export")(jobs.export)
@@ -54,6 +54,7 @@ def build_app() -> typer.Typer:
     app.command("vectors")(recommend.vectors)
     app.command("encode")(encode.encode)
     app.command("plugins")(plugins.plugins)
+    app.command("schema")(plugins.schema)
     app.command("doctor")(doctor.doctor)
     try:
         Plugins().hooks().rec_add_commands(app=app)

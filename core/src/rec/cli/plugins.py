@@ -1,21 +1,19 @@
-"""`rec plugins`: what is installed, and the options of one component."""
+"""`rec plugins` and `rec schema`: what is installed, and the options that it takes."""
 
 import inspect
 import json
-import typing
-from collections.abc import Iterator
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
 
 import typer
-from pydantic import BaseModel
-from pydantic.fields import FieldInfo
-from pydantic_core import to_jsonable_python
 from rich.console import Console
 from rich.table import Table
 
+from rec.cli.options import options_of
 from rec.errors import RecError, suggest
-from rec.plugins.config import Component, config_class
+from rec.plugins.config import config_class
 from rec.plugins.installed import absent_package
 from rec.plugins.registry import GROUPS, Offer, Plugins, kind_of
 
@@ -41,6 +39,20 @@ def plugins(
         _describe(registry.find(group, name), console)
 
 
+def schema(
+    files: Annotated[
+        list[Path] | None, typer.Argument(metavar="[FILE]...", help="Local plugin files to run and include.")
+    ] = None,
+) -> None:
+    """Print the JSON Schema of jobs for the installed plugins, for editors."""
+    from rec.job.json_schema import job_schema
+
+    # What a plugin prints as it is imported is no part of the schema.
+    with redirect_stdout(sys.stderr):
+        found = job_schema(Plugins([str(file.resolve()) for file in files or ()]))
+    typer.echo(json.dumps(found, indent=2))
+
+
 def _table(*headers: str) -> Table:
     table = Table(box=None, pad_edge=False)
     for header in headers:
@@ -62,37 +74,7 @@ def _describe(offer: Offer, console: Console) -> None:
     if component.__doc__:
         console.print(f"{inspect.cleandoc(component.__doc__)}\n")
     table = _table("Option", "Type", "Default", "Description")
-    for row in _options(config_class(component)):
-        table.add_row(*row)
+    for option in options_of(config_class(component)):
+        table.add_row(option.key, option.takes, option.default, option.description)
     console.print(table if table.rows else "It takes no options.")
     console.print()
-
-
-def _options(block: type[BaseModel]) -> Iterator[tuple[str, str, str, str]]:
-    block.model_rebuild()
-    for name, field in block.model_fields.items():
-        if name != "type":
-            description = " ".join((field.description or "").split())
-            yield field.alias or name, _type_name(field.rebuild_annotation()), _default(field), description
-
-
-def _default(field: FieldInfo) -> str:
-    if field.is_required():
-        return "required"
-    return json.dumps(to_jsonable_python(field.get_default(call_default_factory=True), fallback=str))
-
-
-def _type_name(annotation: Any) -> str:
-    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
-    if origin is Annotated:
-        groups = [marker.group for marker in arguments if isinstance(marker, Component)]
-        return kind_of(groups[0]) if groups else _type_name(arguments[0])
-    if origin is Literal:
-        return " | ".join(value if isinstance(value, str) else json.dumps(value) for value in arguments)
-    if origin in (typing.Union, UnionType):
-        return " | ".join(map(_type_name, arguments))
-    if origin is not None:
-        return f"{_type_name(origin)}[{', '.join(map(_type_name, arguments))}]"
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        return f"{{{', '.join(annotation.model_fields)}}}"
-    return "null" if annotation is NoneType else getattr(annotation, "__name__", "...")

@@ -7,11 +7,11 @@ from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, ClassVar, TypeVar
 
 import pyarrow as pa
-from pydantic import BeforeValidator, SerializeAsAny
+from pydantic import BeforeValidator, SerializeAsAny, WithJsonSchema
 
 from rec.data.storage import format_suffix, is_file_system
 from rec.errors import RecError, portable
-from rec.plugins.config import ComponentConfig, Location, configure, plugins_of
+from rec.plugins.config import GROUP_KEYWORD, ComponentConfig, Location, configure, plugins_of
 from rec.plugins.registry import Plugins
 from rec.plugins.secrets import without_credentials
 from rec.world import World
@@ -144,7 +144,9 @@ def resolve_sink(value: Any, plugins: Plugins) -> WriterConfig:
 
 
 Sink = Annotated[
-    SerializeAsAny[WriterConfig], BeforeValidator(lambda value, info: resolve_sink(value, plugins_of(info)))
+    SerializeAsAny[WriterConfig],
+    BeforeValidator(lambda value, info: resolve_sink(value, plugins_of(info))),
+    WithJsonSchema({GROUP_KEYWORD: WRITERS}),
 ]
 """A field that takes a URI, or `{uri, type, <writer options>}`."""
 

@@ -8,11 +8,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from rec.errors import RecError
 from rec.features import kernels
 
 Int64s = NDArray[np.int64]
 Lengths = NDArray[np.int32]
 Mask = NDArray[np.bool_]
+
+MAX_VALUES_PER_CELL = 1_000_000
 
 
 @dataclass(slots=True)
@@ -101,6 +104,11 @@ class Text:
         starts, ends = np.empty(room, np.int64), np.empty(room, np.int64)
         lengths = np.empty(len(text), np.int32)
         count = kernels.split(text.data, text.starts, text.ends, pattern, starts, ends, lengths)
+        if count > MAX_VALUES_PER_CELL and (most := lengths.max()) > MAX_VALUES_PER_CELL:
+            raise RecError(
+                f"a cell has {most:,} values, and the limit is {MAX_VALUES_PER_CELL:,}",
+                remedy=f"Check that {separator!r} is its separator, or shorten it.",
+            )
         return Text(text.data, starts[:count], ends[:count]), lengths
 
     def without_zero_fractions(self) -> "Text":

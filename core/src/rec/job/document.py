@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from rec.errors import RecError
+from rec.job import typography
 from rec.job.scalars import read_scalar
 from rec.plugins.mistakes import KeyPath, Mistake
 
@@ -104,6 +105,8 @@ class Parser:
     source: str
     folder: Path
     numbered: bool = True
+    is_typed: bool = True
+    """Whether a person wrote it, who may have brought in typographic characters unawares."""
     repeats: list[Mistake] = field(default_factory=list)
     """Keys that were given twice."""
     _anchors: dict[str, tuple[Node, int, int]] = field(default_factory=dict)
@@ -121,6 +124,7 @@ class Parser:
                         raise self._refusal(event, "a second YAML document starts here", "Remove the `---`.")
                     documents.append(self._node(next(self._events), ()))
         except yaml.MarkedYAMLError as error:
+            self._blame_typography(text, error)
             opened = f" {error.context} on line {error.context_mark.line + 1}" if error.context_mark else ""
             raise RecError(
                 f"not valid YAML: {error.problem}{opened if self.numbered else ''}",
@@ -130,6 +134,22 @@ class Parser:
         except (yaml.YAMLError, UnicodeError) as error:
             raise RecError(f"not valid YAML: {str(error).splitlines()[0]}", where=self.source) from None
         return documents[0] if documents else Node(None, self.source)
+
+    def _blame_typography(self, text: str, error: yaml.MarkedYAMLError) -> None:
+        lines = re.split("\r\n|[\r\n\x85\u2028\u2029]", text)
+        for mark in filter(None, (error.problem_mark, error.context_mark)):
+            line = "".join(lines[mark.line : mark.line + 1])
+            if refusal := typography.in_broken(line, Node(None, self.source, self._line(mark)).place):
+                raise refusal from None
+
+    def _text(self, event: Any) -> str:
+        """Of a key or a value."""
+        text: str = event.value.translate(_BRACES)
+        if self.is_typed and not event.style and not text.isascii():
+            place = Node(None, self.source, self._line(event.start_mark)).place
+            if refusal := typography.in_unquoted(text, place):
+                raise refusal
+        return text
 
     def _node(self, event: Any, path: KeyPath) -> Node:
         line = self._line(event.start_mark)
@@ -149,7 +169,7 @@ class Parser:
         self._grow(event, 1 + len(getattr(event, "value", "")) // _CHARACTERS_PER_VALUE, len(path))
         if isinstance(event, yaml.ScalarEvent):
             quoted = bool(event.style or event.tag)
-            node = scalar(event.value.translate(_BRACES), self.source, self.folder, line=line, quoted=quoted)
+            node = scalar(self._text(event), self.source, self.folder, line=line, quoted=quoted)
         elif isinstance(event, yaml.SequenceStartEvent):
             items = [self._node(item, (*path, i)) for i, item in enumerate(self._members())]
             node = Node(items, self.source, line)
@@ -170,7 +190,7 @@ class Parser:
         for event in self._members():
             if not isinstance(event, yaml.ScalarEvent):
                 raise self._refusal(event, "a key should be text", "Quote it.")
-            key = event.value.translate(_BRACES)
+            key = self._text(event)
             node = replace(self._node(next(self._events), (*path, key)), line=self._line(event.start_mark))
             if key == "<<" and not event.style:
                 for block in node.value if isinstance(node.value, list) else [node]:

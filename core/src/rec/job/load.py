@@ -1,6 +1,6 @@
 """From a job file and its overrides to a `Job`, or to one error that lists every mistake."""
 
-import codecs
+import json
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -52,7 +52,7 @@ def load_for_encoding(path: str | os.PathLike[str], overrides: Iterable[str] = (
 
 def load_as(kind: type[JobT], path: str | os.PathLike[str], *, plugins: Plugins | None = None) -> JobT:
     """Read the part of a job that an export keeps. Given `plugins`, the job's own files are not run."""
-    return _load(kind, *_read(Path(path), ()), plugins)
+    return _load(kind, *_read(Path(path), (), is_typed=False), plugins)
 
 
 def _load(kind: type[JobT], root: Node, mistakes: list[Mistake], plugins: Plugins | None = None) -> JobT:
@@ -85,8 +85,8 @@ class _Partial(Plugins):
         return super().load(group, name)
 
 
-def _read(path: Path, overrides: Iterable[str]) -> tuple[Node, list[Mistake]]:
-    parser = Parser(str(path), path.parent.resolve())
+def _read(path: Path, overrides: Iterable[str], *, is_typed: bool = True) -> tuple[Node, list[Mistake]]:
+    parser = Parser(str(path), path.parent.resolve(), is_typed=is_typed)
     root = parser.parse(_text_of(path))
     if not isinstance(root.value, dict):
         what = "the job is empty" if root.value is None else "a job should be a mapping of keys to values"
@@ -110,9 +110,12 @@ def _text_of(path: Path) -> str:
         raise RecError(f"cannot read the job: {error.strerror}", where=str(path)) from error
     if len(content) > MAX_BYTES:
         raise RecError(f"a job may not be larger than {MAX_BYTES >> 20} MiB", where=str(path))
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if content.startswith((b"PK\x03\x04", b"{\\rtf")):
+        raise RecError("this is a document, not plain text", where=str(path), remedy="Save it as UTF-8 text.")
+    # JSON's rule suits YAML too: a byte-order mark, or else the zero bytes around a first ASCII character.
+    encoding = json.detect_encoding(content) if len(content) % 2 == 0 else "utf-8-sig"
     try:
-        return content.decode("utf-16" if is_utf16 else "utf-8-sig")
+        return content.decode(encoding)
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise RecError(

@@ -33,6 +33,8 @@ from rec.plugins.secrets import without_credentials
 
 AT_K = "_at_k"
 """Ends the name of a metric that a job may write as `x@10`, for `{type: x_at_k, k: 10}`."""
+GROUP_KEYWORD = "x-rec-group"
+"""In a block's own JSON Schema, names the entry-point group whose components a field takes."""
 
 
 class Config(BaseModel):
@@ -142,6 +144,9 @@ class Component:
         )
         guard(schema)
         return schema
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
+        return {GROUP_KEYWORD: self.group}
 
     def _validate(self, value: Any, info: ValidationInfo) -> Any:
         if isinstance(value, ComponentConfig):

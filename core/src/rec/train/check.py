@@ -11,7 +11,8 @@ from rec.errors import RecError
 from rec.job.assemble import Rows, create_dataloader, create_layout, create_network, create_parser
 from rec.job.catalogue import with_catalogue
 from rec.job.compare import require_resumable
-from rec.job.fitting import with_fitted
+from rec.job.figures import Figures, feature_figures
+from rec.job.first_rows import fitted_on_first_rows
 from rec.job.schema import Job
 from rec.model.network import Network
 from rec.model.plain_lookups import PlainLookups
@@ -32,18 +33,22 @@ class Checked:
     rows: dict[str, int]
     """How many were tried, by source."""
     tables: list[Table]
+    training_bytes: dict[str, int]
+    """Of each table, with its optimizer's state."""
     layer_parameters: int
     unused_features: list[str]
+    figures: Figures
 
 
 @torch.no_grad()
-def check(job: Job) -> Checked:
+def check(job: Job, limit: int) -> Checked:
+    """Vocabularies and figures come from the first `limit` rows."""
     check_placement(job, World())
     ModelDir(job).check()
     if start := CheckpointStore(job, World()).newest():
         require_resumable(start.job, job)
     job = with_catalogue(job)
-    job = start.knowing_job(job) if start else with_fitted(job, World(), sample=True)
+    job = start.knowing_job(job) if start else fitted_on_first_rows(job, limit)
     layout = create_layout(job, create_parser(job, "train").specs)
     # The real tables may need a cluster. One row each is enough to run the layers.
     lookups = PlainLookups(
@@ -54,8 +59,14 @@ def check(job: Job) -> Checked:
         for table in layout.tables:
             table.pretrained_vectors()
     rows = {mode: _try(job, mode, network) for mode in get_args(Rows) if getattr(job.data, mode)}
+    placement = Placement(job, layout.tables, Cluster.here(local_device(), 1))
     return Checked(
-        rows, layout.tables, sum(parameter.numel() for parameter in network.head.parameters()), layout.unused
+        rows,
+        layout.tables,
+        {table.name: placement._bytes(table) for table in layout.tables},
+        sum(parameter.numel() for parameter in network.head.parameters()),
+        layout.unused,
+        feature_figures(job, limit),
     )
 
 
