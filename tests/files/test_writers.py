@@ -152,7 +152,7 @@ def test_lists_are_joined_in_csv(tmp_path):
     assert (tmp_path / "a.csv").read_text() == 'a,b\n1\x032,1.5\x032;3\n,;4\n"",\n'
     options = {"separator": "|", "sequence_separator": "/", "delimiter": ";", "with_header": False}
     write(tmp_path / "a.csv.gz", table, **options)
-    assert gzip.decompress((tmp_path / "a.csv.gz").read_bytes()) == b"1|2;1.5|2/3\n;/4\n;\n"
+    assert gzip.decompress((tmp_path / "a.csv.gz").read_bytes()) == b'1|2;1.5|2/3\n;/4\n"";\n'
 
 
 def test_a_list_value_that_holds_the_separator_is_refused(tmp_path):
