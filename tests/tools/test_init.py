@@ -95,7 +95,8 @@ def test_each_kind_of_column_gets_its_features_and_the_job_learns(init):
     assert (features["tags"].separator, features["tags"].is_sequence) == ("|", False)
     assert (features["seen"].sequence_delim, features["seen"].sequence_length) == (" ", 5)
     assert (features["title"].separator, features["vector"].value_dim) == ("\x1d", 2)
-    assert "log" in features["price"].normalizer and features["age"].normalizer == "method=zscore"
+    assert "log" in features["price"].normalizer
+    assert features["age"].normalizer == "method=zscore"
     text = Path("job.yaml").read_text()
     assert set(re.findall(r"# Left out (\w+)", text)) == {"RowId", "country", "nothing", "private"}
     assert job.data.holdout.by == ["RowId"]
@@ -104,7 +105,8 @@ def test_each_kind_of_column_gets_its_features_and_the_job_learns(init):
     Path("later.yaml").write_text(re.sub(r"  holdout: .*\n", "", text).replace("# holdout:", "holdout:"))
     held = rec.load_job("later.yaml").data.eval
     (later,) = held.component(held, columns=["day"]).to_batches(rows)
-    assert 0.2 <= len(later) / rows < 0.26 and max(later["day"].to_pylist()) == "2024-03-20"
+    assert 0.2 <= len(later) / rows < 0.26
+    assert max(later["day"].to_pylist()) == "2024-03-20"
 
 
 @pytest.mark.parametrize(
@@ -135,7 +137,8 @@ def test_the_rarer_word_is_positive_in_the_evaluation_rows_too(init):
     write({"size": SIZES, "y": np.where(rich, ">50K.", "<=50K.")}, "test.csv")
     job = init({"size": SIZES, "extra": COLOURS, "y": np.where(rich, ">50K", "<=50K")}, "--eval=test.csv")
     assert job.data.label_values == {"y": {"<=50K": 0, "<=50K.": 0, ">50K": 1, ">50K.": 1}}
-    assert job.data.holdout is None and Path(job.data.eval.uri[0]).name == "test.csv"
+    assert job.data.holdout is None
+    assert Path(job.data.eval.uri[0]).name == "test.csv"
     assert columns_of(job) == {"size"}
 
 
@@ -146,9 +149,10 @@ def test_classes_a_large_number_and_a_binary_label_are_learned_as_tasks(init):
     kind = np.array(["low", "middle", "top"])[np.digitize(a - b, [-0.6, 0.6])]
     job = init({"a": a, "b": b, "price": price, "a/kind": kind, "y": a * b > 0}, label="price,a/kind,y")
     assert columns_of(job) == {"a", "b"}
-    metrics = run(epochs=10)
+    metrics = run(epochs=6)
     assert metrics["mse_price"] < 0.25 * price.var()
-    assert metrics["accuracy_a_kind"] > 0.8 and metrics["auc_y"] > 0.8
+    assert metrics["accuracy_a_kind"] > 0.8
+    assert metrics["auc_y"] > 0.8
 
 
 @pytest.mark.parametrize(("name", "loss"), [("rating", "l2"), ("cover", "softmax_cross_entropy")])
@@ -262,6 +266,22 @@ def test_columns_names_a_file_with_no_header(init):
     assert sum(len(rows) for part in parts for rows in part) == ROWS
 
 
+def test_a_european_export_with_no_header(init):
+    numbers = [f"{size:.2f}".replace(".", ",") if row % 9 else "NA" for row, size in enumerate(SIZES)]
+    prices = [
+        f"{size * 3 + click * 9:.2f}".replace(".", ",") for size, click in zip(SIZES, CLICKS, strict=True)
+    ]
+    Path("rows.txt").write_text(
+        "".join(f"{';'.join(row)}\n" for row in zip(COLOURS, numbers, prices, strict=True))
+    )
+    job = init("rows.txt", label="c2")
+    assert ({each.name: each.type for each in job.features}, job.loss.type) == (
+        {"c0": "id", "c1": "raw"},
+        "l2",
+    )
+    assert run(epochs=1)["mae"] < 10
+
+
 def test_paths_start_at_the_job_and_nothing_is_replaced_unasked(init, cli):
     data = write({"size": SIZES, "y": CLICKS}, "my ${rows} é.csv")
     job = init(data, output="jobs/a.yaml")
@@ -280,8 +300,10 @@ def test_no_credential_is_written(cli):
         file.write(Path(write({"size": SIZES, "y": CLICKS})).read_bytes())
     status, printed = cli("init", uri, "--label=y")
     text = Path("job.yaml").read_text()
-    assert status == 0 and "hunter2" not in printed + text
-    assert "memory://init/rows.csv" in text and "Credentials are left out" in text
+    assert status == 0
+    assert "hunter2" not in printed + text
+    assert "memory://init/rows.csv" in text
+    assert "Credentials are left out" in text
     assert source._without_secrets({"a": {"key": SecretStr("hunter2"), "b": 1}}) == {"a": {"b": 1}}
 
 
@@ -295,12 +317,13 @@ def test_no_credential_is_written(cli):
         (CLICKS, ["--label=Size"], "Did you mean 'size'"),
         (CLICKS, ["--exclude=size,sise"], "no column 'sise'"),
         (CLICKS, ["--exclude=size"], "no column is left"),
-        (CLICKS, ["--columns=size,y"], "has a header"),
+        (CLICKS, ["--columns=a,b"], "header"),
     ],
 )
 def test_refusals(cli, y, options, message):
     status, printed = cli("init", write({"size": SIZES, "y": y}), "--label=y", *options)
-    assert status == 2 and message in printed
+    assert status == 2
+    assert message in printed
     assert not Path("job.yaml").exists()
 
 

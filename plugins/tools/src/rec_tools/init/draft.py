@@ -26,7 +26,7 @@ class Draft:
     left_out: dict[str, str]
     suspects: dict[str, str]
     declared: list[str]
-    """The columns that only the reader can turn into numbers."""
+    """Numbers that the job also reads as ids, so that a reader would leave `NA` or `1,5` as written."""
     holdout: Holdout | None
     recipe: Recipe
 
@@ -44,7 +44,8 @@ def draft_job(train: Source, valid: Source | None, label: Sequence[str], exclude
     profiles = [profile, valid.profile(list(positives), positives)] if valid else [profile]
     labels = [read_label(name, values, profiles) for name, values in positives.items()]
 
-    readings, suspects = {}, {}
+    readings: dict[str, Reading] = {}
+    suspects: dict[str, str] = {}
     for name, column in profile.columns.items():
         if name not in positives:
             readings[name], remark = _without_leak(column, profile, labels)
@@ -57,9 +58,13 @@ def draft_job(train: Source, valid: Source | None, label: Sequence[str], exclude
 
     holdout = None if valid else choose_holdout(profile, readings)
     held_out = profiles[1].rows / profile.rows if valid else holdout.fraction if holdout else 0
-    numbers = [name for name, reading in readings.items() if reading.is_number]
-    numbers += [label.column for label in labels if not label.classes]
-    declared = [name for name in numbers if profile.columns[name].has_null_marks]
+    as_ids = {feature.column for feature in features if feature.options["type"] == "id"}
+    as_ids |= {label.column for label in labels if label.values} | set(holdout.by if holdout else ())
+    declared = [
+        name
+        for name, column in profile.columns.items()
+        if name in as_ids and (name in positives or readings[name].is_number) and _is_respelt(column, train)
+    ]
     recipe = choose_recipe(profile.rows, held_out, features, labels)
     return Draft(train, valid, profile.rows, labels, features, left_out, suspects, declared, holdout, recipe)
 
@@ -89,3 +94,7 @@ def _without_leak(column: Column, profile: Profile, labels: Sequence[Label]) -> 
         if is_leak
         else (reading, remark)
     )
+
+
+def _is_respelt(column: Column, source: Source) -> bool:
+    return column.word is None and (column.has_null_marks or column.name in source.with_commas)

@@ -110,7 +110,8 @@ def _is_unique(column: Column, profile: Profile) -> bool:
 
 
 def _counts_rows(column: Column) -> bool:
-    return _is_whole(column) and np.nanmax(column.numbers) - np.nanmin(column.numbers) < 2 * column.filled
+    numbers = column.numbers
+    return _is_whole(column) and float(np.nanmax(numbers) - np.nanmin(numbers)) < 2 * column.filled
 
 
 def _several(column: Column, lists: Lists, profile: Profile) -> Reading:
@@ -150,7 +151,7 @@ def _draws_on(values: pa.Array, other: Column) -> bool:
 def _numbers(column: Column, profile: Profile, labels: Sequence[Label]) -> list[Feature]:
     """Buckets suit any distribution, but take many rows to learn, and cannot give a smooth prediction."""
     numbers = column.numbers[np.isfinite(column.numbers)]
-    remark = f"{numbers.min():g} to {numbers.max():g}" if len(numbers) else ""
+    remark = f"{numbers.min():.10g} to {numbers.max():.10g}" if len(numbers) else ""
     is_bucketed = profile.rows >= _LEAST_ROWS_FOR_BUCKETS or not column.is_finite or not len(numbers)
     features = []
     if is_bucketed:

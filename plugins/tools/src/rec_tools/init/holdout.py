@@ -63,7 +63,7 @@ def _key(profile: Profile, readings: Mapping[str, Reading]) -> tuple[list[str], 
 
 
 def _appeal(reading: Reading) -> float:
-    """Ids are the least likely to be written anew, as by rounding, which would move a row to the other side."""
+    """Ids are the least likely to be rewritten, as by rounding, which may move a row to the other side."""
     is_list = any(
         each.options.keys() & {"pooling", "sequence_length", "value_dim"} for each in reading.features
     )

@@ -55,7 +55,7 @@ def _data(draft: Draft, folder: Path) -> Iterator[str]:
     for key, source in (("train", draft.train), ("eval", draft.eval)):
         if source:
             if source.has_credentials:
-                yield f"  # Credentials are left out. Give them in the environment, or as overrides of data.{key}."
+                yield f"  # Credentials are left out. Give them in the environment, or override data.{key}."
             yield f"  {key}: {flow(source.for_job(folder, draft.declared))}"
     if holdout := draft.holdout:
         yield f"  holdout: {flow({'by': holdout.by, 'fraction': holdout.fraction})}"

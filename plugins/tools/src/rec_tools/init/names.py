@@ -31,6 +31,11 @@ def excluded_in(arguments: Sequence[str], names: Sequence[str]) -> set[str]:
     return set(wanted)
 
 
+def is_unnamed(names: Sequence[str]) -> bool:
+    """Whether they are those that a reader gives a file with no header."""
+    return list(names) == [f"c{place}" for place in range(len(names))]
+
+
 def _pieces(argument: str, names: Sequence[str]) -> list[str]:
     is_one = any(argument == name or ("," in name and argument.startswith(f"{name}=")) for name in names)
     return [argument] if is_one else argument.split(",")
@@ -49,7 +54,7 @@ def _label(piece: str, names: Sequence[str]) -> tuple[str, list[str]] | None:
 def _unknown(name: str, names: Sequence[str], option: str) -> rec.RecError:
     by_lower_case = {each.lower(): each for each in names}
     remedy = f"Choose from: {', '.join(map(repr, names[:50]))}{', ...' if len(names) > 50 else '.'}"
-    if list(names) == [f"c{place}" for place in range(len(names))]:
+    if is_unnamed(names):
         remedy = f"With no header, the columns are c0 to {names[-1]}, unless --columns names them."
     elif nearest := difflib.get_close_matches(name.lower(), by_lower_case, n=1):
         remedy = f"Did you mean {by_lower_case[nearest[0]]!r}?"

@@ -37,7 +37,7 @@ def choose_recipe(rows: int, held_out: float, features: Sequence[Feature], label
         has_pairs = first.classes and sum(feature.table_rows > 0 for feature in features) > 1
         model, objective = {"type": "deepfm" if has_pairs else "dcn_v2", **layers}, _objective(first)
 
-    # Weight decay touches every row of every table at each step. Without it, tables overfit in an epoch or two.
+    # Weight decay touches every row of every table at each step. Without it, tables soon overfit.
     decays = rows < _MOST_ROWS_FOR_DECAY and table_rows < _MOST_TABLE_ROWS_FOR_DECAY
     epochs = (30 if rows < 5000 else 12 if rows < 300_000 else 6) if decays else 2 if rows < 10**7 else 1
     steps = math.ceil(rows / batch_size)
@@ -82,7 +82,7 @@ def _tasks(labels: Sequence[Label]) -> list[dict[str, Any]]:
 
 
 def _output_groups(labels: Sequence[Label], schedule: dict[str, Any]) -> list[dict[str, Any]]:
-    """Adam moves a weight by about its rate, so the last layer's must suit the size of the number to predict."""
+    """Adam moves a weight by about its rate, so the last layer's must suit the size of the label."""
     groups = []
     for place, label in enumerate(labels):
         if not label.classes:

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Collection, Sequence
+from contextlib import closing
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,8 @@ import yaml
 from pydantic import Secret, SecretBytes, SecretStr
 
 import rec
+from rec_tools.init.cells import as_text, matches
+from rec_tools.init.names import is_unnamed
 from rec_tools.init.profile import Profile, profile
 
 _BATCH = 32_768
@@ -20,13 +24,10 @@ class Source:
     def __init__(self, argument: str, columns: str | None) -> None:
         self._given = _options_in(argument)
         if columns is not None:
-            names = [name.strip() for name in columns.split(",")]
-            self._given |= {"with_header": False, "input_fields": names}
+            self._given["input_fields"] = [name.strip() for name in columns.split(",")]
         reader = self._open()
         self._config = reader.config
         self.schema: pa.Schema = reader.schema
-        if columns is not None:
-            self._refuse_header()
 
     @property
     def name(self) -> str:
@@ -37,12 +38,23 @@ class Source:
 
     def profile(self, columns: Sequence[str], labels: Collection[str]) -> Profile:
         """Columns are read as text, since their first rows may not show what they hold."""
-        reader = self._open(columns=columns, text_columns=columns)
+        reader = self._open(columns=columns, text_columns=set(columns) - self.with_commas)
         found = profile(reader.to_batches(_BATCH), reader.selected_schema, labels)
         if not found.rows:
             where = rec.without_credentials(self._config.uri[0])
             raise rec.RecError("there are no rows", where=where, remedy="Point at the data.")
         return found
+
+    @cached_property
+    def with_commas(self) -> set[str]:
+        """The columns of numbers such as `1,5`, whose notation only the reader knows."""
+        names = self.schema.names
+        floats = [each.name for each in self.schema if pa.types.is_floating(each.type)]
+        if not (floats := [name for name in floats if names.count(name) == 1]):
+            return set()
+        with closing(self._open(columns=floats, text_columns=floats).to_batches(_BATCH)) as batches:
+            rows = next(batches, None)
+        return {name for name in floats if rows and matches(as_text(rows[name]), ",").any()}
 
     @property
     def has_credentials(self) -> bool:
@@ -53,6 +65,8 @@ class Source:
         options = self._saved
         uris = [_relative(uri, folder) for uri in options.pop("uri")]
         types = {each["name"]: each["type"] for each in options.pop("input_fields", None) or ()}
+        if numbers and not types and is_unnamed(self.schema.names):
+            types = dict.fromkeys(self.schema.names)
         types |= {name: types.get(name) or "float64" for name in numbers}
         if types:
             options["input_fields"] = [
@@ -70,14 +84,6 @@ class Source:
 
     def _open(self, **selection: Any) -> rec.BaseReader:
         return rec.open_reader(yaml.safe_dump(self._given, default_flow_style=True), **selection)
-
-    def _refuse_header(self) -> None:
-        names = self.schema.names
-        batches = self._open(text_columns=names).to_batches(1)
-        first = next((rows.to_pylist()[0] for rows in batches), {})
-        batches.close()
-        if sum(str(cell).strip().lower() == name.lower() for name, cell in first.items()) > len(names) / 2:
-            raise rec.RecError("the file has a header", where="--columns", remedy="Leave out --columns.")
 
 
 def _options_in(argument: str) -> dict[str, Any]:

@@ -48,6 +48,6 @@ def times_in(column: Column) -> Times | None:
     if (words_of(column.name) & _TIME_WORDS or is_unnamed) and not column.has_null_marks:
         numbers = cells.as_numbers(filled)
         for unit, per_second in _PER_SECOND.items():
-            if _YEAR_1990 <= numbers.min() / per_second and numbers.max() / per_second < _YEAR_2040:
+            if numbers.min() / per_second >= _YEAR_1990 and numbers.max() / per_second < _YEAR_2040:
                 return Times(numbers / per_second, unit)
     return None
