@@ -135,3 +135,10 @@ def test_tls_to_a_broker_without_it_says_why_it_fails(brokers):
     assert "Handshake failed" in refusal(
         f"kafka://{brokers.servers}/t?security.protocol=SSL", max_outage_seconds=1
     )
+
+
+def test_options_that_the_protocol_leaves_unused_are_named(caplog):
+    open_source("kafka://127.0.0.1:1/t?ssl.ca.location=ca.pem&security.protocol=SSL")
+    assert not caplog.text
+    open_source("kafka://127.0.0.1:1/t?ssl.ca.location=ca.pem")
+    assert "the ssl options have no effect with security.protocol=PLAINTEXT" in caplog.text

@@ -7,8 +7,9 @@ import pyarrow as pa
 import pytest
 from reading.memory import MemoryReader, source
 
-from rec import RecError, Split
+from rec import Chunk, RecError, Split
 from rec.data.fields import InputField
+from rec.data.position import Position
 from rec.data.sharing import Shuffle, share_of
 from rec.world import World
 
@@ -130,3 +131,14 @@ def test_bad_input_fields_are_refused(fields, message):
 def test_validating_a_source_does_not_load_torch():
     code = "import sys, rec.data.config; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_chunk_without_rows_moves_the_cursor():
+    class Passing(MemoryReader):
+        def read_split(self, split, cursor):
+            yield from super().read_split(split, cursor)
+            yield Chunk(pa.record_batch({}), "past bad rows")
+
+    reader = Passing(source(5))
+    assert sum(map(len, reader.to_batches(4))) == 5
+    assert [cursor for _, cursor in Position.from_json(reader.state_dict()).cursors()] == ["past bad rows"]

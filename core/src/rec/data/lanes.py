@@ -45,7 +45,10 @@ def read_pieces(read: Read, index: int, split: Split, place: Place) -> Generator
             if chunk is None:
                 yield Piece(index, place, place)
             elif skip >= chunk.rows.num_rows:
+                # What was passed over, such as bad messages, lies before the cursor that a reader is told of.
                 skip -= chunk.rows.num_rows
+                place = Place(place.row, chunk.cursor, skip)
+                yield Piece(index, place, place)
             else:
                 rows, skip = chunk.rows.slice(skip) if skip else chunk.rows, 0
                 end = Place(place.row + rows.num_rows, chunk.cursor)

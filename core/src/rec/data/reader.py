@@ -195,15 +195,15 @@ class BaseReader(ABC):
     def read_chunks(self, split: Split, cursor: Cursor) -> Generator[Chunk | None, None, None]:
         """`read_split`, with every chunk a record batch of `selected_schema`."""
         for chunk in self.read_split(split, cursor):
-            if chunk is None:
-                yield None
-            elif chunk.rows.num_rows:
+            if chunk is None or not chunk.rows.num_rows:
+                yield chunk and Chunk(pa.RecordBatch.from_pylist([], self.selected_schema), chunk.cursor)
+            else:
                 rows = _conformed(chunk.rows, self.selected_schema, split.origin)
                 try:
                     rows = self.config._part.of(rows) if self.config._part else rows
                 except RecError as error:
                     raise error.within(split.origin) from None
-                yield Chunk(rows, chunk.cursor) if rows.num_rows else None
+                yield Chunk(rows, chunk.cursor)
 
     def to_batches(
         self,

@@ -78,13 +78,14 @@ class KafkaReader(BaseReader):
                 log.warning("%s, offset %d: skipped bad message %d: %s", split.origin, offset, skipped, fault)
 
         decoder = Decoder(self.selected_schema, self.config.declared_schema, on_bad)
+        no_rows = pa.RecordBatch.from_pylist([], self.selected_schema)
         with closing(self._fetches(stretch, _offset(stretch, cursor))) as fetches:
             for messages, offset in fetches:
                 try:
                     rows = decoder.decode(messages)
                 except RecError as error:
                     raise error.within(split.origin) from None
-                yield Chunk(rows, {"offset": offset, "skipped": skipped}) if rows else None
+                yield Chunk(rows or no_rows, {"offset": offset, "skipped": skipped}) if messages else None
         if skipped:
             log.warning("%s: %d bad messages skipped before offset %d", split.origin, skipped, stretch.stop)
 

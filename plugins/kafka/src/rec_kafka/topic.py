@@ -1,6 +1,7 @@
 """What a `kafka://` URI says. No message here quotes anything that may be a part of a secret."""
 
 import difflib
+import logging
 import re
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,6 +9,8 @@ from urllib.parse import unquote
 
 from rec import RecError
 from rec_kafka.options import OPTIONS, SECRETS
+
+log = logging.getLogger("rec.io.kafka")
 
 _SERVER = r"(?:[\w.-]+|\[[\da-fA-F:.]+\])(?::\d{1,5})?"
 _ADDRESS = re.compile(rf"(?i:kafka)://({_SERVER}(?:,{_SERVER})*)/([\w.-]{{1,249}})", re.ASCII)
@@ -54,9 +57,14 @@ class Topic:
 
 
 def checked_uri(uri: str) -> str:
-    """The same URI, with no @ left that `without_credentials` could take for the end of a user's name."""
-    Topic.parse(uri)
-    return uri.replace("@", "%40")
+    topic = Topic.parse(uri)
+    protocol = topic.options.get("security_protocol", "PLAINTEXT")
+    for family in ("ssl", "sasl"):
+        if family.upper() not in protocol and any(key.startswith(f"{family}_") for key in topic.options):
+            log.warning(
+                "%s: the %s options have no effect with security.protocol=%s", topic, family, protocol
+            )
+    return uri
 
 
 def _options_in(query: str) -> dict[str, Any]:
