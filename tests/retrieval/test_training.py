@@ -96,7 +96,8 @@ def test_blocks_of_queries_give_the_loss_of_the_whole():
     expected = weights @ torch.cat([own[:, None], logits], 1).logsumexp(1)
     found = log_partition(queries, negatives, log_q, own, weights, masks)
     torch.testing.assert_close(found, expected)
-    torch.testing.assert_close(torch.autograd.grad(found, inputs), torch.autograd.grad(expected, inputs))
+    gradients = (torch.autograd.grad(loss, inputs) for loss in (found, expected))
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)  # Sums of 40,000 terms, in two orders.
 
 
 def test_negatives_are_encoded_like_positives_and_crosses_pair_each_row_with_each(shop):

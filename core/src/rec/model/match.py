@@ -34,6 +34,7 @@ class MatchModel(BaseModel):
 
     def __init__(self, config: Any, inputs: Layout) -> None:
         super().__init__(inputs)
+        self.config = config
         self.is_cosine: bool = config.similarity == "cosine"
         self.temperature: float = config.temperature
 
