@@ -13,6 +13,7 @@ from rec.model.base import BaseModel
 from rec.model.embedded import Embedded
 from rec.model.id_maps import IdMaps
 from rec.model.layout import Layout
+from rec.model.lookups import Singles
 from rec.model.task import Task
 
 
@@ -91,7 +92,7 @@ class Head(nn.Module):
         return [self._checked(each, task, batch.size) for each, task in zip(outputs, self.tasks, strict=True)]
 
     def arrived(self, pending: Sequence[Any]) -> list[Any]:
-        looked_up = [each.wait() if isinstance(each, Awaitable) else each for each in pending]
+        looked_up = [each.wait() if isinstance(each, Awaitable | Singles) else each for each in pending]
         if self.on_table_gradient:
             for result in looked_up:
                 for part in result.values() if isinstance(result, dict) else [result]:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, PositiveInt, model_validator
 from torch import nn
 
+from rec.nn.linear import Linear
 from rec.nn.norms import BatchNorm, Dice
 from rec.plugins.config import Config
 
@@ -68,7 +69,7 @@ class MLP(nn.Sequential):
             else [config.dropout] * len(config.hidden_units)
         )
         for units, dropout in zip(config.hidden_units, dropouts, strict=True):
-            linear = nn.Linear(width, units, bias=config.bias and config.norm != "batch")
+            linear = Linear(width, units, bias=config.bias and config.norm != "batch")
             norm = _NORMS[config.norm](units) if config.norm else nn.Identity()
             self.append(
                 nn.Sequential(linear, norm, _ACTIVATIONS[config.activation](units), nn.Dropout(dropout))

@@ -63,7 +63,7 @@ def check(job: Job, limit: int) -> Checked:
     return Checked(
         rows,
         layout.tables,
-        {table.name: placement._bytes(table) for table in layout.tables},
+        {table.name: placement.training_bytes(table) for table in layout.tables},
         sum(parameter.numel() for parameter in network.head.parameters()),
         layout.unused,
         feature_figures(job, limit),

@@ -74,7 +74,10 @@ class Placement:
             )
         self._types = {table.name: self._sharding_types(table) for table in tables}
         self.lookups = Lookups(
-            tables, [name for name, types in self._types.items() if types == ["data_parallel"]]
+            tables,
+            [name for name, types in self._types.items() if types == ["data_parallel"]],
+            # A pipeline must find a collection's ids in the batch as they are.
+            singles_as_sums=cluster.device == "cpu" and not job.train.pipeline,
         )
         fused = {"optimizer": EmbOptimType(self.kernel.name), **self.kernel.options} if self.kernel else {}
         self.sharders = [
@@ -109,7 +112,7 @@ class Placement:
                 place = (entry.sharding_type, entry.compute_kernel, _ranges(entry.ranks))
             else:
                 place = ("data_parallel", "unfused" if table.trainable else "frozen", "all")
-            size = f"{self._bytes(table) / 2**30:.3f}"
+            size = f"{self.training_bytes(table) / 2**30:.3f}"
             lines.append((table.name, f"{table.rows:,}", str(table.width), size, *place))
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         return "".join("  ".join(map(str.ljust, line, widths)).rstrip() + "\n" for line in lines)
@@ -119,7 +122,9 @@ class Placement:
         cluster, tables = self._cluster, self.lookups.tables
         host = int(cluster.node_memory * (1 - _RESERVED)) // cluster.ranks_per_node
         free = int(cluster.gpu_memory * (1 - _RESERVED)) if cluster.gpu_memory else host
-        free -= sum(self._bytes(table) for table in tables if self._types[table.name] == ["data_parallel"])
+        free -= sum(
+            self.training_bytes(table) for table in tables if self._types[table.name] == ["data_parallel"]
+        )
         free -= sum(table.rows * _ID_MAP_BYTES for table in tables if table.zch)
         if free <= 0:
             raise self._too_large()
@@ -143,7 +148,7 @@ class Placement:
             storage_reservation=FixedPercentageStorageReservation(0.0),
         )
 
-    def _bytes(self, table: Table) -> int:
+    def training_bytes(self, table: Table) -> int:
         """Of the weights and all that training keeps for them."""
         if not table.trainable:
             per_row = table.width
@@ -157,12 +162,13 @@ class Placement:
         return table.rows * per_row * 4
 
     def _too_large(self) -> RecError:
-        largest = max(self.lookups.tables, key=self._bytes)
+        largest = max(self.lookups.tables, key=self.training_bytes)
         is_whole = self._types[largest.name] == ["data_parallel"]
         return RecError(
             f"the tables do not fit in the memory of {self._cluster.ranks} rank(s); "
             f"the largest is {largest.name!r}, with {largest.rows:,} rows and "
-            f"{self._bytes(largest) / 2**30:,.1f} GiB in training{' on every rank' if is_whole else ''}",
+            f"{self.training_bytes(largest) / 2**30:,.1f} GiB in training"
+            f"{' on every rank' if is_whole else ''}",
             where="features",
             remedy="Make it smaller, or shard it, which needs a fused optimizer such as adagrad."
             if is_whole

@@ -1,0 +1,69 @@
+"""A linear layer that picks the faster of torch's two libraries for its products."""
+
+import platform
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+
+_LEAST_PRODUCTS = 1 << 24
+_ROWS_MULTIPLE = 256
+"""oneDNN builds and keeps a kernel for each shape, so ever-changing counts of items are left out."""
+
+
+class Linear(nn.Linear):
+    """torch gives float32 products to MKL, which on AMD processors runs at half the speed of oneDNN."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if _suits_onednn(input, self.weight):
+            outputs: Tensor = OneDnnLinear.apply(input, self.weight, self.bias)
+            return outputs
+        return super().forward(input)
+
+
+class OneDnnLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(inputs, weight)
+        return _product(inputs, weight, bias)
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (inputs, weight), wanted = context.saved_tensors, context.needs_input_grad
+        return (
+            _product(gradient, weight.T) if wanted[0] else None,
+            _product(gradient.T, inputs.T) if wanted[1] else None,
+            gradient.sum(0) if wanted[2] else None,
+        )
+
+
+def _product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`left @ right.T + bias`. Strides other than those of a matrix or its transpose would be slow."""
+    right = right if right.T.is_contiguous() else right.contiguous()
+    product: Tensor = torch.ops.mkldnn._linear_pointwise(left, right, bias, "none", [], "")
+    return product
+
+
+def _suits_onednn(inputs: Tensor, weight: Tensor) -> bool:
+    return (
+        not (torch.compiler.is_compiling() or torch.jit.is_tracing() or torch.is_autocast_enabled("cpu"))
+        and inputs.is_cpu
+        and inputs.dtype == weight.dtype == torch.float32
+        and inputs.ndim == 2
+        and len(inputs) * weight.numel() >= _LEAST_PRODUCTS
+        and len(inputs) % _ROWS_MULTIPLE == 0
+        and torch.backends.mkldnn.enabled
+        and _is_amd()
+    )
+
+
+@cache
+def _is_amd() -> bool:
+    if platform.system() != "Linux" or not torch.backends.mkldnn.is_available():
+        return False
+    with Path("/proc/cpuinfo").open() as description:
+        return "AuthenticAMD" in description.read(1024)

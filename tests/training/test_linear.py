@@ -1,0 +1,24 @@
+import pytest
+import torch
+
+from rec.nn import linear
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("is_slice", [True, False])
+def test_onednn_gives_the_values_and_gradients_of_double_precision(monkeypatch, bias, is_slice):
+    monkeypatch.setattr(linear, "_is_amd", lambda: True)
+    torch.manual_seed(0)
+    layer, exact = linear.Linear(259, 130, bias), torch.nn.Linear(259, 130, bias).double()
+    exact.load_state_dict(layer.state_dict())
+    results = []
+    wide = torch.randn(512, 300 if is_slice else 259)
+    for each in (layer, exact):
+        inputs = wide.to(each.weight.dtype, copy=True).requires_grad_()
+        outputs = each(inputs[:, :259])
+        assert ("OneDnn" in outputs.grad_fn.name()) == (each is layer)
+        # The gradient of a sum is one number, seen at every place.
+        (outputs.sum() if is_slice else outputs.square().sum()).backward()
+        results.append([outputs, inputs.grad, *(parameter.grad for parameter in each.parameters())])
+    torch.testing.assert_close(*results, atol=1e-3, rtol=1e-4, check_dtype=False)
