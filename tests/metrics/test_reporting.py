@@ -58,6 +58,7 @@ def test_plain_lines_give_mean_loss_and_speed_without_pauses(train, capsys):
         "  [/b]: undefined",
         "step 4  epoch 1/3  loss 3.5000  200 rows/s",
         "trained on 500 rows in 2.5 s, 200 rows/s",
+        "bound by compute: steps waited for rows 0% of the time",
     ]
 
 

@@ -20,8 +20,8 @@ from commands import REC, Command, write_parts
 from toy import JOB, rows
 
 import rec
-from rec.cli.cores import usable_cores
 from rec.cli.main import main
+from rec.cores import usable_cores
 from rec.ranks import joined_world, local_device
 
 SLOW_TO_SAVE = """

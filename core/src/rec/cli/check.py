@@ -35,9 +35,10 @@ def check(
 def _check_encoding(job: "EncodeJob", rows: int) -> None:
     from rec.job.encode import try_encoding
     from rec.job.figures import feature_figures
-    from rec.job.first_rows import fitted_on_first_rows
+    from rec.job.fitting import with_fitted
+    from rec.world import World
 
-    job = fitted_on_first_rows(job, rows) if job.data.train else job
+    job = with_fitted(job, World(), limit=rows) if job.data.train else job
     encoded = try_encoding(job)
     _show(feature_figures(job, rows), {}, rows)
     typer.echo(f"{encoded:,} rows of data.train were encoded")

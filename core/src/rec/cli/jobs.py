@@ -20,7 +20,13 @@ Overrides = Annotated[
 logger = logging.getLogger(__name__)
 
 
-def run(context: typer.Context, job_file: JobFile, overrides: Overrides = None, nproc: Nproc = 1) -> None:
+def run(
+    context: typer.Context,
+    job_file: JobFile,
+    overrides: Overrides = None,
+    nproc: Nproc = 1,
+    profile: Annotated[bool, typer.Option("--profile", help="Trace 20 steps into profile.json.")] = False,
+) -> None:
     """Train, evaluate and export. Picks up from the last checkpoint."""
     with on_ranks(context, nproc) as is_leader:
         from rec.job.load import load_job
@@ -28,7 +34,7 @@ def run(context: typer.Context, job_file: JobFile, overrides: Overrides = None, 
         job = load_job(job_file, overrides or ())
         from rec.train.run import run
 
-        result = run(job)
+        result = run(job, profile=profile)
         if is_leader:
             for name, value in result.metrics.items():
                 typer.echo(f"{name}: {value:.6f}")

@@ -15,9 +15,9 @@ from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
 from rec.cli.board import Board
-from rec.cli.cores import usable_cores
 from rec.cli.failure import Failure
 from rec.cli.signals import STOP_SIGNALS, handling
+from rec.cores import usable_cores
 from rec.ranks import LOOPBACK, loopback_interface, require_gpus
 
 

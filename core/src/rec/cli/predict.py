@@ -1,6 +1,7 @@
 """The command that scores a source with an export."""
 
 import logging
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -36,5 +37,7 @@ def predict(
 
         model = load_model(export, trust_plugins=trust_plugins)
         reader, writer = read_endpoints(source, sink, model.job.registry)
+        started = time.perf_counter()
         rows = write_scores(model, Route(reader, writer, read_keep(keep), batch_size))
-        logger.info("Scored %s rows.", f"{rows:,}")
+        seconds = time.perf_counter() - started
+        logger.info("Scored %s rows in %.1f s, %s rows/s", f"{rows:,}", seconds, f"{rows / seconds:,.0f}")

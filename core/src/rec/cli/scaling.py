@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from rec.cli.process import tune_process
 from rec.cli.signals import unwinding_on_sigterm
 from rec.errors import RecError
 from rec.world import is_launched
@@ -28,6 +29,8 @@ def on_ranks(context: typer.Context, nproc: int) -> Iterator[bool]:
 
     A launcher never enters the block: it has its ranks run the same command line, and exits as they do.
     """
+    if is_launched() or nproc == 1:
+        tune_process()
     if not is_launched() and nproc == 1:
         with unwinding_on_sigterm():
             yield True

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from rec.cores import usable_cores
 from rec.data.batch import Batch
 from rec.data.dataset import BaseDataset
 from rec.data.endless import BATCH_WAIT_SECONDS, EndlessStream, endless_reads
@@ -220,8 +221,7 @@ class Loader:
 
 def _parse_threads() -> int:
     """Few, since the trainer needs the cores and the interpreter lock more."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(4, cores // 4))
+    return max(1, min(4, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) // 4))
 
 
 def _with_origin(

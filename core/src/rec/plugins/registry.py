@@ -10,6 +10,7 @@ from typing import Any
 import pluggy
 from importlib_metadata import EntryPoint, EntryPoints, entry_points
 
+import rec
 from rec.errors import RecError, suggest
 from rec.plugins import hookspecs
 from rec.plugins.installed import CORE, absent_package, import_entry, package_of
@@ -17,20 +18,21 @@ from rec.plugins.local import import_file
 
 logger = logging.getLogger(__name__)
 
-GROUPS = (
-    "rec.readers",
-    "rec.writers",
-    "rec.datasets",
-    "rec.features",
-    "rec.fg_engines",
-    "rec.samplers",
-    "rec.models",
-    "rec.encoders",
-    "rec.losses",
-    "rec.metrics",
-    "rec.optimizers",
-    "rec.schedulers",
-)
+_BASES = {
+    "rec.readers": "BaseReader",
+    "rec.writers": "BaseWriter",
+    "rec.datasets": "BaseDataset",
+    "rec.features": "BaseFeature",
+    "rec.fg_engines": "BaseEngine",
+    "rec.samplers": "BaseSampler",
+    "rec.models": "BaseModel",
+    "rec.encoders": "SequenceEncoder",
+    "rec.losses": "BaseLoss",
+    "rec.metrics": "BaseMetric",
+    "rec.optimizers": "BaseOptimizer",
+    "rec.schedulers": "BaseLR",
+}
+GROUPS = tuple(_BASES)
 _HOOKS = [name for name in vars(hookspecs) if name.startswith("rec_")]
 
 
@@ -48,6 +50,13 @@ class Offer:
         component = import_entry(self.target) if isinstance(self.target, EntryPoint) else self.target
         if not isinstance(component, type):
             raise RecError(f"{self.name!r} of {self.origin} is not a class")
+        base = _BASES.get(self.group)
+        # The core's `sequence` stands among the features, but only groups them.
+        if base and self.origin != CORE and not issubclass(component, getattr(rec, base)):
+            raise RecError(
+                f"the {kind_of(self.group)} {self.name!r} of {self.origin} is not a rec.{base}",
+                remedy=f"Derive {component.__qualname__} from it, or register it in another group.",
+            )
         if inspect.isabstract(component):
             lacking = " and ".join(f"`{name}`" for name in sorted(vars(component)["__abstractmethods__"]))
             raise RecError(
@@ -109,7 +118,7 @@ class Plugins:
         wanted = set(components)
         return list(dict.fromkeys(offer.origin for offer in self._local if offer.target in wanted))
 
-    def hooks(self) -> pluggy.HookRelay:
+    def hooks(self, also: Iterable[object] = ()) -> pluggy.HookRelay:
         """A fresh set of listeners. One that is a class is instantiated, so it can keep a run's state."""
         manager = empty_manager()
         for entry in self._entry_points.select(group="rec"):
@@ -117,6 +126,8 @@ class Plugins:
                 manager.register(listener, f"{package_of(entry)}:{entry.name}")
         for file, module in self._modules.items():
             manager.register(module, file)
+        for other in also:
+            manager.register(other)
         return manager.hook
 
     @cached_property

@@ -12,7 +12,7 @@ from rec.job.assemble import Rows, create_dataloader, create_layout, create_netw
 from rec.job.catalogue import with_catalogue
 from rec.job.compare import require_resumable
 from rec.job.figures import Figures, feature_figures
-from rec.job.first_rows import fitted_on_first_rows
+from rec.job.fitting import with_fitted
 from rec.job.schema import Job
 from rec.model.network import Network
 from rec.model.plain_lookups import PlainLookups
@@ -48,7 +48,7 @@ def check(job: Job, limit: int) -> Checked:
     if start := CheckpointStore(job, World()).newest():
         require_resumable(start.job, job)
     job = with_catalogue(job)
-    job = start.knowing_job(job) if start else fitted_on_first_rows(job, limit)
+    job = start.knowing_job(job) if start else with_fitted(job, World(), limit=limit)
     layout = create_layout(job, create_parser(job, "train").specs)
     # The real tables may need a cluster. One row each is enough to run the layers.
     lookups = PlainLookups(

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 _SECONDS_PER_REDRAW = 0.25
 _SLICES_IN_FULL = 6
+_INPUT_BOUND = 0.2
 _SLICE = re.compile(r"([^/]+/[^=]+)=(.+)")
 
 
@@ -62,13 +63,15 @@ class Progress:
         self._total.skip_pause()
 
     @hookimpl
-    def rec_run_end(self) -> None:
+    def rec_run_end(self, job: "Job") -> None:
         if self._bar is not None:
             self._bar.close()
             self._bar = None
         if (total := self._total).rows:
             speed = f"{total.rows_per_second:,.0f} rows/s"
             _say(f"trained on {total.rows:,} rows in {total.seconds:.1f} s, {speed}")
+            if not job.data.train.is_endless:
+                _say(_describe_bound(total.input_seconds / total.seconds))
 
     def _take_line(self, job: "Job", step: Step) -> str:
         loss, speed = self._recent.loss, self._recent.rows_per_second
@@ -76,6 +79,13 @@ class Progress:
         limit = f"/{job.train.epoch_limit}" if job.train.epoch_limit else ""
         epoch = "" if job.data.train.is_endless else f"  epoch {step.epoch}{limit}"
         return f"step {step.step:,}{epoch}  loss {loss:.4f}  {speed:,.0f} rows/s"
+
+
+def _describe_bound(waited: float) -> str:
+    share = f"steps waited for rows {min(waited, 1):.0%} of the time"
+    if waited < _INPUT_BOUND:
+        return f"bound by compute: {share}"
+    return f"bound by input: {share}. Try data.num_workers, Parquet, or rec encode."
 
 
 def _describe_slices(slices: dict[str, float]) -> str:

@@ -24,6 +24,7 @@ from rec.train.checkpoint import Checkpoint
 from rec.train.evaluator import Evaluator
 from rec.train.learner import Learner
 from rec.train.model_dir import ModelDir
+from rec.train.profiling import Profiling
 from rec.train.state import RunState
 from rec.train.store import CheckpointStore
 from rec.train.trainer import Trainer
@@ -33,12 +34,14 @@ from rec.world import World
 logger = logging.getLogger(__name__)
 
 
-def run(job: Job | EncodeJob) -> RunResult:
+def run(job: Job | EncodeJob, *, profile: bool = False) -> RunResult:
     """Train, evaluate and export, picking up from the newest checkpoint in `model_dir`.
 
-    A job with no model encodes `data.train` into its `output`.
+    A job with no model encodes `data.train` into its `output`. With `profile`, rank 0 traces some steps.
     """
     if isinstance(job, EncodeJob):
+        if profile:
+            raise RecError("this job only encodes, so it has no steps to trace", where="--profile")
         if job.data.train is None or job.output is None:
             raise RecError("encoding needs data.train and output", remedy="Set both, or use rec encode.")
         logger.info("Encoded %s rows.", f"{encode(job, job.data.train, job.output):,}")
@@ -51,7 +54,7 @@ def run(job: Job | EncodeJob) -> RunResult:
         store = CheckpointStore(job, world)
         store.require_shared()
         if not (start := store.newest()):
-            return _train(job, world, store, None)
+            return _train(job, world, store, None, profile)
         require_resumable(start.job, job)
         if not start.state.is_finished(job.train) or (job.data.eval and not start.state.is_measured):
             logger.info("Resuming after step %d.", start.state.step)
@@ -59,7 +62,7 @@ def run(job: Job | EncodeJob) -> RunResult:
                 "warm_start"
             ):
                 logger.warning("train.warm_start has no effect, since this model_dir already holds a run.")
-            return _train(start.knowing_job(job), world, store, start)
+            return _train(start.knowing_job(job), world, store, start, profile)
         require_same_result(start.job, job)
         logger.info("This run has already finished, at step %d.", start.state.step)
         return _conclude(job, store, start.state, world)
@@ -71,7 +74,9 @@ def _claim(folder: ModelDir, held: ExitStack) -> None:
         repair_export(folder.export)
 
 
-def _train(job: Job, world: World, store: CheckpointStore, start: Checkpoint | None) -> RunResult:
+def _train(
+    job: Job, world: World, store: CheckpointStore, start: Checkpoint | None, profile: bool
+) -> RunResult:
     job = with_catalogue(job)
     warm = WarmStart(job.train.warm_start, world) if job.train.warm_start and not start else None
     # Encoded rows go with what was fitted when they were encoded. Raw ones may have changed since.
@@ -79,7 +84,8 @@ def _train(job: Job, world: World, store: CheckpointStore, start: Checkpoint | N
     job = with_fitted(job, world, save=True, anew=is_raw, previous=warm.fitted if warm else None)
     warn_if_encoded_otherwise(job)
     state = store.state_to_resume(start) if start else RunState()
-    hooks = job.registry.hooks() if world.is_leader else empty_manager().hook
+    listeners = [Profiling()] if profile else []
+    hooks = job.registry.hooks(listeners) if world.is_leader else empty_manager().hook
     trainer = Trainer(job, world, store, state, hooks, lambda: _export_so_far(job, store, state, world))
     if start:
         trainer.learner.restore(start)

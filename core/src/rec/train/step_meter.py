@@ -15,7 +15,7 @@ class StepMeter:
 
     def clear(self) -> None:
         self.rows = 0
-        self.seconds = 0.0
+        self.seconds = self.input_seconds = 0.0
         self._loss = 0.0
 
     def skip_pause(self) -> None:
@@ -26,6 +26,7 @@ class StepMeter:
         now = time.perf_counter()
         self.seconds += now - self._since
         self._since = now
+        self.input_seconds += step.input_seconds
         self.rows += step.rows
         self._loss += step.loss * step.rows
 

@@ -1,0 +1,42 @@
+"""What a run says of where its time went."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+import rec
+from rec.train import step_meter
+from rec.train.progress import Progress
+
+
+@pytest.mark.parametrize(("steps", "traced"), [(4, 3), (25, 20)])
+def test_the_trace_holds_the_steps_after_the_first(project, cli, steps, traced):
+    status, printed = cli("run", project.job_file, "--profile", f"train.num_steps={steps}", "data.eval=null")
+    events = json.loads((project.model_dir / "profile.json").read_text())["traceEvents"]
+    assert sum(event["name"] == "Optimizer.step#Adam.step" for event in events) == traced
+    assert (status, f"a trace of {traced} steps" in printed) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("waited", "verdict"),
+    [(0.1, "bound by compute: steps waited for rows 5%"), (1.5, "bound by input: steps waited for rows 75%")],
+)
+def test_the_verdict_follows_the_time_waited(project, monkeypatch, capsys, waited, verdict):
+    job, progress, now = project.job(), Progress(), [0.0]
+    monkeypatch.setattr(step_meter.time, "perf_counter", lambda: now[0])
+    progress.rec_run_start()
+    now[0] = 2.0
+    progress.rec_step(job, rec.Step(1, 1, 64, 0.5, {}, None, waited))
+    progress.rec_run_end(job)
+    assert verdict in capsys.readouterr().err
+
+
+def test_a_command_keeps_to_a_containers_cores():
+    script = (
+        "import os; from rec.cli import process; del os.environ['OMP_NUM_THREADS'];"
+        "os.cpu_count, process.usable_cores = lambda: 64, lambda: 3;"
+        "process.tune_process(); print(os.environ['OMP_NUM_THREADS'])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "3\n"
