@@ -1,0 +1,1 @@
+"""`rec convert`, fg.json and the pyfg engine."""
