@@ -1,4 +1,5 @@
 import errno
+import gc
 import importlib.metadata
 import logging
 import subprocess
@@ -9,6 +10,7 @@ import pytest
 from rec import RecError
 from rec.cli import jobs
 from rec.cli.main import main
+from rec.installation import require_torchrec
 
 
 @pytest.fixture
@@ -29,6 +31,18 @@ def test_help_lists_the_commands_without_loading_torch():
     assert (done.returncode, done.stderr) == (0, "")
     commands = {line.split()[0] for line in done.stdout.partition("Commands:\n")[2].splitlines()}
     assert commands >= {"run", "check", "eval", "export", "predict", "plugins", "doctor"}
+
+
+@pytest.mark.parametrize("collects", [True, False])
+def test_a_program_that_calls_rec_keeps_its_garbage_collector_as_it_was(collects):
+    before = (collects, gc.get_threshold(), gc.get_freeze_count())
+    (gc.enable if collects else gc.disable)()
+    try:
+        main(["--version"])
+        require_torchrec.__wrapped__()
+        assert (gc.isenabled(), gc.get_threshold(), gc.get_freeze_count()) == before
+    finally:
+        gc.enable()
 
 
 def test_version(capsys):

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import importlib
 import importlib.metadata
 import importlib.util
@@ -36,7 +37,7 @@ def require_torchrec() -> None:
     # Versions come first, as a library that was built for another torch may crash the process as it loads.
     if problems := mismatches():
         raise RecError("; ".join(problems), remedy=_REMEDY)
-    with _quiet():
+    with _quiet(), _uncollected():
         for module in _MODULES:
             try:
                 importlib.import_module(module)
@@ -111,6 +112,22 @@ def _unloadable(module: str, error: BaseException) -> RecError:
     # torch wraps the loader's error, which is the one that names the missing library or symbol.
     first_line = str(error.__cause__ or error).strip().partition("\n")[0]
     return RecError(f"{module} does not load: {first_line or type(error).__name__}", remedy=_REMEDY)
+
+
+@contextlib.contextmanager
+def _uncollected() -> Iterator[None]:
+    """What an import makes stays, so looking for garbage in it, a quarter of torch's loading, is wasted."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if not gc.get_freeze_count():  # Or this would thaw what the application has frozen.
+            # Together they move every object to the oldest generation, without a look at any.
+            gc.freeze()
+            gc.unfreeze()
+        if was_enabled:
+            gc.enable()
 
 
 @contextlib.contextmanager

@@ -1,6 +1,8 @@
 """The `rec` command. Building it does not load torch."""
 
+import atexit
 import contextlib
+import gc
 import logging
 import sys
 from collections.abc import Iterator, Sequence
@@ -21,6 +23,8 @@ logger = logging.getLogger("rec")
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. The status is 2 for a user's mistake, 1 for the system's fault, 130 for Ctrl-C."""
     arguments = list(sys.argv[1:] if argv is None else argv)
+    if argv is None:  # The process is the command's own.
+        _spare_full_collections()
     with _logging_to_stderr():
         try:
             typer.main.get_command(build_app()).main(arguments, prog_name="rec", obj=arguments)
@@ -62,6 +66,13 @@ def build_app() -> typer.Typer:
         # The commands that explain and repair a broken plugin must still run.
         logger.warning("a plugin could not add its commands: %s", error)
     return app
+
+
+def _spare_full_collections() -> None:
+    """Each walks all of torch's objects. Python would make several while modules load, and more at exit."""
+    young, middle, old = gc.get_threshold()
+    gc.set_threshold(young, middle, 10 * old)
+    atexit.register(gc.freeze)
 
 
 def _print_version(wanted: bool) -> None:
