@@ -35,7 +35,8 @@ test: setup
 
 # benchmarks/quality.py needs data that may not be redistributed: see docs/models.md.
 bench: setup
-	$(BIN)/python benchmarks/features.py $(ARGS)
+	$(BIN)/python benchmarks/speed $(ARGS)
+	$(BIN)/python benchmarks/features.py
 	$(BIN)/python benchmarks/kills.py
 	$(BIN)/python benchmarks/search.py
 	$(BIN)/python benchmarks/samplers.py
