@@ -100,3 +100,25 @@ def test_typed_columns_and_their_csv_agree_with_datetime(parts, seconds):
 def test_mistakes_are_refused(parse, column, options, message):
     with pytest.raises(RecError, match=message):
         parse(column, type="time", part="hour", **options)
+
+
+@pytest.mark.parametrize(
+    ("cell", "pattern"),
+    [(24033123, "%y%m%d%H"), (" 31.3.2024 23:30", "%d.%m.%Y %H:%M"), ("Mar 31 24 11 PM", "%b %d %y %I %p")],
+)
+def test_a_format_reads_other_spellings(parts, cell, pattern):
+    assert parts([cell, None], format=pattern) == [(24, 7, 3), (0, 0, 0)]
+
+
+@pytest.mark.parametrize(
+    ("cell", "options", "message"),
+    [
+        ("31.02.2024", {}, "not a time of the form"),
+        ("31.03.24", {}, "not a time of the form"),
+        ("31.03.2024", {"timezone": "Europe/Oslo"}, "read as written"),
+        ("31.03.2024", {"format": "dd.mm.yyyy"}, "format needs"),
+    ],
+)
+def test_what_does_not_fit_a_format_is_refused(parts, cell, options, message):
+    with pytest.raises(RecError, match=message):
+        parts([cell], **{"format": "%d.%m.%Y"} | options)

@@ -118,6 +118,7 @@ def test_a_job_cannot_be_changed(write_job):
 
 def test_a_saved_job_reads_back_equal_from_another_folder(write_job, tmp_path):
     words = [*WORDS, "None", "null", "true", "", " a", "$${A}", "$$${A}", "\x03", "é\n", "<<", "0.5"]
+    words += ["\u201cHeroes\u201d", "\u00abA\u00bb", "\u22125", "\u2013 b", "c\u00a0d"]
     options = f"words: {yaml.safe_dump(words, default_style=chr(34), default_flow_style=True, width=999)}"
     job = rec.load_job(write_job(model=f"{options}rate: 1e-7\nextra: {{a: [1.50, 2, x, null], 3: {{}}}}"))
     (tmp_path / "saved.yaml").write_text(dump_job(job))

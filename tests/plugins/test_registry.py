@@ -15,12 +15,14 @@ from rec.plugins.registry import Plugins
 MODEL = '''
 import rec
 
-class Model:
+class Model(rec.BaseModel):
     """Scores [bold]rows."""
 
-    class Config(rec.ComponentConfig):
+    class Config(rec.BaseModel.Config):
         depth: int | None = 3
         """Layers in all."""
+
+Model.__abstractmethods__ = frozenset()
 '''
 OFFER = """
 @rec.hookimpl
@@ -109,6 +111,12 @@ def test_a_broken_component_names_its_package_and_spares_others(install, source,
     assert error.what.startswith(f"'mine' of acme cannot be imported: {cause}")
     assert error.remedy.startswith(remedy)
     assert Plugins().load("rec.models", "other").__module__ == "zenith"
+
+
+@pytest.mark.parametrize(("group", "base"), [("rec.models", "BaseModel"), ("rec.losses", "BaseLoss")])
+def test_a_component_with_the_wrong_base_is_told_the_right_one(local, group, base):
+    file = local("import rec\nclass Model(rec.BaseLR): ..." + OFFER.replace("rec.models", group))
+    assert refusal(Plugins([file]), group=group).what.endswith(f"'mine' of {file} is not a rec.{base}")
 
 
 def test_a_package_for_another_core_is_named_and_not_imported(install):
@@ -211,9 +219,8 @@ def test_the_listing_imports_no_component(install, capsys):
 def test_a_component_is_shown_with_its_options(install, capsys):
     install("acme", MODEL)
     show_plugins("mine")
-    assert " ".join(capsys.readouterr().out.split()) == (
-        "mine (model, acme) Scores [bold]rows. "
-        "Option Type Default Description depth int | null 3 Layers in all."
-    )
+    shown = " ".join(capsys.readouterr().out.split())
+    assert shown.startswith("mine (model, acme) Scores [bold]rows. Option Type Default Description ")
+    assert shown.endswith(" depth int | null 3 Layers in all.")
     with pytest.raises(RecError, match="Did you mean 'mine'"):
         show_plugins("mien")

@@ -144,7 +144,7 @@ def test_bad_attrs(write, load, rows, column, message):
     ("weight", "message"),
     [
         ("-1", "a weight is -1"),
-        ("nan", "a weight is nan"),
+        ("nan", "a weight is missing or NaN"),
         ("inf", "a weight is inf"),
         ("", "a weight is missing"),
         ("heavy", "'heavy' is not a number"),
@@ -152,11 +152,9 @@ def test_bad_attrs(write, load, rows, column, message):
     ],
 )
 def test_bad_weights(write, load, weight, message):
-    catalogue = load(
-        items=write("items.tsv", f"{TYPED_HEADER}1\t0\tx\n2\t{weight}\ty\n"), attr_fields=["kind"]
-    )
-    with pytest.raises(RecError, match=f"items.tsv: {message}"):
-        _ = catalogue.weights
+    items = write("items.tsv", f"{TYPED_HEADER}1\t0\tx\n2\t{weight}\ty\n")
+    with pytest.raises(RecError, match=f"items.tsv.*: {message}"):
+        _ = load(items=items, attr_fields=["kind"]).weights
 
 
 def test_items_that_never_occur_cannot_be_drawn_by_count(write, load):
@@ -222,3 +220,10 @@ def test_a_drawn_item_is_encoded_as_in_a_training_row(write, load, tags):
     assert {key: each.tolist() for key, each in drawn.items()} == {
         key: each.tolist() for key, each in logged.items()
     }
+
+
+@pytest.mark.parametrize("header", ["ID;Weight;Attrs", "ID:int64; Weight:float; Attrs:string"])
+def test_a_table_of_attributes_may_come_from_a_spreadsheet(load, write, header):
+    items = write("items.csv", f"{header}\n1;0,5;red\n2;2;blue\n")
+    catalogue = load(["colour"], items=items, attr_fields=["colour"])
+    assert (catalogue.rows["colour"].to_pylist(), catalogue.weights.tolist()) == (["red", "blue"], [0.5, 2])

@@ -2,9 +2,11 @@
 
 import csv
 import re
+import shlex
 import subprocess
 import sys
 from collections import Counter
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import fsspec
@@ -238,8 +240,54 @@ def test_parquet_types(init):
 def test_a_late_word_makes_a_column_categories(init, monkeypatch):
     monkeypatch.setattr(source, "_BATCH", 64)
     monkeypatch.setattr(profile, "SAMPLE_ROWS", 100)
-    job = init({"power": [*(np.arange(ROWS - 1) % 40), "?"], "size": SIZES, "y": CLICKS})
+    job = init({"power": [*(np.arange(ROWS - 1) % 40), "high"], "size": SIZES, "y": CLICKS})
     assert job.features[0].type == "id"
+
+
+@pytest.mark.parametrize(("path", "kind"), [("rows.csv", "raw"), ("rows.parquet", "id")])
+def test_marks_for_none_among_numbers_are_null_only_in_text_files(init, path, kind):
+    columns = {"size": SIZES, "y": CLICKS}
+    columns |= {name: [*map(str, np.arange(ROWS - 1) % 40), mark] for name, mark in (("a", "?"), ("b", "NA"))}
+    write(columns)
+    pq.write_table(pa.table(columns), "rows.parquet")
+    assert [each.type for each in init(path).features] == ["raw", kind, kind]
+    assert run(epochs=1)["log_loss"] < 1
+
+
+def test_times_in_other_forms_are_read_unless_in_doubt(init):
+    times = [datetime(2014, 10, 1) + timedelta(hours=7 * row) for row in range(ROWS)]
+    forms = {"hour": "%y%m%d%H", "date": "%Y%m%d", "Datum": "%d.%m.%Y", "sold": "%m/%d/%Y %H:%M"}
+    columns = {name: [time.strftime(form) for time in times] for name, form in forms.items()}
+    columns |= {"part_no": columns["date"], "due": [f"{row % 9 + 1}/2/2024" for row in range(ROWS)]}
+    job = init(columns | {"version": [f"1.2.{row % 12}" for row in range(ROWS)], "y": CLICKS})
+    assert {each.input.column: each.format for each in job.features if each.type == "time"} == forms
+    assert "may be %d/%m/%Y or %m/%d/%Y" in Path("job.yaml").read_text()
+    assert run(epochs=1)["log_loss"] < 1
+
+
+@pytest.mark.parametrize("marks", [",.", ".,", " ,"])
+def test_thousands_are_read_where_the_decimal_mark_is_plain(init, marks):
+    amounts, spelt = np.exp(SIZES + 7), str.maketrans(",.", marks)
+    columns = {"sum": [f"{each:,.2f}" for each in amounts], "visits": [f"{each:,.0f}" for each in amounts]}
+    job = init(
+        {name: [cell.translate(spelt) for cell in cells] for name, cells in columns.items()} | {"y": CLICKS}
+    )
+    assert ([each.type for each in job.features], job.data.train.decimal) == (["raw", "raw"], marks[1])
+    assert f"# {amounts.min():.0f} to {amounts.max():.0f}\n" in Path("job.yaml").read_text()
+
+
+def test_numbers_that_cannot_be_read_are_neither_lists_nor_row_ids(init):
+    amounts = np.exp(SIZES + 7)
+    columns = {
+        "price": [f"${each:,.2f}" for each in amounts],
+        "visits": [f"{each:,.0f}" for each in amounts],
+        "size": [*SIZES[1:], "-"],
+        "rate": [f"{row % 9},5 %" for row in range(ROWS)],
+        "tags": [f"{100 + row % 9},{200 + row % 120}" for row in range(ROWS)],
+    }
+    job = init(columns | {"y": CLICKS})
+    assert {each.name: each.separator == "," for each in job.features} == {"rate": False, "tags": True}
+    assert re.findall(r"Left out (\w+) \(not read as num", Path("job.yaml").read_text()) == [*columns][:3]
 
 
 def test_the_sample_is_fair_and_counts_are_of_the_whole(monkeypatch):
@@ -264,6 +312,15 @@ def test_columns_names_a_file_with_no_header(init):
     assert columns_of(job) == {"colour", "size"}
     parts = (part.component(part).to_batches(ROWS) for part in (job.data.train, job.data.eval))
     assert sum(len(rows) for part in parts for rows in part) == ROWS
+
+
+def test_the_job_says_how_to_score_a_file_that_needs_options(init, cli):
+    init(write({"a": COLOURS, "b": SIZES, "c": CLICKS}, header=False), "--columns=colour,the size,y")
+    (line,) = re.findall(r"rec (predict .*)", Path("job.yaml").read_text())
+    run(epochs=1)
+    status, printed = cli(*shlex.split(line))
+    assert status == 0, printed
+    assert len(Path("scores.csv").read_text().split()) == 1 + ROWS
 
 
 def test_a_european_export_with_no_header(init):

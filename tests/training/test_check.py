@@ -12,7 +12,7 @@ from retrieval.shop import HISTORY, ITEM, USER, Shop
 
 import rec
 from rec.job.figures import feature_figures
-from rec.job.first_rows import fitted_on_first_rows
+from rec.job.fitting import with_fitted
 
 TYPES_PAGE = (Path(__file__).parents[2] / "docs/features.md").read_text("utf-8")
 EXAMPLES = [yaml.safe_load(text) for text in re.findall(r"```yaml\n(# example\n.*?)```", TYPES_PAGE, re.S)]
@@ -160,7 +160,7 @@ def test_every_type_of_feature_is_counted(project, example):
     project.write("train", pa.table(example["columns"]))
     job = {"data": {"train": "train.parquet"}, "features": example["features"], "output": "out.parquet"}
     project.job_file.write_text(yaml.safe_dump(job))
-    found = feature_figures(fitted_on_first_rows(project.job("data.eval=null"), 99), 99)
+    found = feature_figures(with_fitted(project.job("data.eval=null"), rec.World(), limit=99), 99)
 
     assert found.rows == {"data.train": len(project.train_rows)}
     assert {key.rpartition(".")[0] for key in example["gives"]} <= {each.name for each in found.features}
@@ -168,3 +168,17 @@ def test_every_type_of_feature_is_counted(project, example):
         if each.table_rows and (ids := example["gives"].get(f"{each.name}.values")):
             assert each.distinct + 1 >= len(set(ids))
             assert 0 < each.distinct <= len(ids)
+
+
+@pytest.mark.parametrize("items", ["items.csv", None])
+def test_numbers_are_read_by_their_files_rules_also_for_items(tmp_path, check, items):
+    (tmp_path / "items.csv").write_text("item;cost\na;1,5\nb;NA\nc;2,5\nd;1,5\n")
+    (tmp_path / "log.csv").write_text("age;item;cost\n" + "?;a;1,5\n0,5;b;NA\n7;c;2,5\n7;d;1,5\n" * 4)
+    number = {"type": "raw", "normalizer": "method=zscore"}
+    features = [number | {"name": "age", "expression": "user:age"}]
+    features += [number | {"name": "cost", "expression": "item:cost"}]
+    job = {"model_dir": "run", "data": {"train": "log.csv", "eval": "log.csv"}, "features": features}
+    job |= {"model": "dssm", "retrieval": {"item_id_field": "item", "items": items}}
+    (tmp_path / "job.yaml").write_text(yaml.safe_dump(job))
+    found, _ = check(tmp_path / "job.yaml")
+    assert figures(found, "nulls", "distinct") == {"age": ("25.0%", "2"), "cost": ("25.0%", "2")}

@@ -1,6 +1,6 @@
 """All the items that can be recommended."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -94,17 +94,23 @@ class Catalogue:
             raise RecError(what, remedy="Keep one row for each item.")
 
 
-def load_catalogue(config: RetrievalConfig, columns: Sequence[str], train: ReaderConfig) -> Catalogue:
-    """The items of `config.items`, or else of `train`, with their ids and `columns`."""
+def load_catalogue(
+    config: RetrievalConfig, columns: Sequence[str], train: ReaderConfig, numbers: Collection[str] = ()
+) -> Catalogue:
+    """The items of `config.items`, or else of `train`, with their ids and `columns`.
+
+    Features read those in `numbers` only as such.
+    """
     id_field, user_id_field = config.item_id_field, config.user_id_field
     names = list(dict.fromkeys([id_field, *columns]))
+    numbers = {*numbers, *filter(None, {config.weight_field} - set(names))} - {id_field}
     if config.items is None:
-        rows, counts = logged_items(config, names, train)
+        rows, counts = logged_items(config, names, train, numbers)
         return Catalogue(id_field, rows, counts=counts, user_id_field=user_id_field, origin=name_of(train))
     if config.attr_fields:
         rows, weights = read_attrs(config, names, train)
     else:
-        batches = list(read_batches(config.items, [*names, config.weight_field or id_field]))
+        batches = list(read_batches(config.items, [*names, config.weight_field or id_field], numbers))
         if not batches:
             raise RecError(
                 "there is no item", where=name_of(config.items), remedy="Give a row for each item."

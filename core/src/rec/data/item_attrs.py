@@ -11,6 +11,7 @@ from rec.data.retrieval import RetrievalConfig
 from rec.data.whole_tables import in_column, name_of, read_batches, schema_of
 from rec.errors import RecError, suggest
 
+_HEADER = ("id", "weight", "attrs")
 _LIST_SEPARATOR = "\x1d"
 
 
@@ -25,11 +26,11 @@ def read_attrs(
         if name not in config.attr_fields:
             what = f"an item feature reads {name!r}, which is not listed"
             raise RecError(what, where="retrieval.attr_fields", remedy=suggest(name, config.attr_fields))
-    header = {name.partition(":")[0]: name for name in schema_of(config.items).names}
-    id_name, weight_name, attrs_name = (header.get(name, name) for name in ("id", "weight", "attrs"))
-    lists = {field.name for field in schema_of(train) if _is_flat_list(field.type)}
+    header = {name.partition(":")[0].strip().lower(): name for name in schema_of(config.items, _HEADER).names}
+    id_name, weight_name, attrs_name = (header.get(name, name) for name in _HEADER)
+    lists = {field.name for field in schema_of(train, names) if _is_flat_list(field.type)}
     batches, weights = [], []
-    for rows in read_batches(config.items, [id_name, weight_name, attrs_name]):
+    for rows in read_batches(config.items, [id_name, weight_name, attrs_name], [weight_name]):
         with in_column(origin, id_name):
             ids = _as_declared(rows[id_name], id_name)
         with in_column(origin, attrs_name):
@@ -53,7 +54,7 @@ def _is_flat_list(kind: pa.DataType) -> bool:
 
 def _as_declared(ids: pa.Array, name: str) -> pa.Array:
     try:
-        return ids.cast(pa.int64()) if name == "id:int64" else ids
+        return ids.cast(pa.int64()) if name.lower() == "id:int64" else ids
     except pa.ArrowInvalid as error:
         raise RecError(f"an id is no integer: {error}", remedy="Name the column `id:string`.") from None
 

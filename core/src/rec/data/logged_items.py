@@ -1,7 +1,7 @@
 """The distinct items of a log, in memory that grows with the items and not with the log."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -21,14 +21,14 @@ _LISTS = {kind.id for kind in (pa.list_(pa.null()), pa.large_list(pa.null()), pa
 
 
 def logged_items(
-    config: RetrievalColumns, names: Sequence[str], log: ReaderConfig
+    config: RetrievalColumns, names: Sequence[str], log: ReaderConfig, numbers: Collection[str]
 ) -> tuple[pa.Table, Floats]:
     """Each item's last values of `names`, and its number of rows, in order of first appearance."""
     id_field, origin = config.item_id_field, name_of(log)
     # A history gives nothing of an item but its id.
     seen_field = config.seen_field if len(names) == 1 else None
     items = _Distinct()
-    for rows in read_batches(log, [*names, seen_field or id_field]):
+    for rows in read_batches(log, [*names, seen_field or id_field], numbers):
         with in_column(origin, id_field):
             items.add(rows.select(names), count=1)
         if seen_field:

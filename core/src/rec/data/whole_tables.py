@@ -1,6 +1,6 @@
 """Reading tables that are held in memory whole, such as those of items and of edges."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 
 import numpy as np
@@ -19,16 +19,24 @@ _ROWS_AT_A_TIME = 65536
 _MOST_STRING_BYTES = 2**31 - 1
 
 
-def read_batches(source: ReaderConfig, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-    """One pass over these columns. A format without types gives them as text."""
-    reader = source.component(source, columns=list(dict.fromkeys(columns)), text_columns=columns)
+def read_batches(
+    source: ReaderConfig, columns: Sequence[str], numbers: Collection[str] = ()
+) -> Iterator[pa.RecordBatch]:
+    """One pass over these columns. A format without types gives them as text, but for `numbers`."""
+    reader = source.component(
+        source,
+        columns=list(dict.fromkeys(columns)),
+        text_columns=columns,
+        number_columns={name: pa.float64() for name in columns if name in numbers},
+    )
     with closing(reader.to_batches(_ROWS_AT_A_TIME)) as batches:
         for rows in batches:
             yield pa.record_batch([_plain(column) for column in rows.columns], names=rows.schema.names)
 
 
-def schema_of(source: ReaderConfig) -> pa.Schema:
-    reader: BaseReader = source.component(source, columns=[])
+def schema_of(source: ReaderConfig, expected: Collection[str]) -> pa.Schema:
+    """The `expected` names help a reader to find a header, and stand for its own spelling of them."""
+    reader: BaseReader = source.component(source, columns=[], text_columns=expected)
     return reader.schema
 
 

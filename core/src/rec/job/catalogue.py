@@ -25,8 +25,8 @@ def with_catalogue(job: JobT) -> JobT:
     if not isinstance(job, Job) or not job.retrieval or job._catalogue is not None:
         return job
     copy = job.model_copy()
-    columns = tower_parser(job).item_columns
-    copy._catalogue = load_catalogue(job.retrieval, columns, job.data.train.up_to_now())
+    towers, train = tower_parser(job), job.data.train.up_to_now()
+    copy._catalogue = load_catalogue(job.retrieval, towers.item_columns, train, towers.number_columns)
     return copy
 
 

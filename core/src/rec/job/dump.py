@@ -9,6 +9,7 @@ from pydantic_core import to_jsonable_python
 
 from rec.job.scalars import escape_variables, is_plain_text
 from rec.job.schema import FeatureJob
+from rec.job.typography import in_unquoted
 from rec.plugins.secrets import without_credentials
 
 Relocate = Callable[[str], str]
@@ -61,7 +62,8 @@ class _Dumper(yaml.SafeDumper):
     """Quotes all text that might be read as something else, and keeps a list of scalars on one line."""
 
     def represent_str(self, data: str) -> yaml.ScalarNode:
-        style = None if is_plain_text(data) and data.isprintable() else '"'
+        is_plain = is_plain_text(data) and data.isprintable() and not in_unquoted(data, "")
+        style = None if is_plain else '"'
         return self.represent_scalar("tag:yaml.org,2002:str", data, style)
 
     def represent_list(self, data: Any) -> yaml.SequenceNode:

@@ -15,7 +15,6 @@ from rec.job.fitting import note_encoding, with_fitted
 from rec.job.parsing import feature_parser
 from rec.job.schema import EncodeJob
 from rec.ranks import joined_world
-from rec.world import World
 
 
 def encode(job: EncodeJob, source: ReaderConfig, sink: WriterConfig) -> int:
@@ -72,9 +71,9 @@ def encode(job: EncodeJob, source: ReaderConfig, sink: WriterConfig) -> int:
 
 
 def try_encoding(job: EncodeJob) -> int:
-    """Generate the features of a first batch, writing nothing. Give its number of rows."""
+    """Generate the features of a fitted job's first batch, writing nothing. Give its number of rows."""
     if job.data.train is None:
         raise RecError("there are no rows to encode", where="data.train", remedy="Set it to a source.")
-    parser = feature_parser(with_fitted(job, World(), sample=True))
+    parser = feature_parser(job)
     with closing(Loader(job.data.train, parser, batch_size=job.data.batch_size).batches()) as batches:
         return next((batch.size for batch in batches), 0)

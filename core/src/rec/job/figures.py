@@ -87,7 +87,7 @@ def _tally_sources(
             towers.items.features, job.data, lambda _: items.to_batches(), training=False
         )
     if job.data.eval:
-        read = partial(first_rows, job.data.eval, limit=limit)
+        read = partial(first_rows, job, job.data.eval, limit=limit)
         evaluated = {"data.eval": tally(of_rows, job.data, read, training=False)} | evaluated
     return tally(features, job.data, partial(first_training_rows, job, limit=limit), training=True), evaluated
 

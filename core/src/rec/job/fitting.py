@@ -3,21 +3,16 @@
 import hashlib
 import json
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import closing
-from itertools import islice
 from pathlib import Path
 from typing import TypeVar
-
-import pyarrow as pa
 
 from rec.errors import RecError
 from rec.features.fitting.fit import Fitted, dump_fitted, fit, load_fitted, needs_fitting
 from rec.features.graph import build_features
-from rec.features.number_columns import number_columns
 from rec.job.catalogue import with_catalogue
 from rec.job.compare import content_of, portable_uris
 from rec.job.dump import job_options
+from rec.job.first_rows import first_training_rows
 from rec.job.schema import EncodeJob, FeatureJob, Job
 from rec.storage import write_whole
 from rec.world import World
@@ -29,7 +24,6 @@ JobT = TypeVar("JobT", Job, EncodeJob)
 FITTED = "fitted.arrow"
 """The name of the file in a checkpoint and in an export."""
 
-_ROWS_AT_A_TIME = 65536
 _TABLE_OPTIONS = {"embedding_dim", "pooling", "pretrained", "trainable", "use_mask"}
 
 
@@ -40,11 +34,11 @@ def with_fitted(
     save: bool = False,
     anew: bool = False,
     previous: Fitted | None = None,
-    sample: bool = False,
+    limit: int | None = None,
 ) -> JobT:
     """A copy of `job` that can parse. It takes what was saved in `model_dir`, unless asked to fit `anew`.
 
-    With `sample`, only the first rows are fitted on.
+    With a `limit`, only so many rows are fitted on.
     """
     if job.fitted is not None or not (names := needs_fitting(build_features(job.features))):
         return job
@@ -65,7 +59,7 @@ def with_fitted(
         logger.info("Fitting %s on the training data.", ", ".join(names))
         learned = fit(
             job.features,
-            lambda columns: _read(job, columns, sample),
+            lambda columns: first_training_rows(job, columns, limit),
             fg_mode=job.data.fg_mode,
             previous=previous,
         )
@@ -120,29 +114,6 @@ def _source_of(job: Job | EncodeJob) -> str:
     assert job.data.train is not None
     assert job.model_dir is not None
     return ", ".join(portable_uris(job.data.train.uri, job.model_dir))
-
-
-def _read(job: Job | EncodeJob, columns: Sequence[str], sample: bool) -> Iterator[pa.RecordBatch]:
-    assert job.data.train is not None
-    items = job.catalogue if isinstance(job, Job) and job.retrieval else None
-    joined = (
-        [name for name in columns if name in items.rows.column_names and name != items.id_field]
-        if items
-        else []
-    )
-    own = [name for name in columns if name not in joined]
-    own = list(dict.fromkeys([*own, items.id_field])) if items else own
-    source = job.data.train.up_to_now()
-    numbers = number_columns(build_features(job.features), job.data.fg_mode)
-    if items:
-        numbers.discard(items.id_field)
-    reader = source.component(
-        source, columns=own, text_columns=own, number_columns=dict.fromkeys(numbers, pa.float64())
-    )
-    with closing(reader.to_batches(_ROWS_AT_A_TIME)) as batches:
-        for rows in islice(batches, 1 if sample else None):
-            found = items.take(items.index.find(rows[items.id_field])) if items and joined else rows
-            yield pa.record_batch({name: (found if name in joined else rows)[name] for name in columns})
 
 
 def _record(job: Job | EncodeJob, suffix: str) -> Path | None:

@@ -55,10 +55,11 @@ class EdgeTable:
         cls, source: ReaderConfig, user_field: str | None, item_field: str | None, catalogue: Catalogue
     ) -> "EdgeTable":
         """Columns that are not named have the job's names, unless the header is typed, as in `user:int64`."""
-        names = schema_of(source).names
+        user, item = user_field or catalogue.user_id_field or "", item_field or catalogue.id_field
+        names = schema_of(source, [name for name in (user, item) if name]).names
         if len(names) == 3 and all(":" in name for name in names):
             return cls(source, user_field or names[0], item_field or names[1], names[2])
-        return cls(source, user_field or catalogue.user_id_field or "", item_field or catalogue.id_field)
+        return cls(source, user, item)
 
     def read(self, catalogue: Catalogue, *, without: Edges | None = None) -> tuple[Edges, Floats]:
         """The edges, and their weights. Repeats add up their weights, and an edge of weight 0 is left out."""

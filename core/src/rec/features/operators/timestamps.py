@@ -10,12 +10,12 @@ import pyarrow.compute as pc
 from rec.errors import RecError
 from rec.features.kernels import NOT_AN_INTEGER
 from rec.features.text import Int64s, Text
-from rec.features.values import Values, as_integers, as_numbers, show
+from rec.features.values import Values, as_integers, as_numbers, as_text, show
 
 Unit = Literal["s", "ms", "us", "ns"]
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-_YEAR_1, _YEAR_10000 = -62_135_596_800, 253_402_300_800
+_YEAR_1, _YEAR_1000, _YEAR_10000 = -62_135_596_800, -30_610_224_000, 253_402_300_800
 _NUMBER = r"(?i)^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
 _FRACTION = r"(:\d\d:\d\d)[.,]\d+"
 _OFFSET = r"[T ][\d:]+(Z|[+-][\d:]+)$"
@@ -37,6 +37,18 @@ def wall_clock(values: Values, timezone: str, unit: Unit | None) -> Int64s:
     elif not np.any((integers := as_integers(values)) == NOT_AN_INTEGER):
         return wall_clock(integers, timezone, unit)
     return _of_mixed_text(values, timezone, unit)
+
+
+def in_format(values: Values, pattern: str) -> Int64s:
+    """As `wall_clock`, for dates and times that are written as the `strptime` pattern says."""
+    text = as_text(values)
+    cells = pc.ascii_trim_whitespace(text.to_arrow().view(pa.large_string()))
+    times = pc.strptime(cells, pattern, "s", error_is_null=True)
+    seconds: Int64s = np.asarray(times.cast(pa.int64()).fill_null(_YEAR_1))
+    if (unfit := seconds < _YEAR_1000).any():  # %Y takes `24` for the year 24.
+        what = f"{show(text, unfit.argmax())} is not a time of the form {pattern}"
+        raise RecError(what, remedy="Check format.")
+    return seconds
 
 
 def _of_mixed_text(values: Text, timezone: str, unit: Unit | None) -> Int64s:
@@ -88,5 +100,5 @@ def _parse_or_refuse(text: pa.Array, kind: pa.DataType) -> Int64s:
         return np.concatenate([_parse_or_refuse(part, kind) for part in (text[:half], text[half:])])
     raise RecError(
         f"{show(Text.from_arrow(text), 0)} is not a date or a time",
-        remedy="Write it as 2024-03-31, 2024-03-31 14:05:00 or 2024-03-31T14:05:00+02:00.",
+        remedy="Write it as 2024-03-31, 2024-03-31 14:05:00 or 2024-03-31T14:05:00+02:00, or set format.",
     )

@@ -1,5 +1,6 @@
 """The hour, weekday or month of a date or time."""
 
+import re
 from typing import Literal, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from pydantic import field_validator, model_validator
 from rec.features.base import BaseFeature
 from rec.features.bucketizers import Bucketizer, Identity
 from rec.features.config import Input, OneInputOptions, Word
-from rec.features.operators.timestamps import Unit, wall_clock
+from rec.features.operators.timestamps import Unit, in_format, wall_clock
 from rec.features.ragged import Ragged
 from rec.features.values import Values
 
@@ -27,6 +28,8 @@ class TimeConfig(OneInputOptions):
     with no offset, is taken to be there already."""
     unit: Unit | None = None
     """What a number counts, since 1970 in UTC. Unset, numbers are refused."""
+    format: str | None = None
+    """How a time that is not ISO 8601 is written, such as `%d.%m.%Y` or `%y%m%d%H`."""
     default_value: Word = "0"
     """The id of an empty cell. No real time has id 0."""
 
@@ -38,6 +41,19 @@ class TimeConfig(OneInputOptions):
         except pa.ArrowInvalid:
             raise ValueError(f"{timezone!r} is not a time zone, such as Europe/Oslo or '+08:00'") from None
         return timezone
+
+    @model_validator(mode="after")
+    def _check_format(self) -> Self:
+        if self.format is None:
+            return self
+        if self.unit or self.timezone != "UTC":
+            raise ValueError("a time in a format is read as written, so unit and timezone cannot be set")
+        codes = set(re.findall("%(.?)", self.format))
+        if not (codes <= set("YymbBdHIpMS") and all(codes & set(part) for part in ("Yy", "mbB", "d"))):
+            raise ValueError(
+                "format needs %Y or %y, %m, %b or %B, and %d, and may have %H, %I, %p, %M and %S"
+            )
+        return self
 
     @model_validator(mode="after")
     def _check_default(self) -> Self:
@@ -61,7 +77,10 @@ class TimeFeature(BaseFeature):
 
     def compute(self, *inputs: Ragged[Values]) -> Ragged[Values]:
         cells, config = inputs[0], self.config
-        seconds = wall_clock(cells.values, config.timezone, config.unit)
+        if config.format:
+            seconds = in_format(cells.values, config.format)
+        else:
+            seconds = wall_clock(cells.values, config.timezone, config.unit)
         match config.part:
             case "hour":
                 elapsed = seconds // 3600

@@ -9,7 +9,7 @@ Floats = NDArray[np.float64]
 Codes = NDArray[np.int64]
 
 LIST_SEPARATOR = "\x1d"
-NULL_MARKS = ["NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", r"\N"]
+NULL_MARKS = ["NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", r"\N", "?"]
 """What a reader of text takes for null in a column of numbers."""
 NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)

@@ -97,4 +97,4 @@ def _without_leak(column: Column, profile: Profile, labels: Sequence[Label]) -> 
 
 
 def _is_respelt(column: Column, source: Source) -> bool:
-    return column.word is None and (column.has_null_marks or column.name in source.with_commas)
+    return column.word is None and bool(column.null_mark or column.name in source.with_commas)

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rec_tools.init import cells
+from rec_tools.init.amounts import why_not_numbers
 from rec_tools.init.labels import Label
 from rec_tools.init.lists import Lists, lists_in
 from rec_tools.init.profile import Column, Profile
@@ -57,17 +58,26 @@ def read_column(column: Column, profile: Profile, labels: Sequence[Label]) -> Re
     if times := times_in(column):
         parts = [_time(column, times, part) for part in times.varying_parts()]
         return Reading(parts, "" if parts else "its hour, weekday and month never vary", times=times)
-    if (column.word is not None or cells.is_list(column.type)) and (lists := lists_in(column)):
+    doubt = _why_not_times(column) or ("" if _is_coded(column) else why_not_numbers(column))
+    if not doubt and (column.word is not None or cells.is_list(column.type)) and (lists := lists_in(column)):
         return _several(column, lists, profile)
+    if column.word is not None and not _is_coded(column) and np.isfinite(column.numbers).mean() > 0.9:
+        doubt = doubt or f"not read as numbers, because of {quoted(column.word[:40])}"
+    if doubt and column.distinct > column.filled / 2:
+        return Reading(left_out=doubt)
     is_number = column.word is None and not _is_coded(column)
     if _is_unique(column, profile) and (not is_number or _counts_rows(column)):
         return Reading(left_out="a row id: hardly any value occurs twice", is_row_id=True)
     if is_number and column.distinct > 2:
         return Reading(_numbers(column, profile, labels), is_number=True)
     remark = f"{column.distinct:,} value{'s' * (column.distinct > 1)}"
-    if column.word is not None and not _is_coded(column) and np.isfinite(column.numbers).mean() > 0.9:
-        remark += f". Not read as numbers, because of {quoted(column.word[:40])}"
-    return Reading([_id(column.name, column.distinct, remark)])
+    return Reading([_id(column.name, column.distinct, f"{remark}, {doubt}" if doubt else remark)])
+
+
+def _why_not_times(column: Column) -> str:
+    if column.word is None or len(column.time_formats) < 2:
+        return ""
+    return f"not read as times, since their `format` may be {' or '.join(column.time_formats)}"
 
 
 def _id(name: str, distinct: int, remark: str, suffix: str = "", **options: Any) -> Feature:
@@ -82,9 +92,9 @@ def _id(name: str, distinct: int, remark: str, suffix: str = "", **options: Any)
 
 
 def _time(column: Column, times: Times, part: str) -> Feature:
-    unit = {"unit": times.unit} if times.unit else {}
+    form = {"unit": times.unit} if times.unit else {"format": times.format} if times.format else {}
     return Feature(
-        column.name, {"type": "time", "part": part, **unit, "embedding_dim": EMBEDDING_DIM}, "", part, 25
+        column.name, {"type": "time", "part": part, **form, "embedding_dim": EMBEDDING_DIM}, "", part, 25
     )
 
 

@@ -36,7 +36,7 @@ def choose_holdout(profile: Profile, readings: Mapping[str, Reading]) -> Holdout
     in_time = (
         {"by": name, "since": reading.times.start_of_last(fraction)}
         for name, reading in readings.items()
-        if reading.times and profile.columns[name].filled == profile.rows
+        if reading.times and not reading.times.format and profile.columns[name].filled == profile.rows
     )
     return Holdout(by, fraction, next(in_time, None))
 

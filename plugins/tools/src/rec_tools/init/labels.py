@@ -14,7 +14,7 @@ from rec_tools.init.evidence import Target
 from rec_tools.init.profile import MOST_COUNTED, Column, Profile
 from rec_tools.init.spelling import quoted, rounded, words_of
 
-_NO_LABEL = {*cells.NULL_MARKS, "?"} - {"None"}
+_NO_LABEL = set(cells.NULL_MARKS) - {"None"}
 _READ_AS_IS = {"0": 0, "1": 1, "false": 0, "true": 1, "no": 0, "yes": 1}
 _POSITIVE = {"1", "true", "t", "yes", "y", "ja", "oui", "si", "sí", "是", "positive", "pos", "+", "success"}
 _NEGATIVE = {"0", "false", "no", "n", "nein", "non", "否", "negative", "neg", "-", "none", "not", "failure"}
@@ -85,7 +85,7 @@ def _meaning(value: str) -> str:
 
 def _refuse_missing(where: str, columns: Sequence[Column], counts: Counter[str], empty: int) -> None:
     missing = empty + sum(counts[mark] for mark in _NO_LABEL)
-    if missing or any(each.word is None and each.has_null_marks for each in columns):
+    if missing or any(each.word is None and each.null_mark for each in columns):
         raise rec.RecError(
             f"it is missing in {f'{missing:,}' if missing else 'some'} of the rows",
             where=where,

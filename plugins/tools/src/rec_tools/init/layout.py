@@ -1,5 +1,6 @@
 """A draft as the text of a job file."""
 
+import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,12 @@ _REMARKS = {
 def job_text(draft: Draft, output: Path) -> str:
     folder, recipe = output.parent.resolve(), draft.recipe
     run = f"{draft.train.name}_{draft.labels[0].column}" if output.stem == "job" else output.stem
+    model_dir = "runs/" + new_name(run, ())[:60]
     blocks = [
         [
             f"# Written by `rec init` from {draft.rows:,} rows.",
-            f"model_dir: {flow('runs/' + new_name(run, ())[:60])}",
+            *_how_to_score(draft, folder, model_dir),
+            f"model_dir: {flow(model_dir)}",
         ],
         ["data:", *_data(draft, folder)],
         [*(f"# {line}" for line in _left_out(draft)), "features:", *_features(draft)],
@@ -38,6 +41,13 @@ def summary(draft: Draft) -> str:
     lines += _left_out(draft)
     lines += [f"Kept {shown(name)}. {remark}" for name, remark in draft.suspects.items()]
     return "\n".join(lines)
+
+
+def _how_to_score(draft: Draft, folder: Path, model_dir: str) -> Iterator[str]:
+    source = draft.train.for_job(folder, ())
+    if isinstance(source, dict):
+        yield "# To score a file like this one, give it the same options:"
+        yield f"#   rec predict {model_dir}/export --input {shlex.quote(flow(source))} --output scores.csv"
 
 
 def _predicts(draft: Draft) -> list[str]:

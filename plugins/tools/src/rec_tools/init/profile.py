@@ -1,7 +1,7 @@
 """One pass over a source, in bounded memory: a fair sample, and what only all the rows can tell."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from rec_tools.init import cells
+from rec_tools.init.time_formats import FORMATS, fits
 
 SAMPLE_ROWS = 100_000
 SAMPLE_BYTES = 128 << 20
@@ -30,9 +31,12 @@ class Column:
     filled: int = 0
     word: str | None = None
     """A value that is neither a number nor a mark for none, if there is one."""
-    has_null_marks: bool = False
+    null_mark: str | None = None
+    """One of its marks for none, if it has any."""
     is_finite: bool = True
     is_iso_time: bool = True
+    time_formats: Sequence[str] = FORMATS
+    """Those that every value fits."""
     _least_hashes: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64))
 
     @property
@@ -61,12 +65,16 @@ class Column:
             hashes = hashes[hashes < self._least_hashes[-1]]
         self._least_hashes = np.union1d(self._least_hashes, np.asarray(hashes, np.uint64))[:SKETCH_SIZE]
         self.is_iso_time = self.is_iso_time and cells.as_seconds(values) is not None
+        self.time_formats = [
+            each for each in self.time_formats if fits(values[:1], each) and fits(values, each)
+        ]
         if self.word is None:
             numbers = cells.as_numbers(values)
             others = values.filter(np.isnan(numbers))
-            words = others.filter(pc.invert(pc.is_in(others, pa.array(cells.NULL_MARKS))))
+            is_mark = pc.is_in(others, pa.array(cells.NULL_MARKS))
+            words, marks = others.filter(pc.invert(is_mark)), others.filter(is_mark)
             self.word = words[0].as_py() if len(words) else None
-            self.has_null_marks |= len(words) < len(others)
+            self.null_mark = marks[0].as_py() if len(marks) else self.null_mark
             self.is_finite &= not (np.abs(numbers) > np.finfo(np.float32).max).any()
 
 

@@ -1,7 +1,8 @@
 """A source as the command line names it, and as a job does."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +13,7 @@ import yaml
 from pydantic import Secret, SecretBytes, SecretStr
 
 import rec
+from rec_tools.init.amounts import decimal_mark
 from rec_tools.init.cells import as_text, matches
 from rec_tools.init.names import is_unnamed
 from rec_tools.init.profile import Profile, profile
@@ -26,6 +28,10 @@ class Source:
         if columns is not None:
             self._given["input_fields"] = [name.strip() for name in columns.split(",")]
         reader = self._open()
+        self._is_text = hasattr(reader.config, "decimal")
+        if self._is_text and "decimal" not in self._given and (mark := self._decimal_mark(reader.schema)):
+            self._given["decimal"] = mark
+            reader = self._open()
         self._config = reader.config
         self.schema: pa.Schema = reader.schema
 
@@ -43,18 +49,17 @@ class Source:
         if not found.rows:
             where = rec.without_credentials(self._config.uri[0])
             raise rec.RecError("there are no rows", where=where, remedy="Point at the data.")
+        if not self._is_text:  # In a format with types, `NA` is a word like any other.
+            for column in found.columns.values():
+                column.word = column.word or column.null_mark
         return found
 
     @cached_property
     def with_commas(self) -> set[str]:
         """The columns of numbers such as `1,5`, whose notation only the reader knows."""
-        names = self.schema.names
-        floats = [each.name for each in self.schema if pa.types.is_floating(each.type)]
-        if not (floats := [name for name in floats if names.count(name) == 1]):
-            return set()
-        with closing(self._open(columns=floats, text_columns=floats).to_batches(_BATCH)) as batches:
-            rows = next(batches, None)
-        return {name for name in floats if rows and matches(as_text(rows[name]), ",").any()}
+        marks = "[,.]" if self._given.get("decimal") == "," else ","
+        first = self._first_cells(self.schema, pa.types.is_floating)
+        return {name for name, text in first.items() if matches(text, rf"{marks}|\d['\p{{Zs}}]\d").any()}
 
     @property
     def has_credentials(self) -> bool:
@@ -81,6 +86,24 @@ class Source:
             self._config.model_dump(include=set(self._given), context={"saving": True})
         )
         return options
+
+    def _decimal_mark(self, schema: pa.Schema) -> str | None:
+        """A reader takes thousands only when it is told this."""
+        first = self._first_cells(schema, pa.types.is_string)
+        marks = {decimal_mark(text) for text in first.values()} - {None}
+        return marks.pop() if len(marks) == 1 else None
+
+    def _first_cells(
+        self, schema: pa.Schema, is_wanted: Callable[[pa.DataType], bool]
+    ) -> dict[str, pa.Array]:
+        """As written, in the columns of some types."""
+        uses = Counter(schema.names)
+        names = [each.name for each in schema if is_wanted(each.type) and uses[each.name] == 1]
+        if not names:
+            return {}
+        with closing(self._open(columns=names, text_columns=names).to_batches(_BATCH)) as batches:
+            rows = next(batches, None)
+        return {name: as_text(rows[name]) for name in names} if rows else {}
 
     def _open(self, **selection: Any) -> rec.BaseReader:
         return rec.open_reader(yaml.safe_dump(self._given, default_flow_style=True), **selection)
