@@ -116,7 +116,7 @@ def _unloadable(module: str, error: BaseException) -> RecError:
 
 @contextlib.contextmanager
 def _uncollected() -> Iterator[None]:
-    """What an import makes stays, so looking for garbage in it, a quarter of torch's loading, is wasted."""
+    """What an import makes stays, so looking for garbage in it is wasted time."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
