@@ -23,6 +23,8 @@ from .data.writer import BaseWriter as BaseWriter
 from .data.writer import WriterConfig as WriterConfig
 from .errors import RecError as RecError
 from .errors import Stopped as Stopped
+from .export.inputs import InputColumn as InputColumn
+from .export.items import EncodedItems as EncodedItems
 from .export.load import ExportedModel as ExportedModel
 from .export.load import load_model as load_model
 from .features.base import BaseFeature as BaseFeature

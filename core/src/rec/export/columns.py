@@ -21,7 +21,7 @@ def slices_of(
 ) -> Iterator[dict[str, ArrowColumn]]:
     """The `wanted` columns, `size` rows at a time. Those from `user` have one row."""
     names = names_of(rows)
-    shared = {name: _to_column(name, [value]) for name, value in (user or {}).items() if name in wanted}
+    shared = {name: _one_row(name, value) for name, value in (user or {}).items() if name in wanted}
     for name in wanted:
         if name in names and name in shared:
             raise RecError(f"{name!r} is given for both the user and the rows", remedy="Give it once.")
@@ -32,10 +32,12 @@ def slices_of(
             )
     # Only what is needed is converted, since Arrow may refuse a DataFrame's other columns.
     needed = [name for name in names if name in wanted] or names[:1]
-    table = pa.table({str(name): _to_column(name, rows[name]) for name in needed})
-    for start in range(0, len(table), size):
-        part = table.slice(start, size)
-        yield dict(zip(part.column_names, part.columns, strict=True)) | shared
+    columns = {str(name): to_column(name, rows[name]) for name in needed}
+    count, *others = {len(column) for column in columns.values()} or {0}
+    if others:
+        raise RecError(f"some columns have {count} rows, and others {others[0]}")
+    for start in range(0, count, size):
+        yield {name: column.slice(start, size) for name, column in columns.items()} | shared
 
 
 def to_arrow(numbers: np.ndarray) -> pa.Array:
@@ -46,7 +48,13 @@ def to_arrow(numbers: np.ndarray) -> pa.Array:
     return pa.ListArray.from_arrays(offsets, numbers.ravel())
 
 
-def _to_column(name: str, values: Any) -> pa.ChunkedArray:
+def _one_row(name: str, value: Any) -> ArrowColumn:
+    return pa.repeat(value, 1) if isinstance(value, pa.Scalar) else to_column(name, [value])
+
+
+def to_column(name: str, values: Any) -> ArrowColumn:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
     try:
         if isinstance(values, list) and any(map(_is_map, values)):
             values = _as_map([value and dict(value) for value in values])

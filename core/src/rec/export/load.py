@@ -3,7 +3,8 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,9 +14,11 @@ import torch
 from rec.data.batch import Batch
 from rec.data.parser import DataParser
 from rec.data.unknown_ids import describe_out_of_range
-from rec.errors import RecError
-from rec.export.columns import names_of, slices_of, to_arrow
+from rec.errors import RecError, suggest
+from rec.export.columns import names_of, slices_of, to_arrow, to_column
 from rec.export.format import ITEM_VECTORS, JOB, Manifest, read_manifest
+from rec.export.inputs import InputColumn, inputs_of
+from rec.export.items import EncodedItems
 from rec.export.network import open_network
 from rec.export.recommend import Index, Search
 from rec.export.towers import Towers
@@ -60,6 +63,11 @@ class ExportedModel:
 
     def __init__(self, folder: Path, manifest: Manifest, job: ModelJob, input_tile: int) -> None:
         self.job = job
+        self.step = manifest.step
+        """The training step whose weights it has."""
+        self.on_out_of_range: Callable[[Mapping[str, int]], None] = _warn_of_out_of_range
+        """Is told, by feature, how many of a call's ids lay outside their table. It logs a warning."""
+        self._input_tile = input_tile
         self.parser = create_parser(job, "predict", input_tile)
         self._mode_hint = (
             f"This export reads fg_mode {job.data.fg_mode}. For raw rows, export with data.fg_mode=dag."
@@ -77,12 +85,41 @@ class ExportedModel:
             for task in self._network.tasks
         )
 
-    def predict(self, rows: Any, *, user: Mapping[str, Any] | None = None) -> pa.Table:
+    @cached_property
+    def inputs(self) -> dict[str, InputColumn]:
+        """The columns that `predict` reads, by name."""
+        return inputs_of(self.parser)
+
+    @cached_property
+    def recommend_inputs(self) -> dict[str, InputColumn]:
+        """The columns that `recommend` reads, that of seen items among them."""
+        towers = towers_of(self)
+        inputs, seen = inputs_of(towers.parsers["user"]), towers.config.seen_field
+        if seen and seen not in inputs:
+            inputs[seen] = InputColumn(seen, "user", "values", (towers.config.item_id_delim,))
+        return inputs
+
+    def encode_items(self, rows: Any, id_column: str) -> EncodedItems:
+        """Generate the features of a table of items once, for `predict`. The user's columns are left out."""
+        if id_column not in (names := names_of(rows)):
+            remedy = suggest(id_column, map(str, names))
+            raise RecError(f"the items have no column {id_column!r}", remedy=remedy)
+        own = [name for name in names if name in self.inputs and self.inputs[name].side == "item"]
+        table = pa.table({name: to_column(name, rows[name]) for name in [id_column, *own]})
+        items = EncodedItems(self.job, self.parser, table, id_column, self._input_tile)
+        if items._out_of_range:
+            self.on_out_of_range(items._out_of_range)
+        return items
+
+    def predict(
+        self, rows: Any, *, user: Mapping[str, Any] | None = None, items: EncodedItems | None = None
+    ) -> pa.Table:
         """Scores, in row order, for an Arrow table or a DataFrame of raw columns.
 
         `user` gives the values that all the rows share, by column. Their features are computed once.
+        With `items`, a row's id stands for their columns, which for an unknown id are missing.
         """
-        parts = self._batches(self.parser, rows, user, (), _ROWS_AT_A_TIME)
+        parts = self._batches(self.parser, rows, user, (), _ROWS_AT_A_TIME, items)
         return pa.Table.from_batches([self.score(batch) for batch, _ in parts], self.schema)
 
     def recommend(
@@ -120,15 +157,29 @@ class ExportedModel:
         return pa.record_batch([to_arrow(scores.cpu().numpy()) for scores in predictions], self.schema)
 
     def _batches(
-        self, parser: DataParser, rows: Any, user: Mapping[str, Any] | None, also: Sequence[str], size: int
+        self,
+        parser: DataParser,
+        rows: Any,
+        user: Mapping[str, Any] | None,
+        also: Sequence[str],
+        size: int,
+        items: EncodedItems | None = None,
     ) -> Iterator[tuple[Batch, dict[str, ArrowColumn]]]:
         out_of_range, size = Counter[str](), min(size, _ROWS_AT_A_TIME)
-        for columns in slices_of(rows, user, [*parser.columns, *also], size, self._mode_hint):
-            batch = parser.to_batch(parser.parse(columns))
+        wanted = (
+            [*parser.columns, *also] if items is None else items._needs(parser, names_of(rows), user or {})
+        )
+        for columns in slices_of(rows, user, wanted, size, self._mode_hint):
+            batch = parser.to_batch(parser.parse(columns) if items is None else items._parse(columns))
             out_of_range.update(batch.out_of_range)
             yield batch, columns
-        for note in describe_out_of_range(out_of_range):
-            logger.warning("%s", note)
+        if out_of_range:
+            self.on_out_of_range(out_of_range)
+
+
+def _warn_of_out_of_range(counts: Mapping[str, int]) -> None:
+    for note in describe_out_of_range(counts):
+        logger.warning("%s", note)
 
 
 def towers_of(model: ExportedModel) -> Towers:

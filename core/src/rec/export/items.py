@@ -1,0 +1,121 @@
+"""Items whose features are generated once, and then taken by id."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from rec.data.item_index import ItemIndex, id_keys
+from rec.data.parser import DataParser
+from rec.data.whole_tables import in_one_chunk
+from rec.errors import RecError
+from rec.features.columns import ArrowColumn
+from rec.features.ragged import positions, sum_runs
+from rec.features.sides import Sides
+from rec.features.text import Int64s, Mask, offsets_of
+from rec.features.values import Numbers
+from rec.job.parsing import feature_parser
+from rec.job.schema import ModelJob
+
+
+class EncodedItems:
+    """A table of items, for one model. Get one from `ExportedModel.encode_items`."""
+
+    def __init__(self, job: ModelJob, parser: DataParser, table: pa.Table, id_column: str, tile: int) -> None:
+        self.id_column = id_column
+        self.columns: list[str] = table.column_names
+        """Those that it supplies, the id among them."""
+        table = in_one_chunk(table)
+        self._raw = {name: table[name] for name in self.columns}
+        self._index = _index_of(table[id_column], id_column)
+        self._parser = parser
+
+        sides = Sides(parser.features, parser.engine.fg_mode)
+
+        def parser_of(names: Collection[str]) -> DataParser | None:
+            part = job.model_copy(update={"features": [each.config for each in sides.needed_by(names)]})
+            return feature_parser(part, training=False, input_tile=tile) if names else None
+
+        def is_held(name: str) -> bool:
+            return {*sides.columns([name], "item"), *sides.columns([name], "user")} <= {*self.columns}
+
+        held = [spec.name for spec in parser.specs if not spec.is_user and is_held(spec.name)]
+        self._others = parser_of([spec.name for spec in parser.specs if spec.name not in held])
+        tensors = own.parse(self._raw) if (own := parser_of(held)) else {}
+        self._features = [_Feature(name, tensors) for name in held]
+        self._out_of_range = +Counter({name: int(tensors.get(f"{name}.out_of_range", 0)) for name in held})
+
+    def __len__(self) -> int:
+        return len(self._raw[self.id_column])
+
+    def holds(self, ids: ArrowColumn) -> Mask:
+        """Whether each id is in the table. `42`, `42.0` and `"42"` are one id."""
+        return self._index.find(ids) >= 0
+
+    def _needs(self, parser: DataParser, of_rows: Collection[str], of_user: Collection[str]) -> list[str]:
+        """The columns that a caller must give."""
+        if parser is not self._parser:
+            raise RecError("these items were encoded for another model", remedy="Call encode_items again.")
+        for name in self.columns:
+            if name in of_user or (name in of_rows and name != self.id_column):
+                raise RecError(f"{name!r} comes from the table of items", remedy="Give only each item's id.")
+        return [self.id_column, *(name for name in parser.columns if name not in self._raw)]
+
+    def _parse(self, given: Mapping[str, ArrowColumn]) -> dict[str, torch.Tensor]:
+        """What the model's parser would give for `given` and the columns of its ids."""
+        places = self._index.find(given[self.id_column])
+        if places.min() < 0:
+            rows = pa.array(places, mask=places < 0)
+            return self._parser.parse({name: raw.take(rows) for name, raw in self._raw.items()} | {**given})
+        tensors = {}
+        if self._others:
+            crossed = {
+                name: self._raw[name].take(places) for name in self._others.columns if name in self._raw
+            }
+            tensors = self._others.parse({**given, **crossed})
+        for feature in self._features:
+            tensors |= feature.take(places)
+        return tensors
+
+
+class _Feature:
+    """One feature's arrays for every item."""
+
+    def __init__(self, name: str, tensors: Mapping[str, torch.Tensor]) -> None:
+        def arrays(*parts: str) -> dict[str, Numbers]:
+            return {key: tensors[key].numpy() for part in parts if (key := f"{name}.{part}") in tensors}
+
+        # Arrays, and where each item's entries start in them, unless each item has just one.
+        self._levels: list[tuple[dict[str, Numbers], Int64s | None]] = []
+        counts = None
+        for level in (arrays("lengths"), arrays("key_lengths"), arrays("values", "weights")):
+            if not level:
+                continue
+            self._levels.append(
+                (level, None if counts is None or (counts == 1).all() else offsets_of(counts))
+            )
+            if f"{name}.values" not in level:
+                (lengths,) = level.values()
+                counts = lengths if counts is None else sum_runs(lengths, counts)
+
+    def take(self, places: Int64s) -> dict[str, torch.Tensor]:
+        taken = {}
+        for arrays, starts in self._levels:
+            entries = places
+            if starts is not None:
+                entries = positions(starts[places], (starts[places + 1] - starts[places]).astype(np.int32))
+            taken |= {key: torch.from_numpy(array[entries]) for key, array in arrays.items()}
+        return taken
+
+
+def _index_of(ids: ArrowColumn, name: str) -> ItemIndex:
+    if not len(ids):
+        raise RecError("there are no items", remedy="Give a table with a row for each item.")
+    index = ItemIndex(ids)
+    if len(odd := np.flatnonzero(index.find(ids) != np.arange(len(ids)))):
+        word = id_keys(ids)[odd[0]].as_py()
+        what = f"the id {ids[odd[0]].as_py()!r} is repeated" if word else "an item has no id"
+        raise RecError(what, where=f"column {name!r}", remedy="Give each item one row, and an id.")
+    return index

@@ -1,0 +1,81 @@
+"""`rec serve`. Every `rec` command imports this module, so it loads nothing heavy."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import rec
+from rec_serve.limits import Limits
+
+_TOKEN_VARIABLE = "REC_SERVE_TOKEN"
+
+
+@rec.hookimpl
+def rec_add_commands(app: typer.Typer) -> None:
+    app.command("serve")(serve)
+
+
+def serve(
+    export: Annotated[Path, typer.Argument(metavar="EXPORT", help="The export folder of a run.")],
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    items: Annotated[
+        str | None, typer.Option(metavar="URI", help="A table of items, so that requests send only ids.")
+    ] = None,
+    item_id: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Its ids. Unset, item_id_field or its first column.")
+    ] = None,
+    token_file: Annotated[
+        Path | None,
+        typer.Option(help=f"Holds the bearer token that requests need. Or set {_TOKEN_VARIABLE}."),
+    ] = None,
+    poll: Annotated[
+        float, typer.Option(min=0, metavar="SECONDS", help="How often to look for a new export. 0 is never.")
+    ] = 1,
+    max_body: Annotated[
+        int, typer.Option(min=1, metavar="BYTES", help="The largest request.")
+    ] = Limits.body_bytes,
+    max_rows: Annotated[int, typer.Option(min=1, help="The most rows, items or results.")] = Limits.rows,
+    max_queue: Annotated[int, typer.Option(min=1, help="The most requests in progress.")] = Limits.queue,
+    threads: Annotated[int, typer.Option(min=1, help="torch's threads for one request.")] = 1,
+    trust_plugins: Annotated[
+        bool, typer.Option("--trust-plugins", help="Run the export's own Python files.")
+    ] = False,
+) -> None:
+    """Score raw rows over HTTP, and follow the export when it is replaced."""
+    if item_id is not None and items is None:
+        raise rec.RecError("it has no effect without --items", where="--item-id")
+    token = _read_token(token_file)
+
+    from rec_serve.server import run
+    from rec_serve.version import Source
+
+    source = Source(export.expanduser(), items, item_id, trust_plugins)
+    run(
+        source,
+        host,
+        port,
+        limits=Limits(max_body, max_rows, max_queue),
+        token=token,
+        poll=poll,
+        threads=threads,
+    )
+
+
+def _read_token(file: Path | None) -> str | None:
+    where = "--token-file" if file else _TOKEN_VARIABLE
+    try:
+        token = (
+            file.expanduser().read_text("utf-8-sig", "replace") if file else os.environ.get(_TOKEN_VARIABLE)
+        )
+    except OSError as error:
+        # Without the file's name, which may be the token itself by mistake.
+        raise rec.RecError(f"the file cannot be read ({error.strerror})", where=where) from None
+    if token is None:
+        return None
+    token = token.strip()
+    if not (token and token.isascii() and token.isprintable()):
+        raise rec.RecError("the token is empty, or not one line of ASCII", where=where)
+    return token

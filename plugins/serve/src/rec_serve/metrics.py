@@ -1,0 +1,54 @@
+"""What `/metrics` shows. Every label comes from the server or the model, never from a request."""
+
+import logging
+from collections.abc import Iterable, Mapping
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+logger = logging.getLogger("rec.serve")
+
+_SECONDS = (0.001, 0.002, 0.003, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(f"rec_{name}", meaning, labels, registry=registry)
+
+        def gauge(name: str, meaning: str) -> Gauge:
+            return Gauge(f"rec_{name}", meaning, registry=registry)
+
+        self.requests = counter("requests", "Requests answered.", "endpoint", "status")
+        self.seconds = Histogram(
+            "rec_request_seconds", "Time to answer.", ["endpoint"], buckets=_SECONDS, registry=registry
+        )
+        self.queue = gauge("queue_length", "Requests being received, waiting or being scored.")
+        self.step = gauge("model_step", "The training step of the model in service.")
+        self.rejected = gauge("export_rejected", "1 while the folder holds an export that could not be used.")
+        self.loads = counter("model_loads", "Exports tried.", "result")
+        self.unknown_items = counter("unknown_items", "Ids that the table of items lacks.")
+        self._rows = counter("rows", "Rows, items or users scored.")
+        self._absent = counter("absent_columns", "Requests that never named a column.", "column")
+        self._out_of_range = counter("out_of_range_ids", "Ids outside their feature's table.", "feature")
+        self._warned: set[str] = set()
+        for result in ("ok", "failed"):
+            self.loads.labels(result)
+
+    def count_rows(self, rows: int, absent: Iterable[str]) -> None:
+        self._rows.inc(rows)
+        for name in absent:
+            self._absent.labels(name).inc()
+            self._warn_once(f"A request lacked the column {name!r}, which was taken as missing.")
+
+    def count_out_of_range(self, counts: Mapping[str, int]) -> None:
+        for name, count in counts.items():
+            self._out_of_range.labels(name).inc(count)
+            self._warn_once(f"An id of {name!r} lay outside its table and took its default row.")
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            logger.warning("%s From now on, /metrics counts these.", message)

@@ -1,0 +1,65 @@
+"""The process that serves."""
+
+import gc
+import ipaddress
+import logging
+import signal
+import socket
+import sys
+
+import torch
+import uvicorn
+from fastapi import FastAPI
+
+import rec
+from rec_serve.app import create_app
+from rec_serve.limits import Limits
+from rec_serve.metrics import Metrics
+from rec_serve.version import Source
+from rec_serve.watcher import Watcher
+
+logger = logging.getLogger("rec.serve")
+
+
+def run(
+    source: Source, host: str, port: int, *, limits: Limits, token: str | None, poll: float, threads: int
+) -> None:
+    # uvicorn raises the signal again once it has finished the open requests. Exiting then tidies up.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    torch.set_num_threads(threads)
+    gc.freeze()  # A full collection would walk all that torch has imported, while requests wait.
+    metrics = Metrics()
+    watcher = Watcher(source, metrics)
+    with listen(host, port) as listener, watcher.watching(poll):
+        address, port, *_ = listener.getsockname()
+        if token is None and not ipaddress.ip_address(address).is_loopback:
+            logger.warning("Whoever can reach this address can use the model. Set REC_SERVE_TOKEN.")
+        url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+        logger.info("Serving step %d at %s, described at %s/docs", watcher.current.model.step, url, url)
+        http_server(create_app(watcher, limits, metrics, token)).run([listener])
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        what = f"cannot listen on {host}:{port} ({error.strerror})"
+        raise rec.RecError(what, remedy="Choose another --port or --host.") from None
+    # Connections inherit it. An answer's body would otherwise wait for its headers to be acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def http_server(app: FastAPI) -> uvicorn.Server:
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        ws="none",
+        timeout_keep_alive=75,  # Longer than load balancers keep an idle connection, so they close it first.
+        timeout_graceful_shutdown=30,
+    )
+    return uvicorn.Server(config)
