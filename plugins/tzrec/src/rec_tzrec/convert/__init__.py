@@ -1,0 +1,1 @@
+"""From a TorchEasyRec config to a job."""

@@ -1,0 +1,112 @@
+"""A whole config as a job."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from rec import RecError
+from rec_tzrec.convert import matching, multi_task, ranking
+from rec_tzrec.convert.block import Block, Options
+from rec_tzrec.convert.data import data_of, is_endless
+from rec_tzrec.convert.draft import Draft
+from rec_tzrec.convert.features import Features
+from rec_tzrec.convert.groups import Groups
+from rec_tzrec.convert.leftovers import leftovers
+from rec_tzrec.convert.locations import Locations
+from rec_tzrec.convert.notes import Kind, Note
+from rec_tzrec.convert.objectives import objective
+from rec_tzrec.convert.prototext import parse
+from rec_tzrec.convert.samplers import SAMPLERS
+from rec_tzrec.convert.training import train_of
+
+_MODELS = [*ranking.MODELS, *multi_task.MODELS, *matching.MODELS]
+_BESIDE_THE_MODEL = ("feature_groups", "losses", "metrics", "train_metrics", "variational_dropout")
+
+
+class Conversion(NamedTuple):
+    """A job, and all in which it departs from its config."""
+
+    job: Options
+    notes: list[Note]
+
+
+def convert_config(path: Path, folder: Path) -> Conversion:
+    """Convert the config at `path`, for a job file in `folder`."""
+    config, locations = Block(parse(_text_of(path), str(path)), str(path), []), Locations(folder)
+    model_config, data_config = config.block("model_config"), config.block("data_config")
+    key = _model_key(model_config)
+    data = data_of(config, data_config, locations)
+    features = Features(config, data["fg_mode"], locations)
+    groups = Groups(model_config, features)
+    draft = Draft(model_config, data_config, locations, data, features, groups)
+
+    parts = _model_parts(key, draft)
+    groups.leave_unused()
+    if groups.sequences:
+        parts["model"]["sequences"] = groups.sequences
+    _settle_data(parts["model"], draft)
+    job = {
+        "model_dir": _model_dir(config, locations, path),
+        "data": data,
+        "features": features.entries,
+        "feature_groups": groups.chosen,
+        **parts,
+        "train": train_of(config, features, is_endless=is_endless(data)),
+    }
+    return Conversion(job, [*config.notes, *leftovers(config)])
+
+
+def _text_of(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig")
+    except OSError as error:
+        raise RecError(f"cannot read the config: {error.strerror}", where=str(path)) from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise RecError("this is not UTF-8 text", where=f"{path}:{line}", remedy="Save it as UTF-8.") from None
+
+
+def _model_key(block: Block) -> str:
+    if key := block.which(_MODELS):
+        return key
+    remedy = f"These convert: {', '.join(_MODELS)}."
+    for field in block.fields:
+        if isinstance(field.value, list) and field.key not in _BESIDE_THE_MODEL:
+            raise block.error(field.key, f"rec has no equivalent of the model {field.key}", remedy)
+    raise RecError("the config names no model in model_config", where=block.source, remedy=remedy)
+
+
+def _model_parts(key: str, draft: Draft) -> Options:
+    """The job's `model`, and its `loss`, `metrics` and `retrieval` where it has them."""
+    if key in matching.MODELS:
+        return matching.matching_job(key, draft)
+    for option in (*SAMPLERS, "negative_sample_mask_prob"):
+        kind = Kind.MODEL if option in SAMPLERS else Kind.RUNTIME
+        draft.data_config.leave(kind, option, "only a retrieval model takes sampled negatives")
+    if key in multi_task.MODELS:
+        return {"model": multi_task.multi_task_model(key, draft)}
+    model = ranking.MODELS[key](draft.model_config.block(key), draft.groups)
+    return {"model": model, **objective(draft.model_config, draft.features)}
+
+
+def _settle_data(model: Options, draft: Draft) -> None:
+    """Leave out what TorchEasyRec ignores and rec would refuse."""
+    block, data, features = draft.data_config, draft.data, draft.features
+    if (share := block.get("sample_mask_prob", 0.0)) and features.has_mask():
+        data["sample_mask_prob"] = share
+    elif share:
+        block.note(Kind.RUNTIME, "sample_mask_prob", "no feature has use_mask")
+
+    tasks = model.get("tasks", [])
+    learned = {name for task in tasks for name in (task.get("label", task["name"]), task.get("space"))}
+    inputs = {*features.outputs, *map(features.column, features.outputs)}
+    for label in sorted(inputs & {*data["label_fields"]} - (learned or {*data["label_fields"][:1]}), key=str):
+        data["label_fields"].remove(label)
+        block.note(Kind.RUNTIME, "label_fields", f"{label!r} is a feature's input, and no task's label")
+
+
+def _model_dir(config: Block, locations: Locations, path: Path) -> str:
+    folder, instead = locations.one(config, "model_dir"), f"runs/{path.stem}"
+    if folder and "://" not in folder:
+        return folder
+    config.note(Kind.CHECK, "model_dir", f"it names no folder on a mounted disk, so it is {instead}")
+    return instead

@@ -1,0 +1,95 @@
+"""The loss and the metrics of a model, or of one of its tasks."""
+
+from collections import Counter
+
+from rec_tzrec.convert.block import Block, Options, present
+from rec_tzrec.convert.features import Features
+from rec_tzrec.convert.notes import Kind
+
+_LOSSES: dict[str, tuple[str, dict[str, type]]] = {
+    "binary_cross_entropy": ("binary_cross_entropy", {"label_smoothing": float}),
+    "softmax_cross_entropy": ("softmax_cross_entropy", {"label_smoothing": float}),
+    "l2_loss": ("l2", {}),
+    "jrc_loss": ("jrc", {"alpha": float}),
+    "binary_focal_loss": ("focal", {"gamma": float, "alpha": float}),
+}
+# Each metric's name in rec, and the predictions that it measures.
+_METRICS = {
+    "auc": ("auc", {"binary"}),
+    "grouped_auc": ("grouped_auc", {"binary"}),
+    "normalized_entropy": ("normalized_entropy", {"binary"}),
+    "accuracy": ("accuracy", {"binary", "classes"}),
+    "multiclass_auc": ("multiclass_auc", {"classes"}),
+    "mean_absolute_error": ("mae", {"binary", "number"}),
+    "mean_squared_error": ("mse", {"binary", "number"}),
+}
+_PREDICTIONS = {"softmax_cross_entropy": "classes", "l2": "number"}
+
+
+def objective(block: Block, features: Features) -> Options:
+    """The keys `loss` and `metrics`, which a job and a task both have."""
+    loss = _loss(block, features)
+    metrics = [metric for holder in block.blocks("metrics") if (metric := _metric(holder, loss, features))]
+    counts = Counter(metric["type"] for metric in metrics)
+    for metric in (metric for metric in metrics if counts[metric["type"]] > 1 and len(metric) > 1):
+        metric.setdefault("name", "_".join(map(str, metric.values())))
+    return present({"loss": short(loss), "metrics": [short(metric) for metric in metrics] or None})
+
+
+def short(component: Options) -> object:
+    """A component without options is written as its name."""
+    return component["type"] if len(component) == 1 else component
+
+
+def _loss(block: Block, features: Features) -> Options:
+    known = [(holder, key) for holder in block.blocks("losses") if (key := holder.which(_LOSSES))]
+    classes = block.get("num_class", 1)
+    if not known:
+        key = "softmax_cross_entropy" if classes > 1 else "binary_cross_entropy"
+        block.note(Kind.CHECK, "losses", f"there is none that rec has, so the loss is {key}")
+        return {"type": key} | ({"num_classes": classes} if classes > 1 else {})
+    for holder, key in known[1:]:
+        holder.leave(Kind.MODEL, key, "a task has one loss, the first")
+    holder, key = known[0]
+    (kind, kinds), options = _LOSSES[key], holder.block(key)
+    loss: Options = {"type": kind}
+    if kind == "softmax_cross_entropy":
+        loss["num_classes"] = classes
+    elif kind == "jrc":
+        loss["grouping_key"] = _grouping_key(options, "session_name", features)
+    elif classes != 1:
+        block.note(Kind.MODEL, "num_class", f"{kind} has one output")
+    return loss | options.given(kinds)
+
+
+def _metric(holder: Block, loss: Options, features: Features) -> Options | None:
+    if not (key := holder.which(_METRICS)):
+        return None
+    (kind, measures), block = _METRICS[key], holder.block(key)
+    prediction = _PREDICTIONS.get(loss["type"], "binary")
+    if kind == "auc" and loss.get("num_classes") == 2:
+        return {"type": "multiclass_auc", "name": "auc"}  # With two classes, each has the same AUC.
+    if prediction not in measures:
+        block.abandon(Kind.MEASURE, f"rec's {kind} does not measure what {loss['type']} predicts")
+        return None
+    metric: Options = {"type": kind}
+    if kind == "grouped_auc":
+        metric["grouping_key"] = _grouping_key(block, "grouping_key", features)
+    elif kind == "multiclass_auc":
+        metric |= block.given({"average": str})
+    elif kind == "accuracy":
+        metric |= block.given({"threshold": float} if prediction == "binary" else {"top_k": int})
+        unused = "top_k" if prediction == "binary" else "threshold"
+        block.leave(Kind.RUNTIME, unused, f"it does not apply to what {loss['type']} predicts")
+    return metric
+
+
+def _grouping_key(block: Block, key: str, features: Features) -> str:
+    """TorchEasyRec groups rows by a feature's id, and rec by a column's value."""
+    name = block.require(key, str)
+    column = features.column(name)
+    if column is None or (features.outputs.get(name, {}).get("boundaries") and not features.is_encoded):
+        block.note(
+            Kind.CHECK, key, f"rec groups rows by a column, so name one that holds the ids of {name!r}"
+        )
+    return column or name

@@ -1,0 +1,150 @@
+"""Optimizers and their schedules."""
+
+from rec_tzrec.convert.block import Block, Options, present
+from rec_tzrec.convert.notes import Kind
+
+_LR = 0.002
+_BETAS: Options = {"beta1": float, "beta2": float}
+_ADAM: Options = _BETAS | {"eps": float, "amsgrad": bool}
+_OF_BOTH: dict[str, Options] = {
+    "adadelta": {"rho": float, "eps": float},
+    "rmsprop": {"alpha": float, "eps": float},
+}
+# The options that keep their names, besides `lr` and `weight_decay`.
+_DENSE: dict[str, Options] = _OF_BOTH | {
+    "sgd": {"momentum": float, "dampening": float, "nesterov": bool},
+    "adagrad": {"initial_accumulator_value": float, "eps": float},
+    "adam": _ADAM,
+    "adamw": _ADAM,
+}
+_ONLY_ON_GPUS: dict[str, Options] = {
+    "lars_sgd": {"momentum": float},
+    "lamb": _BETAS,
+    "partial_rowwise_lamb": _BETAS,
+    "partial_rowwise_adam": _BETAS,
+}
+_SPARSE: dict[str, Options] = {
+    "sgd": {},
+    "adagrad": {"initial_accumulator_value": float},
+    "adam": _BETAS,
+    "rowwise_adagrad": {},
+    **_OF_BOTH,
+    **_ONLY_ON_GPUS,
+}
+# TorchEasyRec's defaults, where rec has others.
+_DENSE_DEFAULTS: dict[str, Options] = {
+    "sgd": {"momentum": 0.9},
+    "adagrad": {"eps": 1e-10},
+    "adamw": {"weight_decay": 0.0},
+}
+_SCHEDULES = {
+    "constant_learning_rate": "constant",
+    "exponential_decay_learning_rate": "exponential",
+    "manual_step_learning_rate": "manual",
+    "cosine_annealing_learning_rate": "cosine",
+    "cosine_annealing_warm_restarts_learning_rate": "cosine_restarts",
+}
+_PERIODS = {"exponential": "decay_size", "cosine": "T_max", "cosine_restarts": "T_0"}
+
+
+def dense_options(holder: Block) -> Options:
+    """The keys of `train` that come from `dense_optimizer`."""
+    groups = []
+    for part in holder.blocks("part_optimizers"):
+        optimizer = _dense(part, part if part.which(_SCHEDULES) else holder)
+        groups.append({"pattern": part.require("regex_pattern", str), "optimizer": optimizer})
+        advice = "rec's layers have other names, which a run lists if this matches none"
+        part.note(Kind.CHECK, "regex_pattern", advice)
+    ema = holder.block("ema")
+    options = {
+        "dense_optimizer": _dense(holder, holder),
+        "parameter_groups": groups or None,
+        "ema_decay": ema.get("decay", 0.999) if ema else None,
+    }
+    return present(options)
+
+
+def sparse_options(holder: Block) -> Options:
+    """The keys of `train` that come from `sparse_optimizer`."""
+    name, block = _chosen(holder, _SPARSE, "adagrad")
+    optimizer = {"type": name.removesuffix("_sgd"), "lr": block.get("lr", _LR), **block.given(_SPARSE[name])}
+    if name in _ONLY_ON_GPUS:
+        advice = "it runs only on a GPU; on a CPU, set train.sparse_optimizer to adam or adagrad"
+        holder.note(Kind.CHECK, f"{name}_optimizer", advice)
+        optimizer |= present({"lookup_decay": block.get("weight_decay", 0.0) or None})
+    elif name not in ("sgd", "adagrad"):
+        optimizer |= _table_decay(name, block)
+    options = {"sparse_optimizer": optimizer | _schedule(holder, optimizer["lr"])}
+    if block.get("gradient_clipping", False):
+        return options | {"max_table_gradient": block.get("max_gradient", 1.0)}
+    block.leave(Kind.RUNTIME, "max_gradient", "gradient_clipping is off")
+    return options
+
+
+def _chosen(holder: Block, known: dict[str, Options], default: str) -> tuple[str, Block]:
+    if not (key := holder.which([f"{name}_optimizer" for name in known])):
+        key = f"{default}_optimizer"
+        holder.note(Kind.CHECK, key, "no optimizer that rec has is set, so this one stands in")
+    return key.removesuffix("_optimizer"), holder.block(key)
+
+
+def _dense(holder: Block, scheduled: Block) -> Options:
+    name, block = _chosen(holder, _DENSE, "adam")
+    optimizer = {"type": name, "lr": block.get("lr", _LR), **_DENSE_DEFAULTS.get(name, {})}
+    optimizer |= block.given(_DENSE[name] | {"weight_decay": float})
+    return optimizer | _schedule(scheduled, optimizer["lr"])
+
+
+def _table_decay(name: str, block: Block) -> Options:
+    decay = block.get("weight_decay", 0.0)
+    mode = block.get("weight_decay_mode", "NONE") if name == "rowwise_adagrad" else "L2"
+    if not decay:
+        return {}
+    if mode == "NONE":
+        block.note(Kind.RUNTIME, "weight_decay", "weight_decay_mode is NONE")
+        return {}
+    if mode != "L2":
+        block.note(Kind.MODEL, "weight_decay_mode", "rec has only L2 here, so tables do not decay")
+        return {}
+    reason = "rec decays every row at every step, not only those looked up, and so trains tables unfused"
+    block.note(Kind.MODEL, "weight_decay", reason)
+    # The decay of FBGEMM's Adam bypasses the moments.
+    return {"type": "adamw" if name == "adam" else name, "weight_decay": decay}
+
+
+def _schedule(holder: Block, lr: float) -> Options:
+    """The options that a schedule adds to its optimizer."""
+    key = holder.which(_SCHEDULES) or "constant_learning_rate"
+    kind, block = _SCHEDULES[key], holder.block(key)
+    if kind == "constant":
+        return {}
+    by_epoch = block.get("by_epoch", False) or None
+    if kind == "manual":
+        return _manual(block, lr, by_epoch)
+    schedule: Options = {"type": kind, "period": block.require(_PERIODS[kind], int)}
+    if kind == "exponential":
+        schedule |= {"factor": block.find("decay_factor", float), **block.given({"staircase": bool})}
+    if kind == "cosine_restarts":
+        schedule["period_factor"] = block.find("T_mult", int)
+    schedule["min_lr"] = block.find("min_learning_rate", float)
+    if warmup := block.get("warmup_size", 0):
+        schedule |= {"warmup": warmup, "warmup_lr": block.get("warmup_learning_rate", 0.0)}
+    else:
+        block.leave(Kind.RUNTIME, "warmup_learning_rate", "there is no warmup_size")
+    return {"schedule": present(schedule | {"by_epoch": by_epoch})}
+
+
+def _manual(block: Block, lr: float, by_epoch: bool | None) -> Options:
+    sizes, rates = block.all("schedule_sizes", int), block.all("learning_rates", float)
+    if len(sizes) != len(rates):
+        raise block.error("learning_rates", f"there are {len(rates)} for {len(sizes)} schedule_sizes")
+    options: Options = {}
+    schedule: Options = {"by_epoch": by_epoch}
+    has_warmup = block.get("warmup", False)
+    if sizes and (has_warmup or not sizes[0]):
+        # The rate moves in a line from `lr` to the first of the rates, and rec counts time from there.
+        options["lr"] = rates[0]
+        schedule |= {"warmup": sizes[0], "warmup_lr": lr} if sizes[0] else {}
+        sizes, rates = [size - sizes[0] for size in sizes[1:]], rates[1:]
+    steps = {"type": "manual", "milestones": sizes, "rates": rates} if sizes else {"type": "constant"}
+    return options | {"schedule": present(steps | schedule)}

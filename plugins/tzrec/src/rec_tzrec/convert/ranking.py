@@ -1,0 +1,115 @@
+"""Models with one task."""
+
+from collections.abc import Callable
+
+from rec_tzrec.convert.block import Block, Options, present
+from rec_tzrec.convert.groups import Groups
+from rec_tzrec.convert.layers import mask_net, mlp, optional_mlp
+from rec_tzrec.convert.notes import Kind
+
+
+def _wide_and_deep(block: Block, groups: Groups) -> Options:
+    groups.take("wide", "wide")
+    groups.take("deep", "deep")
+    return {"type": "wide_and_deep", **_deep_and_final(block)}
+
+
+def _deepfm(block: Block, groups: Groups) -> Options:
+    groups.take("wide", "wide")
+    groups.chosen["fm"] = groups.members(groups.first_of("fm", "deep"))
+    groups.take("deep", "deep")
+    return {"type": "deepfm", **_deep_and_final(block)}
+
+
+def _xdeepfm(block: Block, groups: Groups) -> Options:
+    groups.take("wide", "wide")
+    groups.chosen["cin"] = groups.members(groups.first_of("cin", "wide"))
+    groups.take("deep", "deep")
+    layers = block.block("cin").all("cin_layer_size", int)
+    return {"type": "xdeepfm", "cin_layers": layers, **_deep_and_final(block)}
+
+
+def _dcn(block: Block, groups: Groups) -> Options:
+    groups.take(groups.first_of(), "deep")
+    return {"type": "dcn", "cross_layers": block.block("cross").get("cross_num", 3), **_deep_and_final(block)}
+
+
+def _dcn_v2(block: Block, groups: Groups) -> Options:
+    groups.take(groups.first_of(), "deep")
+    cross = block.block("cross")
+    model = {
+        "type": "dcn_v2",
+        "structure": "parallel" if "deep" in block else "stacked",
+        "backbone": optional_mlp(block.block("backbone")),
+        "cross_layers": cross.get("cross_num", 3),
+        "low_rank": cross.get("low_rank", 32),
+    }
+    return present(model) | (_deep_and_final(block) if "deep" in block else mlp(block.block("final")))
+
+
+def _dlrm(block: Block, groups: Groups) -> Options:
+    model = {"type": "dlrm", **_fields(block, groups), "keep_fields": block.get("arch_with_sparse", True)}
+    return model | mlp(block.block("final"))
+
+
+def _wukong(block: Block, groups: Groups) -> Options:
+    layers = [
+        {
+            "fm_fields": layer.require("fmb_feature_num", int),
+            "linear_fields": layer.require("lcb_feature_num", int),
+            "rank": layer.get("compressed_feature_num", 16),
+            **mlp(layer.block("feature_num_mlp")),
+        }
+        for layer in block.blocks("wukong_layers")
+    ]
+    return {"type": "wukong", **_fields(block, groups), "layers": layers, **mlp(block.block("final"))}
+
+
+def _mask_net(block: Block, groups: Groups) -> Options:
+    groups.take(groups.first_of(), "deep")
+    return {"type": "masknet", **mask_net(block.block("mask_net_module"))}
+
+
+def _multi_tower(block: Block, groups: Groups) -> Options:
+    towers: Options = {}
+    for tower in block.blocks("towers"):
+        if (name := tower.require("input", str)) in towers:
+            tower.abandon(Kind.MODEL, f"the group {name!r} already has a tower")
+        else:
+            groups.take(name, name)
+            towers[name] = mlp(tower.block("mlp"))
+    for tower in block.blocks("din_towers"):
+        encoder = {"type": "din", **mlp(tower.block("attn_mlp"))}
+        groups.encode(groups.members(tower.require("input", str)), encoder, {})
+    if not towers:
+        groups.chosen["deep"] = []
+        return {"type": "din", **mlp(block.block("final"))}
+    return {"type": "multi_tower", "towers": towers, **mlp(block.block("final"))}
+
+
+def _deep_and_final(block: Block) -> Options:
+    return mlp(block.block("deep")) | present({"final": optional_mlp(block.block("final"))})
+
+
+def _fields(block: Block, groups: Groups) -> Options:
+    groups.take(groups.first_of("sparse"), "sparse")
+    if "dense" in groups:
+        groups.take("dense", "dense")
+        return {"dense_mlp": mlp(block.block("dense_mlp"))}
+    groups.chosen["dense"] = []  # Unlisted, it would hold every number.
+    block.leave(Kind.RUNTIME, "dense_mlp", "there is no group 'dense'")
+    return {}
+
+
+MODELS: dict[str, Callable[[Block, Groups], Options]] = {
+    "wide_and_deep": _wide_and_deep,
+    "deepfm": _deepfm,
+    "xdeepfm": _xdeepfm,
+    "dcn_v1": _dcn,
+    "dcn_v2": _dcn_v2,
+    "dlrm": _dlrm,
+    "wukong": _wukong,
+    "mask_net": _mask_net,
+    "multi_tower": _multi_tower,
+    "multi_tower_din": _multi_tower,
+}

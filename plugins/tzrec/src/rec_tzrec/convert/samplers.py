@@ -1,0 +1,74 @@
+"""The `retrieval` block: the catalogue, and where negatives come from."""
+
+from rec_tzrec.convert.block import Block, Options, present
+from rec_tzrec.convert.data import source_of
+from rec_tzrec.convert.draft import Draft
+from rec_tzrec.convert.notes import Kind
+
+SAMPLERS = {
+    "negative_sampler": "negative",
+    "negative_sampler_v2": "unseen_negative",
+    "hard_negative_sampler": "hard_negative",
+    "hard_negative_sampler_v2": "hard_unseen_negative",
+}
+
+
+def retrieval_of(model: Block, draft: Draft) -> Options:
+    is_in_batch = model.get("in_batch_negative", False)
+    if key := draft.data_config.which(SAMPLERS):
+        retrieval = _sampled(SAMPLERS[key], draft.data_config.block(key), draft)
+    else:
+        first = next(iter(draft.groups.chosen["item"]), "item_id")
+        column = draft.features.column(first) or first
+        retrieval = {"item_id_field": column}
+        advice = f"with no sampler, {column!r} is taken to be the item's id, and evaluation ranks all items"
+        model.note(Kind.CHECK, "in_batch_negative", advice)
+    # TorchEasyRec does not correct a negative's logit for how often it is drawn.
+    return retrieval | {"softmax": "sampled" if key and not is_in_batch else "in_batch", "log_q": False}
+
+
+def _sampled(kind: str, block: Block, draft: Draft) -> Options:
+    count = block.require("num_sample", int)
+    sampler: Options = {"type": kind, "num_sample": count}
+    if "unseen" in kind:
+        sampler["power"] = 0  # These samplers draw evenly, whatever their documentation says.
+        sampler["positive_edges"] = _edges(block, "pos_edge_input_path", draft)
+    if "hard" in kind:
+        sampler["num_hard_sample"] = block.require("num_hard_sample", int)
+        sampler["hard_edges"] = _edges(block, "hard_neg_edge_input_path", draft)
+    masked = draft.data_config.get("negative_sample_mask_prob", 0.0)
+    if masked and not any(
+        draft.features.outputs.get(x, {}).get("use_mask") for x in draft.groups.chosen["item"]
+    ):
+        draft.data_config.note(Kind.RUNTIME, "negative_sample_mask_prob", "no item feature has use_mask")
+        masked = 0
+    block.note(Kind.MEASURE, "num_eval_sample", "all rows are ranked among one uniform sample")
+    id_field, attributes = block.require("item_id_field", str), block.all("attr_fields", str)
+    retrieval = {
+        "item_id_field": id_field,
+        **block.given({"user_id_field": str, "item_id_delim": str}),
+        "items": _table(block, "input_path" if kind == "negative" else "item_input_path", draft),
+        "attr_fields": attributes or [id_field],
+        **block.given({"attr_delimiter": str}),
+        "sampler": sampler,
+        "negative_sample_mask_prob": masked or None,
+        "eval_negatives": block.get("num_eval_sample", 0) or count,
+    }
+    return present(retrieval)
+
+
+def _edges(block: Block, key: str, draft: Draft) -> object:
+    if block.get(key, "").startswith("odps://"):
+        block.note(
+            Kind.CHECK, key, "if its columns are not named as the rows' are, tell the sampler their names"
+        )
+    return _table(block, key, draft)
+
+
+def _table(block: Block, key: str, draft: Draft) -> object:
+    if not (uris := draft.locations.several(block, key)):
+        uris = [f"{key.removesuffix('_path')}.tsv"]
+        block.note(Kind.CHECK, key, f"it is empty, so replace {uris[0]} with your table")
+    is_text = not uris[0].startswith("odps://") and not uris[0].endswith(".parquet")
+    options = {"type": "tsv", "delimiter": block.find("field_delimiter", str) or None} if is_text else {}
+    return source_of(uris, options)

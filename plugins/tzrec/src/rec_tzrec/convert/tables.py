@@ -1,0 +1,50 @@
+"""The options of a feature that concern its table."""
+
+import re
+
+from rec_tzrec.convert.block import Block, Options, present
+from rec_tzrec.convert.notes import Kind
+
+_SHARDINGS = ("table_wise", "column_wise", "row_wise", "table_row_wise", "data_parallel")
+_FILTER = re.compile(
+    r"lambda(\w+):(?:\w+\.)*(average|dynamic|probabilistic)_threshold_filter\(\1"
+    r"(?:,(?:\w+=)?((?:\d+\.?\d*|\.\d+)(?:e-?\d+)?))?\)"
+)
+
+
+def table_options(block: Block) -> Options:
+    options = block.given({"embedding_dim": int, "embedding_name": str, "trainable": bool})
+    options["pooling"] = block.get("pooling", "").lower()
+    return {key: value for key, value in options.items() if value != ""}
+
+
+def leave_table_options(block: Block) -> None:
+    for key in ("embedding_dim", "embedding_name", "trainable", "pooling", "default_bucketize_value"):
+        block.leave(Kind.RUNTIME, key, "a feature with no bucketizer has no table")
+
+
+def zch_of(feature: Block) -> Options | None:
+    """A zero-collision table, which is also the nearest thing to a dynamic one."""
+    if dynamic := feature.block("dynamicemb"):
+        size = dynamic.require("max_capacity", int)
+        dynamic.abandon(Kind.MODEL, "a zero-collision table of max_capacity rows stands in for it")
+        return {"zch_size": size}
+    if not (block := feature.block("zch")):
+        return None
+    zch: Options = {"zch_size": block.require("zch_size", int), **block.given({"eviction_interval": int})}
+    if policy := block.which(("lfu", "lru", "distance_lfu")):
+        zch |= {"policy": policy, **block.block(policy).given({"decay_exponent": float})}
+    # The function is Python source, which is recognised and never run.
+    source = "".join(block.get("threshold_filtering_func", "").split())
+    if known := _FILTER.fullmatch(source):
+        zch |= present({"admission": known[2], "admission_parameter": known[3] and float(known[3])})
+    elif source:
+        block.note(Kind.MODEL, "threshold_filtering_func", "it is no filter of TorchRec, so all ids get in")
+    return zch
+
+
+def shardings_of(constraints: Block) -> list[str]:
+    kinds = constraints.all("sharding_types", str)
+    for kind in (kind for kind in kinds if kind not in _SHARDINGS):
+        constraints.note(Kind.RUNTIME, "sharding_types", f"rec has no {kind!r}")
+    return [kind for kind in kinds if kind in _SHARDINGS]

@@ -1,0 +1,53 @@
+"""The `train` block."""
+
+from rec_tzrec.convert.block import Block, Options, present
+from rec_tzrec.convert.features import Features
+from rec_tzrec.convert.notes import Kind
+from rec_tzrec.convert.optimizers import dense_options, sparse_options
+from rec_tzrec.convert.tables import shardings_of
+
+_PRECISIONS = {"": None, "BF16": "bf16", "FP16": "fp16", "bf16": "bf16", "fp16": "fp16"}
+
+
+def train_of(config: Block, features: Features, *, is_endless: bool) -> Options:
+    block = config.block("train_config")
+    if is_endless:
+        block.leave(Kind.RUNTIME, "num_epochs", "a topic has no end")
+    others = shardings_of(block.block("global_embedding_constraints"))
+    train = {
+        "num_epochs": None if is_endless else block.find("num_epochs", int) or None,
+        "num_steps": block.find("num_steps", int) or None,
+        **dense_options(block.block("dense_optimizer")),
+        **sparse_options(block.block("sparse_optimizer")),
+        "max_gradient_norm": _gradient_norm(block.block("grad_clipping")),
+        "gradient_accumulation_steps": block.find("gradient_accumulation_steps", int) or None,
+        "mixed_precision": block.choice("mixed_precision", _PRECISIONS, ""),
+        "sharding": features.sharding() | ({"*": others} if others else {}) or None,
+        "checkpoint": _checkpoint(block) or None,
+        "log_every_steps": block.find("log_step_count_steps", int) or None,
+        "tensorboard": block.find("use_tensorboard", bool),
+    }
+    for key, kind in (("eval_config", Kind.MEASURE), ("export_config", Kind.MODEL)):
+        if config.block(key).find("use_dense_ema", bool) is False and "ema_decay" in train:
+            config.block(key).note(kind, "use_dense_ema", "with ema_decay, rec always takes the average")
+    return present(train)
+
+
+def _gradient_norm(block: Block) -> float | None:
+    kind, limit = block.get("clipping_type", "none").lower(), block.get("max_gradient", 1.0)
+    order = block.get("norm_type", 2.0)
+    if kind == "norm" and order != 2:
+        block.note(Kind.MODEL, "norm_type", "rec clips by the 2-norm")
+    if kind not in ("norm", "none"):
+        block.note(
+            Kind.MODEL, "clipping_type", "rec clips only by norm, so the layers' gradient is not clipped"
+        )
+    return limit if kind == "norm" else None
+
+
+def _checkpoint(block: Block) -> Options:
+    epochs = block.find("save_checkpoints_epochs", int) or None
+    if (keep := block.find("keep_checkpoint_max", int)) == 0:
+        block.note(Kind.RUNTIME, "keep_checkpoint_max", "rec keeps the newest train.checkpoint.keep, not all")
+    steps = block.get("save_checkpoints_steps", 0 if epochs else 1000)
+    return present({"every_steps": steps or None, "every_epochs": epochs, "keep": keep or None})
