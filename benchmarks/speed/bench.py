@@ -24,7 +24,7 @@ class Training:
     command_seconds: float
     auc: float
     extra_bytes: int
-    """Peak RSS less the size of the checkpoint, which is that of the weights and the optimizers' state."""
+    """Peak RSS less the checkpoint's size: weights and optimizer state, without the tables' padding."""
 
 
 @dataclass
