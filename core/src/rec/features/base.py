@@ -85,6 +85,16 @@ class BaseFeature(ABC):
         """What an empty cell takes, as `compute` would give it. One number is repeated to `value_dim`."""
         return Text.of([word for word in self.config.default.split(self.config.separator) if word])
 
+    def fitted_options(self) -> dict[str, Any]:
+        """What it has learned from the training data, as options that give the same output with no fitting.
+
+        They take the place of `vocab`, `{quantiles: N}` and a normalizer without constants. An error if it
+        has yet to be fitted.
+        """
+        from rec.features.fitting.fitted import as_options  # That module builds on this one.
+
+        return as_options(self)
+
     @cached_property
     def spec(self) -> FeatureSpec:
         """Its output, seen alone. An engine's `specs` also follow `is_user` through other features."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,7 @@ from rec.features.bucketizers import (
     UnfittedVocabulary,
     Vocabulary,
     WordIds,
+    not_fitted,
 )
 from rec.features.normalizers import Scaling, UnfittedNormalizer
 from rec.features.text import Text
@@ -121,6 +123,30 @@ def words_of(feature: BaseFeature) -> pa.Array:
         return words.cast(pa.large_string())
     except pa.ArrowInvalid:
         return words
+
+
+def as_options(feature: BaseFeature) -> dict[str, Any]:
+    """See `BaseFeature.fitted_options`."""
+    if parts := unfitted_parts(feature):
+        raise not_fitted(" and ".join(parts))
+    config, bucketizer, scaling = feature.config, feature.bucketizer, feature.normalizer
+    options: dict[str, Any] = {}
+    if isinstance(bucketizer, Vocabulary) and getattr(config, "vocab", None):
+        words, rows = bucketizer.entries
+        ids: dict[str, int] = {}
+        try:
+            for word, row in zip(words.to_arrow().to_pylist(), rows.tolist(), strict=True):
+                ids.setdefault(word.decode(), row)
+        except UnicodeDecodeError as error:
+            raise RecError(f"its vocabulary has {error.object!r}, which is not UTF-8") from None
+        options = {"vocab_dict": ids or {"<OOV>": UNKNOWN_ROW}, "default_bucketize_value": UNKNOWN_ROW}
+    if isinstance(bucketizer, Boundaries) and hasattr(getattr(config, "boundaries", None), "quantiles"):
+        # A list cannot be empty, so with no cuts there is one that no measurement reaches.
+        options["boundaries"] = bucketizer.boundaries.tolist() or [float(np.finfo(np.float32).max)]
+    if isinstance(scaling, Scaling):  # A minmax too: its range is exact, and min + range would not be.
+        origin, unit = float(scaling.origin), float(scaling.unit)
+        options["normalizer"] = f"method=zscore,mean={origin!r},standard_deviation={unit!r}"
+    return options
 
 
 def dump_fitted(fitted: Fitted) -> bytes:

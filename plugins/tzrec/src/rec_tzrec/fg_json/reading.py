@@ -94,8 +94,9 @@ class _Reader:
         for option in feature.keys() & {"vocab_file", "stop_char_file"}:
             if "://" not in feature[option]:
                 feature[option] = str(self._folder / feature[option])
-        _respell(feature, is_sequence=bool(prefix) or any(key in feature for key in dialect.SEQUENCE))
-        notes += _read_vocabulary(feature) + _open_questions(feature, value_type)
+        is_sequence = bool(prefix) or any(key in feature for key in dialect.SEQUENCE)
+        _respell(feature, is_sequence=is_sequence)
+        notes += _read_vocabulary(feature, is_sequence=is_sequence) + _open_questions(feature, value_type)
         self._notes += [f"feature {prefix + name!r}: {note}" for note in notes]
         return feature
 
@@ -111,7 +112,7 @@ def _respell(feature: Json, *, is_sequence: bool) -> None:
         feature.setdefault("value_dim", 0)  # Unset, FG keeps all of an item's combinations.
 
 
-def _read_vocabulary(feature: Json) -> list[str]:
+def _read_vocabulary(feature: Json, *, is_sequence: bool) -> list[str]:
     """FG reserves no rows, whereas rec does unless it is given the unknown value's."""
     if feature["type"] == "tokenize" or not feature.keys() & {"vocab_list", "vocab_dict", "vocab_file"}:
         return []
@@ -120,7 +121,7 @@ def _read_vocabulary(feature: Json) -> list[str]:
         feature["default_bucketize_value"] = 0
         notes.append("it has no default_bucketize_value, so unknown values were given row 0")
     words = [str(word) for word in feature.get("vocab_list", ())]
-    default = feature.get("default_value")
+    default = "0" if is_sequence and not feature.get("default_value") else feature.get("default_value")
     is_reserved = words[:2] == [default, dialect.UNKNOWN_WORD] and len(words) > 2
     if is_reserved and feature["default_bucketize_value"] == dialect.UNKNOWN_ROW:
         feature["vocab_list"] = words[2:]

@@ -1,0 +1,34 @@
+"""`rec fg-json`. Every `rec` command imports this module, so it loads nothing heavy."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import rec
+
+
+@rec.hookimpl
+def rec_add_commands(app: typer.Typer) -> None:
+    app.command("fg-json")(fg_json)
+
+
+def fg_json(
+    source: Annotated[Path, typer.Argument(metavar="JOB_OR_EXPORT", help="A job file or an export folder.")],
+    output: Annotated[Path, typer.Option(metavar="DIR", help="The folder for fg.json and its files.")],
+    keep: Annotated[str, typer.Option(metavar="A,B", help="Columns that FG should pass through.")] = "",
+    trust_plugins: Annotated[
+        bool, typer.Option("--trust-plugins", help="Run the export's own Python files.")
+    ] = False,
+) -> None:
+    """Write the features as an fg.json, for Alibaba's feature generation."""
+    from rec_tzrec.fg_json.writing import write_fg_json
+
+    job = rec.load_model(source, trust_plugins=trust_plugins).job if source.is_dir() else rec.load_job(source)
+    # Whatever the job reads, FG starts from raw columns.
+    fg_mode = "normal" if job.data.fg_mode == "normal" else "dag"
+    features = rec.DataParser(job.features, fg_mode=fg_mode, fitted=job.fitted).features
+    reserves = list(dict.fromkeys(name.strip() for name in keep.split(",") if name.strip()))
+    for note in write_fg_json(features, fg_mode, output, reserves):
+        typer.echo(note, err=True)
+    typer.echo(output / "fg.json")

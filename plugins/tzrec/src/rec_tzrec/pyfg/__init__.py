@@ -1,0 +1,1 @@
+"""`fg_engine: pyfg`, for those who have Alibaba's wheel."""
