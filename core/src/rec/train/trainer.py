@@ -19,6 +19,7 @@ from rec.train.evaluator import Evaluator
 from rec.train.feed import Feed
 from rec.train.learner import Learner, diverged
 from rec.train.lockstep import lockstep, sum_over_ranks
+from rec.train.memory import release_freed_memory
 from rec.train.rates import learning_rate
 from rec.train.state import RunState
 from rec.train.stepper import Stepper
@@ -204,6 +205,7 @@ class Trainer:
             self.learner.settle()
             if not self.learner.has_finite_layers():
                 raise diverged("some weights are NaN or infinite", self._state.step)
+            release_freed_memory()
             checkpoint = self._store.save(self._state, self.learner.state, fitted_file(self._job))
         self._saved_step = self._state.step
         self._timers.restart("save")

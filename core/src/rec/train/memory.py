@@ -1,0 +1,12 @@
+"""Giving freed memory back to the system."""
+
+import ctypes
+
+import pyarrow as pa
+
+
+def release_freed_memory() -> None:
+    """Allocators keep what steps have freed, and saving, which copies a table at a time, cannot use that."""
+    pa.default_memory_pool().release_unused()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
