@@ -1,6 +1,7 @@
 """Every release must open what earlier ones wrote. Add a folder for a new format, and never change one.
 
 Each holds a run of its job.yaml for one epoch of toy.py's rows, and some rows with the scores it then gave.
+Format 2 changed only an export's tables, so its folders hold no checkpoint.
 """
 
 import json
@@ -23,6 +24,7 @@ def scores(project, recorded):
     return rec.load_model(project.export).predict(pa.table(recorded["rows"]))["score"].to_pylist()
 
 
+@pytest.mark.parametrize("recorded", ["v1", "v2-fp16", "v2-int8"], indirect=True)
 def test_an_export_gives_its_recorded_scores(project, recorded):
     assert scores(project, recorded) == pytest.approx(recorded["scores"], abs=1e-6)
 

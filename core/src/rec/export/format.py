@@ -6,9 +6,11 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from rec.errors import RecError
+from rec.job.schema import ExportConfig, Precision
 from rec.storage import checksum
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""It added fp16 and int8 tables. An export without them says 1, so that earlier releases still read it."""
 MANIFEST = "export.json"
 JOB = "job.yaml"
 LAYERS = "layers.safetensors"
@@ -17,17 +19,30 @@ ITEM_VECTORS = "items.safetensors"
 
 
 class ExportedTable(BaseModel):
-    """A file with one tensor, `weight`: each row is `dim` numbers, `first_order` more, then padding."""
+    """A file with one tensor, `weight`: each row is `dim` numbers, `first_order` more, then padding.
+
+    In int8 it has `codes`, which times their row's `scales` are the vectors, and any `first_order` apart.
+    """
 
     file: str
     dim: int
     first_order: int
+    precision: Precision = "fp32"
+
+
+class ExportedNetwork(BaseModel):
+    """A file for other runtimes, which rec never loads, and the names of its tensors."""
+
+    file: str
+    inputs: list[str]
+    outputs: list[str]
 
 
 class Manifest(BaseModel):
-    format_version: int = FORMAT_VERSION
+    format_version: int
     step: int
     tables: dict[str, ExportedTable]
+    network: ExportedNetwork | None = None
     plugins: list[str]
     """Copies of the job's local plugin files that the model needs."""
     checksums: dict[str, str]
@@ -46,9 +61,9 @@ def read_manifest(folder: Path) -> Manifest:
         raise RecError(f"this is not an export: it has no {MANIFEST}", where=str(folder), remedy=remedy)
     try:
         fields = json.loads((folder / MANIFEST).read_bytes())
-        if (version := fields["format_version"]) != FORMAT_VERSION:
+        if (version := fields["format_version"]) not in range(1, FORMAT_VERSION + 1):
             raise RecError(
-                f"the export has format {version}, and this release reads {FORMAT_VERSION}",
+                f"the export has format {version}, and this release reads up to {FORMAT_VERSION}",
                 where=str(folder),
                 remedy="Upgrade rec: pip install --upgrade rec-core.",
             )
@@ -61,12 +76,15 @@ def read_manifest(folder: Path) -> Manifest:
     return manifest
 
 
-def holds_step(folder: Path, step: int) -> bool:
-    """Whether `folder` is a whole export of that step."""
+def holds_step(folder: Path, step: int, form: ExportConfig) -> bool:
+    """Whether `folder` is a whole export of that step, in that form."""
     try:
-        return read_manifest(folder).step == step
+        manifest = read_manifest(folder)
     except RecError:
         return False
+    network = Path(manifest.network.file).suffix[1:] if manifest.network else None
+    precisions = {table.precision for table in manifest.tables.values()}
+    return manifest.step == step and network == form.network and precisions <= {form.tables}
 
 
 def _damaged(path: Path) -> RecError:

@@ -8,17 +8,28 @@ from safetensors.torch import load_file
 
 from rec.data.parser import DataParser
 from rec.export.format import LAYERS, ExportedTable
+from rec.export.precision import StoredTable
 from rec.job.assemble import create_layout, create_network
 from rec.job.schema import ModelJob
 from rec.model.network import Network
 from rec.model.plain_lookups import PlainLookups
 
 
+def open_tables(
+    folder: Path, tables: Mapping[str, ExportedTable], device: torch.device
+) -> dict[str, StoredTable]:
+    """On a CPU, the files are mapped rather than read."""
+    return {name: StoredTable(load_file(folder / table.file)).to(device) for name, table in tables.items()}
+
+
 def open_network(
     folder: Path, tables: Mapping[str, ExportedTable], job: ModelJob, parser: DataParser, device: torch.device
 ) -> Network:
     layout = create_layout(job, parser.specs)
-    weights = {name: load_file(folder / table.file)["weight"].to(device) for name, table in tables.items()}
+    weights = {
+        name: stored.weight if tables[name].precision == "fp32" and stored.weight is not None else stored
+        for name, stored in open_tables(folder, tables, device).items()
+    }
     network = create_network(job, layout, PlainLookups(layout.tables, weights), device).eval()
     network.load_layer_state(load_file(folder / LAYERS), str(folder))
     return network

@@ -18,22 +18,26 @@ from rec.data.config import EncodingConfig
 from rec.data.retrieval import RetrievalColumns, RetrievalConfig
 from rec.errors import RecError
 from rec.export.format import (
+    FORMAT_VERSION,
     ITEM_IDS,
     ITEM_VECTORS,
     JOB,
     LAYERS,
     MANIFEST,
+    ExportedNetwork,
     ExportedTable,
     Manifest,
     checksum_of,
 )
-from rec.export.network import open_network
+from rec.export.network import open_network, open_tables
+from rec.export.portable import write_portable
+from rec.export.precision import narrowed
 from rec.job.assemble import create_layout, create_network, create_parser
 from rec.job.catalogue import catalogue_vectors, with_catalogue
 from rec.job.dump import dump_job
 from rec.job.fitting import fitted_file
 from rec.job.parsing import tower_parser
-from rec.job.schema import Job, ModelJob
+from rec.job.schema import Job, ModelJob, Precision
 from rec.model.id_maps import ID_MAPS
 from rec.model.tables import Table
 from rec.model.towers import MatchNetwork
@@ -75,12 +79,13 @@ def _beside(folder: Path) -> tuple[Path, Path]:
 def _write_files(job: Job, folder: Path, step: int, read: ReadTensors) -> None:
     layout = create_layout(job, create_parser(job, "predict").specs)
     tables = {
-        table.name: _write_table(table, folder, f"tables/{index}.safetensors", read)
+        table.name: _write_table(table, folder, f"tables/{index}.safetensors", read, job.export.tables)
         for index, table in enumerate(layout.tables)
     }
     layers = read(lambda name: name.startswith(("model.", ID_MAPS)))
     create_network(job, layout, nn.Identity(), torch.device("cpu")).load_layer_state(layers, "checkpoint")
     _save_tensors(layers, folder / LAYERS)
+    network = _write_network(job, folder, tables) if job.export.network else None
     if job.retrieval:
         _write_items(with_catalogue(job), folder, tables)
 
@@ -105,7 +110,14 @@ def _write_files(job: Job, folder: Path, step: int, read: ReadTensors) -> None:
     for path in files:  # safetensors makes its files private, whatever the umask.
         shutil.copymode(folder / JOB, path)
     checksums = {path.relative_to(folder).as_posix(): checksum_of(path) for path in files}
-    manifest = Manifest(step=step, tables=tables, plugins=plugins, checksums=checksums)
+    manifest = Manifest(
+        format_version=1 if job.export.tables == "fp32" else FORMAT_VERSION,
+        step=step,
+        tables=tables,
+        network=network,
+        plugins=plugins,
+        checksums=checksums,
+    )
     (folder / MANIFEST).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
 
 
@@ -123,9 +135,17 @@ def _carry_into(folder: Path) -> Callable[[str], str]:
     return carry
 
 
-def _write_table(table: Table, folder: Path, file: str, read: ReadTensors) -> ExportedTable:
-    _save_tensors({"weight": read(table.key.__eq__)[table.key]}, folder / file)
-    return ExportedTable(file=file, dim=table.dim, first_order=table.first_order)
+def _write_table(
+    table: Table, folder: Path, file: str, read: ReadTensors, precision: Precision
+) -> ExportedTable:
+    _save_tensors(narrowed(table, read(table.key.__eq__)[table.key], precision), folder / file)
+    return ExportedTable(file=file, dim=table.dim, first_order=table.first_order, precision=precision)
+
+
+def _write_network(job: Job, folder: Path, tables: dict[str, ExportedTable]) -> ExportedNetwork:
+    device = torch.device("cpu")
+    network = open_network(folder, tables, job, create_parser(job, "predict"), device)
+    return write_portable(job, network, open_tables(folder, tables, device), folder)
 
 
 def _write_items(job: Job, folder: Path, tables: dict[str, ExportedTable]) -> None:

@@ -35,6 +35,7 @@ _MEASURE_KEYS = (
 _HOUSEKEEPING = {
     "model_dir",
     "plugins",
+    "export",
     "data.batch_wait_seconds",
     "data.eval_batch_size",
     "data.fg_threads",

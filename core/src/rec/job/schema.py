@@ -26,6 +26,7 @@ def _on_disk(folder: str) -> str:
 
 
 Folder = Annotated[Location, AfterValidator(_on_disk)]
+Precision = Literal["fp32", "fp16", "int8"]
 
 
 class FeatureJob(Config):
@@ -79,6 +80,15 @@ class ModelJob(FeatureJob):
         return self
 
 
+class ExportConfig(Config):
+    """The form of the export."""
+
+    tables: Precision = "fp32"
+    """How the tables' numbers are stored. Metrics always describe the `fp32` weights."""
+    network: Literal["pt2", "onnx"] | None = None
+    """Also write the network for other runtimes, as a `torch.export` program or as ONNX."""
+
+
 class Job(ModelJob):
     """A job that trains a model."""
 
@@ -92,6 +102,8 @@ class Job(ModelJob):
     """What evaluation reports. Unset, the usual ones for the loss."""
     train: TrainConfig = {}  # type: ignore[assignment]
     """How to train."""
+    export: ExportConfig = {}  # type: ignore[assignment]
+    """The form of the export."""
     retrieval: RetrievalConfig | None = None
     """For a retrieval model, its catalogue and negatives."""
 

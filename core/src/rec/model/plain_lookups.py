@@ -1,6 +1,6 @@
 """Look-ups in whole tables, for scoring."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -11,11 +11,14 @@ from torchrec import JaggedTensor, KeyedTensor
 from rec.data.batch import Batch
 from rec.model.tables import Table
 
+Weight = Tensor | Callable[[Tensor], Tensor]
+"""A table, or for one that is stored in fewer bytes, what gives the rows of some ids."""
+
 
 class PlainLookups(nn.Module):
     """Gives what `Lookups` gives. Each data group is looked up apart, so a tiled user is looked up once."""
 
-    def __init__(self, tables: Sequence[Table], weights: Mapping[str, Tensor]) -> None:
+    def __init__(self, tables: Sequence[Table], weights: Mapping[str, Weight]) -> None:
         super().__init__()
         self._tables = {
             feature.name: (table, weights[table.name]) for table in tables for feature in table.features
@@ -29,13 +32,14 @@ class PlainLookups(nn.Module):
                 if name not in self._tables:
                     continue
                 table, weight = self._tables[name]
+                rows = ids.values()
+                if not isinstance(weight, Tensor):
+                    weight, rows = weight(rows), torch.arange(len(rows), device=rows.device)
                 if table.has_sequences:
-                    items[name] = JaggedTensor(
-                        functional.embedding(ids.values(), weight), lengths=ids.lengths()
-                    )
+                    items[name] = JaggedTensor(functional.embedding(rows, weight), lengths=ids.lengths())
                 else:
                     sums[name] = functional.embedding_bag(
-                        ids.values(),
+                        rows,
                         weight,
                         ids.offsets().long(),
                         mode="sum",

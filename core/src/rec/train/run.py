@@ -9,6 +9,7 @@ import torch
 
 from rec.errors import RecError
 from rec.export.format import holds_step
+from rec.export.portable import try_portable
 from rec.export.write import repair_export, write_export
 from rec.job.assemble import Rows
 from rec.job.catalogue import with_catalogue
@@ -77,6 +78,7 @@ def _claim(folder: ModelDir, held: ExitStack) -> None:
 def _train(
     job: Job, world: World, store: CheckpointStore, start: Checkpoint | None, profile: bool
 ) -> RunResult:
+    world.from_leader(lambda: try_portable(job))
     job = with_catalogue(job)
     warm = WarmStart(job.train.warm_start, world) if job.train.warm_start and not start else None
     # Encoded rows go with what was fitted when they were encoded. Raw ones may have changed since.
@@ -158,7 +160,9 @@ def _conclude(job: Job, store: CheckpointStore, state: RunState, world: World) -
     with ExitStack() as held:
         world.from_leader(lambda: held.enter_context(folder.exporting()))
         # An export of the same step may be left from an earlier training in this folder.
-        if world.from_leader(lambda: folder.export_due.exists() or not holds_step(folder.export, step)):
+        if world.from_leader(
+            lambda: folder.export_due.exists() or not holds_step(folder.export, step, job.export)
+        ):
             checkpoint = store.at(step)
             world.from_leader(lambda: _export(job, checkpoint))
             world.from_leader(lambda: folder.export_due.unlink(missing_ok=True))

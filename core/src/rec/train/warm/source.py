@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import torch.distributed.checkpoint as dcp
 import yaml
-from safetensors import safe_open
+from safetensors.torch import load_file
 from torch import Tensor
 from torch.distributed.checkpoint import metadata
 from torch.distributed.checkpoint._fsspec_filesystem import FsspecReader
@@ -19,6 +19,7 @@ from torch.distributed.checkpoint.planner_helpers import create_read_items_for_c
 from rec.data.storage import locate
 from rec.errors import RecError
 from rec.export import format as export
+from rec.export.network import open_tables
 from rec.features.fitting.fit import Fitted, load_fitted
 from rec.job.compare import content_of
 from rec.job.fitting import FITTED
@@ -90,25 +91,22 @@ class _Export(WarmSource):
 
         self.job = recorded(yaml.safe_load((folder / export.JOB).read_bytes()))
         self.job["features"] = {feature["name"]: feature for feature in self.job["features"]}
-        layers = safe_open(folder / export.LAYERS, "pt")
-        self._places = {name: (layers, name) for name in layers.keys()}  # noqa: SIM118
-        for name, table in manifest.tables.items():
-            self._places[f"tables.{name}"] = safe_open(folder / table.file, "pt"), "weight"
-        self.shapes = {
-            name: tuple(file.get_slice(key).get_shape()) for name, (file, key) in self._places.items()
-        }
+        self._layers = load_file(folder / export.LAYERS)
+        tables = open_tables(folder, manifest.tables, torch.device("cpu"))
+        self._tables = {f"tables.{name}": table for name, table in tables.items()}
+        self.shapes = {name: tuple(saved.shape) for name, saved in self._layers.items()}
+        self.shapes |= {name: table.shape for name, table in self._tables.items()}
 
     def fill(self, target: Tensor, name: str, offsets: Sequence[int]) -> None:
-        file, key = self._places[name]
-        saved, (row, column) = file.get_slice(key), offsets
+        saved, (row, column) = self._tables[name], offsets
         for block in target.split(_ROWS_AT_A_TIME):
-            block.copy_(saved[row : row + len(block)][:, column : column + block.shape[1]])
+            block.copy_(saved(torch.arange(row, row + len(block)))[:, column : column + block.shape[1]])
             row += len(block)
 
     def read(self, name: str) -> Tensor:
-        file, key = self._places[name]
-        tensor: Tensor = file.get_tensor(key)
-        return tensor
+        if name in self._tables:
+            return self._tables[name].forward(torch.arange(self.shapes[name][0]))
+        return self._layers[name]
 
 
 class _Checkpoint(WarmSource):

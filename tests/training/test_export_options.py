@@ -1,0 +1,277 @@
+"""Smaller tables, and the network for other runtimes."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from toy import HISTORY, JOB, Project, exported_weights, rows
+
+import rec
+from rec.export.format import ExportedTable
+from rec.export.network import open_tables
+from rec.export.precision import StoredTable, narrowed
+from rec.model.tables import Table
+from rec.train.run import export
+
+
+def with_more_columns(table):
+    users = table["user"].to_numpy()
+    liked = [f"a:0.5|b{user}:{user}" for user in users]
+    return table.append_column("kind", [users % 3]).append_column("liked", [liked])
+
+
+UNSEEN = with_more_columns(rows(50, seed=7))
+AWKWARD_MODELS = """
+import torch, rec
+
+class Awkward(rec.RankModel):
+    def __init__(self, config, inputs, outputs):
+        super().__init__(config, inputs, outputs)
+        self.output = torch.nn.Linear(inputs.width("deep"), outputs)
+
+class Branching(Awkward):
+    def predict(self, features):
+        logits = self.output(features["deep"])
+        return logits if logits.sum() > 0 else logits / 2
+
+class TwoFaced(Awkward):
+    def predict(self, features):
+        return self.output(features["deep"]) + 0.01 * torch.compiler.is_exporting()
+
+@rec.hookimpl
+def rec_components():
+    return {"rec.models": {"branching": Branching, "two_faced": TwoFaced}}
+"""
+WITHOUT_REC = """
+import json, sys, torch
+from safetensors.torch import load_file
+sys.modules.update(dict.fromkeys(["rec", "rec_models", "torchrec", "fbgemm_gpu"]))
+scores = torch.export.load(sys.argv[1]).module()(load_file(sys.argv[2]))
+print(json.dumps({name: each.tolist() for name, each in scores.items()}))
+"""
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("finished"))
+    project.define(features=[*JOB["features"], HISTORY])
+    project.run()
+    return project
+
+
+@pytest.fixture
+def trained(finished, project):
+    shutil.copytree(finished.folder, project.folder, dirs_exist_ok=True)
+    return project
+
+
+def manifest(project):
+    return json.loads((project.export / "export.json").read_text())
+
+
+def scores(project, table=UNSEEN, **options):
+    return rec.load_model(project.export).predict(table, **options)["score"].to_numpy()
+
+
+def widened_tables(project):
+    """By the manual's description of the files."""
+    tables = {}
+    for name, table in manifest(project)["tables"].items():
+        parts = load_file(project.export / table["file"])
+        if "codes" in parts:
+            none = torch.zeros(len(parts["codes"]), 0)
+            parts["weight"] = torch.cat([parts["codes"] * parts["scales"], parts.get("first_order", none)], 1)
+        tables[name] = parts["weight"].float()[:, : table["dim"] + table["first_order"]]
+    return tables
+
+
+@pytest.mark.parametrize(("precision", "error", "share"), [("fp16", 2**-11, 0.55), ("int8", 1 / 254, 0.45)])
+def test_a_finished_run_exports_smaller_tables(trained, cli, precision, error, share):
+    def size():
+        return sum(file.stat().st_size for file in trained.export.glob("tables/*"))
+
+    tables, before, full_size = widened_tables(trained), scores(trained), size()
+    assert manifest(trained)["format_version"] == 1
+    assert cli("export", trained.job_file, f"export.tables={precision}")[0] == 0
+    assert manifest(trained)["format_version"] == 2
+    assert size() < share * full_size
+    for name, table in widened_tables(trained).items():
+        bound = 1.001 * error * tables[name].abs().amax(1, keepdim=True)
+        assert ((table - tables[name]).abs() <= bound).all()
+    assert 0 < abs(scores(trained) - before).max() < error * 2
+
+    user = {"user": 3, "history": "i1;i2"}
+    items = UNSEEN.drop_columns(list(user))
+    repeated = pa.table(
+        {name: items[name] for name in items.column_names} | {k: [v] * 50 for k, v in user.items()}
+    )
+    np.testing.assert_allclose(scores(trained, items, user=user), scores(trained, repeated), atol=1e-6)
+
+
+def test_a_finished_run_exports_again_only_if_the_block_changed(trained):
+    def written():
+        return (trained.export / "export.json").stat().st_mtime_ns
+
+    original = scores(trained)
+    trained.run("export.tables=int8")
+    first = written()
+    assert {table["precision"] for table in manifest(trained)["tables"].values()} == {"int8"}
+    trained.run("export.tables=int8")
+    assert written() == first
+    trained.run()
+    assert scores(trained).tolist() == original.tolist()
+
+
+def test_int8_keeps_a_small_vector_beside_a_large_first_order_weight():
+    weight = torch.tensor([[1e-4, -3e-4, 80.0, 0], [5.0, 2.0, 1e-6, 0], [0, 0, 0, 0]])
+    stored = StoredTable(narrowed(Table("t", 3, 2, 1, ()), weight, "int8"))
+    torch.testing.assert_close(stored(torch.arange(3)), weight, rtol=0.012, atol=0)
+
+
+@pytest.mark.parametrize(("precision", "value"), [("fp16", -7e4), ("fp16", np.nan), ("int8", np.inf)])
+def test_a_value_that_does_not_fit_is_refused(precision, value):
+    with pytest.raises(rec.RecError, match=f"'t' has a value of size .*, which {precision} cannot hold"):
+        narrowed(Table("t", 1, 4, 0, ()), torch.tensor([[0, value, 1, 2]], dtype=torch.float32), precision)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_small_tables_are_mapped(tmp_path, precision):
+    save_file(narrowed(Table("t", 99, 4, 1, ()), torch.rand(99, 8), precision), tmp_path / "table")
+    files = {"t": ExportedTable(file="table", dim=4, first_order=1, precision=precision)}
+    table = open_tables(tmp_path, files, torch.device("cpu"))["t"]
+    lines = [line for line in Path("/proc/self/maps").read_text().splitlines() if str(tmp_path) in line]
+    spans = [range(*(int(end, 16) for end in line.split()[0].split("-"))) for line in lines]
+    assert {any(part.data_ptr() in span for span in spans) for part in table.buffers()} == {True}
+
+
+def test_a_warm_start_reads_int8_tables(trained):
+    export(trained.job("export.tables=int8"))
+    frozen = [f"features.{index}.trainable=false" for index in (0, 1, 4)]
+    result = trained.run_in("next", f"train.warm_start={trained.export}", "train.num_steps=1", *frozen)
+    weights = exported_weights(result.export_dir)
+    for name in ("user", "item"):
+        assert torch.equal(weights[f"tables.{name}"][:, :4], widened_tables(trained)[name][:, :4])
+
+
+def test_item_vectors_come_from_the_int8_tables(project, cli):
+    project.define(
+        data={"train": "train.parquet"},
+        retrieval={"item_id_field": "item"},
+        features=JOB["features"][:2],
+        model="dssm",
+    )
+    project.run("train.num_steps=2")
+    exact = load_file(project.export / "items.safetensors")["vectors"].clone()
+    export(project.job("export.tables=int8"))
+    assert not torch.equal(load_file(project.export / "items.safetensors")["vectors"], exact)
+    model = rec.load_model(project.export)
+    best = model.recommend(pa.table({"user": [3]}), k=20)
+    pairs = model.predict(pa.table({"user": [3] * 20, "item": best["item"]}))
+    np.testing.assert_allclose(best["score"], pairs["score"], atol=1e-5)
+    with pytest.raises(rec.RecError, match="a retrieval model has no portable network"):
+        export(project.job("export.network=pt2"))
+
+
+def inputs(project, table):
+    tensors = rec.load_model(project.export).parser.parse(table)
+    return {name: tensors[name] for name in manifest(project)["network"]["inputs"]}
+
+
+def assert_same_scores(project, score):
+    empty = pa.table({name: pa.nulls(2, UNSEEN[name].type) for name in UNSEEN.column_names})
+    for table in (UNSEEN, UNSEEN.slice(3, 1), empty):
+        own, portable = rec.load_model(project.export).predict(table), score(inputs(project, table))
+        assert list(portable) == own.column_names == manifest(project)["network"]["outputs"]
+        for name in portable:
+            np.testing.assert_allclose(portable[name], own[name].to_pylist(), atol=1e-6)
+
+
+def test_a_ranking_program_runs_without_rec(trained):
+    trained.run("export.network=pt2", "export.tables=fp16")
+    save_file(inputs(trained, UNSEEN), trained.folder / "inputs")
+    command = [sys.executable, "-c", WITHOUT_REC, trained.export / "network.pt2", trained.folder / "inputs"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    np.testing.assert_allclose(json.loads(printed)["score"], scores(trained), atol=1e-6)
+    assert str(Path(rec.__file__).parent).encode() not in (trained.export / "network.pt2").read_bytes()
+
+
+def test_a_multi_task_program_with_weighted_ids_and_attention(project):
+    for part in ("train", "eval"):
+        project.write(part, with_more_columns(getattr(project, f"{part}_rows")))
+    weighted = {"name": "größe.x", "type": "id", "expression": "item:liked", "weighted": True}
+    weighted |= {"separator": "|", "hash_bucket_size": 9, "embedding_dim": 4}
+    tasks = ["label", {"name": "kind", "loss": {"type": "softmax_cross_entropy", "num_classes": 3}}]
+    sequence = {"history": ["history"], "encoder": "self_attention"}
+    project.define(
+        data=JOB["data"] | {"label_fields": ["label", "kind"]},
+        features=[HISTORY, weighted],
+        model={"type": "shared_bottom", "tasks": tasks, "sequences": [sequence]},
+    )
+    project.run("train.num_steps=3")
+    export(project.job("export.network=pt2"))
+    assert_same_scores(project, torch.export.load(project.export / "network.pt2").module())
+
+
+def test_din_as_onnx(project, monkeypatch):
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
+    onnxruntime = pytest.importorskip("onnxruntime")
+    encoder = {"type": "din", "hidden_units": [8], "activation": "dice"}
+    sequence = {"history": ["history", "several"], "query": ["item"], "encoder": encoder, "max_length": 3}
+    project.define(
+        features=[JOB["features"][1], HISTORY, HISTORY | {"name": "several", "value_dim": 0}],
+        model={"type": "din", "hidden_units": [8], "sequences": [sequence]},
+    )
+    project.run()
+    export(project.job("export.network=onnx", "export.tables=int8"))
+    session = onnxruntime.InferenceSession(project.export / "network.onnx")
+
+    def score(tensors):
+        return {"score": session.run(None, {name: each.numpy() for name, each in tensors.items()})[0]}
+
+    assert_same_scores(project, score)
+    assert str(Path(rec.__file__).parent).encode() not in (project.export / "network.onnx").read_bytes()
+    tensors = inputs(project, UNSEEN)
+    assert np.isnan(score(tensors | {"several.lengths": tensors["several.lengths"].flip(0)})["score"]).all()
+    with pytest.raises(Exception, match="out of data bounds"):
+        score(tensors | {"item.values": -tensors["item.values"]})
+
+
+def test_a_model_that_cannot_be_traced_is_refused_before_training_and_spoils_no_export(project):
+    (project.folder / "awkward.py").write_text(AWKWARD_MODELS)
+    project.define(plugins=["awkward.py"], model="branching")
+    with pytest.raises(rec.RecError, match="branching model cannot be written as pt2"):
+        project.run("export.network=pt2")
+    assert project.checkpoint_steps() == []
+
+    project.run("train.num_steps=1")
+    before = {path: path.read_bytes() for path in project.export.rglob("*.*")}
+    with pytest.raises(rec.RecError, match="branching model cannot be written as pt2"):
+        export(project.job("export.network=pt2"))
+    assert {path: path.read_bytes() for path in project.export.rglob("*.*")} == before
+
+
+def test_a_network_with_other_scores_is_refused(project):
+    (project.folder / "awkward.py").write_text(AWKWARD_MODELS)
+    project.define(plugins=["awkward.py"], model="two_faced")
+    with pytest.raises(rec.RecError, match=r"scores differ from rec's by 0\.002"):
+        project.run("export.network=pt2")
+
+
+def test_what_a_network_needs_is_named(project, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    with pytest.raises(rec.RecError, match=r"rec-core\[onnx\]"):
+        project.run("export.network=onnx")
+    project.define(features=[JOB["features"][0] | {"name": "user's"}])
+    with pytest.raises(rec.RecError, match="with a quote or a backslash"):
+        project.run("export.network=pt2")
+    project.define(features=[{"name": "item", "type": "id", "zch": {"zch_size": 50}, "embedding_dim": 4}])
+    with pytest.raises(rec.RecError, match="zero-collision table 'item'"):
+        project.run("export.network=pt2")
