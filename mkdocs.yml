@@ -20,6 +20,7 @@ nav:
       - init.md
       - jobs.md
       - check.md
+      - migrating.md
   - Data:
       - data.md
       - csv.md
@@ -30,6 +31,7 @@ nav:
       - features.md
       - feature-tables.md
       - feature-engine.md
+      - fg.md
   - Models:
       - models.md
       - retrieval.md
@@ -42,9 +44,12 @@ nav:
       - metrics.md
       - report.md
       - checkpoints.md
+      - exports.md
       - warm-starts.md
       - online.md
       - scaling.md
+  - Serving:
+      - serving.md
   - Extending:
       - plugins.md
       - reading.md

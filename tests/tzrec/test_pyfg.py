@@ -3,7 +3,7 @@ import json
 import pickle
 import runpy
 import sys
-from functools import partial
+from functools import cache, partial
 from types import ModuleType
 
 import numpy as np
@@ -12,6 +12,7 @@ import pytest
 import stand_in_pyfg
 
 import rec
+from rec.plugins.registry import Plugins
 
 CITY = {"name": "city", "type": "id", "vocab_list": ["Oslo", "Rome"]}
 
@@ -33,6 +34,7 @@ def parsed(parser, **columns):
 
 def failed_vectors(shared, monkeypatch):
     check = runpy.run_path(str(shared / "conformance/check.py"))["check"]
+    monkeypatch.setattr("rec.data.parser.Plugins", cache(Plugins))  # Finding them is most of the work.
     monkeypatch.setattr(rec.DataParser, "from_config", partial(rec.DataParser.from_config, fg_engine="pyfg"))
     vectors = map(json.loads, (shared / "conformance/vectors.jsonl").read_text("utf-8").splitlines())
     failed, count = {}, 0
