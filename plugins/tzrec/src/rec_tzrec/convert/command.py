@@ -50,8 +50,22 @@ def _features(path: Path) -> tuple[dict[str, Any], list[str]]:
     from rec_tzrec.fg_json import features_from
 
     features, notes = features_from(path)
+    if _strip_credentials(features):
+        notes.append("the credentials of its files' URIs are left out")
     lines = [line for note in notes for line in bullet(note)]
     return {"features": features}, lines and [f"{Kind.CHECK.value}:", *lines]
+
+
+def _strip_credentials(blocks: list[dict[str, Any]]) -> bool:
+    """Whether there were any."""
+    found = False
+    for block in blocks:
+        for key in block.keys() & {"vocab_file", "stop_char_file"}:
+            found |= (public := rec.without_credentials(block[key])) != block[key]
+            block[key] = public
+        found |= _strip_credentials(block.get("features", []))
+        found |= _strip_credentials([block["text_normalizer"]] if "text_normalizer" in block else [])
+    return found
 
 
 def _check_output(output: Path, config: Path, *, force: bool) -> None:

@@ -95,7 +95,7 @@ class Features:
         if kind == "custom" and not self.is_encoded:
             self._leave_out(block, prefix, "rec runs no native operator")
             return None
-        feature = {"name": block.require("feature_name", str), "type": kind}
+        feature: Options = {"name": block.require("feature_name", str), "type": kind}
         feature |= _read(block, _TYPES[kind]) | self._bucketizers(block, kind) | _read(block, _OF_ALL)
         name = f"{prefix}{feature['name']}"
         if prefix:

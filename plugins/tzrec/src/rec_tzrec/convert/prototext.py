@@ -59,7 +59,7 @@ class _Parser:
     def fields(self, opener: _Token | None, depth: int) -> list[Field]:
         if depth > MAX_DEPTH:
             raise self._error(f"blocks are nested more than {MAX_DEPTH} deep", self.next.line)
-        fields = []
+        fields: list[Field] = []
         while not self._accept(_CLOSERS[opener.text] if opener else "end"):
             key = self._take()
             if opener and key.kind == "end":

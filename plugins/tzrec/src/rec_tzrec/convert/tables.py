@@ -47,4 +47,7 @@ def shardings_of(constraints: Block) -> list[str]:
     kinds = constraints.all("sharding_types", str)
     for kind in (kind for kind in kinds if kind not in _SHARDINGS):
         constraints.note(Kind.RUNTIME, "sharding_types", f"rec has no {kind!r}")
+    if any(kind.endswith("row_wise") for kind in kinds):
+        advice = "only GPUs shard by rows; on a CPU, take that out of train.sharding"
+        constraints.note(Kind.CHECK, "sharding_types", advice)
     return [kind for kind in kinds if kind in _SHARDINGS]
