@@ -107,9 +107,8 @@ def load_test(port: int, body: bytes, export: Path, newer: Path, clients: int, s
         answers = sum(results, Counter[tuple[int, str | None]]())
     by_step = {step: count for (status, step), count in answers.items() if status == 200}
     lost = answers.total() - sum(by_step.values())
-    print(
-        f"\n{clients} clients for {seconds:g} s: {answers.total() / seconds:,.0f} requests a second, {lost} lost."
-    )
+    rate = answers.total() / seconds
+    print(f"\n{clients} clients for {seconds:g} s: {rate:,.0f} requests a second, {lost} lost.")
     print(", ".join(f"Step {step} answered {count:,}" for step, count in by_step.items()))
     return not lost and len(by_step) == 2
 

@@ -1,7 +1,8 @@
 """Items whose features are generated once, and then taken by id."""
 
+import logging
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -14,10 +15,12 @@ from rec.errors import RecError
 from rec.features.columns import ArrowColumn
 from rec.features.ragged import positions, sum_runs
 from rec.features.sides import Sides
-from rec.features.text import Int64s, Mask, offsets_of
+from rec.features.text import Int64s, offsets_of
 from rec.features.values import Numbers
 from rec.job.parsing import feature_parser
 from rec.job.schema import ModelJob
+
+logger = logging.getLogger(__name__)
 
 
 class EncodedItems:
@@ -27,6 +30,8 @@ class EncodedItems:
         self.id_column = id_column
         self.columns: list[str] = table.column_names
         """Those that it supplies, the id among them."""
+        self.on_unknown: Callable[[int], None] = _warn_of_unknown
+        """Is told how many of a call's ids the table lacks. It logs a warning."""
         table = in_one_chunk(table)
         self._raw = {name: table[name] for name in self.columns}
         self._index = _index_of(table[id_column], id_column)
@@ -50,10 +55,6 @@ class EncodedItems:
     def __len__(self) -> int:
         return len(self._raw[self.id_column])
 
-    def holds(self, ids: ArrowColumn) -> Mask:
-        """Whether each id is in the table. `42`, `42.0` and `"42"` are one id."""
-        return self._index.find(ids) >= 0
-
     def _needs(self, parser: DataParser, of_rows: Collection[str], of_user: Collection[str]) -> list[str]:
         """The columns that a caller must give."""
         if parser is not self._parser:
@@ -66,7 +67,8 @@ class EncodedItems:
     def _parse(self, given: Mapping[str, ArrowColumn]) -> dict[str, torch.Tensor]:
         """What the model's parser would give for `given` and the columns of its ids."""
         places = self._index.find(given[self.id_column])
-        if places.min() < 0:
+        if unknown := np.count_nonzero(places < 0):
+            self.on_unknown(int(unknown))
             rows = pa.array(places, mask=places < 0)
             return self._parser.parse({name: raw.take(rows) for name, raw in self._raw.items()} | {**given})
         tensors = {}
@@ -108,6 +110,10 @@ class _Feature:
                 entries = positions(starts[places], (starts[places + 1] - starts[places]).astype(np.int32))
             taken |= {key: torch.from_numpy(array[entries]) for key, array in arrays.items()}
         return taken
+
+
+def _warn_of_unknown(count: int) -> None:
+    logger.warning("%s id(s) are not among the items, so their other columns are missing", f"{count:,}")
 
 
 def _index_of(ids: ArrowColumn, name: str) -> ItemIndex:

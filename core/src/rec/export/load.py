@@ -153,7 +153,9 @@ class ExportedModel:
     @torch.no_grad()
     def score(self, batch: Batch) -> pa.RecordBatch:
         """Scores for a batch that `self.parser` made."""
-        predictions = self._network.predictions(batch.to(self._device))
+        predictions = self._network.predictions(
+            batch if self._device.type == "cpu" else batch.to(self._device)
+        )
         return pa.record_batch([to_arrow(scores.cpu().numpy()) for scores in predictions], self.schema)
 
     def _batches(

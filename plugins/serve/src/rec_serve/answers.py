@@ -32,8 +32,6 @@ class Answers:
         # The model counts the rows by a column of theirs, even if it reads only the user's.
         columns = rows.columns or {"": pa.nulls(rows.count)}
         scores = model.predict(columns, user={name: one[0] for name, one in rows.user.items()}, items=items)
-        if items is not None:
-            self._metrics.unknown_items.inc(rows.count - int(items.holds(columns[items.id_column]).sum()))
         self._metrics.count_rows(rows.count, rows.absent)
         return scores
 
@@ -51,6 +49,9 @@ class Answers:
         users = request["rows"] if "rows" in request else [as_object(request["user"], "user")]
         users = as_records(users, "rows", self._limits)
         self._limits.check_rows(min(k, 2**63) * len(users), "results")
+        by_default = model.job.retrieval and model.job.retrieval.exclude_seen
+        if not (by_default if exclude_seen is None else exclude_seen):
+            inputs = {name: column for name, column in inputs.items() if name in model.inputs}
         rows = gather(users, {}, inputs)
         columns = rows.columns if rows.count else {name: pa.nulls(0) for name in inputs}
         found = model.recommend(columns, k, exclude_seen=exclude_seen)

@@ -75,7 +75,7 @@ def _decoded_size(array: pa.Array) -> int:
     kind, size = array.type, 8 * len(array)
     if isinstance(kind, pa.BaseExtensionType):
         return _decoded_size(array.storage)
-    if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):  # A map is a list too.
+    if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.MapType):
         return size + _decoded_size(array.values)
     if isinstance(kind, pa.StructType):
         return size + sum(_decoded_size(array.field(index)) for index in range(kind.num_fields))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-_MOST_EXPANSION = 32
+_MOST_EXPANSION = 8
 
 
 class Refusal(Exception):

@@ -29,7 +29,7 @@ class Metrics:
         self.step = gauge("model_step", "The training step of the model in service.")
         self.rejected = gauge("export_rejected", "1 while the folder holds an export that could not be used.")
         self.loads = counter("model_loads", "Exports tried.", "result")
-        self.unknown_items = counter("unknown_items", "Ids that the table of items lacks.")
+        self._unknown_items = counter("unknown_items", "Ids that the table of items lacks.")
         self._rows = counter("rows", "Rows, items or users scored.")
         self._absent = counter("absent_columns", "Requests that never named a column.", "column")
         self._out_of_range = counter("out_of_range_ids", "Ids outside their feature's table.", "feature")
@@ -47,6 +47,10 @@ class Metrics:
         for name, count in counts.items():
             self._out_of_range.labels(name).inc(count)
             self._warn_once(f"An id of {name!r} lay outside its table and took its default row.")
+
+    def count_unknown_items(self, count: int) -> None:
+        self._unknown_items.inc(count)
+        self._warn_once("An id was not in the table of items, so its other columns were taken as missing.")
 
     def _warn_once(self, message: str) -> None:
         if message not in self._warned:

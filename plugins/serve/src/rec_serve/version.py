@@ -107,6 +107,8 @@ def _warm(version: Version) -> None:
     """Compile and load whatever a first request would, for each form that a value may take."""
     model, items = version.model, version.items
     model.on_out_of_range = lambda counts: None
+    if items is not None:
+        items.on_unknown = lambda count: None
     of_user = [name for name, column in model.inputs.items() if column.side == "user"]
     for value in (None, 1, 1.0, "1", ["1"], "1:1"):
         column = pa.array([value] * 2)

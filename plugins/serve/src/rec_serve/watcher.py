@@ -72,6 +72,8 @@ class Watcher:
 
     def _serve(self, version: Version) -> None:
         version.model.on_out_of_range = self._metrics.count_out_of_range
+        if version.items is not None:
+            version.items.on_unknown = self._metrics.count_unknown_items
         self.current, self.problem = version, None
         self._metrics.loads.labels("ok").inc()
         self._metrics.rejected.set(0)
