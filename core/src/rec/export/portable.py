@@ -64,13 +64,14 @@ def write_portable(
 
     batches = [made_up_rows(layout, counts, id_limit) for counts in _CHECKED]
     with _explained(job), torch.no_grad():
-        expected = [network.predictions(parser.to_batch(tensors)) for tensors in batches]
         program = trace(network.head, tables, inputs_among(made_up_rows(layout, _TRACED, id_limit)))
         score = (_write_onnx if job.export.network == "onnx" else _write_pt2)(program, folder, written)
-        for tensors, ordinary in zip(batches, expected, strict=True):
-            scores = score(inputs_among(tensors))
-            for name, own in zip(outputs, ordinary, strict=True):
-                _require_equal(scores[name], own)
+        results = [
+            (score(inputs_among(each)), network.predictions(parser.to_batch(each))) for each in batches
+        ]
+    for scores, ordinary in results:
+        for name, own in zip(outputs, ordinary, strict=True):
+            _require_equal(scores[name], own)
     return written
 
 
@@ -142,7 +143,7 @@ def _explained(job: Job) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):
             yield
-    except (RecError, OSError, MemoryError):
+    except (OSError, MemoryError):
         raise
     except Exception as error:
         cause: BaseException = error
