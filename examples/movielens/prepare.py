@@ -12,7 +12,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 PARTS = {"train.csv": (0.0, 0.8), "valid.csv": (0.8, 0.9)}
-COLUMNS = ["user_id", "age", "gender", "occupation", "item_id", "release_year", "genres", "history", "liked"]
+USER_COLUMNS = ["user_id", "age", "gender", "occupation", "zip_code"]
+COLUMNS = [*USER_COLUMNS, "item_id", "release_year", "genres", "history", "liked"]
 HISTORY_LENGTH = 20
 
 
@@ -23,7 +24,7 @@ def fields(path: Path, delimiter: str) -> list[list[str]]:
 def joined_ratings(source: Path) -> Iterator[list[str]]:
     """In time order, each with the films that its user rated before, newest first."""
     genres = [name for name, _ in fields(source / "u.genre", "|")]
-    users = {user: about[:3] for user, *about in fields(source / "u.user", "|")}
+    users = {user: about[:4] for user, *about in fields(source / "u.user", "|")}
     films = {
         film: [released[-4:], "|".join(name for name, flag in zip(genres, flags, strict=True) if flag == "1")]
         for film, _, released, _, _, *flags in fields(source / "u.item", "|")

@@ -244,12 +244,13 @@ def test_din_as_onnx(project, monkeypatch):
         score(tensors | {"item.values": -tensors["item.values"]})
 
 
-def test_a_model_that_cannot_be_traced_is_refused_before_training_and_spoils_no_export(project):
+def test_a_model_that_cannot_be_traced_is_refused_before_training_and_spoils_no_export(project, cli):
     (project.folder / "awkward.py").write_text(AWKWARD_MODELS)
     project.define(plugins=["awkward.py"], model="branching")
     with pytest.raises(rec.RecError, match="branching model cannot be written as pt2"):
         project.run("export.network=pt2")
     assert project.checkpoint_steps() == []
+    assert "cannot be written as pt2" in cli("check", project.job_file, "export.network=pt2")[1]
 
     project.run("train.num_steps=1")
     before = {path: path.read_bytes() for path in project.export.rglob("*.*")}

@@ -8,6 +8,7 @@ from typing import get_args
 import torch
 
 from rec.errors import RecError
+from rec.export.portable import try_portable
 from rec.job.assemble import Rows, create_dataloader, create_layout, create_network, create_parser
 from rec.job.catalogue import with_catalogue
 from rec.job.compare import require_resumable
@@ -59,6 +60,7 @@ def check(job: Job, limit: int) -> Checked:
         for table in layout.tables:
             table.pretrained_vectors()
     rows = {mode: _try(job, mode, network) for mode in get_args(Rows) if getattr(job.data, mode)}
+    try_portable(job)
     placement = Placement(job, layout.tables, Cluster.here(local_device(), 1))
     return Checked(
         rows,
