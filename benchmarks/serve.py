@@ -26,7 +26,7 @@ import rec
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 USER = {"user_id": 374, "age": 36, "gender": "M", "occupation": "executive", "zip_code": "78746"}
-ROUNDS = 10
+ROUNDS, WARM_UP = 10, 10
 
 
 def train(job: Path, folder: Path, steps: int) -> Path:
@@ -76,7 +76,7 @@ def report_latency(
     taken: dict[str, list[float]] = {name: [] for name in works}
     for _ in range(ROUNDS):
         for name, work in works.items():
-            taken[name] += milliseconds(work, 10 + times // ROUNDS)[10:]
+            taken[name] += milliseconds(work, WARM_UP + times // ROUNDS)[WARM_UP:]
     print("| One user, 200 items | p50, ms | p99, ms |\n|---|---|---|")
     for name, each in taken.items():
         print(f"| {name} | {np.median(each):.2f} | {np.percentile(each, 99):.2f} |")
@@ -135,14 +135,16 @@ def main() -> None:
         export, newer = (train(options.job, Path(folder, str(steps)), steps) for steps in (20, 40))
         model, table = rec.load_model(export), pa.Table.from_pylist(items)
         columns = {name: pa.array([value]) for name, value in USER.items()}
-        batch = model.parser.to_batch(model.parser.parse(columns | {name: table[name] for name in items[0]}))
+        tensors = model.parser.parse(columns | {name: table[name] for name in items[0]})
+        # TorchRec keeps a part of a pass's work on the batch, so each pass gets a new one, made beforehand.
+        batches = [model.parser.to_batch(tensors) for _ in range(options.requests + ROUNDS * WARM_UP)]
         with server(export, "--poll", "0") as plain, server(export, "--items", str(options.items)) as holding:
             requests: dict[str, Callable[[], object]] = {
                 "a request with full item rows": partial(post, HTTPConnection("127.0.0.1", plain), in_full),
                 "a request with ids, `--items`": partial(post, HTTPConnection("127.0.0.1", holding), by_id),
             }
             assert all(request() == (200, "20") for request in requests.values())
-            report_latency(partial(model.score, batch), requests, options.requests)
+            report_latency(lambda: model.score(batches.pop()), requests, options.requests)
             if not load_test(holding, by_id, export, newer, options.clients, options.seconds):
                 sys.exit("The load test failed.")
 
