@@ -108,3 +108,12 @@ def test_a_read_past_the_buffer_is_caught_in_these_tests():
     text = Text.of(["abc"])
     with pytest.raises(IndexError):
         Hash(10)(Text(text.data, text.starts, text.ends + 16))
+
+
+@pytest.mark.parametrize("buckets", [1, 2, 3, 1000, 2**31 - 1, 2**32, 2**48 - 1, 2**48])
+def test_short_words_hash_and_parse_as_they_do_beside_a_long_one(buckets):
+    column = [str(7**power % 10 ** (1 + power % 8)) for power in range(500)]
+    for extra in ([], ["123456789"], ["-1"]):
+        text = Text.of(column + extra)
+        assert Hash(buckets)(text).tolist() == [std_hash(word) % buckets for word in column + extra]
+        assert as_integers(text).tolist() == [int(word) for word in column + extra]

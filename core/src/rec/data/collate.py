@@ -9,6 +9,7 @@ from copy import copy
 from itertools import accumulate
 
 import numpy as np
+import pyarrow as pa
 import torch
 from torchrec import JaggedTensor, KeyedJaggedTensor, KeyedTensor
 
@@ -19,6 +20,9 @@ from rec.features.id_range import IdRange
 from rec.features.ragged import Ragged, sum_runs
 from rec.features.spec import FeatureSpec
 from rec.features.values import Numbers
+
+_POOLED_BYTES = 1 << 17
+"""malloc returns blocks of this size to the system, so each batch would fault their pages in anew."""
 
 
 class Collator:
@@ -131,4 +135,8 @@ def _keyed_vectors(features: Mapping[str, Numbers]) -> KeyedTensor:
 
 
 def _joined(arrays: Sequence[Numbers], axis: int = 0) -> torch.Tensor:
-    return torch.from_numpy(np.concatenate(arrays, axis))
+    if (size := sum([array.size for array in arrays])) * arrays[0].itemsize < _POOLED_BYTES:
+        return torch.from_numpy(np.concatenate(arrays, axis))
+    dtype = np.result_type(*arrays)
+    joined = np.frombuffer(pa.allocate_buffer(size * dtype.itemsize), dtype)
+    return torch.from_numpy(np.concatenate(arrays, axis, out=joined.reshape(*arrays[0].shape[:axis], -1)))

@@ -167,7 +167,9 @@ class DataParser:
         return {f"{name}.values": _tensor(labels), f"{name}.lengths": _tensor(lengths)}
 
     def _select(self, columns: Columns) -> tuple[dict[str, ArrowColumn], int]:
-        if isinstance(columns, pa.RecordBatch | pa.Table):
+        if isinstance(columns, pa.RecordBatch):  # This takes half as long as `.columns`.
+            columns = dict(zip(columns.schema.names, columns.to_struct_array().flatten(), strict=True))
+        elif isinstance(columns, pa.Table):
             columns = dict(zip(columns.schema.names, columns.columns, strict=True))
         for name in self.columns:
             if name not in columns:

@@ -7,13 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any, TypeVar
 
+import pyarrow as pa
+
 from rec.errors import RecError
 from rec.features.base import BaseFeature
 from rec.features.columns import ArrowColumn
 from rec.features.engine import BaseEngine, Generated
-from rec.features.outputs import feature_data
+from rec.features.outputs import FeatureData, feature_data
 from rec.features.ragged import Ragged
 from rec.features.rows import RowCells
+from rec.features.shortcuts import Shortcut, decoding_shortcut, generating_shortcut
 from rec.features.steps import Decode, Generate
 from rec.features.text import Mask
 from rec.features.values import Values
@@ -38,12 +41,23 @@ class BuiltinEngine(BaseEngine):
         self._stages = self._wiring.stages(spec.name for spec in self.specs)
         readers = Counter(source.name for inputs in sources.values() for source in inputs)
         self._shared = {name for name, count in readers.items() if count > 1}
+        self._shortcuts = self._find_shortcuts()
 
     def run(self, columns: Mapping[str, ArrowColumn], mask: Mask | None = None) -> Generated:
+        done = self._take_shortcuts(columns)
+        if len(done) == len(self.specs):
+            return Generated(done, {})
         workspace = Workspace(columns, mask, self._shared)
-        strays = self._finish(self._stages, workspace)
+        stages = [[name for name in stage if name not in done] for stage in self._stages]
+        strays = self._finish(stages, workspace)
         outputs = workspace.outputs
-        return Generated({spec.name: feature_data(spec, *outputs[spec.name]) for spec in self.specs}, strays)
+        return Generated(
+            {
+                spec.name: done.get(spec.name) or feature_data(spec, *outputs[spec.name])
+                for spec in self.specs
+            },
+            strays,
+        )
 
     def operate(self, columns: Mapping[str, ArrowColumn]) -> dict[str, RowCells]:
         """What `fg_mode: bucketize` reads: normalized values, with the cells that take the default empty."""
@@ -66,6 +80,34 @@ class BuiltinEngine(BaseEngine):
             return Decode(feature, self.multival_sep)
         sources = self._wiring.sources[feature.config.name]
         return Generate(feature, sources, operates=self.fg_mode != "bucketize", training=self.training)
+
+    def _find_shortcuts(self) -> dict[str, tuple[str, Shortcut]]:
+        """By feature, its column and its shortcut. One that another feature reads must run in full."""
+        sources, found = self._wiring.sources, {}
+        read = {source.name for inputs in sources.values() for source in inputs if source.kind == "feature"}
+        for feature in self.features:
+            if (name := feature.config.name) in read or feature.config.stub_type:
+                continue
+            if sources[name][0].name in self._shared:  # Steps cut such a column once for all its readers.
+                continue
+            if isinstance(step := self._steps[name], Decode):
+                shortcut = decoding_shortcut(feature, step.decoder, self.multival_sep)
+            else:
+                shortcut = generating_shortcut(feature, step.encoder, sources[name][0])
+            if shortcut:
+                found[name] = sources[name][0].name, shortcut
+        return found
+
+    def _take_shortcuts(self, columns: Mapping[str, ArrowColumn]) -> dict[str, FeatureData]:
+        def take(name: str) -> FeatureData | None:
+            column, shortcut = self._shortcuts[name]
+            array = columns[column]
+            if isinstance(array, pa.ChunkedArray) and array.num_chunks == 1:
+                array = array.chunk(0)
+            return shortcut(array) if isinstance(array, pa.Array) and len(array) else None
+
+        results = self._map(take, list(self._shortcuts))
+        return {name: data for name, data in zip(self._shortcuts, results, strict=True) if data}
 
     def _finish(self, stages: list[list[str]], workspace: Workspace) -> dict[str, int]:
         """Put these features' outputs in `workspace`, and count their ids outside a table."""
@@ -95,8 +137,11 @@ class BuiltinEngine(BaseEngine):
 
     def _each(self, names: list[str], work: Callable[[Any], T]) -> dict[str, T]:
         """Do `work` on each feature's step. The error raised is the first by order, not by time."""
+        return dict(zip(names, self._map(partial(self._placing_errors, work), names), strict=True))
+
+    def _map(self, work: Callable[[str], T], names: list[str]) -> Iterable[T]:
         spread = _pool(os.getpid(), self.threads).map if self.threads > 1 and len(names) > 1 else map
-        return dict(zip(names, spread(partial(self._placing_errors, work), names), strict=True))
+        return spread(work, names)
 
     def _placing_errors(self, work: Callable[[Any], T], name: str) -> T:
         try:

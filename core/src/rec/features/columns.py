@@ -18,7 +18,9 @@ Gaps: TypeAlias = Literal["drop", "keep", "refuse"]
 """What becomes of a missing value among several."""
 
 _TEXT = {kind.id for kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())}
-_NUMBERS = {kind.id: np.dtype(kind.to_pandas_dtype()) for kind in (pa.int64(), pa.float32(), pa.float64())}
+_NUMBERS = {
+    kind.id: np.dtype(kind.to_pandas_dtype()) for kind in (pa.int32(), pa.int64(), pa.float32(), pa.float64())
+}
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
 
 
@@ -134,7 +136,7 @@ def _read_numbers(array: pa.Array) -> Column:
     present = validity(array) if array.null_count else None
     if dtype.kind == "f":
         present = _unless_all(values == values if present is None else (values == values) & present)
-    return Column(values, present)
+    return Column(values.astype(np.int64) if dtype == np.int32 else values, present)
 
 
 def _read_map(array: pa.MapArray) -> Column:

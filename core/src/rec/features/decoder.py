@@ -31,7 +31,7 @@ class Decoder:
         self._encoder = Encoder(feature, normalize=False, training=True) if takes_default else None
 
     @property
-    def _fill(self) -> Numbers:
+    def fill(self) -> Numbers:
         """A masked row needs one, so a feature with `use_mask` falls back on its generated default."""
         return as_numbers(self._encoder.default) if self._encoder else self._written_fill
 
@@ -50,14 +50,14 @@ class Decoder:
         if self._spec.embedding is None:
             return RowCells(self._dense(cells))
         is_scalar = not column.levels and not isinstance(column.values, Text)
-        fill = self._fill[:1] if is_scalar and not self._encoder else self._fill
+        fill = self.fill[:1] if is_scalar and not self._encoder else self.fill
         return RowCells(Ragged(_ids(cells.values), cells.lengths).fill(fill))
 
     def _weighted(self, cells: Ragged[Values], empty_maps: Mask | None, mask: Mask | None) -> Ragged[Numbers]:
         """A map that is empty but not null takes no fill."""
         pairs = with_weights(cells)
-        ids = Ragged(_ids(pairs.values), pairs.lengths, pairs.paired).fill(self._fill)
-        if empty_maps is None or not len(self._fill):
+        ids = Ragged(_ids(pairs.values), pairs.lengths, pairs.paired).fill(self.fill)
+        if empty_maps is None or not len(self.fill):
             return ids
         return ids.emptied(empty_maps if mask is None else empty_maps & ~mask)
 
@@ -77,18 +77,18 @@ class Decoder:
 
     def _fill_rows(self, items: Ragged[Numbers], lengths: Lengths) -> tuple[Ragged[Numbers], Lengths]:
         """Give each row that has no item one that holds the fill."""
-        if not len(self._fill) or lengths.all():
+        if not len(self.fill) or lengths.all():
             return items, lengths
         empty = lengths == 0
-        places = np.repeat(offsets_of(sum_runs(items.lengths, lengths))[:-1][empty], len(self._fill))
-        values = np.insert(items.values, places, np.resize(self._fill, len(places)))
-        sizes = ones(len(self._fill)) if self._items_from_values else np.array([len(self._fill)], np.int32)
+        places = np.repeat(offsets_of(sum_runs(items.lengths, lengths))[:-1][empty], len(self.fill))
+        values = np.insert(items.values, places, np.resize(self.fill, len(places)))
+        sizes = ones(len(self.fill)) if self._items_from_values else np.array([len(self.fill)], np.int32)
         rows = Ragged(items.lengths, lengths).fill(sizes)
         return Ragged(values, rows.values), rows.lengths
 
     def _dense(self, cells: Ragged[Values]) -> Ragged[Numbers]:
         numbers = vectors(cells, self._spec.value_dim)
-        floats = Ragged(as_finite_float32(numbers.values), numbers.lengths).fill(self._fill)
+        floats = Ragged(as_finite_float32(numbers.values), numbers.lengths).fill(self.fill)
         if len(floats.values) < len(floats) * self._spec.value_dim:
             raise RecError("a value is null, NaN or empty", remedy="Set fg_encoded_default_value.")
         return floats

@@ -6,7 +6,7 @@ Positions are cast to unsigned where they index, which spares numba a test for n
 import numpy as np
 from numpy import uint64
 
-from rec.features.jit import Bytes, BytesOut, Flags, Ints, IntsOut, Kernel, LengthsOut
+from rec.features.jit import Bytes, BytesOut, Flags, Ints, IntsOut, Kernel, LengthsOut, inlined
 
 NOT_AN_INTEGER = np.iinfo(np.int64).min
 
@@ -15,6 +15,7 @@ _LARGEST = np.iinfo(np.int64).max
 _EIGHT_ZEROS = uint64(0x3030303030303030)
 _EIGHT_SIXES = uint64(0x0606060606060606)
 _HIGH_NIBBLES = uint64(0xF0F0F0F0F0F0F0F0)
+_EXACT_BUCKETS = 1 << 48
 _SEED = uint64(0xC70F6907)
 _MULTIPLIER = uint64(0xC6A4A7935BD1E995)
 _SHIFT = uint64(47)
@@ -113,21 +114,65 @@ def trim_zero_fractions(data: Bytes, starts: IntsOut, ends: IntsOut) -> None:
             starts[i], ends[i] = first, point
 
 
+@inlined
+def _word(data: Bytes, at: int) -> uint64:
+    """The eight bytes from `at`, lowest first. It compiles to one load."""
+    word = uint64(0)
+    for k in range(8):
+        word |= uint64(data[uint64(at + k)]) << uint64(8 * k)
+    return word
+
+
+@inlined
+def _last_word(data: Bytes, at: int, end: int) -> uint64:
+    """The same for a span of up to eight bytes, which may end the buffer. Any bytes may follow its own."""
+    if at + 8 <= len(data):  # One load beats a loop of unpredictable length.
+        return _word(data, at)
+    word = uint64(0)
+    for k in range(end - 1, at - 1, -1):
+        word = word << uint64(8) | uint64(data[uint64(k)])
+    return word
+
+
+@inlined
+def _load_if_short(data: Bytes, starts: Ints, ends: Ints, words: IntsOut) -> bool:
+    """Load each span as a word, if all have one to eight bytes. A loop over those runs on whole vectors."""
+    spare_bits = 0
+    for i in range(len(starts)):
+        spare_bits |= ends[i] - starts[i] - 1
+    if spare_bits & ~7:
+        return False
+    for i in range(len(starts)):
+        words[i] = _last_word(data, starts[i], ends[i])
+    return True
+
+
+@inlined
+def _digits(word: uint64, size: int) -> np.int64:
+    """Read one to eight digits at once, merging them into pairs, fours and the whole. Else give -1."""
+    word = (word ^ _EIGHT_ZEROS) << uint64(8 * (8 - size))
+    others = (word | (word + _EIGHT_SIXES)) & _HIGH_NIBBLES
+    word = (word * uint64(10) + (word >> uint64(8))) & uint64(0x00FF00FF00FF00FF)
+    word = (word * uint64(100) + (word >> uint64(16))) & uint64(0x0000FFFF0000FFFF)
+    word = (word * uint64(10000) + (word >> uint64(32))) & uint64(0xFFFFFFFF)
+    return np.int64(-1) if others else np.int64(word)
+
+
 @Kernel
 def parse_integers(data: Bytes, starts: Ints, ends: Ints, numbers: IntsOut) -> None:
     """Read decimal integers, with or without a zero fraction. Anything else is `NOT_AN_INTEGER`."""
+    if _load_if_short(data, starts, ends, numbers):
+        signs = np.int64(0)
+        for i in range(len(starts)):
+            numbers[i] = short = _digits(uint64(numbers[i]), ends[i] - starts[i])
+            signs |= short
+        if signs >= 0:
+            return
     for i in range(len(starts)):
         at, end, sign, number = starts[i], ends[i], 1, 0
-        if 0 < end - at <= 8 and at + 8 <= len(data):
-            # Up to eight digits at once, a byte for each, merged into pairs, fours and the whole.
-            word = uint64(0)
-            for k in range(8):
-                word |= uint64(data[uint64(at + k)]) << uint64(8 * k)
-            word = (word ^ _EIGHT_ZEROS) << uint64(8 * (8 - end + at))
-            if not (word | (word + _EIGHT_SIXES)) & _HIGH_NIBBLES:
-                word = (word * uint64(10) + (word >> uint64(8))) & uint64(0x00FF00FF00FF00FF)
-                word = (word * uint64(100) + (word >> uint64(16))) & uint64(0x0000FFFF0000FFFF)
-                numbers[i] = (word * uint64(10000) + (word >> uint64(32))) & uint64(0xFFFFFFFF)
+        if 0 < end - at <= 8:
+            numbers[i] = _digits(_last_word(data, at, end), end - at)
+            if numbers[i] >= 0:
                 continue
         if at < end and (data[uint64(at)] == _MINUS or data[uint64(at)] == _PLUS):
             sign = -1 if data[uint64(at)] == _MINUS else 1
@@ -150,28 +195,51 @@ def parse_integers(data: Bytes, starts: Ints, ends: Ints, numbers: IntsOut) -> N
 @Kernel
 def hash_into_buckets(data: Bytes, starts: Ints, ends: Ints, buckets: int, ids: IntsOut) -> None:
     """The 64-bit hash of libstdc++'s `std::hash<std::string>`, unsigned, modulo `buckets`."""
-    for i in range(len(starts)):
-        at, end = starts[i], ends[i]
-        state = _SEED ^ (uint64(end - at) * _MULTIPLIER)
-        while at + 8 <= end:
-            word = uint64(0)
-            for k in range(8):
-                word |= uint64(data[uint64(at + k)]) << uint64(8 * k)
-            word *= _MULTIPLIER
-            state = (state ^ ((word ^ (word >> _SHIFT)) * _MULTIPLIER)) * _MULTIPLIER
-            at += 8
-        if at < end:
-            word = uint64(0)
-            if at + 8 <= len(data):  # One load and a mask beat a loop of unpredictable length.
-                for k in range(8):
-                    word |= uint64(data[uint64(at + k)]) << uint64(8 * k)
-                word &= (uint64(1) << uint64(8 * (end - at))) - uint64(1)
+    if _load_if_short(data, starts, ends, ids):
+        for i in range(len(starts)):
+            size = ends[i] - starts[i]
+            ids[i] = _finish_hash(_SEED ^ (uint64(size) * _MULTIPLIER), uint64(ids[i]), size)
+    else:
+        for i in range(len(starts)):
+            at, end = starts[i], ends[i]
+            state = _SEED ^ (uint64(end - at) * _MULTIPLIER)
+            while at + 8 < end:
+                state = (state ^ _mixed(_word(data, at) * _MULTIPLIER) * _MULTIPLIER) * _MULTIPLIER
+                at += 8
+            if at < end:
+                ids[i] = _finish_hash(state, _last_word(data, at, end), end - at)
             else:
-                for k in range(end - at):
-                    word |= uint64(data[uint64(at + k)]) << uint64(8 * k)
-            state = (state ^ word) * _MULTIPLIER
-        state = (state ^ (state >> _SHIFT)) * _MULTIPLIER
-        ids[i] = (state ^ (state >> _SHIFT)) % uint64(buckets)
+                ids[i] = _mixed(_mixed(state) * _MULTIPLIER)
+    _reduce(ids, buckets)
+
+
+@inlined
+def _mixed(word: uint64) -> uint64:
+    return word ^ (word >> _SHIFT)
+
+
+@inlined
+def _finish_hash(state: uint64, word: uint64, size: int) -> uint64:
+    """Take in the last one to eight bytes."""
+    whole, part = _mixed(word * _MULTIPLIER) * _MULTIPLIER, word & (~uint64(0) >> uint64(64 - 8 * size))
+    return _mixed(_mixed((state ^ (whole if size == 8 else part)) * _MULTIPLIER) * _MULTIPLIER)
+
+
+@inlined
+def _reduce(hashes: IntsOut, buckets: int) -> None:
+    """Take them, unsigned, modulo `buckets`. Unlike a division, this runs on whole vectors."""
+    if buckets >= _EXACT_BUCKETS:
+        for i in range(len(hashes)):
+            hashes[i] = uint64(hashes[i]) % uint64(buckets)
+        return
+    inverse = 1 / buckets
+    for i in range(len(hashes)):
+        # The first quotient is rough, but leaves a rest that a float holds exactly. The next is within 1.
+        whole = uint64(hashes[i])
+        quarter = np.int64(np.int64(whole >> uint64(2)) * inverse)
+        rest = np.int64(whole - uint64(quarter) * uint64(4 * buckets))
+        rest -= np.int64(np.floor(rest * inverse)) * buckets
+        hashes[i] = rest + buckets * (rest < 0) - buckets * (rest >= buckets)
 
 
 @Kernel

@@ -19,11 +19,11 @@ class Decode:
 
     def __init__(self, feature: BaseFeature, multival_sep: str) -> None:
         self._config = feature.config
-        self._decoder = Decoder(feature, multival_sep)
+        self.decoder = Decoder(feature, multival_sep)
 
     def run(self, workspace: Workspace) -> tuple[RowCells, int]:
         mask = workspace.mask if self._config.use_mask else None
-        return self._decoder.decode(workspace.column(self._config.name), mask), 0
+        return self.decoder.decode(workspace.column(self._config.name), mask), 0
 
 
 class Generate:

@@ -27,6 +27,8 @@ class Text:
     ends: Int64s
     codes: Int64s | None = None
     """Where set, the spans are a dictionary, and string i is span `codes[i]`."""
+    may_hold_points: bool = True
+    """False where it is known that no string holds a `.`, which spares a search of the buffer."""
 
     @classmethod
     def from_arrow(cls, array: pa.Array) -> "Text":
@@ -113,7 +115,7 @@ class Text:
 
     def without_zero_fractions(self) -> "Text":
         """`42.0` becomes `42`."""
-        if not self.may_hold("."):
+        if not (self.may_hold_points and self.may_hold(".")):
             return self
         starts, ends = self.starts.copy(), self.ends.copy()
         kernels.trim_zero_fractions(self.data, starts, ends)

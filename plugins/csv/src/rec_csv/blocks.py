@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from rec import DataFile, RecError
 from rec_csv.dialect import STAND_IN, Dialect, Storage, delimiter_remedy
+from rec_csv.quote_pairs import paired_row_ends
 
 BLOCK_BYTES = 1 << 21
 MAX_ROW_BYTES = 1 << 24
@@ -156,8 +157,10 @@ class TextFile:
         text = np.frombuffer(block.text, np.uint8)
         if not self._has_quotes(block.text):
             return np.flatnonzero((text == ord("\n")) | (text == ord("\r"))) + 1
+        if self.dialect.is_plain and (ends := paired_row_ends(text, ord(self.dialect.delimiter))) is not None:
+            return ends
 
-        from rec_csv.quotes import quoted_row_ends  # Only files with quotes wait for numba to load.
+        from rec_csv.quotes import quoted_row_ends  # Only files with odd quotes wait for numba to load.
 
         is_end = np.zeros(len(text), np.bool_)
         if self.dialect.is_plain:

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -11,7 +12,10 @@ import pyarrow.parquet as pq
 
 from rec import Chunk, DataFile, FileReader, RecError, Split
 
-_CHUNK_ROWS = 16_384
+_CHUNK_ROWS = 65_536
+"""Arrow decodes dictionaries of text markedly faster in chunks of this size than in smaller ones."""
+_SHARED_CHUNK_ROWS = 16_384
+"""While several splits are open, as for shuffling, each of which holds its chunks in memory."""
 _CHUNK_BYTES = 16 << 20
 _COLUMN_BUFFER_BYTES = 1 << 18
 _SPLIT_ROWS = 50_000
@@ -68,11 +72,12 @@ class ParquetReader(FileReader):
         self, file: DataFile, extent: dict[str, Any], schema: pa.Schema, cursor: int | None
     ) -> Iterator[Chunk]:
         start, stop = extent["start"] if cursor is None else cursor, extent["stop"]
-        with _opened(file) as parquet:
+        with self._counted(), _opened(file) as parquet:
             for group, (row, group_stop) in enumerate(pairwise(_group_starts(parquet.metadata))):
                 if max(row, start) >= min(group_stop, stop):
                     continue
-                chunk_rows = _chunk_rows(parquet.metadata.row_group(group))
+                most = _CHUNK_ROWS if len(self._open_reads) == 1 else _SHARED_CHUNK_ROWS
+                chunk_rows = min(most, _fitting_rows(parquet.metadata.row_group(group)))
                 for rows in parquet.iter_batches(chunk_rows, [group], schema.names, use_threads=False):
                     first, row = row, row + rows.num_rows
                     if row > start:
@@ -82,6 +87,18 @@ class ParquetReader(FileReader):
                         return
                 if row != group_stop:
                     raise pa.ArrowInvalid(f"row group {group} holds fewer rows than the footer says")
+
+    @cached_property
+    def _open_reads(self) -> set[object]:
+        return set()
+
+    @contextmanager
+    def _counted(self) -> Iterator[None]:
+        self._open_reads.add(read := object())
+        try:
+            yield
+        finally:
+            self._open_reads.discard(read)
 
 
 @contextmanager
@@ -120,10 +137,10 @@ def _snap(mark: int, starts: list[int], slack: int) -> int:
     return edge if abs(edge - mark) < slack else mark
 
 
-def _chunk_rows(group: pq.RowGroupMetaData) -> int:
+def _fitting_rows(group: pq.RowGroupMetaData) -> int:
     """A power of two, so that chunks tend to end where batches do."""
     fitting: int = _CHUNK_BYTES * group.num_rows // max(group.total_byte_size, 1)
-    return min(_CHUNK_ROWS, 1 << max(fitting.bit_length() - 1, 0))
+    return 1 << max(fitting.bit_length() - 1, 0)
 
 
 def _all_null_columns(metadata: pq.FileMetaData) -> set[str]:
