@@ -106,6 +106,16 @@ def test_an_mlp(keys, options, left, tmp_path):
     assert converted.keys(Kind.MODEL) == {f"model_config.dcn_v1.deep.{key}" for key in left}
 
 
+BIGGER = "feature_configs { id_feature { feature_name: 'f' hash_bucket_size: 20 embedding_dim: 8 } }"
+
+
+def test_xdeepfm_crosses_the_commonest_width(tmp_path):
+    model = group("wide", "f u i") + group("deep", "f u i") + "xdeepfm { cin { cin_layer_size: 2 } }" + LOSS
+    converted = Converted(config(model, extra=BIGGER), tmp_path)
+    assert converted.job["feature_groups"]["cin"] == ["u", "i"]
+    assert [(note.kind, note.reason.endswith("not f")) for note in converted.notes] == [(Kind.MODEL, True)]
+
+
 def test_encoders_join_their_group(tmp_path):
     encoders = [
         "multi_window_din_encoder { attn_mlp { hidden_units: 3 } windows_len: [1, 4] }",
@@ -154,6 +164,7 @@ def test_encoders_join_their_group(tmp_path):
             {"type": "jrc", "grouping_key": "uid"},
             [{"type": "grouped_auc", "grouping_key": x, "name": f"grouped_auc_{x}"} for x in ("uid", "iid")],
         ),
+        (LOSS + "metrics { auc {} } metrics { auc { thresholds: 9 } }", "binary_cross_entropy", ["auc"]),
         (
             "losses { l2_loss {} } metrics { mean_absolute_error {} } metrics { mean_squared_error {} }",
             "l2",
@@ -269,6 +280,13 @@ def test_dssm_with_hard_negatives(tmp_path):
     }
     assert converted.keys(Kind.RUNTIME) == {"data_config.hard_negative_sampler_v2.user_input_path"}
     assert "sampled_recall@5" in converted.train().metrics
+
+
+def test_without_a_sampler_the_largest_id_names_the_item(tmp_path):
+    model = group("a", "u") + group("b", "x i f") + f"dssm {{ user_tower {{ input: 'a' }} {ITEM} }}"
+    converted = Converted(config(model, extra=BIGGER, data="negative_sample_mask_prob: 0.1"), tmp_path)
+    assert converted.job["retrieval"]["item_id_field"] == "f"
+    assert converted.keys(Kind.RUNTIME) == {"data_config.negative_sample_mask_prob"}
 
 
 def test_mind_with_in_batch_negatives_on_encoded_rows(tmp_path):

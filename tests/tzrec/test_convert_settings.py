@@ -42,6 +42,30 @@ def test_a_source(path, keys, source, tmp_path):
     assert converted.notes == []
 
 
+@pytest.mark.parametrize(
+    ("keys", "source"),
+    [
+        ("", "train.parquet"),
+        (
+            "dataset_type: CsvDataset delimiter: '|' with_header: true",
+            {"uri": "train.csv", "type": "csv", "delimiter": "|", "with_header": True},
+        ),
+        (
+            "dataset_type: OdpsDataset odps_data_quota_name: 'q'",
+            {"uri": "odps://PROJECT/tables/TABLE", "quota_name": "q"},
+        ),
+        (
+            "dataset_type: KafkaDataset input_fields_str: 'y:INT64;uid'",
+            {"uri": "kafka://BROKER/TOPIC", "input_fields": TYPED},
+        ),
+    ],
+)
+def test_a_source_without_a_path_keeps_its_options(keys, source, tmp_path):
+    converted = Converted(config(path="", data=keys), tmp_path)
+    assert converted.job["data"]["train"] == source
+    assert [note.key for note in converted.notes] == ["train_input_path"]
+
+
 @pytest.mark.parametrize(("keys", "mode"), [("", "none"), ("fg_encoded: false", "dag")])
 def test_the_mode_is_written_out(keys, mode, tmp_path):
     assert Converted(config().replace("fg_mode: FG_DAG", keys), tmp_path).loaded.data.fg_mode == mode
@@ -87,6 +111,26 @@ ADMITTING = {
             {"type": "id", "vocab_list": ["a"], "default_bucketize_value": 0, "trainable": False},
             [],
         ),
+        (
+            "id_feature",
+            "num_buckets: 5 hash_bucket_size: 7",
+            {"type": "id", "hash_bucket_size": 7},
+            ["num_buckets"],
+        ),
+        ("id_feature", "vocab_list: ['a', 'b', 'a']", {"type": "id", "vocab_dict": {"a": 4, "b": 3}}, []),
+        (
+            "id_feature",
+            "vocab_list: ['a', 'b', 'b'] default_bucketize_value: 0",
+            {"type": "id", "vocab_dict": {"a": 0, "b": 2}, "default_bucketize_value": 0},
+            [],
+        ),
+        (
+            "lookup_feature",
+            "combiner: 'MEAN' need_key: true",
+            {"type": "lookup", "combiner": "mean"},
+            ["need_key"],
+        ),
+        ("match_feature", "show_pkey: true", {"type": "match"}, ["show_pkey"]),
         ("raw_feature", "embedding_dim: 4 autodis { num_channels: 3 }", {"type": "raw"}, ["autodis"]),
         ("sequence_raw_feature", "value_dim: 2", {"type": "raw", "value_dim": 2, "sequence_delim": ";"}, []),
         (
@@ -174,7 +218,8 @@ def test_files_are_found_from_the_working_directory(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("mode", "group_has"), [("FG_DAG", ["u"]), ("FG_NONE", ["u", "f"])])
 def test_a_native_operator_is_needed_only_for_raw_rows(mode, group_has, tmp_path):
-    extra = "feature_configs { custom_feature { feature_name: 'f' operator_name: 'EditDistance' } }"
+    keys = "operator_name: 'EditDistance' normalizer: 'method=minmax,min=0,max=2' num_buckets: 3"
+    extra = f"feature_configs {{ custom_feature {{ feature_name: 'f' embedding_dim: 4 {keys} }} }}"
     converted = Converted(config(group("all", "u f") + "dcn_v1 {}" + LOSS, extra=extra, mode=mode), tmp_path)
     assert converted.job["feature_groups"] == {"deep": group_has}
     assert converted.keys(Kind.MODEL) == (set() if "f" in group_has else {"feature_configs.custom_feature"})

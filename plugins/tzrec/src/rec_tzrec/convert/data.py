@@ -11,6 +11,8 @@ _READERS = {
     "CsvDataset": "csv",
     "KafkaDataset": "kafka",
 }
+# A config without a path still says how its rows are read, and that needs a source to stand in.
+_PLACEHOLDERS = {"csv": "train.csv", "kafka": "kafka://BROKER/TOPIC"}
 _MODES = {"FG_NONE": "none", "FG_NORMAL": "normal", "FG_DAG": "dag", "FG_BUCKETIZE": "bucketize"}
 _COMPRESSIONS = {"LZ4_FRAME": None, "ZSTD": "zstd", "UNCOMPRESSED": "none"}
 _AS_THEY_ARE = {
@@ -26,20 +28,22 @@ _AS_THEY_ARE = {
 
 def data_of(config: Block, block: Block, locations: Locations) -> Options:
     """`block` is the config's `data_config`."""
+    reader = block.choice("dataset_type", _READERS, "OdpsDataset")
     if not (train := locations.several(config, "train_input_path")):
-        config.note(Kind.CHECK, "train_input_path", "it is empty, so put your rows in data.train")
+        is_table = "dataset_type" in block and reader.startswith("odps")
+        train = ["odps://PROJECT/tables/TABLE" if is_table else _PLACEHOLDERS.get(reader, "train.parquet")]
+        config.note(Kind.CHECK, "train_input_path", f"it is empty, so replace {train[0]} with your rows")
     evaluation = locations.several(config, "eval_input_path")
     older_mode = "FG_NONE" if block.get("fg_encoded", True) else "FG_DAG"
     data = {
-        "train": _source(train, block) if train else "train.parquet",
-        "eval": _source(evaluation, block) if evaluation else None,
+        "train": _source(train, reader, block),
+        "eval": _source(evaluation, reader, block) if evaluation else None,
         "label_fields": block.all("label_fields", str),
         "sample_weight_fields": block.all("sample_weight_fields", str) or None,
         "fg_mode": block.choice("fg_mode", _MODES, older_mode),
         "fg_threads": unless(block.get("fg_threads", 1) or 1, 1),
         **block.given(_AS_THEY_ARE),
     }
-    block.choice("dataset_type", _READERS, "OdpsDataset")  # It is not left behind for want of a path.
     if is_endless(data) and data.pop("shuffle", False):
         block.note(Kind.MODEL, "shuffle", "a topic is read in order")
     return present(data)
@@ -56,8 +60,7 @@ def source_of(uris: list[str], options: Options) -> object:
     return {"uri": uri, **present(options)} if present(options) else uri
 
 
-def _source(uris: list[str], block: Block) -> object:
-    reader = block.choice("dataset_type", _READERS, "OdpsDataset")
+def _source(uris: list[str], reader: str, block: Block) -> object:
     options: Options = {}
     if uris[0].startswith("odps://"):
         options = {

@@ -3,6 +3,7 @@
 import math
 
 from rec_tzrec.convert.block import Block, Options, present
+from rec_tzrec.convert.bucketizers import BUCKETIZERS, settle_bucketizer
 from rec_tzrec.convert.locations import Locations
 from rec_tzrec.convert.notes import Kind
 from rec_tzrec.convert.tables import leave_table_options, shardings_of, table_options, zch_of
@@ -40,7 +41,6 @@ _KEYS = {
     for name in _TYPES
     for prefix in ("", "sequence_")
 }
-_BUCKETIZERS = {*_IDS, "boundaries", "vocab_file", "zch"}
 _SEQUENCE_KEYS = ("sequence_length", "sequence_delim")
 _CUSTOM_KEYS = ("expression", "operator_name", "operator_lib_file", "operator_params", "is_op_thread_safe")
 
@@ -97,6 +97,9 @@ class Features:
             return None
         feature: Options = {"name": block.require("feature_name", str), "type": kind}
         feature |= _read(block, _TYPES[kind]) | self._bucketizers(block, kind) | _read(block, _OF_ALL)
+        settle_bucketizer(feature, block)
+        if "combiner" in feature:
+            feature["combiner"] = feature["combiner"].lower()
         name = f"{prefix}{feature['name']}"
         if prefix:
             for option in _SEQUENCE_KEYS:
@@ -109,15 +112,16 @@ class Features:
             self.sequences.add(name)
             if kind == "combo":
                 feature.setdefault("value_dim", 0)  # Unset, rec would keep an item's first combination.
-        if feature.keys() & _BUCKETIZERS:
+        if feature.keys() & BUCKETIZERS:
             feature |= block.given({"default_bucketize_value": int}) | table_options(block)
             if kinds := shardings_of(block.block("embedding_constraints")):
                 self._shardings[name] = kinds
         else:
             leave_table_options(block)
         if kind == "custom":
-            feature["type"] = "id" if feature.keys() & _BUCKETIZERS - {"boundaries"} else "raw"
-            for option in _CUSTOM_KEYS:
+            feature["type"] = "id" if (feature.keys() & BUCKETIZERS) - {"boundaries"} else "raw"
+            feature.pop("normalizer", None)
+            for option in (*_CUSTOM_KEYS, "normalizer"):
                 block.leave(Kind.RUNTIME, option, "the column already holds the operator's result")
         self.outputs[name] = feature
         return feature

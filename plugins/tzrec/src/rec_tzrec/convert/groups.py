@@ -1,5 +1,7 @@
 """The config's feature groups, under the names that rec's model has for them."""
 
+from statistics import mode
+
 from rec_tzrec.convert.block import Block, Options, present
 from rec_tzrec.convert.features import Features
 from rec_tzrec.convert.layers import mlp
@@ -46,6 +48,15 @@ class Groups:
         self._used.add(name)
         self._blocks[name].find("group_type", str)  # In rec, the model says what a group's form is.
         return self._names(self._blocks[name])
+
+    def of_one_width(self, name: str) -> list[str]:
+        """Those of a group's features that have its commonest `embedding_dim`."""
+        widths = {x: self._features.outputs.get(x, {}).get("embedding_dim") for x in self.members(name)}
+        usual = mode(widths.values()) if widths else None
+        if others := [x for x, width in widths.items() if width != usual]:
+            reason = f"only vectors of one width are crossed, here {usual}, so not {', '.join(others)}"
+            self._blocks[name].note(Kind.MODEL, "group_name", reason)
+        return [x for x in widths if x not in others]
 
     def take(self, name: str, target: str) -> None:
         """Make the config's group `name` the job's group `target`."""

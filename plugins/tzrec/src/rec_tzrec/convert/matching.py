@@ -4,6 +4,7 @@ from rec_tzrec.convert.block import Block, Options, present
 from rec_tzrec.convert.draft import Draft
 from rec_tzrec.convert.layers import mlp, optional_mlp
 from rec_tzrec.convert.notes import Kind
+from rec_tzrec.convert.objectives import distinct
 from rec_tzrec.convert.samplers import retrieval_of
 
 MODELS = ("dssm", "dssm_v2", "mind")
@@ -55,7 +56,8 @@ def matching_job(key: str, draft: Draft) -> Options:
     ]
     if labels := draft.data["label_fields"]:
         draft.data_config.note(Kind.CHECK, "label_fields", f"only rows where {labels[0]!r} is above 0 count")
-    return present({"model": model, "retrieval": retrieval_of(block, draft), "metrics": metrics or None})
+    retrieval = retrieval_of(block, draft)
+    return present({"model": model, "retrieval": retrieval, "metrics": distinct(metrics) or None})
 
 
 def _interests(tower: Block, draft: Draft) -> Options:

@@ -29,11 +29,17 @@ _PREDICTIONS = {"softmax_cross_entropy": "classes", "l2": "number"}
 def objective(block: Block, features: Features) -> Options:
     """The keys `loss` and `metrics`, which a job and a task both have."""
     loss = _loss(block, features)
-    metrics = [metric for holder in block.blocks("metrics") if (metric := _metric(holder, loss, features))]
+    asked = [metric for holder in block.blocks("metrics") if (metric := _metric(holder, loss, features))]
+    metrics = distinct(asked)
     counts = Counter(metric["type"] for metric in metrics)
     for metric in (metric for metric in metrics if counts[metric["type"]] > 1 and len(metric) > 1):
         metric.setdefault("name", "_".join(map(str, metric.values())))
     return present({"loss": short(loss), "metrics": [short(metric) for metric in metrics] or None})
+
+
+def distinct(metrics: list[Options]) -> list[Options]:
+    """Each once: two may have differed only in what rec has no use for, such as an AUC's bins."""
+    return [metric for place, metric in enumerate(metrics) if metric not in metrics[:place]]
 
 
 def short(component: Options) -> object:

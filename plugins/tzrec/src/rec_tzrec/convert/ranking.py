@@ -23,7 +23,7 @@ def _deepfm(block: Block, groups: Groups) -> Options:
 
 def _xdeepfm(block: Block, groups: Groups) -> Options:
     groups.take("wide", "wide")
-    groups.chosen["cin"] = groups.members(groups.first_of("cin", "wide"))
+    groups.chosen["cin"] = groups.of_one_width(groups.first_of("cin", "wide"))
     groups.take("deep", "deep")
     layers = block.block("cin").all("cin_layer_size", int)
     return {"type": "xdeepfm", "cin_layers": layers, **_deep_and_final(block)}

@@ -18,13 +18,25 @@ def retrieval_of(model: Block, draft: Draft) -> Options:
     if key := draft.data_config.which(SAMPLERS):
         retrieval = _sampled(SAMPLERS[key], draft.data_config.block(key), draft)
     else:
-        first = next(iter(draft.groups.chosen["item"]), "item_id")
-        column = draft.features.column(first) or first
+        draft.data_config.leave(Kind.RUNTIME, "negative_sample_mask_prob", "there is no sampler")
+        column = _likely_id(draft)
         retrieval = {"item_id_field": column}
         advice = f"with no sampler, {column!r} is taken to be the item's id, and evaluation ranks all items"
         model.note(Kind.CHECK, "in_batch_negative", advice)
     # TorchEasyRec does not correct a negative's logit for how often it is drawn.
     return retrieval | {"softmax": "sampled" if key and not is_in_batch else "in_batch", "log_q": False}
+
+
+def _likely_id(draft: Draft) -> str:
+    """The column of the item's id feature with the largest table. A price or a category would merge items."""
+
+    def rank(name: str) -> tuple[bool, int]:
+        feature: Options = draft.features.outputs.get(name, {})
+        hashed = feature.get("hash_bucket_size") or feature.get("zch", {}).get("zch_size", 0)
+        return feature.get("type") == "id", int(feature.get("num_buckets") or hashed)
+
+    name = max(draft.groups.chosen["item"], key=rank, default="item_id")
+    return draft.features.column(name) or name
 
 
 def _sampled(kind: str, block: Block, draft: Draft) -> Options:
