@@ -117,6 +117,18 @@ def test_items_send_the_columns_that_the_table_lacks(exports, predicted, tmp_pat
     assert_same(found, predicted(exports("sequence"), rows))
 
 
+def test_integer_ids_find_only_items_that_are_spelt_so(exports):
+    model = rec.load_model(exports("ranking"))
+    table = pa.Table.from_pylist(ITEMS).append_column("sku", [["10", "007", "9.0", "x"]])
+    items, unknown = model.encode_items(table, "sku"), []
+    items.on_unknown = unknown.append
+    found = model.predict({"sku": [9, 10, 9]}, user=USERS[0], items=items)
+    assert (found, unknown) == (model.predict(table.take([2, 0, 2]), user=USERS[0]), [])
+    for ids in ([7, 10], [11, 10], [-(2**63), 9]):
+        model.predict({"sku": ids}, user=USERS[0], items=items)
+    assert unknown == [1, 1, 1]
+
+
 def test_the_model_describes_its_columns(exports):
     inputs = rec.load_model(exports("sequence")).inputs
     assert {name: (column.side, column.kind) for name, column in inputs.items()} == {

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from rec.data.item_index import ItemIndex, id_keys
+from rec.data.item_index import ItemIndex, id_keys, id_text
 from rec.data.parser import DataParser
 from rec.data.whole_tables import in_one_chunk
 from rec.errors import RecError
@@ -16,7 +16,7 @@ from rec.features.columns import ArrowColumn
 from rec.features.ragged import positions, sum_runs
 from rec.features.sides import Sides
 from rec.features.text import Int64s, offsets_of
-from rec.features.values import Numbers
+from rec.features.values import Numbers, as_integers
 from rec.job.parsing import feature_parser
 from rec.job.schema import ModelJob
 
@@ -36,6 +36,8 @@ class EncodedItems:
         self._raw = {name: table[name] for name in self.columns}
         self._index = _index_of(table[id_column], id_column)
         self._parser = parser
+        numbers = np.unique(as_integers(id_text(table[id_column]).decoded()))
+        self._numbers, self._places_of_numbers = numbers, self._index.find(pa.array(numbers))
 
         sides = Sides(parser.features, parser.engine.fg_mode)
 
@@ -64,9 +66,18 @@ class EncodedItems:
                 raise RecError(f"{name!r} comes from the table of items", remedy="Give only each item's id.")
         return [self.id_column, *(name for name in parser.columns if name not in self._raw)]
 
+    def _find(self, ids: ArrowColumn) -> Int64s:
+        """Spelling integers out for the index would be a good part of a request's time."""
+        if ids.type == pa.int64() and not ids.null_count:
+            numbers = ids.to_numpy()
+            nearest = np.minimum(self._numbers.searchsorted(numbers), len(self._numbers) - 1)
+            if (self._numbers[nearest] == numbers).all():
+                return np.asarray(self._places_of_numbers[nearest])
+        return self._index.find(ids)
+
     def _parse(self, given: Mapping[str, ArrowColumn]) -> dict[str, torch.Tensor]:
         """What the model's parser would give for `given` and the columns of its ids."""
-        places = self._index.find(given[self.id_column])
+        places = self._find(given[self.id_column])
         if unknown := np.count_nonzero(places < 0):
             self.on_unknown(int(unknown))
             rows = pa.array(places, mask=places < 0)
@@ -103,7 +114,7 @@ class _Feature:
                 counts = lengths if counts is None else sum_runs(lengths, counts)
 
     def take(self, places: Int64s) -> dict[str, torch.Tensor]:
-        taken = {}
+        taken: dict[str, torch.Tensor] = {}
         for arrays, starts in self._levels:
             entries = places
             if starts is not None:

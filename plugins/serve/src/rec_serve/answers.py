@@ -80,7 +80,7 @@ def as_json(table: pa.Table) -> bytes:
 
 
 def _values(column: pa.ChunkedArray) -> Any:
-    return column.to_numpy().tolist() if column.type == pa.float32() else column.to_pylist()
+    return column.to_numpy().tolist() if pa.types.is_float32(column.type) else column.to_pylist()
 
 
 def _require_keys(keys: Collection[str], *forms: list[str], also: str = "") -> None:

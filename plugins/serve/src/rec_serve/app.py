@@ -5,6 +5,7 @@ from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.types import ASGIApp, Receive, Scope, Send
 from swagger_ui_bundle import swagger_ui_path  # type: ignore[import-untyped]
 
 from rec_serve.answers import Answers
@@ -15,7 +16,7 @@ from rec_serve.openapi import document
 from rec_serve.watcher import Watcher
 
 
-def create_app(watcher: Watcher, limits: Limits, metrics: Metrics, token: str | None) -> FastAPI:
+def create_app(watcher: Watcher, limits: Limits, metrics: Metrics, token: str | None) -> ASGIApp:
     async def health(request: Request) -> Response:
         """200 even with a rejected export, since restarting the server would lose the sound one."""
         state = {"status": "ok", "step": watcher.current.model.step}
@@ -41,11 +42,24 @@ def create_app(watcher: Watcher, limits: Limits, metrics: Metrics, token: str | 
     app, answers = FastAPI(openapi_url=None), Answers(limits, metrics)
     endpoints = Endpoints(watcher, limits, metrics, token)
     # Plain routes: the columns change with the model, and validating each row as a class would be slow.
-    app.add_route("/v1/predict", endpoints.of("predict", answers.predict), ["POST"])
-    app.add_route("/v1/recommend", endpoints.of("recommend", answers.recommend), ["POST"])
+    scoring = {
+        "/v1/predict": endpoints.of("predict", answers.predict),
+        "/v1/recommend": endpoints.of("recommend", answers.recommend),
+    }
+    for path, endpoint in scoring.items():
+        app.add_route(path, endpoint, ["POST"])
     app.add_route("/healthz", health)
     app.add_route("/metrics", figures)
     app.add_route("/openapi.json", schema)
     app.add_route("/docs", page)
     app.mount("/static", StaticFiles(directory=swagger_ui_path))
-    return app
+
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        """The scoring endpoints answer their own errors, and so are spared the time of the middleware."""
+        if scope.get("method") == "POST" and scope["path"] in scoring:
+            response = await scoring[scope["path"]](Request(scope, receive))
+            await response(scope, receive, send)
+        else:
+            await app(scope, receive, send)
+
+    return dispatch

@@ -9,7 +9,7 @@ import sys
 
 import torch
 import uvicorn
-from fastapi import FastAPI
+from starlette.types import ASGIApp
 
 import rec
 from rec_serve.app import create_app
@@ -51,7 +51,7 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def http_server(app: FastAPI) -> uvicorn.Server:
+def http_server(app: ASGIApp) -> uvicorn.Server:
     config = uvicorn.Config(
         app,
         log_config=None,
