@@ -82,7 +82,8 @@ def test_row_groups_are_cut_only_when_too_few_and_then_sparingly(tmp_path):
 
 def test_files_of_other_writers_read_as_arrow_reads_them(shared):
     for path in (shared / "data/parquet").glob("*.parquet"):
-        assert table_of(reader_of(path)).columns == pq.read_table(path).columns, path.name
+        expected = pq.read_table(path, coerce_int96_timestamp_unit="us")  # Nanoseconds would overflow.
+        assert table_of(reader_of(path)).columns == expected.columns, path.name
 
 
 def test_cuts_move_to_nearby_row_group_edges(tmp_path):

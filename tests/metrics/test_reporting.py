@@ -25,7 +25,8 @@ def train(tmp_path, monkeypatch):
         manager.add_hookspecs(hookspecs)
         manager.register(listener)
         options = SimpleNamespace(epoch_limit=3, log_every_steps=2, tensorboard=tensorboard)
-        job, hooks = SimpleNamespace(model_dir=str(tmp_path), train=options), manager.hook
+        data = SimpleNamespace(train=SimpleNamespace(is_endless=False))
+        job, hooks = SimpleNamespace(model_dir=str(tmp_path), train=options, data=data), manager.hook
         hooks.rec_run_start(job=job, step=start)
         for step in range(start + 1, stop + 1):
             clock.now += 0.5

@@ -27,8 +27,8 @@ def test_the_verdict_follows_the_time_waited(project, monkeypatch, capsys, waite
     job, progress, now = project.job(), Progress(), [0.0]
     monkeypatch.setattr(step_meter.time, "perf_counter", lambda: now[0])
     progress.rec_run_start()
-    now[0] = 2.0
-    progress.rec_step(job, rec.Step(1, 1, 64, 0.5, {}, None, waited))
+    for step, (now[0], seconds) in enumerate([(9.0, 8.0), (11.0, waited)], 1):  # The first does not count.
+        progress.rec_step(job, rec.Step(step, 1, 64, 0.5, {}, None, seconds))
     progress.rec_run_end(job)
     assert verdict in capsys.readouterr().err
 

@@ -150,7 +150,7 @@ class ExportedModel:
             return pa.schema([("row", pa.int64()), *ids, *search.schema]).empty_table()
         return pa.concat_tables(found)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def score(self, batch: Batch) -> pa.RecordBatch:
         """Scores for a batch that `self.parser` made."""
         predictions = self._network.predictions(

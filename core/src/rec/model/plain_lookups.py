@@ -1,12 +1,12 @@
 """Look-ups in whole tables, for scoring."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torchrec import JaggedTensor, KeyedTensor
+from torchrec import JaggedTensor, KeyedJaggedTensor, KeyedTensor
 
 from rec.data.batch import Batch
 from rec.model.tables import Table
@@ -28,22 +28,21 @@ class PlainLookups(nn.Module):
         results: list[Any] = []
         for group in batch.sparse_features.values():
             sums, items = {}, {}
-            for name, ids in group.to_dict().items():
+            for name, rows, weights, lengths, offsets in _by_feature(group):
                 if name not in self._tables:
                     continue
                 table, weight = self._tables[name]
-                rows = ids.values()
                 if not isinstance(weight, Tensor):
                     weight, rows = weight(rows), torch.arange(len(rows), device=rows.device)
                 if table.has_sequences:
-                    items[name] = JaggedTensor(functional.embedding(rows, weight), lengths=ids.lengths())
+                    items[name] = JaggedTensor(functional.embedding(rows, weight), lengths=lengths)
                 else:
                     sums[name] = functional.embedding_bag(
                         rows,
                         weight,
-                        ids.offsets().long(),
+                        offsets,
                         mode="sum",
-                        per_sample_weights=ids.weights_or_none(),
+                        per_sample_weights=weights,
                         include_last_offset=True,
                     )
             if sums:
@@ -51,3 +50,17 @@ class PlainLookups(nn.Module):
                 results.append(KeyedTensor(list(sums), widths, torch.cat(list(sums.values()), dim=1)))
             results.append(items)
         return results
+
+
+def _by_feature(ids: KeyedJaggedTensor) -> Iterator[tuple[str, Tensor, Tensor | None, Tensor, Tensor]]:
+    """Each one's name, ids, weights, lengths and offsets. `to_dict` is slow for small batches."""
+    names, counts, weights = ids.keys(), ids.length_per_key(), ids.weights_or_none()
+    lengths = ids.lengths().view(len(names), ids.stride())
+    return zip(
+        names,
+        ids.values().split(counts),
+        [None] * len(names) if weights is None else weights.split(counts),
+        lengths,
+        functional.pad(lengths.cumsum(1), (1, 0)),
+        strict=True,
+    )

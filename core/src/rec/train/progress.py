@@ -23,6 +23,8 @@ class Progress:
 
     def __init__(self) -> None:
         self._recent, self._total = StepMeter(), StepMeter()
+        self._first = (0.0, 0.0)
+        """The first step's seconds, and those that it waited, which go to loading kernels."""
         self._bar: _Bar | None = None
 
     # Last, here and below, so that the time of other listeners does not count as training.
@@ -35,6 +37,8 @@ class Progress:
     def rec_step(self, job: "Job", step: Step) -> None:
         self._recent.add(step)
         self._total.add(step)
+        if self._total.rows == step.rows:
+            self._first = (self._total.seconds, step.input_seconds)
         if self._bar is None:
             if step.step % job.train.log_every_steps == 0:
                 _say(self._take_line(job, step))
@@ -70,8 +74,9 @@ class Progress:
         if (total := self._total).rows:
             speed = f"{total.rows_per_second:,.0f} rows/s"
             _say(f"trained on {total.rows:,} rows in {total.seconds:.1f} s, {speed}")
-            if not job.data.train.is_endless:
-                _say(_describe_bound(total.input_seconds / total.seconds))
+            seconds, waited = total.seconds - self._first[0], total.input_seconds - self._first[1]
+            if seconds and not job.data.train.is_endless:
+                _say(_describe_bound(waited / seconds))
 
     def _take_line(self, job: "Job", step: Step) -> str:
         loss, speed = self._recent.loss, self._recent.rows_per_second
