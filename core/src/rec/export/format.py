@@ -69,10 +69,14 @@ def read_manifest(folder: Path) -> Manifest:
             )
         manifest = Manifest.model_validate(fields)
     except (ValidationError, ValueError, KeyError, TypeError) as error:
-        raise _damaged(folder / MANIFEST) from error
+        raise damaged(folder / MANIFEST) from error
+    # Nothing vouches for the manifest itself, so it must at least agree with itself.
+    used = [JOB, LAYERS, *manifest.plugins, *(table.file for table in manifest.tables.values())]
+    if len(manifest.checksums.keys() & used) < len(used):
+        raise damaged(folder / MANIFEST)
     for name, expected in manifest.checksums.items():
         if not (folder / name).is_file() or checksum_of(folder / name) != expected:
-            raise _damaged(folder / name)
+            raise damaged(folder / name)
     return manifest
 
 
@@ -87,7 +91,7 @@ def holds_step(folder: Path, step: int, form: ExportConfig) -> bool:
     return manifest.step == step and network == form.network and precisions <= {form.tables}
 
 
-def _damaged(path: Path) -> RecError:
+def damaged(path: Path) -> RecError:
     return RecError(
         "this file of the export is missing or damaged",
         where=str(path),

@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file
 
 from rec.data.parser import DataParser
-from rec.export.format import LAYERS, ExportedTable
+from rec.export.format import LAYERS, MANIFEST, ExportedTable, damaged
 from rec.export.precision import StoredTable
 from rec.job.assemble import create_layout, create_network
 from rec.job.schema import ModelJob
@@ -26,6 +26,8 @@ def open_network(
     folder: Path, tables: Mapping[str, ExportedTable], job: ModelJob, parser: DataParser, device: torch.device
 ) -> Network:
     layout = create_layout(job, parser.specs)
+    if any(table.name not in tables for table in layout.tables):
+        raise damaged(folder / MANIFEST)
     weights = {
         name: stored.weight if tables[name].precision == "fp32" and stored.weight is not None else stored
         for name, stored in open_tables(folder, tables, device).items()
