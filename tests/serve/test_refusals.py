@@ -188,3 +188,11 @@ def test_the_token(exports):
         for path in ("/healthz", "/metrics", "/openapi.json"):
             answer = client.get(path)
             assert (answer.status, re.search(b"sesame|nowhere", answer.body)) == (200, None)
+
+
+def test_a_client_that_is_still_sending_reads_the_cause(exports):
+    body = b" " * (16 << 20)  # More than the sockets buffer.
+    with serving(exports("ranking"), token="sesame") as client:
+        assert client.post(body, Connection="close").status == 401
+        answer = client.post(body, Connection="close", Authorization="Bearer sesame")
+    assert (answer.status, "--max-body" in answer.json["detail"]) == (413, True)

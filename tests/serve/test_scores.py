@@ -173,6 +173,7 @@ def test_recommendations_are_those_of_rec_recommend(exports, predicted, client):
         assert [users[row]["user"] for row in found["row"]] == expected["user"]
         alone = server.scores({"user": {"user": 77}}, "/v1/recommend")
         assert alone["item"] == expected["item"][-28:][:10]
+        assert server.post({"user": {"history": "i1"}}, "/v1/recommend").status == 200
         assert server.scores({"rows": []}, "/v1/recommend") == {name: [] for name in found}
         for options, status in [
             ({"k": 51}, 413),

@@ -1,5 +1,6 @@
 """Replacing the export under a running server, and the command itself."""
 
+import json
 import logging
 import re
 import shutil
@@ -7,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -138,6 +140,42 @@ def test_a_damaged_export_is_reported_once_and_the_old_one_stays(live, steps, ex
         assert client.figure("rec_model_loads_total", result="ok") == 2
 
 
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda manifest: manifest["tables"].popitem(),
+        lambda manifest: manifest["checksums"].pop("tables/0.safetensors"),
+        lambda manifest: next(iter(manifest["tables"].values())).update(file="tables/1.safetensors"),
+    ],
+)
+def test_a_manifest_that_is_still_json_may_be_damaged(live, damage):
+    manifest = json.loads((live / "export.json").read_text())
+    damage(manifest)
+    (live / "export.json").write_text(json.dumps(manifest))
+    with pytest.raises(rec.RecError, match=r"export\.json: this file of the export is missing or damaged"):
+        rec.load_model(live)
+
+
+def test_links_are_followed_and_other_files_ignored(steps, expected, items_file, tmp_path, monkeypatch):
+    """As Kubernetes mounts a volume: each entry is a link through one other, which is then replaced."""
+    live, copies = tmp_path / "export", tmp_path / "copies"
+    live.mkdir()
+    copies.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(copies))
+    (live / "..data").symlink_to(steps[2])
+    for entry in steps[2].iterdir():
+        (live / entry.name).symlink_to(f"..data/{entry.name}")
+    with serving(live, items=items_file) as client:
+        (live / "server.log").write_text("Serving")
+        check(client)
+        assert client.figure("rec_model_loads_total", result="ok") == 1
+        (live / "..data").unlink()
+        (live / "..data").symlink_to(steps[4])
+        check(client)
+        assert client.scores(BODY)["score"] == expected[4]
+        assert {path.name for path in copies.glob("rec-serve-*/*.*")} == {"export.json", "job.yaml"}
+
+
 def test_a_swap_during_a_load_mixes_nothing(live, steps, exports, expected, items_file, monkeypatch):
     copy, copied = shutil.copyfile, []
 
@@ -180,7 +218,8 @@ def test_mistakes_in_the_command(cli, live, items_file, tmp_path, started):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         for arguments, cause in [
             ([tmp_path], f"Did you mean {live}"),
-            ([live, "--port", taken.getsockname()[1]], "cannot listen on 127.0.0.1"),
+            ([live, "--port", taken.getsockname()[1]], "(Address already in use)"),
+            ([live, "--poll", "inf"], "Invalid value for '--poll'"),
             ([live, "--item-id", "item"], "no effect without --items"),
             ([live, "--items", items_file, "--item-id", "iten"], "Did you mean 'item'"),
             ([live, "--token-file", tmp_path / "token"], "the token is empty"),

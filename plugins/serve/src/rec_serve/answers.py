@@ -51,7 +51,9 @@ class Answers:
         self._limits.check_rows(min(k, 2**63) * len(users), "results")
         by_default = model.job.retrieval and model.job.retrieval.exclude_seen
         if not (by_default if exclude_seen is None else exclude_seen):
-            inputs = {name: column for name, column in inputs.items() if name in model.inputs}
+            # The column of seen items is then not needed, but neither is it a wrong name for another.
+            named = set(model.inputs).union(*users)
+            inputs = {name: column for name, column in inputs.items() if name in named}
         rows = gather(users, {}, inputs)
         columns = rows.columns if rows.count else {name: pa.nulls(0) for name in inputs}
         found = model.recommend(columns, k, exclude_seen=exclude_seen)

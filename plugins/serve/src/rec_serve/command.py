@@ -32,7 +32,10 @@ def serve(
         typer.Option(help=f"Holds the bearer token that requests need. Or set {_TOKEN_VARIABLE}."),
     ] = None,
     poll: Annotated[
-        float, typer.Option(min=0, metavar="SECONDS", help="How often to look for a new export. 0 is never.")
+        float,
+        typer.Option(
+            min=0, max=86400, metavar="SECONDS", help="How often to look for a new export. 0 is never."
+        ),
     ] = 1,
     max_body: Annotated[
         int, typer.Option(min=1, metavar="BYTES", help="The largest request.")

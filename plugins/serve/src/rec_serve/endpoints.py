@@ -17,6 +17,7 @@ import rec
 from rec_serve import arrow_body
 from rec_serve.answers import as_json
 from rec_serve.limits import Limits, Refusal
+from rec_serve.lingering import Lingering, closes_after
 from rec_serve.metrics import Metrics
 from rec_serve.version import Version
 from rec_serve.watcher import Watcher
@@ -47,6 +48,8 @@ class Endpoints:
                 response = await self._answer(request, compute)
             except Refusal as refusal:
                 response = _refused(refusal.status, str(refusal), refusal.headers)
+                if closes_after(request):
+                    response = Lingering(response, self._limits.upload_seconds)
             except rec.RecError as error:
                 response = _refused(422, str(error).replace("\n  ", ". "))
             except (pa.ArrowException, UnicodeError) as error:

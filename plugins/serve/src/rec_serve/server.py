@@ -44,7 +44,7 @@ def listen(host: str, port: int) -> socket.socket:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
-        what = f"cannot listen on {host}:{port} ({error.strerror})"
+        what = f"cannot listen on {host}:{port} ({str(error.strerror).partition(' (while')[0]})"
         raise rec.RecError(what, remedy="Choose another --port or --host.") from None
     # Connections inherit it. An answer's body would otherwise wait for its headers to be acknowledged.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -1,5 +1,6 @@
 """One export, loaded and ready for requests."""
 
+import json
 import logging
 import shutil
 import tempfile
@@ -44,6 +45,15 @@ class Version:
         return {self.items.id_column: rec.InputColumn(self.items.id_column, "item", "values", ())} | others
 
 
+def files_of(export: Path) -> list[Path]:
+    """The manifest and those of its files that are there, through any links. Others do not count."""
+    names = [Path(MANIFEST)]
+    with suppress(OSError, ValueError, KeyError, TypeError):  # Loading says what is wrong with it.
+        names += map(Path, json.loads((export / MANIFEST).read_bytes())["checksums"])
+    inside = (name for name in names if not name.is_absolute() and ".." not in name.parts)
+    return [name for name in inside if (export / name).is_file()]
+
+
 def load_version(source: Source) -> Version:
     model = _load_copy(source)
     try:
@@ -64,11 +74,9 @@ def _load_copy(source: Source) -> rec.ExportedModel:
         rec.load_model(source.export)  # Says what the folder is instead.
     copy = tempfile.mkdtemp(prefix="rec-serve-")
     try:
-        for path in source.export.rglob("*"):
-            if path.is_file():
-                target = copy / path.relative_to(source.export)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(path, target)
+        for name in files_of(source.export):
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source.export / name, copy / name)
         model = rec.load_model(copy, trust_plugins=source.trust_plugins)
     except BaseException as error:
         shutil.rmtree(copy, ignore_errors=True)
@@ -77,8 +85,9 @@ def _load_copy(source: Source) -> rec.ExportedModel:
         raise
     weakref.finalize(model, shutil.rmtree, copy, ignore_errors=True)
     # A mapping outlives its file's name, and so a server that is killed leaves nothing large behind.
-    for weights in Path(copy).glob("tables/*.safetensors"):
-        weights.unlink()
+    for pattern in ("tables/*", "*.safetensors", "items.arrow", "network.*"):
+        for path in Path(copy).glob(pattern):
+            path.unlink()
     return model
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import rec
 from rec_serve.metrics import Metrics
-from rec_serve.version import MANIFEST, Source, Version, load_version
+from rec_serve.version import Source, Version, files_of, load_version
 
 logger = logging.getLogger("rec.serve")
 
@@ -83,8 +83,7 @@ class Watcher:
         """It covers every file, so that a copy which was caught half-way is tried again."""
         folder = self._source.export
         try:
-            (folder / MANIFEST).stat()
-            stats = {str(path): path.stat() for path in folder.rglob("*") if path.is_file()}
+            stats = {str(name): (folder / name).stat() for name in files_of(folder)}
         except OSError:
             return frozenset()
         return frozenset((path, each.st_ino, each.st_size, each.st_ctime_ns) for path, each in stats.items())
