@@ -80,7 +80,7 @@ def test_a_file_without_a_header_is_named_by_the_job_or_by_number(put):
         ("a,b\n1,서울특별시\n".encode("euc-kr"), {"encoding": "euc-kr"}, {"a": [1], "b": ["서울특별시"]}),
         ("a,b\nx,1\nTotal,1\n,\n", {"footer_rows": 1}, {"a": ["x"], "b": [1]}),
         ("a,b\nx,1\nTotal,1\n", {"footer_rows": 0}, {"a": ["x", "Total"], "b": [1, 1]}),
-        (gzip.compress(b"a,b\nx,1\nTotal,1"), {"footer_rows": 1}, {"a": ["x"], "b": [1]}),
+        (gzip.compress(b"a,b\nx,1\nTotal,1", mtime=0), {"footer_rows": 1}, {"a": ["x"], "b": [1]}),
         ("Our sales\n1,2\n3,4\n", {"skip_lines": 1}, {"c0": [1, 3], "c1": [2, 4]}),
     ],
 )

@@ -38,7 +38,7 @@ def compressed(text, codec):
         ("a.tsv", CLEAN.replace(",", "\t"), {}),
         ("a.csv", CLEAN.replace(",", ";"), {"delimiter": ";"}),
         ("a.csv", CLEAN.partition("\n")[2], {"with_header": False, "input_fields": list(VALUES)}),
-        ("a.csv.gz", gzip.compress(CLEAN[:20].encode()) + gzip.compress(CLEAN[20:].encode()), {}),
+        ("a.csv.gz", gzip.compress(CLEAN[:20].encode(), mtime=0) + gzip.compress(CLEAN[20:].encode(), mtime=0), {}),
         ("a.csv.zst", compressed(CLEAN, "zstd"), {}),
         ("a.csv.bz2", compressed("\ufeff" + CLEAN, "bz2"), {}),
     ],
@@ -118,7 +118,7 @@ def test_files_that_disagree_stop_before_reading(put, tmp_path, second):
         ("a,b\n1,x\n2,中\n".encode("gbk"), ", line 3, column 'b'", "encoding: gbk"),
         ("1,2\n3,4\n", "", "no header.*input_fields"),
         (bytes(range(3)) * 50, "", "not text"),
-        (gzip.compress(b"a,b\n1,2\n")[:-9], "", "cannot be read"),
+        (gzip.compress(b"a,b\n1,2\n", mtime=0)[:-9], "", "cannot be read"),
         (b"PK\x03\x04\x14\x00", "", "zip"),
     ],
 )

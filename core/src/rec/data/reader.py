@@ -188,7 +188,7 @@ class BaseReader(ABC):
                 what = f"the split has endless={split.endless}, which is not what its source says"
                 raise RecError(what, where=split.origin, remedy="Report this to the reader's authors.")
         if part := self.config._part:
-            rows = (split.rows and part.share and round(split.rows * part.share) for split in splits)
+            rows = (round(each.rows * part.share) if each.rows and part.share else None for each in splits)
             splits = tuple(replace(split, rows=count) for split, count in zip(splits, rows, strict=True))
         return Plan(splits, parts)
 

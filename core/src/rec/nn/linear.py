@@ -19,7 +19,7 @@ class Linear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         if _suits_onednn(input, self.weight):
-            outputs: Tensor = OneDnnLinear.apply(input, self.weight, self.bias)
+            outputs: Tensor = OneDnnLinear.apply(input, self.weight, self.bias)  # type: ignore[no-untyped-call]
             return outputs
         return super().forward(input)
 
@@ -50,13 +50,13 @@ def _product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def _suits_onednn(inputs: Tensor, weight: Tensor) -> bool:
     return (
-        not (torch.compiler.is_compiling() or torch.jit.is_tracing() or torch.is_autocast_enabled("cpu"))
+        not (torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"))
         and inputs.is_cpu
         and inputs.dtype == weight.dtype == torch.float32
         and inputs.ndim == 2
         and len(inputs) * weight.numel() >= _LEAST_PRODUCTS
         and len(inputs) % _ROWS_MULTIPLE == 0
-        and torch.backends.mkldnn.enabled
+        and bool(torch.backends.mkldnn.enabled)
         and _is_amd()
     )
 
