@@ -38,7 +38,11 @@ def compressed(text, codec):
         ("a.tsv", CLEAN.replace(",", "\t"), {}),
         ("a.csv", CLEAN.replace(",", ";"), {"delimiter": ";"}),
         ("a.csv", CLEAN.partition("\n")[2], {"with_header": False, "input_fields": list(VALUES)}),
-        ("a.csv.gz", gzip.compress(CLEAN[:20].encode(), mtime=0) + gzip.compress(CLEAN[20:].encode(), mtime=0), {}),
+        (
+            "a.csv.gz",
+            gzip.compress(CLEAN[:20].encode(), mtime=0) + gzip.compress(CLEAN[20:].encode(), mtime=0),
+            {},
+        ),
         ("a.csv.zst", compressed(CLEAN, "zstd"), {}),
         ("a.csv.bz2", compressed("\ufeff" + CLEAN, "bz2"), {}),
     ],

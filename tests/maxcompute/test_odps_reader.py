@@ -153,7 +153,7 @@ def test_what_would_break_order_or_exactness_is_refused(service):
     with pytest.raises(RecError, match="cannot share its rows exactly"):
         reader(TABLE).to_batches(4, world=World(0, 2))
     with pytest.raises(RecError, match="an ordered source cannot be shuffled"):
-        reader(TABLE, ordered=True).to_batches(4, shuffle=True)
+        next(reader(TABLE, ordered=True).to_batches(4, shuffle=True))
 
 
 def test_faults_cost_no_row_and_repeat_none(service, route, caplog):

@@ -77,7 +77,8 @@ def test_a_terminal_gets_a_bar_and_is_restored(train, monkeypatch):
     assert "step 5  epoch 1/3  loss 5.0000" in shown
     assert "50%" in shown
     assert "[/b]: undefined" in shown
-    assert shown.endswith("200 rows/s\n")
+    assert shown.splitlines()[-2].endswith("200 rows/s")
+    assert shown.splitlines()[-1].startswith("bound by")
     assert sys.stderr is terminal
 
 

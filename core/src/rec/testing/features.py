@@ -88,7 +88,7 @@ def _checked_compute(compute: Callable[..., Any], *inputs: Ragged[Any]) -> Any:
 def _same(old: Any, new: Any) -> bool:
     if is_dataclass(old):
         return all(_same(getattr(old, field.name), getattr(new, field.name)) for field in fields(old))
-    return new is None if old is None else bool(old.tobytes() == new.tobytes())
+    return bool(old.tobytes() == new.tobytes() if isinstance(old, np.ndarray) else old == new)
 
 
 def _by_row(data: FeatureData) -> list[Any]:
