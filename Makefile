@@ -15,9 +15,11 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 # torch goes first, so that a build of it which is already there, or at hand, is the one that stays.
+# pip would compile on one core, the libraries' own tests too. Like pip, this passes over files that fail.
 $(READY): $(PROJECTS) requirements-dev.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet torch==2.13.0
-	$(BIN)/pip install --quiet --requirement requirements-dev.txt $(PACKAGES:%=--editable ./%)
+	$(BIN)/pip install --quiet --no-compile torch==2.13.0
+	$(BIN)/pip install --quiet --no-compile --requirement requirements-dev.txt $(PACKAGES:%=--editable ./%)
+	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests/' $(VENV)/lib $(PACKAGES) || true
 	$(BIN)/rec doctor --fix
 	touch $@
 

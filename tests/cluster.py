@@ -1,6 +1,7 @@
 """Real ranks on this machine, started in a fraction of a second each."""
 
 import faulthandler
+import gc
 import inspect
 import multiprocessing
 import os
@@ -72,6 +73,7 @@ def _reports(folder, kind):
 
 
 def _be_rank(rank, folder, environment, file, name, args):
+    gc.freeze()  # A collection would copy every page that the fork shares.
     os.environ.clear()
     os.environ.update(environment, RANK=str(rank), LOCAL_RANK=str(rank))
     os.environ["GLOO_SOCKET_IFNAME"] = socket.if_indextoname(1)

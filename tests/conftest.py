@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -7,6 +8,13 @@ import pytest
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def frozen_heap():
+    """Each run ends with a full collection, which would spend half of a small run's time on imports."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,7 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -19,7 +20,7 @@ from rec.export.columns import names_of, slices_of, to_arrow, to_column
 from rec.export.format import ITEM_VECTORS, JOB, Manifest, read_manifest
 from rec.export.inputs import InputColumn, inputs_of
 from rec.export.items import EncodedItems
-from rec.export.network import open_network
+from rec.export.network import open_network, twin_of
 from rec.export.recommend import Index, Search
 from rec.export.towers import Towers
 from rec.features.columns import ArrowColumn
@@ -182,6 +183,15 @@ class ExportedModel:
 def _warn_of_out_of_range(counts: Mapping[str, int]) -> None:
     for note in describe_out_of_range(counts):
         logger.warning("%s", note)
+
+
+def copies_for_threads(model: ExportedModel) -> list[ExportedModel]:
+    """The model, and a second that can score beside it where that is faster."""
+    if model._device.type != "cpu" or torch.get_num_threads() == 1:
+        return [model]
+    twin = copy(model)
+    twin._network = twin_of(model._network, model.job, model._device)
+    return [model, twin]
 
 
 def towers_of(model: ExportedModel) -> Towers:

@@ -35,3 +35,11 @@ def open_network(
     network = create_network(job, layout, PlainLookups(layout.tables, weights), device).eval()
     network.load_layer_state(load_file(folder / LAYERS), str(folder))
     return network
+
+
+def twin_of(network: Network, job: ModelJob, device: torch.device) -> Network:
+    """The same tables under a copy of the layers, which may keep things in themselves during a call."""
+    twin = create_network(job, network.head.layout, network.lookups, device).eval()
+    twin.id_maps = network.id_maps
+    twin.head.load_state_dict(network.layer_state())
+    return twin

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -20,8 +21,9 @@ from rec.data.unknown_ids import describe_out_of_range
 from rec.data.writer import WriterConfig, open_writer
 from rec.errors import RecError
 from rec.export.columns import to_arrow
-from rec.export.load import ExportedModel
+from rec.export.load import ExportedModel, copies_for_threads
 from rec.export.recommend import Search
+from rec.export.side_by_side import side_by_side
 from rec.export.towers import Tower, Towers
 from rec.ranks import joined_world
 
@@ -44,7 +46,12 @@ class Route:
 
 
 def write_scores(model: ExportedModel, route: Route) -> int:
-    return _write(route, model.parser, model.schema, lambda batch: (None, model.score(batch)))
+    def scores(scorer: ExportedModel, batch: Batch) -> Results:
+        return None, scorer.score(batch)
+
+    # A stream's scores must not wait for the batches after them.
+    scorers = [model] if route.source.is_endless else copies_for_threads(model)
+    return _write(route, model.parser, model.schema, [partial(scores, scorer) for scorer in scorers])
 
 
 def write_recommendations(search: Search, route: Route) -> int:
@@ -53,7 +60,7 @@ def write_recommendations(search: Search, route: Route) -> int:
         route,
         search.parser,
         search.schema,
-        lambda batch: search.best(batch, batch.kept_columns),
+        [lambda batch: search.best(batch, batch.kept_columns)],
         search.columns,
     )
 
@@ -67,7 +74,7 @@ def write_vectors(towers: Towers, tower: Tower, route: Route) -> int:
         columns = {"interest": interests + 1, _VECTOR.name: to_arrow(found.flatten(0, 1).numpy())}
         return owners, pa.record_batch(columns).select(schema.names)
 
-    return _write(route, towers.parsers[tower], schema, vectors)
+    return _write(route, towers.parsers[tower], schema, [vectors])
 
 
 def write_catalogue(towers: Towers, sink: WriterConfig, batch_size: int) -> int:
@@ -85,10 +92,10 @@ def _write(
     route: Route,
     parser: DataParser,
     added: pa.Schema,
-    compute: Callable[[Batch], Results],
+    workers: Sequence[Callable[[Batch], Results]],
     needed: Sequence[str] = (),
 ) -> int:
-    """`needed` are the columns that `compute` wants among a batch's kept ones."""
+    """`needed` are the columns that `workers` want among a batch's kept ones."""
     require_apart(route.source, route.sink)
     keep = route.keep
     with joined_world() as world:
@@ -103,9 +110,12 @@ def _write(
             )
         schema = pa.schema([*(loader.schema.field(name) for name in kept), *added])
         rows, unserved, out_of_range = 0, 0, Counter[str]()
-        with open_writer(route.sink, schema, world) as writer, closing(loader.batches()) as batches:
-            for batch in batches:
-                owners, results = compute(batch)
+        with (
+            open_writer(route.sink, schema, world) as writer,
+            closing(loader.batches()) as batches,
+            closing(side_by_side(workers, batches)) as computed,
+        ):
+            for batch, (owners, results) in computed:
                 columns = batch.kept_columns.select(kept).columns if batch.kept_columns is not None else []
                 if owners is not None:
                     columns = [column.take(owners) for column in columns]
