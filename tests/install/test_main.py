@@ -35,6 +35,7 @@ def test_help_lists_the_commands_without_loading_torch():
 
 @pytest.mark.parametrize("collects", [True, False])
 def test_a_program_that_calls_rec_keeps_its_garbage_collector_as_it_was(collects):
+    gc.unfreeze()
     before = (collects, gc.get_threshold(), gc.get_freeze_count())
     (gc.enable if collects else gc.disable)()
     try:

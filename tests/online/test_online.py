@@ -18,12 +18,16 @@ from online.topic import committed, send
 
 import rec
 
+SOURCE = {"uri": "topic", "type": "topic"}
 AT_ONCE = 1e-4
 """Minutes."""
 
 
 def load(folder, rows, *overrides, **options):
-    path = write_job(folder, {"uri": "topic", "type": "topic", **options}, rows)
+    return load_written(write_job(folder, SOURCE | options, rows), *overrides)
+
+
+def load_written(path, *overrides):
     plugins = f"plugins=[{counting.__file__}, {topic.__file__}]"
     return rec.load_job(path, [plugins, "data.batch_wait_seconds=0.05", *overrides])
 
@@ -68,7 +72,7 @@ def follow(folder, overrides):
         send(folder / "topic", 2, 44, 100)
         wait_until(has_saved(folder, 100))
 
-    job = load(folder, 100, f"train.checkpoint.every_minutes={AT_ONCE}", *overrides)
+    job = load_written(folder / "job.yaml", f"train.checkpoint.every_minutes={AT_ONCE}", *overrides)
     run_while(job, script if os.environ.get("RANK", "0") == "0" else None)
 
 
@@ -85,6 +89,7 @@ def follow(folder, overrides):
 def test_every_row_is_learned_once_as_it_comes(tmp_path, ranks, overrides):
     send(tmp_path / "topic", 0, 1, 40)
     (tmp_path / "topic/p1").mkdir()
+    write_job(tmp_path, SOURCE, 100)
     run_on_ranks(ranks, follow, tmp_path, overrides)
     assert times_seen(tmp_path) == [1] * 100
     assert committed(tmp_path / "topic") == {"p0": 2, "p1": 0, "p2": 1}

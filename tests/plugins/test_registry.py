@@ -224,3 +224,12 @@ def test_a_component_is_shown_with_its_options(install, capsys):
     assert shown.endswith(" depth int | null 3 Layers in all.")
     with pytest.raises(RecError, match="Did you mean 'mine'"):
         show_plugins("mien")
+
+
+def test_a_package_installed_while_the_program_runs_is_found(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    assert "late" not in Plugins().names("rec.models")
+    (record := tmp_path / "late-1.dist-info").mkdir()
+    (record / "METADATA").write_text("Name: late\nVersion: 1\n")
+    (record / "entry_points.txt").write_text("[rec.models]\nlate = late:Model\n")
+    assert Plugins().find("rec.models", "late").origin == "late"

@@ -1,9 +1,14 @@
 """What installed packages offer, and what to say when one is absent or does not load."""
 
+import sys
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
 from traceback import walk_tb
 from typing import Any
 
-from importlib_metadata import EntryPoint, PackageNotFoundError, version
+import importlib_metadata
+from importlib_metadata import Distribution, EntryPoint, EntryPoints, PackageNotFoundError, version
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
@@ -24,8 +29,28 @@ _FORMATS = {
 }
 
 
+def entry_points() -> EntryPoints:
+    """All that are installed. They are read anew only when a folder of the import path has changed."""
+    folders = []
+    for folder in map(Path, sys.path):
+        with suppress(OSError):
+            folders.append((folder.absolute(), folder.stat().st_mtime_ns))
+    return _entry_points_in(tuple(folders))
+
+
+@lru_cache(maxsize=1)
+def _entry_points_in(folders: tuple[tuple[Path, int], ...]) -> EntryPoints:
+    return importlib_metadata.entry_points()
+
+
 def package_of(entry: EntryPoint) -> str:
-    return canonicalize_name(entry.dist.name) if entry.dist else entry.module
+    return _described(entry.dist)[0] if entry.dist else entry.module
+
+
+@lru_cache
+def _described(package: Distribution) -> tuple[str, list[str]]:
+    """Its name and requirements, for each of which the library would parse its metadata again."""
+    return canonicalize_name(package.name), package.requires or []
 
 
 def import_entry(entry: EntryPoint) -> Any:
@@ -68,7 +93,7 @@ def absent_package(group: str, name: str) -> str | None:
 
 
 def _check_core_range(entry: EntryPoint) -> None:
-    for line in (entry.dist and entry.dist.requires) or []:
+    for line in _described(entry.dist)[1] if entry.dist else []:
         try:
             needed = Requirement(line)
         except InvalidRequirement:

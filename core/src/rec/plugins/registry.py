@@ -8,12 +8,12 @@ from functools import cached_property
 from typing import Any
 
 import pluggy
-from importlib_metadata import EntryPoint, EntryPoints, entry_points
+from importlib_metadata import EntryPoint, EntryPoints
 
 import rec
 from rec.errors import RecError, suggest
 from rec.plugins import hookspecs
-from rec.plugins.installed import CORE, absent_package, import_entry, package_of
+from rec.plugins.installed import CORE, absent_package, entry_points, import_entry, package_of
 from rec.plugins.local import import_file
 
 logger = logging.getLogger(__name__)
