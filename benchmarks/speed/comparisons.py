@@ -71,6 +71,8 @@ def quality(bench: Bench, results: Results) -> None:
     results.difference("the same in bf16, against fp32", bf16.auc, fp32.auc, "AUC", "± 0.002")
     din, pooled = bench.train("histories"), bench.train("histories", *POOLED)
     results.difference("`histories`: DIN against pooled histories", din.auc, pooled.auc, "AUC", "> 0")
+    name = "`histories`: peak memory above tables and optimizer state"
+    results.value(name, din.extra_bytes / GB, "GB", "≤ 1", din.command_seconds)
 
 
 def memory(bench: Bench, results: Results) -> None:

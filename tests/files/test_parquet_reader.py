@@ -91,3 +91,13 @@ def test_cuts_move_to_nearby_row_group_edges(tmp_path):
     splits = reader_of(tmp_path).plan_splits(16)
     assert {split.extent["start"] % 30_000 for split in splits} == {0}
     assert sum(split.rows for split in splits) == 1_000_000
+
+
+def test_repeated_long_text_comes_in_bounded_chunks(tmp_path):
+    texts = pa.DictionaryArray.from_arrays(np.arange(40_000, dtype="i4") % 2, ["a" * 4000, "b" * 4000])
+    pq.write_table(pa.table({"text": texts}), path := tmp_path / "a.parquet", store_schema=False)
+    assert path.stat().st_size < 100_000
+    reader = reader_of(path)
+    chunks = [(len(rows), rows.nbytes) for rows, _ in reader.read_split(*reader.plan_splits(1), None)]
+    assert sum(count for count, _ in chunks) == 40_000
+    assert max(size for _, size in chunks) <= 32 << 20

@@ -22,3 +22,18 @@ def test_onednn_gives_the_values_and_gradients_of_double_precision(monkeypatch, 
         (outputs.sum() if is_slice else outputs.square().sum()).backward()
         results.append([outputs, inputs.grad, *(parameter.grad for parameter in each.parameters())])
     torch.testing.assert_close(*results, atol=1e-3, rtol=1e-4, check_dtype=False)
+
+
+def test_second_derivatives_and_function_transforms_are_those_of_torchs_layer(monkeypatch):
+    monkeypatch.setattr(linear, "_is_amd", lambda: True)
+    torch.manual_seed(0)
+    layer, plain, inputs = linear.Linear(259, 130), torch.nn.Linear(259, 130), torch.randn(512, 259)
+    plain.load_state_dict(layer.state_dict())
+
+    def results(each):
+        rows = inputs.clone().requires_grad_()
+        (slope,) = torch.autograd.grad(each(rows).tanh().sum(), rows, create_graph=True)
+        slope.square().mean().backward()
+        return each.weight.grad, rows.grad, torch.func.grad(lambda rows: each(rows).tanh().sum())(inputs)
+
+    torch.testing.assert_close(results(layer), results(plain), atol=1e-4, rtol=1e-3)

@@ -11,12 +11,21 @@ from rec.train import step_meter
 from rec.train.progress import Progress
 
 
-@pytest.mark.parametrize(("steps", "traced"), [(4, 3), (25, 20)])
-def test_the_trace_holds_the_steps_after_the_first(project, cli, steps, traced):
-    status, printed = cli("run", project.job_file, "--profile", f"train.num_steps={steps}", "data.eval=null")
+@pytest.mark.parametrize(("steps", "traced"), [(4, 3), (25, 20), (45, 19)])
+def test_the_trace_holds_the_steps_after_the_first_and_no_evaluation(project, cli, steps, traced):
+    overrides = [f"train.num_steps={steps}", f"data.batch_size={32 if steps == 45 else 16}"]  # Of 640 rows.
+    status, printed = cli("run", project.job_file, "--profile", *overrides)
     events = json.loads((project.model_dir / "profile.json").read_text())["traceEvents"]
     assert sum(event["name"] == "Optimizer.step#Adam.step" for event in events) == traced
+    assert sum(event["name"] == "aten::binary_cross_entropy_with_logits" for event in events) == traced
     assert (status, f"a trace of {traced} steps" in printed) == (0, True)
+
+
+def test_a_run_with_nothing_to_trace_says_so(project, cli):
+    for message in ("needs two steps in a row", "has no step to trace"):
+        status, printed = cli("run", project.job_file, "--profile", "train.num_steps=1")
+        assert (status, message in printed) == (0, True)
+    assert not (project.model_dir / "profile.json").exists()
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 
 _LEAST_PRODUCTS = 1 << 24
 _ROWS_MULTIPLE = 256
@@ -31,7 +30,6 @@ class OneDnnLinear(torch.autograd.Function):
         return _product(inputs, weight, bias)
 
     @staticmethod
-    @once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (inputs, weight), wanted = context.saved_tensors, context.needs_input_grad
         return (
@@ -43,6 +41,8 @@ class OneDnnLinear(torch.autograd.Function):
 
 def _product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     """`left @ right.T + bias`. Strides other than those of a matrix or its transpose would be slow."""
+    if torch.is_grad_enabled():  # A second derivative, which oneDNN's product lacks.
+        return nn.functional.linear(left, right, bias)
     right = right if right.T.is_contiguous() else right.contiguous()
     product: Tensor = torch.ops.mkldnn._linear_pointwise(left, right, bias, "none", [], "")
     return product
@@ -50,7 +50,8 @@ def _product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def _suits_onednn(inputs: Tensor, weight: Tensor) -> bool:
     return (
-        not (torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"))
+        not (torch.compiler.is_compiling() or torch.jit.is_tracing() or torch.is_autocast_enabled("cpu"))
+        and not torch._C._are_functorch_transforms_active()
         and inputs.is_cpu
         and inputs.dtype == weight.dtype == torch.float32
         and inputs.ndim == 2

@@ -118,7 +118,7 @@ class Plugins:
         wanted = set(components)
         return list(dict.fromkeys(offer.origin for offer in self._local if offer.target in wanted))
 
-    def hooks(self, also: Iterable[object] = ()) -> pluggy.HookRelay:
+    def hooks(self) -> pluggy.HookRelay:
         """A fresh set of listeners. One that is a class is instantiated, so it can keep a run's state."""
         manager = empty_manager()
         for entry in self._entry_points.select(group="rec"):
@@ -126,8 +126,6 @@ class Plugins:
                 manager.register(listener, f"{package_of(entry)}:{entry.name}")
         for file, module in self._modules.items():
             manager.register(module, file)
-        for other in also:
-            manager.register(other)
         return manager.hook
 
     @cached_property

@@ -4,9 +4,8 @@ import logging
 from pathlib import Path
 
 import torch
-
-from rec.job.schema import Job
-from rec.plugins.hookspecs import hookimpl
+from torch.autograd import profiler
+from torch.autograd.profiler_util import FunctionEventAvg
 
 logger = logging.getLogger(__name__)
 
@@ -17,35 +16,43 @@ _OPERATORS_SHOWN = 10
 class Profiling:
     """Starts after the first step, which builds kernels and is like no other."""
 
-    def __init__(self) -> None:
-        self._profiler: torch.profiler.profile | None = None
-        self._steps = -1
+    def __init__(self, *, wanted: bool) -> None:
+        self._wanted = wanted
+        self._trace: profiler.profile | None = None
+        self._is_running = False
+        self._steps = 0
 
-    @hookimpl
-    def rec_step(self, job: Job) -> None:
-        self._steps += 1
-        if not self._steps:
-            self._profiler = torch.profiler.profile(record_shapes=True, acc_events=True)
-            self._profiler.start()
-        elif self._steps == _STEPS:
-            self._finish(job)
+    def end_step(self) -> None:
+        if self._is_running:
+            self._steps += 1
+            if self._steps == _STEPS:
+                self.stop()
+        elif self._wanted and not self._steps:
+            device = "cuda" if torch.cuda.is_available() else None
+            self._trace = profiler.profile(record_shapes=True, use_kineto=True, use_device=device)
+            self._trace.__enter__()
+            self._is_running = True
 
-    @hookimpl
-    def rec_run_end(self, job: Job) -> None:
-        self._finish(job)
+    def stop(self) -> None:
+        """Before work that is no step, whose events would swamp the trace. An empty one starts again."""
+        if self._trace is not None and self._is_running:
+            self._is_running = False
+            self._trace.__exit__(None, None, None)
 
-    def _finish(self, job: Job) -> None:
-        profiler, self._profiler = self._profiler, None
-        if profiler is None:
+    def write(self, model_dir: str) -> None:
+        """It takes seconds, so it waits until training is over."""
+        self.stop()
+        if self._trace is None or not self._steps:
+            if self._wanted:
+                logger.warning("--profile needs two steps in a row with no evaluation or save between them.")
             return
-        profiler.stop()
-        profiler.export_chrome_trace(str(path := Path(job.model_dir, "profile.json")))
-        operators = sorted(profiler.key_averages(), key=_own_microseconds, reverse=True)
+        self._trace.export_chrome_trace(str(path := Path(model_dir, "profile.json")))
+        operators = sorted(self._trace.key_averages(), key=_own_microseconds, reverse=True)
         lines = [f"{_own_microseconds(each) / 1000:9.1f} ms  {each.key}" for each in operators]
         logger.info(
             "Wrote a trace of %d steps to %s\n%s", self._steps, path, "\n".join(lines[:_OPERATORS_SHOWN])
         )
 
 
-def _own_microseconds(operator: torch.autograd.profiler_util.FunctionEventAvg) -> float:
+def _own_microseconds(operator: FunctionEventAvg) -> float:
     return max(operator.self_cpu_time_total, operator.self_device_time_total)

@@ -66,6 +66,8 @@ def run(job: Job | EncodeJob, *, profile: bool = False) -> RunResult:
             return _train(start.knowing_job(job), world, store, start, profile)
         require_same_result(start.job, job)
         logger.info("This run has already finished, at step %d.", start.state.step)
+        if profile:
+            logger.warning("--profile has no step to trace. Give the run another model_dir.")
         return _conclude(job, store, start.state, world)
 
 
@@ -86,9 +88,11 @@ def _train(
     job = with_fitted(job, world, save=True, anew=is_raw, previous=warm.fitted if warm else None)
     warn_if_encoded_otherwise(job)
     state = store.state_to_resume(start) if start else RunState()
-    listeners = [Profiling()] if profile else []
-    hooks = job.registry.hooks(listeners) if world.is_leader else empty_manager().hook
-    trainer = Trainer(job, world, store, state, hooks, lambda: _export_so_far(job, store, state, world))
+    hooks = job.registry.hooks() if world.is_leader else empty_manager().hook
+    profiling = Profiling(wanted=profile and world.is_leader)
+    trainer = Trainer(
+        job, world, store, state, hooks, lambda: _export_so_far(job, store, state, world), profiling
+    )
     if start:
         trainer.learner.restore(start)
     else:

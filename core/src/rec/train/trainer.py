@@ -20,6 +20,7 @@ from rec.train.feed import Feed
 from rec.train.learner import Learner, diverged
 from rec.train.lockstep import lockstep, sum_over_ranks
 from rec.train.memory import release_freed_memory
+from rec.train.profiling import Profiling
 from rec.train.rates import learning_rate
 from rec.train.state import RunState
 from rec.train.stepper import Stepper
@@ -42,6 +43,7 @@ class Trainer:
         state: RunState,
         hooks: pluggy.HookRelay,
         export: Callable[[], None],
+        profiling: Profiling,
     ) -> None:
         self._job, self._train, self._world, self._store, self._hooks = job, job.train, world, store, hooks
         self._directions = {name: bool(higher) for name, higher in metric_directions(job).items()}
@@ -55,6 +57,7 @@ class Trainer:
         self._stepper = Stepper(job, self.learner, world)
         self._stop = StopRequest(world)
         self._state, self._export, self._timers = state, export, Timers(job)
+        self._profiling = profiling
         self._saved_step, self._exported_step = state.step, 0
         self._has_learned = self._has_later_splits = False
 
@@ -73,6 +76,8 @@ class Trainer:
                     self._save()
                 logger.info("Stopped after step %d. Run the same command to go on.", self._state.step)
                 raise
+            finally:
+                self._profiling.write(self._job.model_dir)
 
     def _run_epoch(self) -> None:
         self._has_learned = self._feed.position is not None
@@ -147,6 +152,7 @@ class Trainer:
         self._hooks.rec_step(
             job=self._job, step=Step(state.step, state.epochs_done + 1, rows, loss, rates, fraction, waited)
         )
+        self._profiling.end_step()
         due = self._timers.due(timers)
         if _due(state.step, self._train.checkpoint.every_steps):
             due.add("save")
@@ -179,6 +185,7 @@ class Trainer:
             _due(state.step, train.eval_every_steps) if train.eval_every_steps else ends_epoch
         )
         if self._evaluator and not state.is_measured and (is_due or state.is_finished(train)):
+            self._profiling.stop()
             self._stepper.pause()
             if self._job.data.train.is_endless:  # Its evaluation rows are likely to be renewed too.
                 self._evaluator = Evaluator(self._job, self._world)
@@ -200,6 +207,7 @@ class Trainer:
         self._hooks.rec_checkpoint(job=self._job, step=self._state.step, path=place)
 
     def _write(self) -> str:
+        self._profiling.stop()
         with self._feed.saving() as position:
             self._state.position = position
             self.learner.settle()

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate, islice, pairwise
 from typing import Any
 
 import pyarrow as pa
@@ -16,7 +16,8 @@ _CHUNK_ROWS = 65_536
 """Arrow decodes dictionaries of text markedly faster in chunks of this size than in smaller ones."""
 _SHARED_CHUNK_ROWS = 16_384
 """While several splits are open, as for shuffling, each of which holds its chunks in memory."""
-_CHUNK_BYTES = 16 << 20
+_CHUNK_BYTES = 32 << 20
+_SAMPLE_ROWS = 256
 _COLUMN_BUFFER_BYTES = 1 << 18
 _SPLIT_ROWS = 50_000
 """Cutting between row groups is free and gives shuffling more to order, so it is done this often."""
@@ -29,6 +30,8 @@ class ParquetReader(FileReader):
     """Reads Parquet files. Extents and cursors are row numbers within a file."""
 
     smallest_split = 1024
+    _row_bytes = 0.0
+    """In the latest chunk. The footer has only encoded sizes, which for repeated text are far smaller."""
 
     def file_schema(self, file: DataFile) -> pa.Schema:
         with _opened(file) as parquet:
@@ -76,10 +79,10 @@ class ParquetReader(FileReader):
             for group, (row, group_stop) in enumerate(pairwise(_group_starts(parquet.metadata))):
                 if max(row, start) >= min(group_stop, stop):
                     continue
-                most = _CHUNK_ROWS if len(self._open_reads) == 1 else _SHARED_CHUNK_ROWS
-                chunk_rows = min(most, _fitting_rows(parquet.metadata.row_group(group)))
+                chunk_rows = self._chunk_rows(parquet, group, schema.names)
                 for rows in parquet.iter_batches(chunk_rows, [group], schema.names, use_threads=False):
                     first, row = row, row + rows.num_rows
+                    self._row_bytes = _bytes_per_row(rows)
                     if row > start:
                         skipped, end = max(start - first, 0), min(row, stop)
                         yield Chunk(rows.slice(skipped, end - first - skipped), end)
@@ -87,6 +90,16 @@ class ParquetReader(FileReader):
                         return
                 if row != group_stop:
                     raise pa.ArrowInvalid(f"row group {group} holds fewer rows than the footer says")
+
+    def _chunk_rows(self, parquet: pq.ParquetFile, group: int, columns: list[str]) -> int:
+        """A power of two, so that chunks tend to end where batches do."""
+        if not self._row_bytes:
+            for sample in islice(parquet.iter_batches(_SAMPLE_ROWS, [group], columns, use_threads=False), 1):
+                self._row_bytes = _bytes_per_row(sample)
+        described = parquet.metadata.row_group(group)
+        row_bytes = max(self._row_bytes, described.total_byte_size / described.num_rows, 1)
+        most = _CHUNK_ROWS if len(self._open_reads) == 1 else _SHARED_CHUNK_ROWS
+        return min(most, 1 << max(int(_CHUNK_BYTES / row_bytes).bit_length() - 1, 0))
 
     @cached_property
     def _open_reads(self) -> set[object]:
@@ -137,10 +150,8 @@ def _snap(mark: int, starts: list[int], slack: int) -> int:
     return edge if abs(edge - mark) < slack else mark
 
 
-def _fitting_rows(group: pq.RowGroupMetaData) -> int:
-    """A power of two, so that chunks tend to end where batches do."""
-    fitting: int = _CHUNK_BYTES * group.num_rows // max(group.total_byte_size, 1)
-    return 1 << max(fitting.bit_length() - 1, 0)
+def _bytes_per_row(rows: pa.RecordBatch) -> float:
+    return float(rows.get_total_buffer_size() / max(rows.num_rows, 1))
 
 
 def _all_null_columns(metadata: pq.FileMetaData) -> set[str]:
