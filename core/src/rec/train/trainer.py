@@ -32,6 +32,8 @@ from rec.world import World
 logger = logging.getLogger(__name__)
 
 _IDLE_SECONDS = 0.05
+_STEPS_PER_RELEASE = 32
+"""Jagged tensors change size at every step, which leaves holes in the heap."""
 
 
 class Trainer:
@@ -153,6 +155,8 @@ class Trainer:
             job=self._job, step=Step(state.step, state.epochs_done + 1, rows, loss, rates, fraction, waited)
         )
         self._profiling.end_step()
+        if _due(state.step, _STEPS_PER_RELEASE):
+            release_freed_memory()
         due = self._timers.due(timers)
         if _due(state.step, self._train.checkpoint.every_steps):
             due.add("save")
@@ -187,6 +191,7 @@ class Trainer:
         if self._evaluator and not state.is_measured and (is_due or state.is_finished(train)):
             self._profiling.stop()
             self._stepper.pause()
+            release_freed_memory()
             if self._job.data.train.is_endless:  # Its evaluation rows are likely to be renewed too.
                 self._evaluator = Evaluator(self._job, self._world)
             with self.learner.average.in_use():
