@@ -124,3 +124,11 @@ def test_an_overflow_in_fp16_skips_the_update_and_the_lowered_scale_is_resumed(p
     for steps in (4, 16):
         resumed = project.run(f"train.num_steps={steps}", *fp16)
     torch.testing.assert_close(exported_weights(resumed.export_dir), unbroken, atol=0, rtol=0)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="it is about CPUs")
+@pytest.mark.parametrize("is_supported", [True, False])
+def test_a_precision_that_the_processor_lacks_gets_a_warning(project, cli, monkeypatch, is_supported):
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: is_supported)
+    status, printed = cli("run", project.job_file, "train.mixed_precision=bf16", "train.num_steps=1")
+    assert (status, "has no bf16 instructions" in printed) == (0, not is_supported)

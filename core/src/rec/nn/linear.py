@@ -50,7 +50,9 @@ def _product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def _suits_onednn(inputs: Tensor, weight: Tensor) -> bool:
     return (
-        not (torch.compiler.is_compiling() or torch.jit.is_tracing() or torch.is_autocast_enabled("cpu"))
+        not (
+            torch.compiler.is_compiling() or torch._C._get_tracing_state() or torch.is_autocast_enabled("cpu")
+        )
         and not torch._C._are_functorch_transforms_active()
         and inputs.is_cpu
         and inputs.dtype == weight.dtype == torch.float32

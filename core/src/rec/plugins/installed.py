@@ -8,7 +8,7 @@ from traceback import walk_tb
 from typing import Any
 
 import importlib_metadata
-from importlib_metadata import Distribution, EntryPoint, EntryPoints, PackageNotFoundError, version
+from importlib_metadata import EntryPoint, EntryPoints, PackageNotFoundError, version
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
@@ -48,8 +48,8 @@ def package_of(entry: EntryPoint) -> str:
 
 
 @lru_cache
-def _described(package: Distribution) -> tuple[str, list[str]]:
-    """Its name and requirements, for each of which the library would parse its metadata again."""
+def _described(package: Any) -> tuple[str, list[str]]:
+    """A distribution's name and requirements, which the library would parse anew at each use."""
     return canonicalize_name(package.name), package.requires or []
 
 

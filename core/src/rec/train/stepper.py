@@ -1,6 +1,7 @@
 """Forward, backward and update, in the job's precision, and pipelined on a GPU."""
 
 import hashlib
+import logging
 from collections.abc import Generator, Iterator
 from functools import partial
 from typing import Any
@@ -15,6 +16,8 @@ from rec.train.learner import Learner
 from rec.train.lockstep import Turn
 from rec.world import World
 
+logger = logging.getLogger(__name__)
+
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -27,6 +30,8 @@ class Stepper:
         self._turn: Turn
         head = learner.network.head
         head.training_dtype = _DTYPES.get(job.train.mixed_precision or "")
+        if (precision := job.train.mixed_precision) and learner.device.type == "cpu" and world.is_leader:
+            _warn_if_emulated(precision)
         if self._scaler.is_enabled() or job.train.max_table_gradient:
             head.on_table_gradient = self._tame
         wanted = learner.device.type == "cuda" if job.train.pipeline is None else job.train.pipeline
@@ -116,3 +121,13 @@ class Stepper:
         torch.default_generator.manual_seed(seed)
         if self._learner.device.type == "cuda":
             torch.cuda.manual_seed(seed)
+
+
+def _warn_if_emulated(precision: str) -> None:
+    is_supported = getattr(torch.ops.mkldnn, f"_is_mkldnn_{precision}_supported", None)
+    if not (is_supported and is_supported()):
+        logger.warning(
+            "This processor has no %s instructions, so train.mixed_precision makes training many times "
+            "slower. Leave it out.",
+            precision,
+        )
