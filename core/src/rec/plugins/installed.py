@@ -44,11 +44,16 @@ def _entry_points_in(folders: tuple[tuple[Path, int], ...]) -> EntryPoints:
 
 
 def package_of(entry: EntryPoint) -> str:
-    return _described(entry.dist)[0] if entry.dist else entry.module
+    return _described(entry)[0] if entry.dist else entry.module
+
+
+def _described(entry: EntryPoint) -> tuple[str, list[str]]:
+    package: Any = entry.dist  # Equal entry points may come from different packages.
+    return _metadata_of(package)
 
 
 @lru_cache
-def _described(package: Any) -> tuple[str, list[str]]:
+def _metadata_of(package: Any) -> tuple[str, list[str]]:
     """A distribution's name and requirements, which the library would parse anew at each use."""
     return canonicalize_name(package.name), package.requires or []
 
@@ -93,7 +98,7 @@ def absent_package(group: str, name: str) -> str | None:
 
 
 def _check_core_range(entry: EntryPoint) -> None:
-    for line in _described(entry.dist)[1] if entry.dist else []:
+    for line in _described(entry)[1] if entry.dist else []:
         try:
             needed = Requirement(line)
         except InvalidRequirement:
