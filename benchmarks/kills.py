@@ -6,7 +6,6 @@ start, and a delay within it. The report says where each kill did land. It runs 
 
 import argparse
 import functools
-import gc
 import io
 import json
 import math
@@ -233,7 +232,6 @@ def main() -> int:
             return rec.load_job(folder / "job.yaml", [f"model_dir={folder / name}", *overrides])
 
         run_quietly(job("warm-up", "train.num_steps=1"))  # So that no attempt has anything left to import.
-        gc.freeze()
         timeline = run_to_end(job("unbroken"), options.nproc)
         landed = Counter[str]()
         for moment in draw_moments(timeline, options.kills, options.seed):

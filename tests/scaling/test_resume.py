@@ -49,10 +49,10 @@ def exported_step(project):
 def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one():
     script = Path(__file__).parents[2] / "benchmarks" / "kills.py"
     done = subprocess.run(
-        [sys.executable, script, "--kills", "3"], capture_output=True, text=True, timeout=280
+        [sys.executable, script, "--kills", "5"], capture_output=True, text=True, timeout=280
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("killed at step") == 3
+    assert done.stdout.count("killed at step") == 5
     assert "Bit-identical" in done.stdout
 
 
