@@ -8,7 +8,7 @@ from traceback import walk_tb
 from typing import Any
 
 import importlib_metadata
-from importlib_metadata import EntryPoint, EntryPoints, PackageNotFoundError, version
+from importlib_metadata import Distribution, EntryPoint, EntryPoints, PackageNotFoundError, version
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
@@ -44,18 +44,18 @@ def _entry_points_in(folders: tuple[tuple[Path, int], ...]) -> EntryPoints:
 
 
 def package_of(entry: EntryPoint) -> str:
-    return _described(entry)[0] if entry.dist else entry.module
+    return _name_of(entry.dist) if entry.dist else entry.module  # type: ignore[arg-type]
 
 
-def _described(entry: EntryPoint) -> tuple[str, list[str]]:
-    package: Any = entry.dist  # Equal entry points may come from different packages.
-    return _metadata_of(package)
+# Cached, here and below, since the library parses a package's metadata anew at each use.
+@lru_cache
+def _name_of(package: Distribution) -> str:
+    return canonicalize_name(package.name)
 
 
 @lru_cache
-def _metadata_of(package: Any) -> tuple[str, list[str]]:
-    """A distribution's name and requirements, which the library would parse anew at each use."""
-    return canonicalize_name(package.name), package.requires or []
+def _requirements_of(package: Distribution) -> list[str]:
+    return package.requires or []
 
 
 def import_entry(entry: EntryPoint) -> Any:
@@ -98,7 +98,7 @@ def absent_package(group: str, name: str) -> str | None:
 
 
 def _check_core_range(entry: EntryPoint) -> None:
-    for line in _described(entry)[1] if entry.dist else []:
+    for line in _requirements_of(entry.dist) if entry.dist else []:  # type: ignore[arg-type]
         try:
             needed = Requirement(line)
         except InvalidRequirement:
