@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from dist_info import write_dist_info
 
 from rec import RecError
 from rec.cli import jobs
@@ -98,10 +99,7 @@ def test_a_plugin_adds_commands_and_cannot_break_the_rest(
 ):
     source = f"import rec\n@rec.hookimpl\ndef rec_add_commands(app):\n    {body}\n"
     (tmp_path / "greeter.py").write_text(source)
-    record = tmp_path / "greeter-1.dist-info"
-    record.mkdir()
-    (record / "METADATA").write_text("Name: greeter\nVersion: 1\n")
-    (record / "entry_points.txt").write_text("[rec]\ngreeter = greeter\n")
+    write_dist_info(tmp_path, "greeter", "[rec]\ngreeter = greeter\n")
     monkeypatch.syspath_prepend(tmp_path)
     try:
         assert main([command]) == 0

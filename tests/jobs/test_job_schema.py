@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from dist_info import write_dist_info
 from jsonschema import Draft7Validator
 
 import rec
@@ -39,10 +40,7 @@ def written(folder, job):
 
 
 def install(folder, monkeypatch, package, entry_points):
-    record = folder / f"{package}-1.dist-info"
-    record.mkdir()
-    (record / "METADATA").write_text(f"Name: {package}\nVersion: 1\n")
-    (record / "entry_points.txt").write_text(entry_points)
+    write_dist_info(folder, package, entry_points)
     monkeypatch.syspath_prepend(folder)
 
 

@@ -1,15 +1,14 @@
 import runpy
 from pathlib import Path
 
+from dist_info import write_dist_info
+
 ROOT = Path(__file__).parents[2]
 pages = runpy.run_path(str(ROOT / "scripts/reference.py"))["pages"]
 
 
 def test_the_reference_is_fresh_whatever_else_is_installed(tmp_path, monkeypatch):
-    record = tmp_path / "stranger-1.dist-info"
-    record.mkdir()
-    (record / "METADATA").write_text("Name: stranger\nVersion: 1\n")
-    (record / "entry_points.txt").write_text("[rec.models]\nstrange = absent:Model\ndeepfm = absent:Model\n")
+    write_dist_info(tmp_path, "stranger", "[rec.models]\nstrange = absent:Model\ndeepfm = absent:Model\n")
     monkeypatch.syspath_prepend(tmp_path)
 
     written = {path.name: path.read_text("utf-8") for path in (ROOT / "docs/reference").iterdir()}

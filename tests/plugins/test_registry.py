@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import importlib_metadata
 import pytest
+from dist_info import write_dist_info
 
 from rec import RecError
 from rec.cli.plugins import plugins as show_plugins
@@ -55,10 +56,7 @@ def install(tmp_path, monkeypatch):
     def install(name, source, entry="[rec.models]\nmine = {}:Model", core=">=0.1"):
         packages.append(name)
         (tmp_path / f"{name}.py").write_text(source)
-        info = tmp_path / f"{name}-1.0.dist-info"
-        info.mkdir()
-        (info / "METADATA").write_text(f"Name: {name}\nVersion: 1.0\nRequires-Dist: rec_core{core}\n")
-        (info / "entry_points.txt").write_text(entry.format(name))
+        write_dist_info(tmp_path, name, entry.format(name), [f"rec_core{core}"])
 
     monkeypatch.setattr(registry, "entry_points", only_these)
     yield install
@@ -229,7 +227,5 @@ def test_a_component_is_shown_with_its_options(install, capsys):
 def test_a_package_installed_while_the_program_runs_is_found(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     assert "late" not in Plugins().names("rec.models")
-    (record := tmp_path / "late-1.dist-info").mkdir()
-    (record / "METADATA").write_text("Name: late\nVersion: 1\n")
-    (record / "entry_points.txt").write_text("[rec.models]\nlate = late:Model\n")
+    write_dist_info(tmp_path, "late", "[rec.models]\nlate = late:Model\n")
     assert Plugins().find("rec.models", "late").origin == "late"

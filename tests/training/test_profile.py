@@ -11,9 +11,9 @@ from rec.train import step_meter
 from rec.train.progress import Progress
 
 
-@pytest.mark.parametrize(("steps", "traced"), [(4, 3), (25, 20), (45, 19)])
-def test_the_trace_holds_the_steps_after_the_first_and_no_evaluation(project, cli, steps, traced):
-    overrides = [f"train.num_steps={steps}", f"data.batch_size={32 if steps == 45 else 16}"]  # Of 640 rows.
+@pytest.mark.parametrize(("steps", "batch_size", "traced"), [(4, 16, 3), (25, 16, 20), (45, 32, 19)])
+def test_the_trace_holds_the_steps_after_the_first_and_no_evaluation(project, cli, steps, batch_size, traced):
+    overrides = [f"train.num_steps={steps}", f"data.batch_size={batch_size}"]  # Of 640 rows.
     status, printed = cli("run", project.job_file, "--profile", *overrides)
     events = json.loads((project.model_dir / "profile.json").read_text())["traceEvents"]
     assert sum(event["name"] == "Optimizer.step#Adam.step" for event in events) == traced
