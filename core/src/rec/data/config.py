@@ -39,6 +39,8 @@ class EncodingConfig(Config):
     """For a label column, the number that each of its values stands for. `*` stands for all others."""
     sample_weight_fields: list[str] = []
     """The columns that weigh each row's loss. A single-task model uses the first."""
+    conventions: Literal["rec", "pyfg"] = "rec"
+    """How values become ids and what a missing one becomes. `pyfg` gives exactly what TorchEasyRec does."""
     fg_mode: FgMode = "dag"
     """How much feature generation the columns still need."""
     fg_engine: Annotated[Any, Component("rec.fg_engines")] = "builtin"
