@@ -15,7 +15,8 @@ from rec.data.spec_checks import check_specs
 from rec.data.tiling import TILE_SIZE, spread
 from rec.errors import RecError, suggest
 from rec.features.columns import ArrowColumn
-from rec.features.engine import FG_MODES, BaseEngine
+from rec.features.config import Conventions
+from rec.features.engine import FG_MODES, BaseEngine, conventions_of
 from rec.features.fitting.fit import Fitted
 from rec.features.graph import build_features
 from rec.features.id_range import IdRange
@@ -47,6 +48,7 @@ class DataParser:
         self,
         features: Sequence[ComponentConfig],
         *,
+        conventions: Conventions | None = None,
         fg_mode: str = "dag",
         fg_engine: ComponentConfig | None = None,
         fg_threads: int = 1,
@@ -60,6 +62,8 @@ class DataParser:
         training: bool = True,
     ) -> None:
         """Unless `training`, an id outside its table takes the default row and is counted.
+
+        Unset, `conventions` are those that the engine implies, or else `rec`.
 
         With `input_tile`, a user's one row stays one row in the batch: that of dense features with 2, and
         that of sparse ones too with 3.
@@ -75,8 +79,9 @@ class DataParser:
             raise RecError(
                 f"{input_tile!r} is not a kind of tiling", where="input_tile", remedy="Use 2 or 3."
             )
-        self.features = build_features(features, fitted)
         fg_engine = fg_engine or validate(_Components, {}, Plugins()).fg_engine
+        self.conventions = conventions_of(fg_engine, conventions)
+        self.features = build_features(features, fitted, self.conventions)
         self.engine: BaseEngine = fg_engine.component(
             fg_engine,
             self.features,

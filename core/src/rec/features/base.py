@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from rec.features.bucketizers import Bucketizer
-from rec.features.config import FeatureConfig, Input
+from rec.features.config import Conventions, FeatureConfig, Input
 from rec.features.normalizers import Normalizer
 from rec.features.options import NumberOptions
 from rec.features.ragged import Ragged
@@ -31,6 +31,11 @@ class BaseFeature(ABC):
         self.config: FeatureConfig = config
         self.bucketizer: Bucketizer | None = next(iter(self.config.bucketizers().values()), None)
         self.normalizer: Normalizer | None = self.config.make_normalizer()
+
+    @property
+    def conventions(self) -> Conventions:
+        """The job's `data.conventions`."""
+        return self.config.conventions
 
     @property
     @abstractmethod

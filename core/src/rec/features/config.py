@@ -17,6 +17,9 @@ from rec.features.bucketizers import Bucketizer
 from rec.features.normalizers import Normalizer
 from rec.plugins.config import ComponentConfig, Location
 
+Conventions = Literal["rec", "pyfg"]
+"""How values become ids, and what a missing one becomes. `pyfg` gives exactly what TorchEasyRec does."""
+
 _SIDES = ("user", "item", "context", "feature", "const")
 
 
@@ -105,6 +108,18 @@ class FeatureConfig(ComponentConfig):
     """The row for an id outside the table (unset, 0), and for a value outside the vocabulary."""
 
     _group: Group | None = PrivateAttr(None)
+    _conventions: Conventions = PrivateAttr("rec")
+
+    @property
+    def conventions(self) -> Conventions:
+        """The job's `data.conventions`, in the options that a feature is built with."""
+        return self._conventions
+
+    def with_conventions(self, conventions: Conventions) -> Self:
+        """A copy that follows these conventions."""
+        copy = self.model_copy()
+        copy._conventions = conventions
+        return copy
 
     @property
     def group(self) -> Group | None:

@@ -2,10 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, get_args
 
+from rec.errors import RecError, suggest
 from rec.features.base import BaseFeature
 from rec.features.columns import ArrowColumn
+from rec.features.config import Conventions
 from rec.features.outputs import FeatureData
 from rec.features.text import Mask
 from rec.features.wiring import Wiring
@@ -28,6 +30,9 @@ class BaseEngine(ABC):
 
     Config: ClassVar[type[ComponentConfig]] = ComponentConfig
 
+    implied_conventions: ClassVar[Conventions | None] = None
+    """The only conventions that it can follow, if it cannot follow both. A job then takes these."""
+
     def __init__(
         self,
         config: Any,
@@ -41,6 +46,8 @@ class BaseEngine(ABC):
         """`features` has stubs and the members of groups among them. Cycles are refused here."""
         self.config = config
         self.features = list(features)
+        self.conventions: Conventions = self.features[0].conventions if self.features else "rec"
+        """Those that its features follow."""
         self.fg_mode = fg_mode
         self.multival_sep = multival_sep
         self.training = training
@@ -59,3 +66,18 @@ class BaseEngine(ABC):
         columns may come out with one row. In the rows that `mask` marks, features with `use_mask` take
         their defaults.
         """
+
+
+def conventions_of(engine: ComponentConfig, asked: Conventions | None) -> Conventions:
+    """The conventions that were asked for, or else those that the engine implies, or else rec's."""
+    implied: Conventions | None = engine.component.implied_conventions
+    if asked and asked not in get_args(Conventions):
+        remedy = suggest(asked, get_args(Conventions))
+        raise RecError(f"there are no conventions {asked!r}", where="conventions", remedy=remedy)
+    if asked and implied and asked != implied:
+        raise RecError(
+            f"the engine {engine.type} follows only the conventions {implied}",
+            where="conventions",
+            remedy="Remove this key, or set fg_engine: builtin.",
+        )
+    return asked or implied or "rec"

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from rec.errors import RecError
 from rec.features.base import BaseFeature
-from rec.features.config import FeatureConfig
+from rec.features.config import Conventions, FeatureConfig
 from rec.features.fitting.fitted import Fitted, apply_fitted
 from rec.features.types.sequence import SequenceConfig
 from rec.plugins.config import ComponentConfig
@@ -24,12 +24,14 @@ def flatten(configs: Iterable[ComponentConfig]) -> list[FeatureConfig]:
     return flat
 
 
-def build_features(configs: Iterable[ComponentConfig], fitted: Fitted | None = None) -> list[BaseFeature]:
+def build_features(
+    configs: Iterable[ComponentConfig], fitted: Fitted | None = None, conventions: Conventions = "rec"
+) -> list[BaseFeature]:
     """In the job's order, stubs included, each with what `fitted` has learned for it."""
     features = []
     for config in flatten(configs):
         try:
-            feature: BaseFeature = config.component(config)
+            feature: BaseFeature = config.component(config.with_conventions(conventions))
         except RecError as error:
             raise error.within(f"feature {config.name!r}") from None
         if fitted and config.name in fitted:

@@ -40,7 +40,10 @@ def with_fitted(
 
     With a `limit`, only so many rows are fitted on.
     """
-    if job.fitted is not None or not (names := needs_fitting(build_features(job.features))):
+    conventions = job.data.conventions
+    if job.fitted is not None or not (
+        names := needs_fitting(build_features(job.features, None, conventions))
+    ):
         return job
     job = with_catalogue(job)
 
@@ -61,6 +64,7 @@ def with_fitted(
             job.features,
             lambda columns: first_training_rows(job, columns, limit),
             fg_mode=job.data.fg_mode,
+            conventions=conventions,
             previous=previous,
         )
         content = dump_fitted(learned)

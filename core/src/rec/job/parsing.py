@@ -19,5 +19,5 @@ def tower_parser(job: ModelJob, **options: Any) -> TowerParser:
 
 
 def _encoding(job: FeatureJob) -> dict[str, Any]:
-    keys = ("fg_mode", "fg_engine", "fg_threads", "fg_encoded_multival_sep")
+    keys = ("conventions", "fg_mode", "fg_engine", "fg_threads", "fg_encoded_multival_sep")
     return {key: getattr(job.data, key) for key in keys} | {"fitted": job.fitted}

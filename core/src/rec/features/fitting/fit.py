@@ -9,6 +9,7 @@ from rec.errors import RecError
 from rec.features.base import BaseFeature
 from rec.features.bucketizers import UnfittedBoundaries
 from rec.features.builtin import BuiltinEngine
+from rec.features.config import Conventions
 from rec.features.fitting.fitted import (
     Fitted,
     apply_fitted,
@@ -30,14 +31,19 @@ Read = Callable[[list[str]], Iterable[pa.RecordBatch]]
 
 
 def fit(
-    configs: Sequence[ComponentConfig], read: Read, *, fg_mode: str, previous: Fitted | None = None
+    configs: Sequence[ComponentConfig],
+    read: Read,
+    *,
+    fg_mode: str,
+    conventions: Conventions = "rec",
+    previous: Fitted | None = None,
 ) -> Fitted:
     """Learn what the features need from `read(column_names)`, the training data.
 
     It takes one pass, and one more for each fitted feature in a chain of them. Of `previous`, words keep
     their ids and new ones follow, while boundaries and constants stay as they are.
     """
-    features, previous = build_features(configs), previous or {}
+    features, previous = build_features(configs, None, conventions), previous or {}
     wiring = Wiring(features, fg_mode)
     unfitted = {feature.config.name: feature for feature in features if unfitted_parts(feature)}
     fitted: Fitted = {}
@@ -62,7 +68,7 @@ def fit(
     while waiting:
         ready = _ready(waiting, wiring)
         if watchers := {name: learner for learner in ready for name in learner.watched}:
-            _watch(build_features(configs, fitted), watchers, read, fg_mode)
+            _watch(build_features(configs, fitted, conventions), watchers, read, fg_mode)
         for learner in ready:
             fitted |= learner.finish()
             waiting.remove(learner)
