@@ -21,13 +21,13 @@ from rec.errors import RecError
 from rec.features.fitting.fit import load_fitted
 from rec.job.fitting import FITTED
 from rec.job.schema import Job
+from rec.migrations import CHECKPOINT_FORMAT, upgraded_checkpoint
 from rec.model.network import require_shapes
 from rec.plugins.secrets import without_credentials
 from rec.storage import checksum, naming, write_whole
 from rec.train.state import RunState
 from rec.world import World
 
-FORMAT_VERSION = 1
 MANIFEST = "checkpoint.json"
 SHARE_STORAGE = "Put model_dir on a disk that all machines share, or set train.checkpoint.uri."
 
@@ -79,14 +79,15 @@ class Checkpoint:
         fs, path = fsspec.url_to_fs(uri)
         try:
             manifest = json.loads(fs.cat_file(f"{path}/{MANIFEST}"))
-            if (version := manifest["format_version"]) != FORMAT_VERSION:
+            if (version := manifest["format_version"]) not in range(1, CHECKPOINT_FORMAT + 1):
                 raise RecError(
-                    f"the checkpoint has format {version}, and this release reads {FORMAT_VERSION}",
+                    f"the checkpoint has format {version}, and this release reads up to {CHECKPOINT_FORMAT}",
                     where=without_credentials(uri),
                     remedy="Upgrade rec: pip install --upgrade rec-core.",
                 )
             if manifest.pop("seal") != _seal(manifest):
                 raise ValueError("its text has changed")
+            manifest = upgraded_checkpoint(manifest)
             state = TypeAdapter(RunState).validate_python(manifest["state"])
             return cls(uri, state, manifest["job"], manifest["checksums"])
         except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
@@ -150,7 +151,7 @@ class Checkpoint:
 
     def _write_manifest(self) -> None:
         fs, path = fsspec.url_to_fs(self.uri)
-        manifest = {"format_version": FORMAT_VERSION, "state": asdict(self.state), "job": self.job}
+        manifest = {"format_version": CHECKPOINT_FORMAT, "state": asdict(self.state), "job": self.job}
         manifest["checksums"] = self.checksums
         write_whole(f"{path}/{MANIFEST}", json.dumps(manifest | {"seal": _seal(manifest)}, indent=1), fs)
 
