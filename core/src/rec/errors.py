@@ -1,9 +1,18 @@
 """The ways in which a run ends early that a user can act on."""
 
 import difflib
+import errno
 import pickle
+import re
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+_FAILED_ALLOCATION = re.compile(
+    r"DefaultCPUAllocator: .*|CUDA (error: )?out of memory.*|std::bad_alloc"
+    r"|Storage size calculation overflowed.*|array is too big|Maximum allowed (size|dimension) exceeded"
+)
+"""Only the text marks these errors of torch and numpy."""
 
 
 class RecError(Exception):
@@ -42,6 +51,30 @@ def portable(error: Exception, place: str) -> Exception:
     if not isinstance(copy, RecError):
         copy.add_note(f"{place}:\n{''.join(traceback.format_exception(error))}")
     return copy
+
+
+def explain_failed_allocation(error: BaseException) -> RecError | None:
+    """The error in a user's terms, if it says that torch, numpy, Arrow or Python got no memory."""
+    if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno == errno.ENOMEM):
+        detail = str(error).partition("\n")[0]
+    elif isinstance(error, RuntimeError | ValueError) and (found := _FAILED_ALLOCATION.search(str(error))):
+        detail = found[0]
+    else:
+        return None
+    return RecError(
+        f"there is not enough memory{f' ({detail[:200]})' if detail else ''}",
+        remedy="Make the layers, the tables, the sequences or data.batch_size smaller, or use more memory.",
+    )
+
+
+@contextmanager
+def explaining_failed_allocations() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if explained := explain_failed_allocation(error):
+            raise explained from error
+        raise
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:

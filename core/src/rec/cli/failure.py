@@ -5,7 +5,7 @@ import traceback
 from dataclasses import dataclass
 from typing import Self
 
-from rec.errors import RecError
+from rec.errors import RecError, explain_failed_allocation
 from rec.installation import explain_failed_import
 
 
@@ -17,8 +17,8 @@ class Failure:
     @classmethod
     def expected(cls, error: BaseException) -> Self | None:
         """For an error that needs no traceback: a user's mistake, or a fault of the system."""
-        if broken := explain_failed_import(error):
-            return cls(2, str(broken))
+        if explained := explain_failed_import(error) or explain_failed_allocation(error):
+            return cls(2, str(explained))
         if isinstance(error, RecError):
             return cls(2, str(error))
         if isinstance(error, OSError):

@@ -3,6 +3,8 @@
 from collections import Counter
 from typing import TYPE_CHECKING, Annotated, Any
 
+from rec.data.label_range import LabelRange
+from rec.data.reader import ReaderConfig
 from rec.errors import RecError, suggest
 from rec.job.towers import check_kind_of_model
 from rec.metrics.evaluator import MetricSet
@@ -11,6 +13,7 @@ from rec.model.match import SequentialModel
 from rec.model.match_task import MatchTask, Similarity
 from rec.model.task import Task
 from rec.plugins.config import Component, configure, validate
+from rec.world import World
 
 if TYPE_CHECKING:
     from rec.job.schema import Job, ModelJob
@@ -79,6 +82,28 @@ def _task(job: "ModelJob", config: TaskConfig, where: str) -> Task:
         config.space,
         config.out_of_space_weight,
     )
+
+
+def label_ranges(job: "ModelJob") -> dict[str, LabelRange]:
+    """For each label, the values that every loss on it can learn from."""
+    ranges: dict[str, LabelRange] = {}
+    for task in tasks_of(job):
+        own, other = task.loss.label_range, ranges.get(task.label, LabelRange())
+        low, high = max(own.low, other.low), min(own.high, other.high)
+        ranges[task.label] = LabelRange(low, high, own.whole or other.whole)
+    return ranges
+
+
+def metric_weight_fields(job: "Job", source: ReaderConfig, world: World) -> list[str]:
+    """The weight columns that metrics follow and `source` has. Rows that were not sampled need none."""
+    wanted = {task.sample_weight for task in tasks_of(job) if metrics_of(job, task).is_weighted}
+    if not (names := [name for name in job.data.sample_weight_fields if name in wanted]):
+        return []
+    required = [job.retrieval.item_id_field] if job.retrieval else job.data.label_fields
+    present = world.from_leader(
+        lambda: source.component(source, columns=required, text_columns=[*required, *names]).schema.names
+    )
+    return [name for name in names if name in present]
 
 
 def metrics_of(job: "Job", task: Task) -> MetricSet:

@@ -8,7 +8,13 @@ from numpy.typing import NDArray
 from pydantic import Field, PositiveInt, model_validator
 
 from rec.errors import RecError
-from rec.metrics.base import MetricConfig, MetricValue, PredictionKind
+from rec.metrics.base import (
+    MetricConfig,
+    MetricValue,
+    PredictionKind,
+    Weights,
+    weights_or_ones,
+)
 from rec.metrics.summed import SummedMetric, Sums
 
 
@@ -40,7 +46,13 @@ class Accuracy(SummedMetric):
         elif config.top_k is not None:
             self.kinds = ("classes",)
 
-    def measure(self, predictions: NDArray[Any], labels: NDArray[Any], columns: pa.RecordBatch) -> Sums:
+    def measure(
+        self,
+        predictions: NDArray[Any],
+        labels: NDArray[Any],
+        columns: pa.RecordBatch,
+        weights: Weights = None,
+    ) -> Sums:
         binary = predictions.ndim == 1
         valid = np.isin(labels, np.arange(2 if binary else predictions.shape[1]))
         predictions, classes = predictions[valid], labels[valid].astype(np.intp)
@@ -49,7 +61,8 @@ class Accuracy(SummedMetric):
             right = (predictions > threshold) == classes
         else:
             right = _classes_ahead(predictions, classes) < (self.config.top_k or 1)
-        return int(right.sum()), len(right), len(labels) - len(right)
+        counts = weights_or_ones(weights, len(labels))[valid]
+        return float(counts[right].sum()), float(counts.sum()), len(labels) - len(right)
 
     def finish(self, state: Sums) -> MetricValue:
         right, rows, bad_labels = state

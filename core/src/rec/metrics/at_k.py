@@ -9,11 +9,16 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import PositiveInt
 
-from rec.metrics.base import BaseMetric, MetricConfig, MetricValue
+from rec.metrics.base import (
+    BaseMetric,
+    MetricConfig,
+    MetricValue,
+    Weights,
+)
 
 _WHOLE = 1 << 52
-Total = tuple[int, int]
-"""The rows' values in units of 1 / `_WHOLE`, whose sum is the same in any order, and the number of rows."""
+Total = tuple[float, float]
+"""The rows' values in units of 1 / `_WHOLE`, and their weight. Unweighted, both are exact integers."""
 
 
 class AtKConfig(MetricConfig):
@@ -30,8 +35,17 @@ class _MeanAtK(BaseMetric[Total]):
     def per_row(self, hits: NDArray[np.bool_], relevant: NDArray[np.int64]) -> NDArray[Any]:
         """A value from 0 to 1 for each row. `hits` may be narrower than k."""
 
-    def measure(self, predictions: NDArray[Any], labels: NDArray[Any], columns: pa.RecordBatch) -> Total:
+    def measure(
+        self,
+        predictions: NDArray[Any],
+        labels: NDArray[Any],
+        columns: pa.RecordBatch,
+        weights: Weights = None,
+    ) -> Total:
         values = self.per_row(predictions["hit"][:, : self.config.k], labels["relevant"])
+        if weights is not None:
+            counts = weights.astype(np.float64)
+            return float((values * counts).sum()) * _WHOLE, float(counts.sum())
         high, low = np.divmod(np.rint(values * float(_WHOLE)).astype(np.int64), 1 << 26)
         return (int(high.sum()) << 26) + int(low.sum()), len(values)
 
@@ -80,13 +94,19 @@ Shown = tuple[NDArray[np.int64], int]
 
 
 class CoverageAtK(BaseMetric[Shown]):
-    """The share of the catalogue that is among the first k items of some row."""
+    """The share of the catalogue that is among the first k items of some row, whatever its weight."""
 
     Config = AtKConfig
     higher_is_better = True
     kinds = ("ranking",)
 
-    def measure(self, predictions: NDArray[Any], labels: NDArray[Any], columns: pa.RecordBatch) -> Shown:
+    def measure(
+        self,
+        predictions: NDArray[Any],
+        labels: NDArray[Any],
+        columns: pa.RecordBatch,
+        weights: Weights = None,
+    ) -> Shown:
         places = predictions["item"][:, : self.config.k]
         return np.unique(places[places >= 0]), int(labels["candidates"].max())
 

@@ -1,11 +1,13 @@
 """The contract of a metric."""
 
+import inspect
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, TypeAlias, TypeVar
 
+import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import Field
@@ -15,6 +17,9 @@ from rec.plugins.config import AT_K, ComponentConfig
 PredictionKind = Literal["probability", "classes", "value", "ranking"]
 """What a model predicts: the chance of a 1 `[B]`, the chance of each class `[B, C]`, a number `[B]`, or the
 best items `[B, k]`."""
+
+Weights: TypeAlias = NDArray[np.floating[Any]] | None
+"""Each row's sample weight, which is above 0, or None where every row counts once."""
 
 State = TypeVar("State")
 
@@ -26,6 +31,8 @@ class MetricConfig(ComponentConfig):
     """The name under which the metric is reported. Unset, its type, or for `x_at_k` such as `x@10`."""
     slice_by: Annotated[str, Field(min_length=1)] | None = None
     """An input column. The metric is also reported for each of its values, as `name/column=value`."""
+    weighted: bool = True
+    """Whether rows count by their task's sample weight, if it has one."""
 
     @property
     def reported_name(self) -> str:
@@ -73,9 +80,16 @@ class BaseMetric(ABC, Generic[State]):
         """Of a ranking, how many items `measure` needs: the option `k`."""
         return getattr(self.config, "k", None) or 1
 
+    @property
+    def takes_weights(self) -> bool:
+        return "weights" in inspect.signature(self.measure).parameters
+
     @abstractmethod
     def measure(self, predictions: NDArray[Any], labels: NDArray[Any], columns: pa.RecordBatch) -> State:
-        """The state of one or more rows. Predictions are finite. The arrays may be kept, not changed."""
+        """The state of one or more rows. Predictions are finite. The arrays may be kept, not changed.
+
+        A metric that can follow sample weights adds the parameter `weights=None`.
+        """
 
     @abstractmethod
     def merge(self, states: Sequence[State]) -> State:
@@ -84,3 +98,17 @@ class BaseMetric(ABC, Generic[State]):
     @abstractmethod
     def finish(self, state: State) -> MetricValue:
         """The value. Where the rows define none, `MetricValue.undefined`."""
+
+
+def weights_or_ones(weights: Weights, rows: int) -> NDArray[np.float64]:
+    return np.ones(rows) if weights is None else weights.astype(np.float64)
+
+
+def weights_of(weights: Weights, rows: NDArray[Any]) -> Weights:
+    return None if weights is None else weights[rows]
+
+
+def joined_weights(parts: Sequence[Weights]) -> Weights:
+    """In one evaluation, either every batch has weights or none does."""
+    present = [part for part in parts if part is not None]
+    return np.concatenate(present) if present else None

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rec.metrics.base import MetricValue
+from rec.metrics.base import MetricValue, Weights, weights_or_ones
 from rec.metrics.summed import SummedMetric, Sums
 
 
@@ -16,8 +15,15 @@ class CalibrationRatio(SummedMetric):
     higher_is_better = None
     kinds = ("probability", "value")
 
-    def measure(self, predictions: NDArray[Any], labels: NDArray[Any], columns: pa.RecordBatch) -> Sums:
-        return float(predictions.sum(dtype=np.float64)), float(labels.sum(dtype=np.float64))
+    def measure(
+        self,
+        predictions: NDArray[Any],
+        labels: NDArray[Any],
+        columns: pa.RecordBatch,
+        weights: Weights = None,
+    ) -> Sums:
+        counts = weights_or_ones(weights, len(labels))
+        return float((counts * predictions).sum()), float((counts * labels).sum())
 
     def finish(self, state: Sums) -> MetricValue:
         predicted, observed = state

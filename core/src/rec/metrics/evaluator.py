@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rec.errors import RecError, suggest
-from rec.metrics.base import BaseMetric, MetricConfig, MetricValue, PredictionKind
+from rec.metrics.base import BaseMetric, MetricConfig, MetricValue, PredictionKind, Weights
 from rec.metrics.ranking import RANKING
 from rec.metrics.slices import Slices
 from rec.metrics.tally import Tally
@@ -66,6 +66,17 @@ class MetricSet:
         """Of a ranking, how many items `update` needs."""
         return max((tally.metric.depth for tally in self._tallies.values()), default=1)
 
+    @property
+    def is_weighted(self) -> bool:
+        """Whether any metric is meant to follow sample weights."""
+        return any(tally.metric.config.weighted for tally in self._tallies.values())
+
+    @property
+    def unable_to_weigh(self) -> list[str]:
+        """The names of the metrics that are meant to follow sample weights, and take none."""
+        metrics = {name: tally.metric for name, tally in self._tallies.items()}
+        return [name for name, each in metrics.items() if each.config.weighted and not each.takes_weights]
+
     def check_kind(self, kind: PredictionKind) -> None:
         """Refuse a metric that cannot judge predictions of this kind."""
         for name, tally in self._tallies.items():
@@ -87,9 +98,13 @@ class MetricSet:
         return self._tallies[name].metric.higher_is_better
 
     def update(
-        self, predictions: NDArray[Any], labels: NDArray[Any], columns: pa.RecordBatch | None = None
+        self,
+        predictions: NDArray[Any],
+        labels: NDArray[Any],
+        columns: pa.RecordBatch | None = None,
+        weights: Weights = None,
     ) -> None:
-        """Add a batch: predictions `[B]`, `[B, C]` or a ranking, labels `[B]`, and its raw `columns`."""
+        """Add a batch: predictions `[B]`, `[B, C]` or a ranking, labels and weights `[B]`, raw `columns`."""
         is_ranking = predictions.dtype == RANKING
         if labels.shape != predictions.shape[:1] or (predictions.shape[1:] == (1,) and not is_ranking):
             raise ValueError(f"predictions of shape {predictions.shape} do not fit labels of {labels.shape}")
@@ -101,10 +116,11 @@ class MetricSet:
             return
         # Metrics may keep the arrays, and the caller may reuse them.
         predictions, labels = predictions.copy(), labels.copy()
+        weights = None if weights is None else weights.copy()
         for tally in self._tallies.values():
-            tally.add(tally.metric.measure(predictions, labels, columns))
+            tally.add(predictions, labels, columns, weights)
         for slices in self._slices.values():
-            slices.update(predictions, labels, columns)
+            slices.update(predictions, labels, columns, weights)
 
     def compute(self, world: World) -> tuple[dict[str, float], list[str]]:
         """The values over all ranks' rows, and notes on them. Every rank calls this and gets the same."""

@@ -9,7 +9,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rec.metrics.base import BaseMetric, MetricConfig, MetricValue
+from rec.metrics.base import (
+    BaseMetric,
+    MetricConfig,
+    MetricValue,
+    Weights,
+    joined_weights,
+    weights_of,
+)
 from rec.metrics.groups import NO_GROUP, Groups
 
 
@@ -18,6 +25,7 @@ class GroupedScores:
     groups: Groups
     scores: NDArray[Any]
     positive: NDArray[np.bool_]
+    weights: Weights
     soft_labels: int
     """Rows of neither class."""
 
@@ -29,7 +37,7 @@ class GroupedAUC(BaseMetric[GroupedScores]):
         grouping_key: str
         """The input column whose raw value names a row's group. It need not be a feature."""
         weighting: Literal["equal", "rows"] = "equal"
-        """Whether groups count equally in the mean, or by their number of rows."""
+        """Whether groups count equally in the mean, or by the weight of their rows."""
 
     config: Config
     higher_is_better = True
@@ -40,17 +48,23 @@ class GroupedAUC(BaseMetric[GroupedScores]):
         return (self.config.grouping_key,)
 
     def measure(
-        self, predictions: NDArray[Any], labels: NDArray[Any], columns: pa.RecordBatch
+        self,
+        predictions: NDArray[Any],
+        labels: NDArray[Any],
+        columns: pa.RecordBatch,
+        weights: Weights = None,
     ) -> GroupedScores:
         positive = labels == 1
         soft_labels = int(np.count_nonzero(~positive & (labels != 0)))
-        return GroupedScores(Groups.of(columns, self.config.grouping_key), predictions, positive, soft_labels)
+        groups = Groups.of(columns, self.config.grouping_key)
+        return GroupedScores(groups, predictions, positive, weights, soft_labels)
 
     def merge(self, states: Sequence[GroupedScores]) -> GroupedScores:
         return GroupedScores(
             Groups.concat([state.groups for state in states]),
             np.concatenate([state.scores for state in states]),
             np.concatenate([state.positive for state in states]),
+            joined_weights([state.weights for state in states]),
             sum(state.soft_labels for state in states),
         )
 
@@ -61,7 +75,10 @@ class GroupedAUC(BaseMetric[GroupedScores]):
         if not keyed.any():
             return MetricValue.undefined(f"no row has a value for {self.config.grouping_key!r}")
         wins, positives, negatives = _count_pairs(
-            state.groups.codes[keyed], state.scores[keyed], state.positive[keyed]
+            state.groups.codes[keyed],
+            state.scores[keyed],
+            state.positive[keyed],
+            weights_of(state.weights, keyed),
         )
         mixed = (positives > 0) & (negatives > 0)
         if not mixed.any():
@@ -79,15 +96,16 @@ class GroupedAUC(BaseMetric[GroupedScores]):
 
 
 def _count_pairs(
-    codes: NDArray[np.int32], scores: NDArray[Any], positive: NDArray[np.bool_]
+    codes: NDArray[np.int32], scores: NDArray[Any], positive: NDArray[np.bool_], weights: Weights
 ) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-    """For each group: the pairs that the positive row wins (a tie is half), positives, and negatives."""
+    """For each group, by weight: the pairs that the positive wins (a tie is half), positives, negatives."""
     order = np.lexsort((scores, codes))
     codes, scores, positive = codes[order], scores[order], positive[order]
     opens_group = np.append(True, codes[1:] != codes[:-1])
     ties = np.flatnonzero(opens_group | np.append(True, scores[1:] != scores[:-1]))
-    tie_positives = np.add.reduceat(positive, ties, dtype=np.int64)
-    tie_negatives = np.diff(ties, append=len(codes)) - tie_positives
+    counts = True if weights is None else weights[order]
+    tie_positives = np.add.reduceat(positive * counts, ties, dtype=np.float64)
+    tie_negatives = np.add.reduceat(~positive * counts, ties, dtype=np.float64)
 
     groups = np.flatnonzero(opens_group[ties])
     below = np.cumsum(tie_negatives) - tie_negatives

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rec.metrics.base import MetricValue, PredictionKind
+from rec.metrics.base import MetricValue, PredictionKind, Weights, weights_or_ones
 from rec.metrics.summed import SummedMetric, Sums
 
 
@@ -17,7 +17,13 @@ class LogLoss(SummedMetric):
     higher_is_better = False
     kinds: tuple[PredictionKind, ...] = ("probability", "classes")
 
-    def measure(self, predictions: NDArray[Any], labels: NDArray[Any], columns: pa.RecordBatch) -> Sums:
+    def measure(
+        self,
+        predictions: NDArray[Any],
+        labels: NDArray[Any],
+        columns: pa.RecordBatch,
+        weights: Weights = None,
+    ) -> Sums:
         # A probability that rounded to 0 or 1 would make the loss infinite.
         margin = float(np.finfo(predictions.dtype).eps)
         chances = np.clip(predictions.astype(np.float64), margin, 1 - margin)
@@ -28,7 +34,8 @@ class LogLoss(SummedMetric):
         else:
             valid = np.isin(labels, np.arange(chances.shape[1]))
             likelihoods = np.log(chances[valid, labels[valid].astype(np.intp)])
-        return -float(likelihoods.sum()), len(likelihoods), len(labels) - len(likelihoods)
+        counts = weights_or_ones(weights, len(labels))[valid]
+        return -float((counts * likelihoods).sum()), float(counts.sum()), len(labels) - len(likelihoods)
 
     def finish(self, state: Sums) -> MetricValue:
         total, rows, bad_labels = state
@@ -42,12 +49,16 @@ class NormalizedEntropy(LogLoss):
 
     kinds = ("probability",)
 
-    def measure(self, predictions: NDArray[Any], labels: NDArray[Any], columns: pa.RecordBatch) -> Sums:
-        return (
-            float(labels.sum(dtype=np.float64)),
-            len(labels),
-            *super().measure(predictions, labels, columns),
-        )
+    def measure(
+        self,
+        predictions: NDArray[Any],
+        labels: NDArray[Any],
+        columns: pa.RecordBatch,
+        weights: Weights = None,
+    ) -> Sums:
+        counts = weights_or_ones(weights, len(labels))
+        loss = super().measure(predictions, labels, columns, weights)
+        return float((counts * labels).sum()), float(counts.sum()), *loss
 
     def finish(self, state: Sums) -> MetricValue:
         rate, loss = state[0] / state[1], super().finish(state[2:])

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rec.metrics.base import MetricValue
+from rec.metrics.base import MetricValue, Weights, weights_or_ones
 from rec.metrics.summed import SummedMetric, Sums
 
 
@@ -15,9 +15,16 @@ class _MeanError(SummedMetric):
     kinds = ("probability", "value")
     power: ClassVar[int]
 
-    def measure(self, predictions: NDArray[Any], labels: NDArray[Any], columns: pa.RecordBatch) -> Sums:
+    def measure(
+        self,
+        predictions: NDArray[Any],
+        labels: NDArray[Any],
+        columns: pa.RecordBatch,
+        weights: Weights = None,
+    ) -> Sums:
         distances = np.abs(predictions.astype(np.float64) - labels)
-        return float(np.sum(distances**self.power)), len(labels)
+        counts = weights_or_ones(weights, len(labels))
+        return float(np.sum(counts * distances**self.power)), float(counts.sum())
 
     def finish(self, state: Sums) -> MetricValue:
         total, rows = state

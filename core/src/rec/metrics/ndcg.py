@@ -10,8 +10,17 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import PositiveInt
 
-from rec.metrics.base import BaseMetric, MetricConfig, MetricValue
+from rec.metrics.base import (
+    BaseMetric,
+    MetricConfig,
+    MetricValue,
+    Weights,
+    joined_weights,
+    weights_or_ones,
+)
 from rec.metrics.groups import NO_GROUP, Groups
+
+_EXACT_RANKS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -19,6 +28,7 @@ class GroupedGains:
     groups: Groups
     scores: NDArray[Any]
     gains: NDArray[Any]
+    weights: Weights
 
 
 class NDCG(BaseMetric[GroupedGains]):
@@ -39,15 +49,20 @@ class NDCG(BaseMetric[GroupedGains]):
         return (self.config.grouping_key,)
 
     def measure(
-        self, predictions: NDArray[Any], labels: NDArray[Any], columns: pa.RecordBatch
+        self,
+        predictions: NDArray[Any],
+        labels: NDArray[Any],
+        columns: pa.RecordBatch,
+        weights: Weights = None,
     ) -> GroupedGains:
-        return GroupedGains(Groups.of(columns, self.config.grouping_key), predictions, labels)
+        return GroupedGains(Groups.of(columns, self.config.grouping_key), predictions, labels, weights)
 
     def merge(self, states: Sequence[GroupedGains]) -> GroupedGains:
         return GroupedGains(
             Groups.concat([state.groups for state in states]),
             np.concatenate([state.scores for state in states]),
             np.concatenate([state.gains for state in states]),
+            joined_weights([state.weights for state in states]),
         )
 
     def finish(self, state: GroupedGains) -> MetricValue:
@@ -57,8 +72,9 @@ class NDCG(BaseMetric[GroupedGains]):
         if not keyed.any():
             return MetricValue.undefined(f"no row has a value for {self.config.grouping_key!r}")
         codes, gains = state.groups.codes[keyed], state.gains[keyed].astype(np.float64)
-        achieved = _discounted_gains(codes, state.scores[keyed], gains, self.config.k)
-        ideal = _discounted_gains(codes, gains, gains, self.config.k)
+        spans, group_weights = _spans(codes, gains, weights_or_ones(state.weights, len(keyed))[keyed])
+        achieved = _discounted_gains(codes, state.scores[keyed], gains, spans, self.config.k)
+        ideal = _discounted_gains(codes, gains, gains, spans, self.config.k)
         relevant = ideal > 0
         if not relevant.any():
             return MetricValue.undefined(f"none of the {len(ideal):,} groups has a label above 0")
@@ -68,20 +84,47 @@ class NDCG(BaseMetric[GroupedGains]):
             notes.append(f"skipped {skipped:,} of {len(ideal):,} groups whose labels are all 0")
         if unkeyed := np.count_nonzero(~keyed):
             notes.append(f"left out {unkeyed:,} rows with no {self.config.grouping_key!r}")
-        return MetricValue(math.fsum(ratios) / len(ratios), "; ".join(notes))
+        counts = group_weights[relevant]
+        return MetricValue(math.fsum(ratios * counts) / math.fsum(counts), "; ".join(notes))
+
+
+def _spans(
+    codes: NDArray[np.int32], gains: NDArray[np.float64], weights: NDArray[np.float64]
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """How many ranks each row takes up, and each group's weight, which is the mean of its relevant rows'.
+
+    So a negative that stands for ten pushes the rows below it down by ten, and the weights' unit is moot.
+    """
+    gain, weighted_gain = np.bincount(codes, gains), np.bincount(codes, gains * weights)
+    group_weights = np.divide(weighted_gain, gain, out=np.ones(len(gain)), where=gain > 0)
+    return weights / group_weights[codes], group_weights[np.bincount(codes) > 0]
 
 
 def _discounted_gains(
-    codes: NDArray[np.int32], scores: NDArray[Any], gains: NDArray[np.float64], k: int | None
+    codes: NDArray[np.int32],
+    scores: NDArray[Any],
+    gains: NDArray[np.float64],
+    spans: NDArray[Any],
+    k: int | None,
 ) -> NDArray[Any]:
     """Each group's DCG. Tied rows share their mean gain, which averages over all their orders."""
     order = np.lexsort((-scores, codes))
-    codes, scores, gains = codes[order], scores[order], gains[order]
+    codes, scores, gains, spans = codes[order], scores[order], gains[order], spans[order]
     opens_group = np.append(True, codes[1:] != codes[:-1])
-    groups = np.flatnonzero(opens_group)
-    places = np.arange(len(codes)) - np.repeat(groups, np.diff(groups, append=len(codes)))
-    discounts = (places < (k or len(codes))) / np.log2(places + 2)
-
     ties = np.flatnonzero(opens_group | np.append(True, scores[1:] != scores[:-1]))
-    mean_gains = np.add.reduceat(gains, ties) / np.diff(ties, append=len(codes))
-    return np.add.reduceat(mean_gains * np.add.reduceat(discounts, ties), np.flatnonzero(opens_group[ties]))
+    groups, widths = np.flatnonzero(opens_group[ties]), np.add.reduceat(spans, ties)
+    starts = np.cumsum(widths) - widths
+    starts -= np.repeat(starts[groups], np.diff(groups, append=len(ties)))
+
+    ranks, sums = _summed_discounts(min(k or math.inf, (starts + widths).max()))
+    discounts = np.interp(starts + widths, ranks, sums) - np.interp(starts, ranks, sums)
+    return np.add.reduceat(np.add.reduceat(gains * spans, ties) / widths * discounts, groups)
+
+
+def _summed_discounts(depth: float) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Ranks from 0 to `depth`, and the sum of the discounts up to each. Very deep ranks go in strides."""
+    ranks = np.arange(min(math.ceil(depth), _EXACT_RANKS) + 1.0)
+    if depth > _EXACT_RANKS:
+        ranks = np.append(ranks[:-1], np.geomspace(_EXACT_RANKS, depth, _EXACT_RANKS))
+    middles = (ranks[:-1] + ranks[1:]) / 2
+    return ranks, np.append(0, np.cumsum(np.diff(ranks) / np.log2(middles + 1.5)))

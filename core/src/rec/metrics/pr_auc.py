@@ -1,7 +1,5 @@
 """The area under the precision-recall curve, exactly."""
 
-import numpy as np
-
 from rec.metrics.auc import AUC, ScoresByClass
 from rec.metrics.base import MetricValue
 
@@ -14,7 +12,7 @@ class PRAUC(AUC):
             return MetricValue.undefined(f"{state.soft_labels:,} labels are neither 0 nor 1")
         if not len(state.positive):
             return MetricValue.undefined("every label is 0")
-        positive, negative = np.sort(state.positive), np.sort(state.negative)
-        hits = len(positive) - np.searchsorted(positive, positive)
-        false_alarms = len(negative) - np.searchsorted(negative, positive)
-        return MetricValue(float(np.mean(hits / (hits + false_alarms))))
+        positive, negative = state.positive.ascending(), state.negative.ascending()
+        hits = positive.total_weight - positive.weight_before(positive.values)
+        false_alarms = negative.total_weight - negative.weight_before(positive.values)
+        return MetricValue(positive.weighted_sum(hits / (hits + false_alarms)) / positive.total_weight)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rec.errors import RecError
-from rec.metrics.base import BaseMetric, MetricValue
+from rec.metrics.base import BaseMetric, MetricValue, Weights, weights_of
 from rec.metrics.groups import NO_GROUP, Groups
 from rec.metrics.tally import Tally
 from rec.world import World
@@ -26,7 +26,9 @@ class Slices:
         self._tallies: dict[str, dict[str, Tally]] = {}
         self._too_many = False
 
-    def update(self, predictions: NDArray[Any], labels: NDArray[Any], columns: pa.RecordBatch) -> None:
+    def update(
+        self, predictions: NDArray[Any], labels: NDArray[Any], columns: pa.RecordBatch, weights: Weights
+    ) -> None:
         if self._too_many:
             return
         groups = Groups.of(columns, self._column)
@@ -40,7 +42,7 @@ class Slices:
         for value, rows in zip(values, np.split(order, starts[1:]), strict=True):
             part = predictions[rows], labels[rows], columns.take(rows)
             for tally in self._tallies_of(value).values():
-                tally.add(tally.metric.measure(*part))
+                tally.add(*part, weights_of(weights, rows))
 
     def compute(self, world: World) -> dict[str, dict[str, MetricValue]]:
         """By metric, each slice's value under its full name, in the same order on every rank."""

@@ -11,10 +11,14 @@ from rec.data.batch import Batch
 from rec.errors import RecError
 from rec.model.base import BaseModel
 from rec.model.embedded import Embedded
-from rec.model.id_maps import IdMaps
+from rec.model.id_maps import ID_MAPS, IdMaps
 from rec.model.layout import Layout
 from rec.model.lookups import Singles
 from rec.model.task import Task
+
+TASK_STATE = ("losses.", "label_scales.")
+LAYER_PREFIXES = ("model.", *TASK_STATE, ID_MAPS)
+"""How the saved names begin that `load_layer_state` takes."""
 
 
 class Network(nn.Module):

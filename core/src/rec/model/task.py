@@ -37,6 +37,10 @@ class Task:
         """Which rows the task is about. None is all."""
         return _one_per_row(batch, self.space) > 0 if self.space else None
 
+    def sample_weights(self, batch: Batch) -> Tensor | None:
+        """None if the task has no weights, or if these are evaluation rows without them."""
+        return batch.sample_weights.get(self.sample_weight) if self.sample_weight else None
+
     def total_weight(self, batch: Batch) -> float:
         weights = self.row_weights(batch)
         return batch.size if weights is None else float(weights.sum())
@@ -59,7 +63,7 @@ class Task:
         return self.weight * (losses if weights is None else losses * weights).sum()
 
     def row_weights(self, batch: Batch) -> Tensor | None:
-        weights = batch.sample_weights[self.sample_weight] if self.sample_weight else None
+        weights = self.sample_weights(batch)
         if (in_space := self.in_space(batch)) is None:
             return weights
         by_space = torch.where(in_space, 1.0, self.out_of_space_weight)

@@ -13,6 +13,7 @@ from rec.errors import RecError
 from rec.job.assemble import Rows, create_blank, create_dataloader
 from rec.job.schema import Job
 from rec.job.tasks import metrics_of
+from rec.metrics.evaluator import MetricSet
 from rec.model.task import Task
 from rec.model.towers import MatchNetwork
 from rec.plugins.events import Evaluation
@@ -65,9 +66,21 @@ class Evaluator:
         notes += ranker.notes(self._world) if ranker else []
         for task, metrics in measured:
             task_values, task_notes = metrics.compute(self._world)
+            task_notes += self._notes_on_weights(task, metrics)
             values |= {task.qualify(name): value for name, value in task_values.items()}
             notes += [f"{task.name}: {note}" if task.name else note for note in task_notes]
         return Evaluation(step, rows, values, tuple(notes))
+
+    def _notes_on_weights(self, task: Task, metrics: MetricSet) -> list[str]:
+        """Say where rows count once although the task has sample weights."""
+        if not (column := task.sample_weight) or not metrics.is_weighted:
+            return []
+        if column not in self._loader.dataset.parser.sample_weight_fields:
+            return [f"data.{self._rows} has no weight column {column!r}, so each of its rows counts once"]
+        return [
+            f"{name}: not weighted by {column!r}, as its measure has no parameter `weights`"
+            for name in metrics.unable_to_weigh
+        ]
 
 
 def _require_finite(scores: torch.Tensor, step: int) -> None:
@@ -75,8 +88,10 @@ def _require_finite(scores: torch.Tensor, step: int) -> None:
         raise diverged("some scores are NaN or infinite", step)
 
 
-def _in_space(scores: torch.Tensor, batch: Batch, task: Task) -> tuple[Any, Any, Any]:
+def _in_space(scores: torch.Tensor, batch: Batch, task: Task) -> tuple[Any, Any, Any, Any]:
     scores, labels, columns = scores.cpu(), task.labels(batch), batch.kept_columns
+    weights = task.sample_weights(batch)
     if (rows := task.in_space(batch)) is not None:
         scores, labels, columns = scores[rows], labels[rows], columns and columns.filter(rows.numpy())
-    return scores.numpy(), labels.numpy(), columns
+        weights = None if weights is None else weights[rows]
+    return scores.numpy(), labels.numpy(), columns, None if weights is None else weights.numpy()
