@@ -35,6 +35,8 @@ class Candidates(NamedTuple):
     """The log of how often each negative is drawn. With in-batch softmax, the rows' own items come first."""
     excluded: torch.Tensor | None
     """[rows, shared negatives]: those that are no negatives for that row."""
+    learns_history: bool = True
+    """Whether a sequential model also learns each step of the histories, or only each row's own item."""
 
 
 @dataclass
@@ -62,11 +64,16 @@ class Batch(Pipelineable):  # type: ignore[misc]
     checkpoint_meta: Any = None
     """How far reading has come once this batch is consumed."""
     out_of_range: dict[str, int] = field(default_factory=dict)
-    """By feature, how many ids were outside its table and took the default row, where any were."""
+    """By feature, how many ids were outside its table, where any were."""
     sequence_names: dict[str, list[str]] = field(default_factory=dict)
     """By data group, the features that are sequences."""
     candidates: Candidates | None = None
     """In the training of a retrieval model."""
+    missing: dict[str, torch.Tensor] = field(default_factory=dict)
+    """Which dense numbers are missing, and so 0, in the shape of their values: by data group, or by feature
+    for a sequence. There is no entry where none is missing."""
+    unknown: dict[str, int] = field(default_factory=dict)
+    """By feature, how many values were outside its vocabulary, where their ids do not show it."""
 
     @property
     def all_ids(self) -> KeyedJaggedTensor:
