@@ -23,14 +23,20 @@ class RankError(Exception):
     """A rank raised, died, or did not finish in time."""
 
 
+def preloaded():
+    """The multiprocessing context whose processes are forks of that server."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(_PRELOADED)
+    return context
+
+
 def run_on_ranks(count, function, *args, timeout=240, gpus=False):
     """Call `function(*args)` on `count` processes in one process group, and give their results by rank.
 
     `function` is at the top level of its file. Arguments and results are pickled. With `gpus`, each rank
     has one of its own.
     """
-    context = multiprocessing.get_context("spawn" if gpus else "forkserver")
-    context.set_forkserver_preload(_PRELOADED)
+    context = multiprocessing.get_context("spawn") if gpus else preloaded()
     environment = os.environ | {"WORLD_SIZE": str(count), "LOCAL_WORLD_SIZE": str(count)}
     if not gpus:
         environment["CUDA_VISIBLE_DEVICES"] = ""

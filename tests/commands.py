@@ -1,6 +1,10 @@
 """The real command line, in processes that a test can watch and signal."""
 
+import gc
+import logging
+import multiprocessing
 import os
+import runpy
 import signal
 import subprocess
 import sys
@@ -10,8 +14,12 @@ from contextlib import suppress
 from pathlib import Path
 
 import pyarrow.parquet as pq
+from cluster import preloaded
 
-REC = str(Path(sys.executable).with_name("rec"))
+REC = "rec"
+"""The command, forked from a process that has already imported torch."""
+INSTALLED_REC = str(Path(sys.executable).with_name("rec"))
+"""The same in a new interpreter, for tests of what happens while torch loads. It takes seconds."""
 
 
 def wait_until(condition, seconds=180):
@@ -28,23 +36,71 @@ def write_parts(folder, table, sizes):
         pq.write_table(table.slice(sum(sizes[:number]), size), folder / f"{number}.parquet")
 
 
-class Command:
-    """Runs within a `with` block, on the CPU. Its descendants are known by a variable that they inherit."""
+class Fork:
+    """`rec` in a forked process, with as much of `subprocess.Popen` as tests and torch's launcher use."""
 
-    def __init__(self, folder, *arguments, **environment):
-        self._mark = uuid.uuid4().hex
-        self._out, self._err = folder / f"{self._mark}.out", folder / f"{self._mark}.err"
-        environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "TEST_MARK": self._mark} | environment
+    def __init__(self, context, arguments, environment, folder=None, logs=()):
+        self._process = context.Process(target=_be_rec, args=(arguments, environment, folder, logs))
+        self._process.start()
+        self.pid, self.kill, self.terminate = self._process.pid, self._process.kill, self._process.terminate
+
+    def poll(self):
+        return self._process.exitcode
+
+    returncode = property(poll)
+
+    def send_signal(self, number):
+        os.kill(self.pid, number)
+
+    def wait(self, timeout=None):
+        self._process.join(timeout)
+        if self.poll() is None:
+            raise subprocess.TimeoutExpired(REC, timeout)
+        return self.poll()
+
+
+def _be_rec(arguments, environment, folder, logs):
+    from torch.distributed.elastic.multiprocessing.subprocess_handler import SubprocessHandler
+
+    def start_rank(_, command, environment):
+        return Fork(multiprocessing.get_context("fork"), command[command.index("rec") + 1 :], environment)
+
+    gc.freeze()  # A collection would copy every page that the fork shares.
+    os.setsid()
+    os.chdir(folder or ".")
+    os.environ.clear()
+    os.environ.update(environment)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    for descriptor, path in enumerate(logs, 1):
+        os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND), descriptor)
+    logging.getLogger("rec").handlers.clear()  # A rank would inherit its launcher's.
+    SubprocessHandler._popen = start_rank
+    sys.argv = [REC, *arguments]
+    runpy.run_module("rec", run_name="__main__")
+
+
+class Command:
+    """Runs within a `with` block, on the CPU. Its descendants are known by the stderr that they inherit."""
+
+    def __init__(self, folder, program, *arguments, **environment):
+        name, arguments = uuid.uuid4().hex, list(map(str, arguments))
+        self._out, self._err = logs = folder / f"{name}.out", folder / f"{name}.err"
+        environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""} | environment
         environment = {name: value for name, value in environment.items() if value is not None}
         with self._out.open("w") as out, self._err.open("w") as err:
-            self.process = subprocess.Popen(
-                list(map(str, arguments)), cwd=folder, env=environment, stdout=out, stderr=err
-            )
+            if program == REC:
+                self.process = Fork(preloaded(), arguments, environment, folder, logs)
+            else:
+                self.process = subprocess.Popen(
+                    [program, *arguments], cwd=folder, env=environment, stdout=out, stderr=err
+                )
 
     def __enter__(self):
         return self
 
     def __exit__(self, *error):
+        self.process.kill()
         for pid in self.pids():
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
@@ -52,11 +108,14 @@ class Command:
 
     def pids(self):
         found = []
-        for path in Path("/proc").glob("[0-9]*/environ"):
+        for path in Path("/proc").glob("[0-9]*/fd/2"):
             with suppress(OSError):
-                if f"TEST_MARK={self._mark}".encode() in path.read_bytes():
-                    found.append(int(path.parent.name))
+                if path.readlink() == self._err:
+                    found.append(int(path.parts[2]))
         return found
+
+    def stderr(self):
+        return self._err.read_text()
 
     def wait_for(self, path):
         wait_until(lambda: path.exists() or self.process.poll() is not None)
@@ -67,3 +126,9 @@ class Command:
         status = self.process.wait(180)
         wait_until(lambda: not self.pids(), 10)
         return status, self._out.read_text(), self._err.read_text()
+
+
+def run_rec(folder, *arguments, **environment):
+    """The status, stdout and stderr of `rec` in a process of its own."""
+    with Command(folder, REC, *arguments, **environment) as command:
+        return command.finish()

@@ -16,7 +16,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from cluster import run_on_ranks
-from commands import REC, Command, write_parts
+from commands import INSTALLED_REC, REC, Command, write_parts
 from toy import JOB, rows
 
 import rec
@@ -73,11 +73,13 @@ def listening_addresses(pids):
     return {line[1].split(":")[0] for line in lines if line[3] == "0A" and f"socket:[{line[9]}]" in sockets}
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_the_launcher_waits_for_the_save_that_a_signal_asks_for(parted, number):
+@pytest.mark.parametrize(
+    ("number", "program"), [(signal.SIGTERM, INSTALLED_REC), (signal.SIGINT, REC)], ids=["SIGTERM", "SIGINT"]
+)
+def test_the_launcher_waits_for_the_save_that_a_signal_asks_for(parted, number, program):
     (parted.folder / "slow.py").write_text(SLOW_TO_SAVE)
     settings = "plugins=[./slow.py]", "train.num_epochs=100000", "train.checkpoint.every_epochs=null"
-    arguments = REC, "run", "job.yaml", *settings, "--nproc", 2
+    arguments = program, "run", "job.yaml", *settings, "--nproc", 2
     with Command(
         parted.folder, *arguments, OMP_NUM_THREADS=None, TORCH_ELASTIC_SHUTDOWN_TIMEOUT="0"
     ) as command:
