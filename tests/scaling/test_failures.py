@@ -4,7 +4,7 @@ import signal
 
 import pytest
 from cluster import run_on_ranks
-from commands import REC, Command, write_parts
+from commands import REC, Command, wait_until, write_parts
 from toy import JOB
 
 import rec
@@ -14,10 +14,12 @@ FAULTS = """
 import os, pathlib, signal, time
 
 import rec
+from rec import watchdog
 from rec_models.rank.deepfm import DeepFM
 from rec_parquet import ParquetReader, ParquetWriter
 
-RANK, PID, FAULT = os.environ["RANK"], os.getpid(), os.environ["FAULT"]
+RANK, PID, FAULT = os.environ.get("RANK", "1"), os.getpid(), os.environ["FAULT"]
+watchdog.SECONDS_TO_WARN, watchdog.SECONDS_TO_STOP, watchdog._SECONDS_PER_LOOK = 2, 2, 0.1
 
 
 class Model(DeepFM):
@@ -26,8 +28,10 @@ class Model(DeepFM):
             raise ZeroDivisionError("the plugin's own fault")
         if RANK == "1" and FAULT == "kill":
             os.kill(PID, signal.SIGKILL)
-        if RANK == "1" and FAULT == "hang":
+        if RANK == "1" and FAULT in ("hang", "freeze"):
             pathlib.Path("hanging").touch()
+            if FAULT == "freeze":
+                os.kill(PID, signal.SIGSTOP)
             time.sleep(600)
         return super().predict(*arguments)
 
@@ -66,7 +70,15 @@ def faulty(project):
         data=JOB["data"] | {"train": {"uri": "parts/*.parquet", "type": "faulty"}, "num_workers": 1},
     )
     return lambda fault, command="run", *flags: Command(
-        project.folder, REC, command, "job.yaml", *flags, "--nproc", 2, FAULT=fault
+        project.folder,
+        REC,
+        command,
+        "job.yaml",
+        *flags,
+        "--nproc",
+        2,
+        FAULT=fault,
+        TORCH_ELASTIC_SHUTDOWN_TIMEOUT="1",
     )
 
 
@@ -122,6 +134,27 @@ def test_ranks_and_workers_die_with_a_killed_launcher(faulty, project):
         assert len(command.pids()) >= 3
         command.process.kill()
         assert command.finish()[0] == -signal.SIGKILL
+
+
+@pytest.mark.parametrize(("fault", "verdict"), [("hang", "faults.py:"), ("freeze", "does not answer")])
+def test_a_hung_rank_is_named_and_sigterm_ends_the_job(faulty, project, fault, verdict):
+    with faulty(fault) as command:
+        command.wait_for(project.folder / "hanging")
+        wait_until(lambda: verdict in command.stderr().partition("warning: rank 1 has kept the others")[2])
+        command.process.terminate()
+        status, _, err = command.finish()
+    assert status == 143
+    assert "rank 1 " in err[err.index("error: ") :]
+    assert "resumes from its last checkpoint" in err
+
+
+def test_sigterm_ends_a_single_process_that_hangs(faulty, project):
+    with Command(project.folder, REC, "run", "job.yaml", FAULT="hang") as command:
+        command.wait_for(project.folder / "hanging")
+        command.process.terminate()
+        status, _, err = command.finish()
+    assert status == 143
+    assert "faults.py:" in err[err.index("error: the command was stuck") :]
 
 
 def fail_on_the_leader():

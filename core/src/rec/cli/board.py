@@ -1,11 +1,13 @@
 """What ranks and their launcher tell each other when the process group may be broken."""
 
+import json
 import time
 from contextlib import suppress
 
 from torch.distributed import DistError, PrefixStore, Store
 
 from rec.cli.failure import Failure
+from rec.watchdog import Whereabouts
 
 _SECONDS_PER_LOOK = 0.05
 _SECONDS_TO_SHOW = 10
@@ -28,6 +30,18 @@ class Board:
     def pids(self) -> list[int]:
         """The ranks that have joined, and so know what to do with a signal."""
         return [int(pid) for pid in self._read("pids").split()]
+
+    def exchange(
+        self, rank: int, size: int, own: Whereabouts, wants_others: bool
+    ) -> dict[int, Whereabouts | None]:
+        """Publish where this rank is and, if wanted, read where the others are."""
+        others = [other for other in range(size) if wants_others and other != rank]
+        try:
+            self._store.set(f"whereabouts/{rank}", json.dumps(own))
+            notes = {other: self._read(f"whereabouts/{other}") for other in others}
+        except DistError:  # The store goes with its machine, and this rank must still be able to stop.
+            return {}
+        return {other: Whereabouts(*json.loads(note)) if note else None for other, note in notes.items()}
 
     def leave_last_words(self, rank: int, message: str) -> None:
         """For the launcher to show, should this rank turn out to be the first that ended."""

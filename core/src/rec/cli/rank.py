@@ -4,20 +4,27 @@ import logging
 import os
 import re
 import signal
-import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import NoReturn
+from contextlib import contextmanager
+from functools import partial
 
 import torch.distributed as dist
 import typer
 
 from rec.cli.board import Board
 from rec.cli.failure import Failure
-from rec.cli.signals import STOP_SIGNALS, Terminated, handling, unwinding_on_sigterm
+from rec.cli.signals import (
+    STOP_SIGNALS,
+    Terminated,
+    exit_now,
+    handling,
+    stopped_unsaved,
+    unwinding_on_sigterm,
+)
 from rec.errors import Stopped
 from rec.ranks import join, joined_world, launcher_store
+from rec.watchdog import watched
 from rec.world import World
 
 _LOST_PEER = re.compile(r"gloo/transport|Connection closed by peer|ncclRemoteError|DistNetworkError")
@@ -38,7 +45,11 @@ def as_rank(*, own_launcher: bool) -> Iterator[World]:
         join(store)
         with joined_world() as world:
             world.from_leader(board.clear)
-            with unwinding_on_sigterm(), handling(signal.default_int_handler, signal.SIGINT):
+            with (
+                unwinding_on_sigterm(),
+                handling(signal.default_int_handler, signal.SIGINT),
+                watched(partial(_give_up, board, rank), partial(board.exchange, rank, world.size)),
+            ):
                 board.sign_in(os.getpid())
                 try:
                     yield world
@@ -48,16 +59,21 @@ def as_rank(*, own_launcher: bool) -> Iterator[World]:
                 with handling(lambda *_: None, *STOP_SIGNALS if status else ()):
                     world.gather(None)
     except KeyboardInterrupt:
-        _exit(128 + signal.SIGINT)
+        exit_now(128 + signal.SIGINT)
     except Terminated:
-        _exit(128 + signal.SIGTERM)
+        exit_now(128 + signal.SIGTERM)
     except BaseException as error:
-        _exit(_report(board, rank, error, own_launcher))
+        exit_now(_report(board, rank, error, own_launcher))
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     dist.destroy_process_group()
     if status:
         raise typer.Exit(status)
+
+
+def _give_up(board: Board, rank: int, number: int, reason: str) -> None:
+    reason = reason if reason.startswith("rank ") else f"rank {rank} was {reason}"
+    exit_now(board.report(stopped_unsaved(number, reason)))
 
 
 def _report(board: Board, rank: int, error: BaseException, own_launcher: bool) -> int:
@@ -72,11 +88,3 @@ def _report(board: Board, rank: int, error: BaseException, own_launcher: bool) -
         return 1
     message = f"rank {rank} lost contact with another rank, whose log has the cause\n  {detail}"
     return board.report(Failure(1, message))
-
-
-def _exit(status: int) -> NoReturn:
-    """At once: tearing down a group in the middle of a collective may hang or abort."""
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(OSError):
-            stream.flush()
-    os._exit(status)

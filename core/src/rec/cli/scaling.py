@@ -11,8 +11,9 @@ from typing import Annotated
 import typer
 
 from rec.cli.process import tune_process
-from rec.cli.signals import unwinding_on_sigterm
+from rec.cli.signals import exit_now, stopped_unsaved, unwinding_on_sigterm
 from rec.errors import RecError
+from rec.watchdog import watched
 from rec.world import is_launched
 
 Nproc = Annotated[
@@ -32,7 +33,7 @@ def on_ranks(context: typer.Context, nproc: int) -> Iterator[bool]:
     if is_launched() or nproc == 1:
         tune_process()
     if not is_launched() and nproc == 1:
-        with unwinding_on_sigterm():
+        with unwinding_on_sigterm(), watched(_give_up):
             yield True
         return
     # Read as torch loads. Its C++ warnings are about how it is called, and echo each failure on every rank.
@@ -56,6 +57,10 @@ def on_ranks(context: typer.Context, nproc: int) -> Iterator[bool]:
                 remedy="Under torchrun, leave it out and use --nproc-per-node.",
             )
         yield world.is_leader
+
+
+def _give_up(number: int, reason: str) -> None:
+    exit_now(stopped_unsaved(number, f"the command was {reason}").show())
 
 
 def _die_with(parent: int) -> None:

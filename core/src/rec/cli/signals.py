@@ -1,11 +1,15 @@
 """Signals outside the training loop, which has its own way to stop."""
 
+import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from types import FrameType
 from typing import NoReturn
+
+from rec.cli.failure import Failure
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -33,3 +37,17 @@ def unwinding_on_sigterm() -> AbstractContextManager[None]:
 def _terminate(number: int, frame: FrameType | None) -> NoReturn:
     signal.signal(number, signal.SIG_IGN)
     raise Terminated
+
+
+def stopped_unsaved(number: int, reason: str) -> Failure:
+    """The end of a command that hung after a signal had asked it to stop."""
+    remedy = "It was ended without saving. A run resumes from its last checkpoint."
+    return Failure(128 + number, f"{reason}\n  {remedy}")
+
+
+def exit_now(status: int) -> NoReturn:
+    """At once: tearing down a group in the middle of a collective may hang or abort."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
+    os._exit(status)

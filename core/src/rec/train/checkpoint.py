@@ -26,6 +26,7 @@ from rec.model.network import require_shapes
 from rec.plugins.secrets import without_credentials
 from rec.storage import checksum, naming, write_whole
 from rec.train.state import RunState
+from rec.watchdog import saving
 from rec.world import World
 
 MANIFEST = "checkpoint.json"
@@ -45,6 +46,7 @@ class Checkpoint:
     checksums: dict[str, str]
 
     @classmethod
+    @saving()
     def write(
         cls,
         uri: str,

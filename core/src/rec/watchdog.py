@@ -1,0 +1,137 @@
+"""Names a rank that keeps the others waiting, and ends a hung command that was asked to stop."""
+
+import logging
+import os
+import select
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+SECONDS_TO_WARN = 30.0
+SECONDS_TO_STOP = 20.0
+"""After a request to stop, how long a process may stand still. Schedulers commonly allow 30 seconds."""
+_SECONDS_PER_LOOK = 1.0
+_LOOKS_TO_MISS = 5
+_COLLECTIVES = ("torch.distributed", "torch.autograd", "torchrec")
+
+logger = logging.getLogger("rec.io")  # Every rank's warnings are shown there.
+_saving = threading.Event()
+
+
+class Whereabouts(NamedTuple):
+    """Where a rank's main thread is."""
+
+    line: str
+    is_waiting: bool
+    """Whether it is in an exchange with the other ranks."""
+    is_moving: bool
+    looks: int
+    """How often its watchdog has looked. The count stands still in a process that is frozen."""
+
+
+Exchange = Callable[[Whereabouts, bool], dict[int, Whereabouts | None]]
+"""Publishes this rank's whereabouts and, if asked, gives those of the other ranks."""
+
+
+@contextmanager
+def saving() -> Iterator[None]:
+    """A checkpoint is never cut short, however slow its storage is."""
+    _saving.set()
+    try:
+        yield
+    finally:
+        _saving.clear()
+
+
+@contextmanager
+def watched(give_up: Callable[[int, str], None], exchange: Exchange = lambda *_: {}) -> Iterator[None]:
+    """Watch the block from a thread. `give_up` takes a signal and the reason, and ends the process."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    # Python runs no signal handler while the main thread is blocked, but it does write to this pipe.
+    signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    earlier = signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+    watchdog = _Watchdog(signals, give_up, exchange)
+    watchdog.start()
+    try:
+        yield
+    finally:
+        signal.set_wakeup_fd(earlier)
+        os.write(wakeup, b"\0")
+        watchdog.join()
+        os.close(signals)
+        os.close(wakeup)
+
+
+class _Watchdog(threading.Thread):
+    def __init__(self, signals: int, give_up: Callable[[int, str], None], exchange: Exchange) -> None:
+        super().__init__(name="rec-watchdog", daemon=True)
+        self._signals, self._give_up, self._exchange = signals, give_up, exchange
+        self._heard: dict[int, tuple[int, int]] = {}
+        """For each other rank, its last count of looks, and our own count when that changed."""
+
+    def run(self) -> None:
+        stop, looks, position = 0, 0, None
+        since, patience = time.monotonic(), SECONDS_TO_WARN
+        while True:
+            if select.select([self._signals], [], [], _SECONDS_PER_LOOK)[0]:
+                if not (number := os.read(self._signals, 1)[0]):
+                    return
+                if not stop and number in (signal.SIGINT, signal.SIGTERM):
+                    stop, since = number, time.monotonic()
+            looks += 1
+            before, (position, line, is_waiting) = position, _look()
+            if is_moving := position != before or _saving.is_set():
+                since, patience = time.monotonic(), SECONDS_TO_WARN
+            seconds = time.monotonic() - since
+            others = self._exchange(Whereabouts(line, is_waiting, is_moving, looks), not is_moving)
+            late = self._late(others, looks) if is_waiting else {}
+            if stop and seconds >= SECONDS_TO_STOP:
+                self._give_up(stop, _describe(late, seconds) or f"stuck for {seconds:.0f} s at {line}")
+            if seconds >= patience:
+                patience *= 4
+                # Rank 0 alone fits vocabularies and writes exports, which may take long.
+                if late and not (late.keys() == {0} and late[0] and late[0].is_moving):
+                    logger.warning("%s", _describe(late, seconds))
+
+    def _late(self, others: dict[int, Whereabouts | None], looks: int) -> dict[int, Whereabouts | None]:
+        """The ranks that are not waiting too. One that has fallen silent has no whereabouts."""
+        late: dict[int, Whereabouts | None] = {}
+        for rank, other in others.items():
+            if other and (rank not in self._heard or self._heard[rank][0] != other.looks):
+                self._heard[rank] = other.looks, looks
+            if not other or looks - self._heard[rank][1] >= _LOOKS_TO_MISS:
+                late[rank] = None
+            elif not other.is_waiting:
+                late[rank] = other
+        return late
+
+
+def _look() -> tuple[object, str, bool]:
+    """The main thread's position, its innermost line outside the libraries, and whether it awaits ranks."""
+    frame = sys._current_frames().get(threading.main_thread().ident or 0)
+    frames = []
+    while frame:
+        frames.append(frame)
+        frame = frame.f_back
+    modules = [each.f_globals.get("__name__", "") for each in frames]
+    is_library = (
+        name.partition(".")[0] in {"torch", "torchrec", *sys.stdlib_module_names} for name in modules
+    )
+    shown = next((each for each, skipped in zip(frames, is_library, strict=True) if not skipped), frames[0])
+    line = f"{shown.f_code.co_filename}:{shown.f_lineno}, in {shown.f_code.co_name}"
+    # Holding the frames would keep their tensors alive, so only their addresses are compared.
+    return [(id(each), each.f_lasti) for each in frames], line, modules[0].startswith(_COLLECTIVES)
+
+
+def _describe(late: dict[int, Whereabouts | None], seconds: float) -> str:
+    return "\n  ".join(
+        f"rank {rank} has kept the others waiting for {seconds:.0f} s, and "
+        + (f"is at {other.line}" if other else "does not answer")
+        for rank, other in late.items()
+    )
