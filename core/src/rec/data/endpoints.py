@@ -27,17 +27,23 @@ def open_reader(
     return reader
 
 
+def sink_config(sink: str) -> writer.WriterConfig:
+    """The options of the installed writer that `sink` calls for. Their `component` is its class."""
+    return writer.resolve_sink(uri_or_options(sink, "the output"), Plugins())
+
+
 def open_writer(
-    sink: str, schema: pa.Schema, *, apart_from: ReaderConfig | None = None
+    sink: str, schema: pa.Schema, *, apart_from: ReaderConfig | None = None, verbatim: bool = False
 ) -> AbstractContextManager[writer.Output]:
     """A block that gives something with `write(rows)`. The output appears if the block ends without an error.
 
-    A sink that would replace a part of the source `apart_from` is refused.
+    A sink that would replace a part of the source `apart_from` is refused. `verbatim` is for rows that rec
+    will read back: their cells are not escaped for spreadsheets.
     """
-    config = writer.resolve_sink(uri_or_options(sink, "the output"), Plugins())
+    config = sink_config(sink)
     if apart_from:
         require_apart(apart_from, config)
-    return writer.open_writer(config, schema)
+    return writer.open_writer(config.verbatim() if verbatim else config, schema)
 
 
 def uri_or_options(text: str, where: str) -> Any:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 import pyarrow as pa
 from pydantic import BeforeValidator, SerializeAsAny, WithJsonSchema
@@ -27,6 +27,10 @@ class WriterConfig(ComponentConfig):
     uri: Location
     """Where the rows go."""
 
+    def verbatim(self) -> Self:
+        """The same sink for rows that rec will read back. A writer that escapes cells overrides this."""
+        return self
+
 
 class BaseWriter(ABC):
     """Writes one rank's part of an output. A subclass writes `write`, `commit` and `abort`.
@@ -37,6 +41,8 @@ class BaseWriter(ABC):
     Config: ClassVar[type[WriterConfig]] = WriterConfig
     has_lists: ClassVar[bool] = True
     """Whether list columns are read back as lists."""
+    keeps_metadata: ClassVar[bool] = False
+    """Whether the metadata of the schema is stored in the output, and read back with it."""
 
     def __init__(self, config: WriterConfig, schema: pa.Schema, world: World) -> None:
         """A subclass raises `RecError` here for a schema that it cannot write."""

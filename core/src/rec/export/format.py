@@ -1,6 +1,8 @@
 """The files of an export, and the manifest that vouches for them."""
 
 import json
+import os
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
@@ -53,12 +55,44 @@ def checksum_of(path: Path) -> str:
         return checksum(file)
 
 
+def export_files(folder: str | os.PathLike[str]) -> list[str]:
+    """The names of an export's manifest and of the files that it lists. One that leads outside is refused."""
+    names = [MANIFEST]
+    # Opening the export says what is wrong with a manifest that cannot be read.
+    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+        if (manifest := Path(folder, MANIFEST)).is_file():
+            names += json.loads(manifest.read_bytes())["checksums"].keys()
+    for name in names:
+        _require_inside(Path(folder), name)
+    return names
+
+
+def _require_inside(folder: Path, name: str) -> None:
+    """Links may lead elsewhere in the folder, as those that Kubernetes mounts do.
+
+    A folder of links to the files of one other export, its manifest among them, stands for that export.
+    """
+    path = Path(name)
+    if path.is_absolute() or ".." in path.parts or "\0" in name or "::" in name:
+        what = f"the manifest lists {name!r}, which is not a file within the export"
+        raise RecError(what, where=str(folder / MANIFEST), remedy="Make a new export with rec export.")
+    real, manifest = (Path(os.path.realpath(folder / each)) for each in (name, MANIFEST))
+    is_mirrored = manifest.name == MANIFEST and real == manifest.parent / name
+    if not (is_mirrored or real.is_relative_to(os.path.realpath(folder))):
+        raise RecError(
+            "this link leads out of the export's folder",
+            where=str(folder / name),
+            remedy="If you trust it, copy the export with its links followed, as `cp -rL` does.",
+        )
+
+
 def read_manifest(folder: Path) -> Manifest:
-    """The manifest of an export whose files are all as they were written."""
+    """The manifest of an export whose files all lie within it, and are as they were written."""
     if not (folder / MANIFEST).is_file():
         inner = folder / "export"
         remedy = f"Did you mean {inner}?" if inner.is_dir() else "Give the export folder of a run."
         raise RecError(f"this is not an export: it has no {MANIFEST}", where=str(folder), remedy=remedy)
+    _require_inside(folder, MANIFEST)
     try:
         fields = json.loads((folder / MANIFEST).read_bytes())
         if (version := fields["format_version"]) not in range(1, FORMAT_VERSION + 1):
@@ -74,6 +108,8 @@ def read_manifest(folder: Path) -> Manifest:
     used = [JOB, LAYERS, *manifest.plugins, *(table.file for table in manifest.tables.values())]
     if len(manifest.checksums.keys() & used) < len(used):
         raise damaged(folder / MANIFEST)
+    for name in [*manifest.checksums, ITEM_IDS, ITEM_VECTORS]:
+        _require_inside(folder, name)
     for name, expected in manifest.checksums.items():
         if not (folder / name).is_file() or checksum_of(folder / name) != expected:
             raise damaged(folder / name)

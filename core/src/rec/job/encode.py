@@ -61,7 +61,7 @@ def encode(job: EncodeJob, source: ReaderConfig, sink: WriterConfig) -> int:
             world=world,
         )
         schema, rows = recode(pa.RecordBatch.from_pylist([], loader.schema)).schema, 0
-        with open_writer(sink, schema, world) as writer, closing(loader.batches()) as batches:
+        with open_writer(sink.verbatim(), schema, world) as writer, closing(loader.batches()) as batches:
             for batch in batches:
                 assert batch.kept_columns is not None
                 writer.write(batch.kept_columns)

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import PurePosixPath
-from typing import Annotated, BinaryIO
+from typing import Annotated, BinaryIO, Self
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,10 @@ from rec import FileWriter, RecError, World, WriterConfig
 from rec_csv.dialect import checked_delimiter, default_delimiter
 
 _CODECS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
-_FORMULA = r"^([\t\r]|\s*[-+=@])"
+# Some spreadsheets take the full-width signs for the plain ones.
+_EQUALS, _SIGN = r"^[\s\pZ]*[=\x{ff1d}]", r"^[\s\pZ]*[-+@\x{ff0b}\x{ff0d}\x{ff20}]"
+_CALL_OR_LINK = r"(?s)\pL.*([(|!\[\]\x{ff08}]|'#)|[!\[].*\pL"
+"""A name before a bracket is a call. The other marks refer to a program, a sheet or a file."""
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
@@ -34,8 +37,12 @@ class CsvWriterConfig(WriterConfig):
     """What joins the values of a list."""
     sequence_separator: str = Field(";", min_length=1)
     """What joins the inner lists of a list of lists."""
-    escape_formulas: bool = False
-    """Whether `'` is put before text that a spreadsheet would run as a formula."""
+    escape_formulas: bool | None = None
+    """Whether `'` is put before all text that starts as a formula does, such as the id `-aB3`.
+    Unset, it is put only before text that a spreadsheet could run."""
+
+    def verbatim(self) -> Self:
+        return self.model_copy(update={"escape_formulas": bool(self.escape_formulas)})
 
 
 class CsvWriter(FileWriter):
@@ -81,8 +88,8 @@ class _Lines:
         for name, column in zip(rows.schema.names, rows.columns, strict=True):
             try:
                 text = _as_text(column, self._config).fill_null("")
-                if self._config.escape_formulas and not pa.types.is_floating(column.type):
-                    text = _inert(text)
+                if self._config.escape_formulas is not False and not _holds_only_numbers(column.type):
+                    text = _escaped(text, every_sign=bool(self._config.escape_formulas))
                 columns.append(_quoted(text, special))
             except ValueError as error:
                 remedy = "Write Parquet, or set another `separator` or `sequence_separator`."
@@ -99,9 +106,22 @@ class _Lines:
         self._stream.close()
 
 
-def _inert(text: pa.Array) -> pa.Array:
-    is_formula = pc.and_not(pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER))
+def _escaped(text: pa.Array, *, every_sign: bool) -> pa.Array:
+    if not pc.match_substring_regex(text, rf"{_EQUALS}|{_SIGN}|^[\t\r]").true_count:
+        return text
+    is_formula = pc.match_substring_regex(text, rf"{_SIGN}|^[\t\r]" if every_sign else _SIGN)
+    if every_sign:
+        is_formula = pc.and_not(is_formula, pc.match_substring_regex(text, _NUMBER))
+    else:
+        is_formula = pc.and_(is_formula, pc.match_substring_regex(text, _CALL_OR_LINK))
+    is_formula = pc.or_(is_formula, pc.match_substring_regex(text, _EQUALS))
     return pc.if_else(is_formula, pc.binary_join_element_wise("'", text, ""), text)
+
+
+def _holds_only_numbers(kind: pa.DataType) -> bool:
+    if _is_list(kind):
+        return _holds_only_numbers(kind.value_type)
+    return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind))
 
 
 def _quoted(text: pa.Array, special: str) -> pa.Array:

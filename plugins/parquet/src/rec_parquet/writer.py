@@ -23,6 +23,7 @@ class ParquetWriter(FileWriter):
 
     Config = ParquetWriterConfig
     config: ParquetWriterConfig
+    keeps_metadata = True
 
     def __init__(self, config: ParquetWriterConfig, schema: pa.Schema, world: World) -> None:
         super().__init__(config, schema, world)
