@@ -19,6 +19,7 @@ from .data.sampler import BaseSampler as BaseSampler
 from .data.sampler import Negatives as Negatives
 from .data.scanner import DataFile as DataFile
 from .data.scanner import DatasetScanner as DatasetScanner
+from .data.time_formats import times_by_format as times_by_format
 from .data.writer import BaseWriter as BaseWriter
 from .data.writer import WriterConfig as WriterConfig
 from .errors import RecError as RecError

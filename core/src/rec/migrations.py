@@ -19,6 +19,8 @@ def upgraded_checkpoint(manifest: dict[str, Any]) -> dict[str, Any]:
     if manifest["format_version"] == 1:
         # Format 1 knew only pyfg's conventions, and shuffled only where the job asked for it.
         manifest["job"]["data"]["conventions"] = "pyfg"
+        if holdout := manifest["job"]["data"].get("holdout"):
+            holdout |= {"test_fraction": None, "test_since": None, "format": None, "train_undated": False}
         manifest["state"]["defaults"] = {"data.conventions": "pyfg", "data.shuffle": False}
     return manifest
 
