@@ -70,15 +70,7 @@ def faulty(project):
         data=JOB["data"] | {"train": {"uri": "parts/*.parquet", "type": "faulty"}, "num_workers": 1},
     )
     return lambda fault, command="run", *flags: Command(
-        project.folder,
-        REC,
-        command,
-        "job.yaml",
-        *flags,
-        "--nproc",
-        2,
-        FAULT=fault,
-        TORCH_ELASTIC_SHUTDOWN_TIMEOUT="1",
+        project.folder, REC, command, "job.yaml", *flags, "--nproc", 2, FAULT=fault
     )
 
 

@@ -6,7 +6,7 @@ import re
 import signal
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 import torch.distributed as dist
@@ -48,7 +48,9 @@ def as_rank(*, own_launcher: bool) -> Iterator[World]:
             with (
                 unwinding_on_sigterm(),
                 handling(signal.default_int_handler, signal.SIGINT),
-                watched(partial(_give_up, board, rank), partial(board.exchange, rank, world.size)),
+                watched(
+                    partial(_give_up, board, rank, own_launcher), partial(board.exchange, rank, world.size)
+                ),
             ):
                 board.sign_in(os.getpid())
                 try:
@@ -71,9 +73,14 @@ def as_rank(*, own_launcher: bool) -> Iterator[World]:
         raise typer.Exit(status)
 
 
-def _give_up(board: Board, rank: int, number: int, reason: str) -> None:
+def _give_up(board: Board, rank: int, own_launcher: bool, number: int, reason: str) -> None:
     reason = reason if reason.startswith("rank ") else f"rank {rank} was {reason}"
-    exit_now(board.report(stopped_unsaved(number, reason)))
+    status = board.report(stopped_unsaved(number, reason))
+    # torch would wait 30 seconds for a frozen rank. Only our own launcher's ranks are all on this machine.
+    for pid in set(board.pids() if own_launcher else ()) - {os.getpid()}:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    exit_now(status)
 
 
 def _report(board: Board, rank: int, error: BaseException, own_launcher: bool) -> int:
