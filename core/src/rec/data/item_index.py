@@ -8,7 +8,7 @@ from rec.features.bucketizers import Vocabulary, WordIds
 from rec.features.columns import ArrowColumn, Column
 from rec.features.ragged import Ragged
 from rec.features.text import Int64s, Text
-from rec.features.values import as_text
+from rec.features.values import Conventions, as_text
 
 
 class ItemIndex:
@@ -17,8 +17,9 @@ class ItemIndex:
     Ids compare as features compare them: `42`, `42.0` and `"42"` are one. Of a repeated id, the first counts.
     """
 
-    def __init__(self, ids: ArrowColumn) -> None:
-        words = id_text(ids).decoded()
+    def __init__(self, ids: ArrowColumn, conventions: Conventions = "rec") -> None:
+        self.conventions = conventions
+        words = id_text(ids, conventions).decoded()
         filled = words.is_filled()
         self._size = len(words)
         entries = WordIds(words.compress(filled), np.flatnonzero(filled))
@@ -27,15 +28,15 @@ class ItemIndex:
 
     def find(self, column: ArrowColumn) -> Int64s:
         """The place of each id, or -1 for one that is unknown or null."""
-        return self._places(id_text(column))
+        return self._places(id_text(column, self.conventions))
 
     def find_lists(self, column: ArrowColumn, delimiter: str) -> Ragged[Int64s]:
         """The places of each cell's distinct ids, in the order written. Each unknown id is a -1.
 
         A cell is one id, a list, or delimited text.
         """
-        cells = Column.read(column).cells(delimiter)
-        ids = as_text(cells.values)
+        cells = Column.read(column, self.conventions).cells(delimiter)
+        ids = as_text(cells.values, self.conventions)
         places = self._places(ids)
         codes = places.copy()
         if len(unknown := np.flatnonzero(places < 0)):
@@ -46,20 +47,20 @@ class ItemIndex:
         return Ragged(places, cells.lengths).keep(is_first)
 
 
-def id_text(column: ArrowColumn) -> Text:
+def id_text(column: ArrowColumn, conventions: Conventions = "rec") -> Text:
     """The text that names each row's id, which is empty where there is none."""
-    read = Column.read(column)
+    read = Column.read(column, conventions)
     if read.levels:
         raise RecError(
             f"a cell must hold one id, but the type is {column.type}", remedy="Give each id a row."
         )
-    text = as_text(read.values)
+    text = as_text(read.values, conventions)
     if read.present is None:
         return text
     text = text.decoded()
     return Text(text.data, text.starts, np.where(read.present, text.ends, text.starts))
 
 
-def id_keys(column: ArrowColumn) -> pa.Array:
+def id_keys(column: ArrowColumn, conventions: Conventions = "rec") -> pa.Array:
     """The same, for Arrow to compare."""
-    return id_text(column).to_arrow()
+    return id_text(column, conventions).to_arrow()

@@ -8,23 +8,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from rec.data.item_index import id_text
+from rec.data.item_index import id_keys
 from rec.errors import RecError
 from rec.features.columns import ArrowColumn, Column
 from rec.features.text import Lengths, Text
-from rec.features.values import Numbers, as_finite_float32, as_numbers, show
+from rec.features.values import Conventions, Numbers, as_finite_float32, as_numbers, show
 
 _WORDS = {"yes": "1", "no": "0"}
 _OTHERS = "*"
 
 
-def named_labels(array: ArrowColumn, values: Mapping[str, float]) -> pa.Array:
+def named_labels(
+    array: ArrowColumn, values: Mapping[str, float], conventions: Conventions = "rec"
+) -> pa.Array:
     """The numbers that a job gives for a column's values. Space around a value is ignored."""
     if _holds_booleans(array.type):
         array = array.cast(pa.string())
-    text = pc.ascii_trim_whitespace(id_text(array).to_arrow().view(pa.large_string()))
-    names = pa.array([name.strip() for name in values], pa.large_string())
-    places = pc.index_in(text, id_text(names).to_arrow().view(pa.large_string()))
+    is_text = pa.types.is_string(array.type) or pa.types.is_large_string(array.type)
+    spelling: Conventions = "pyfg" if is_text else conventions  # A message quotes text as it was written.
+    text = pc.ascii_trim_whitespace(id_keys(array, spelling).view(pa.large_string()))
+    keys = id_keys(text, conventions) if conventions == "rec" else text.view(pa.large_binary())
+    places = pc.index_in(keys, id_keys(pa.array([name.strip() for name in values]), conventions))
     if _OTHERS in values:
         places = pc.coalesce(places, pc.if_else(pc.equal(text, ""), None, list(values).index(_OTHERS)))
     if places.null_count:
@@ -38,9 +42,11 @@ def named_labels(array: ArrowColumn, values: Mapping[str, float]) -> pa.Array:
     )
 
 
-def read_labels(array: ArrowColumn, separator: str) -> tuple[Numbers, Lengths | None]:
+def read_labels(
+    array: ArrowColumn, separator: str, conventions: Conventions = "rec"
+) -> tuple[Numbers, Lengths | None]:
     """Flat labels, and for lists how many each row has. Integers are int64, and all else float32."""
-    column = Column.read(array)
+    column = Column.read(array, conventions)
     if not column.levels and isinstance(column.values, Text):
         _refuse_missing(column)
         column = _lists_in_text(column.values, separator) or column
@@ -56,8 +62,8 @@ def read_labels(array: ArrowColumn, separator: str) -> tuple[Numbers, Lengths | 
     return numbers, column.levels[0] if column.levels else None
 
 
-def read_weights(array: ArrowColumn) -> NDArray[np.float32]:
-    column = Column.read(array)
+def read_weights(array: ArrowColumn, conventions: Conventions = "rec") -> NDArray[np.float32]:
+    column = Column.read(array, conventions)
     if column.levels:
         raise RecError("it holds lists", remedy="Give one number for each row.")
     weights = as_finite_float32(_numbers(column, "Give numbers."))

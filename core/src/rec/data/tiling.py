@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from rec.data.batch import BASE_DATA_GROUP
-from rec.features.outputs import DenseData, FeatureData
+from rec.errors import RecError
+from rec.features.limits import check_size, most_values
+from rec.features.outputs import DenseData, FeatureData, SparseData
 from rec.features.spec import FeatureSpec
 
 USER_DATA_GROUP = f"{BASE_DATA_GROUP}_user"
@@ -25,6 +27,14 @@ def spread(
     tiled = {spec.name for spec in specs if is_tiled(spec, input_tile)}
     if not rows or any(_rows_of(features[name]) != 1 for name in tiled):
         tiled = set()
+    for name, data in features.items():
+        # A tiled bag is pooled before it is repeated, but a model repeats a sequence item by item.
+        if not isinstance(data, DenseData):
+            is_repeated = _rows_of(data) == 1 and not (name in tiled and isinstance(data, SparseData))
+            try:
+                check_size(len(data.values) * (rows if is_repeated else 1), most_values(rows))
+            except RecError as error:
+                raise error.within(f"feature {name!r}") from None
     spread_out = {
         name: data if name in tiled or _rows_of(data) == rows else _repeated(data, rows)
         for name, data in features.items()

@@ -9,6 +9,17 @@ import pyarrow as pa
 from rec.errors import RecError, suggest
 from rec.features.columns import ArrowColumn
 
+_VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
+
+
+def as_rows(rows: Any) -> Any:
+    """Rows whose columns can be taken by name. A stream, which may be readable only once, becomes a table."""
+    if isinstance(rows, pa.Table | pa.RecordBatch) or hasattr(type(rows), "keys"):
+        return rows
+    return (
+        pa.table(rows) if hasattr(rows, "__arrow_c_stream__") or hasattr(rows, "__arrow_c_array__") else rows
+    )
+
 
 def names_of(rows: Any) -> list[Any]:
     if not hasattr(rows, "column_names") and not hasattr(rows, "keys"):
@@ -54,7 +65,8 @@ def _one_row(name: str, value: Any) -> ArrowColumn:
 
 def to_column(name: str, values: Any) -> ArrowColumn:
     if isinstance(values, pa.Array | pa.ChunkedArray):
-        return values
+        plain = _without_views(values.type)
+        return values if plain == values.type else values.cast(plain)
     try:
         if isinstance(values, list) and any(map(_is_map, values)):
             values = _as_map([value and dict(value) for value in values])
@@ -67,6 +79,16 @@ def to_column(name: str, values: Any) -> ArrowColumn:
             where=f"column {name!r}",
             remedy="Convert the column to text, or to one number type.",
         ) from error
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    """Polars gives text as views, from which Arrow cannot take rows."""
+    if isinstance(kind, pa.ListType | pa.LargeListType):
+        inner = _without_views(kind.value_type)
+        return kind if inner == kind.value_type else pa.large_list(inner)
+    if isinstance(kind, pa.DictionaryType):
+        return pa.dictionary(kind.index_type, _without_views(kind.value_type), kind.ordered)
+    return _VIEWS.get(kind.id, kind)
 
 
 def _is_map(value: Any) -> bool:

@@ -8,10 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rec.errors import RecError
+from rec.features.brackets import BRACKETS, unbracketed
+from rec.features.limits import MAX_VALUES_PER_CELL, most_values
 from rec.features.ragged import Ragged, ones, sum_runs
 from rec.features.rows import RowCells
 from rec.features.text import Lengths, Mask, Text, offsets_of, validity
-from rec.features.values import Values, as_text, compressed
+from rec.features.typed_text import usual_form
+from rec.features.values import Conventions, Values, as_text, compressed
 
 ArrowColumn: TypeAlias = pa.Array | pa.ChunkedArray
 Gaps: TypeAlias = Literal["drop", "keep", "refuse"]
@@ -39,7 +42,8 @@ class Column:
     """In a column of maps, the rows that have no entry and yet are not null."""
 
     @classmethod
-    def read(cls, array: ArrowColumn) -> "Column":
+    def read(cls, array: ArrowColumn, conventions: Conventions = "rec") -> "Column":
+        """Under `pyfg`, times, decimals and the like keep the text that Arrow casts them to."""
         if isinstance(array, pa.ChunkedArray):
             array = array.chunk(0) if array.num_chunks == 1 else _joined(array)
         kind = array.type
@@ -48,14 +52,15 @@ class Column:
         if kind.id in _TEXT:
             return cls.of_text(Text.from_arrow(array))
         if isinstance(kind, pa.MapType):
-            return _read_map(array)
+            return _read_map(array, conventions)
         if isinstance(kind, _LISTS):
-            inner = cls.read(array.flatten())
+            inner = cls.read(array.flatten(), conventions)
             lengths = np.array(pc.list_value_length(array).fill_null(0), np.int32)
             return cls(inner.values, inner.present, (lengths, *inner.levels), inner.paired)
         if isinstance(kind, pa.DictionaryType):
-            return _read_dictionary(array)
-        return cls.read(_simpler(array))
+            return _read_dictionary(array, conventions)
+        usual = usual_form(array) if conventions == "rec" else None
+        return cls.read(_simpler(array) if usual is None else usual, conventions)
 
     @classmethod
     def of_text(cls, text: Text, *levels: Lengths) -> "Column":
@@ -63,7 +68,8 @@ class Column:
 
     def cells(self, separator: str | None, *, gaps: Gaps = "drop") -> Ragged[Values]:
         """A cell for each row. Text is cut at `separator`, but the elements of a list never are."""
-        column = self._split(separator)
+        # A vector's width is the job's own choice, and is checked later.
+        column = self._split(separator, most=None if gaps == "keep" else most_values(len(self.values)))
         if len(column.levels) > 1:
             raise RecError("its lists are nested too deeply", remedy="Only a sequence takes lists of lists.")
         if gaps == "refuse" and column.levels and column.present is not None:
@@ -82,11 +88,19 @@ class Column:
             return Ragged(column.values, ones(len(column.values)))
         return Ragged(compressed(column.values, column.present), column.present.astype(np.int32))
 
-    def sequences(self, delimiter: str, separator: str | None, *, gaps: Gaps = "drop") -> RowCells:
-        """A cell for each item. An empty item stays as an empty cell, unless gaps are refused."""
+    def sequences(
+        self, delimiter: str, separator: str | None, *, gaps: Gaps = "drop", limit: int | None = None
+    ) -> RowCells:
+        """A cell for each of a row's first `limit` items.
+
+        An empty item stays as an empty cell, unless gaps are refused.
+        """
+        return self._items(delimiter, separator, gaps, limit).head(limit)
+
+    def _items(self, delimiter: str, separator: str | None, gaps: Gaps, limit: int | None) -> RowCells:
         if self.paired is not None and len(self.levels) == 1:
             raise RecError("a map is not a sequence", remedy="Give a list of maps, or set sequence_fields.")
-        column = self._split(delimiter)
+        column = self._split(delimiter, limit, most=most_values(len(self.values)))
         if not column.levels:
             rows = column.cells(None)
             return RowCells(Column(rows.values, None).cells(separator, gaps=gaps), rows.lengths)
@@ -95,17 +109,34 @@ class Column:
         items = Column(column.values, column.present, column.levels[1:], column.paired)
         return RowCells(items.cells(separator, gaps=gaps), column.levels[0])
 
-    def _split(self, separator: str | None) -> "Column":
+    def _split(self, separator: str | None, limit: int | None = None, *, most: int | None) -> "Column":
+        """Long text is shortened first, so that parts beyond `limit` take no memory."""
         text = self.values
-        if self.levels or not separator or not isinstance(text, Text) or not text.may_hold(separator):
+        if self.levels or not separator or not isinstance(text, Text):
             return self
-        return Column.of_text(*text.split(separator))
+        if separator == BRACKETS:
+            text = unbracketed(text)
+        elif not text.may_hold(separator):
+            return self
+        if limit and (text.codes is not None or len(text.data) >= MAX_VALUES_PER_CELL):
+            text = text.first_parts(separator, limit + 1)  # Alone, an empty first part would be no part.
+        return Column.of_text(*text.split(separator, most=most))
 
     def _first_gap(self, parts: "Column") -> str:
         if self.levels or not isinstance(self.values, Text) or parts.present is None:
             return "a list"
         row = np.searchsorted(offsets_of(parts.levels[0]), parts.present.argmin(), side="right") - 1
         return repr(self.values.item(int(row)))
+
+
+def shortened(array: ArrowColumn, limit: int | None) -> ArrowColumn:
+    """Lists that are far longer than a sequence's `limit` are cut to it, before anything is copied."""
+    if not limit or not isinstance(array.type, pa.ListType | pa.LargeListType):
+        return array
+    items = pc.sum(pc.list_value_length(array)).as_py() or 0
+    return (
+        pc.list_slice(array, 0, limit) if items > max(MAX_VALUES_PER_CELL, 4 * limit * len(array)) else array
+    )
 
 
 def _blanked(values: Values, present: Mask) -> Values:
@@ -139,11 +170,11 @@ def _read_numbers(array: pa.Array) -> Column:
     return Column(values.astype(np.int64) if dtype == np.int32 else values, present)
 
 
-def _read_map(array: pa.MapArray) -> Column:
+def _read_map(array: pa.MapArray, conventions: Conventions) -> Column:
     """An entry with no key or no value is missing."""
     entry = pa.struct([array.type.key_field, array.type.item_field])
     rows = array.cast(pa.list_(entry))
-    keys, values = map(Column.read, rows.flatten().flatten())
+    keys, values = (Column.read(part, conventions) for part in rows.flatten().flatten())
     if keys.levels or values.levels:
         raise RecError(f"its type is {array.type}", remedy="Give a map whose values are text or numbers.")
     masks = [part.present for part in (keys, values) if part.present is not None]
@@ -153,9 +184,9 @@ def _read_map(array: pa.MapArray) -> Column:
     return Column(keys.values, present, (lengths,), values.values, empty)
 
 
-def _read_dictionary(array: pa.DictionaryArray) -> Column:
+def _read_dictionary(array: pa.DictionaryArray, conventions: Conventions) -> Column:
     if array.dictionary.type.id not in _TEXT:
-        return Column.read(_decoded(array))
+        return Column.read(_decoded(array), conventions)
     words = Text.from_arrow(array.dictionary)
     codes = array.indices.cast(pa.int64())
     if codes.null_count:

@@ -10,7 +10,9 @@ from rec.features.jit import Bytes, BytesOut, Flags, Ints, IntsOut, Kernel, Leng
 
 NOT_AN_INTEGER = np.iinfo(np.int64).min
 
-_MINUS, _PLUS, _POINT, _ZERO, _NINE = b"-+.09"
+_MINUS, _PLUS, _POINT, _ZERO, _NINE, _E = b"-+.09e"
+_LOWER_CASE = 0x20
+_TRUE, _FALS = (uint64(int.from_bytes(word, "little")) for word in (b"true", b"fals"))
 _LARGEST = np.iinfo(np.int64).max
 _EIGHT_ZEROS = uint64(0x3030303030303030)
 _EIGHT_SIXES = uint64(0x0606060606060606)
@@ -85,6 +87,21 @@ def split(
 
 
 @Kernel
+def end_after_parts(data: Bytes, starts: Ints, ends: IntsOut, separator: Bytes, parts: int) -> None:
+    """Narrow each span to its first `parts` parts."""
+    for i in range(len(starts)):
+        count = 0
+        for at in range(starts[i], ends[i] - len(separator) + 1):
+            found = True
+            for k in range(len(separator)):
+                found &= data[uint64(at + k)] == separator[k]
+            count += found
+            if count == parts:
+                ends[i] = at
+                break
+
+
+@Kernel
 def gather(data: Bytes, starts: Ints, ends: Ints, packed: BytesOut) -> None:
     """Copy the spans end to end."""
     size = 0
@@ -112,6 +129,39 @@ def trim_zero_fractions(data: Bytes, starts: IntsOut, ends: IntsOut) -> None:
             ends[i] = point
         elif point == first + 1:
             starts[i], ends[i] = first, point
+
+
+@inlined
+def _truth(data: Bytes, start: int, end: int) -> int:
+    """1 for `true` and 0 for `false`, in any case. Otherwise -1."""
+    word = uint64(0)
+    for k in range(4):
+        word |= uint64(data[uint64(start + k)] | _LOWER_CASE) << uint64(8 * k)
+    if end - start == 4:
+        return 1 if word == _TRUE else -1
+    return 0 if word == _FALS and data[uint64(start + 4)] | _LOWER_CASE == _E else -1
+
+
+@Kernel
+def holds_booleans(data: Bytes, starts: Ints, ends: Ints) -> bool:
+    for i in range(len(starts)):
+        # Few words end in an e, so this branch is easier to predict than one on their length.
+        start, end = starts[i], ends[i]
+        if end > start and data[uint64(end - 1)] | _LOWER_CASE == _E:  # noqa: SIM102
+            if 4 <= end - start <= 5 and _truth(data, start, end) >= 0:
+                return True
+    return False
+
+
+@Kernel
+def point_booleans_at_digits(data: Bytes, starts: IntsOut, ends: IntsOut) -> None:
+    """Move each span that is `false` or `true` to the `0` or the `1` with which `data` ends."""
+    for i in range(len(starts)):
+        if 4 <= ends[i] - starts[i] <= 5:
+            truth = _truth(data, starts[i], ends[i])
+            if truth >= 0:
+                starts[i] = len(data) - 2 + truth
+                ends[i] = starts[i] + 1
 
 
 @inlined

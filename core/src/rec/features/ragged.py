@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from rec.features.limits import MAX_VALUES_PER_BATCH, check_size
 from rec.features.text import Int64s, Lengths, Mask, offsets_of
 from rec.features.values import Numbers, Values, as_numbers, as_numbers_with_gaps, compressed
 
@@ -61,6 +62,7 @@ class Ragged(Generic[V]):
     def take(self, cells: Int64s) -> "Ragged[V]":
         """The cells at these positions."""
         lengths = self.lengths[cells]
+        check_size(int(lengths.sum()), max(MAX_VALUES_PER_BATCH, 2 * len(self.values)))
         return self._select(positions(self.offsets[cells], lengths), lengths)
 
     def emptied(self, cells: Mask) -> "Ragged[V]":

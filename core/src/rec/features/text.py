@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from rec.errors import RecError
 from rec.features import kernels
+from rec.features.limits import MAX_TEXT_BYTES_PER_BATCH, MAX_VALUES_PER_CELL, check_size
 
 Int64s = NDArray[np.int64]
 Lengths = NDArray[np.int32]
 Mask = NDArray[np.bool_]
 
-MAX_VALUES_PER_CELL = 1_000_000
+_DIGITS = np.frombuffer(b"01", np.uint8)
 
 
 @dataclass(slots=True)
@@ -62,6 +63,8 @@ class Text:
         """A copy, as large binary: the bytes need not be UTF-8."""
         text = self.decoded()
         offsets = offsets_of(text.ends - text.starts)
+        # Many spans may share the same bytes.
+        check_size(offsets.item(-1), max(MAX_TEXT_BYTES_PER_BATCH, 2 * len(self.data)), "bytes of text")
         packed = np.empty(offsets[-1], np.uint8)
         kernels.gather(text.data, text.starts, text.ends, packed)
         buffers = [None, pa.py_buffer(offsets), pa.py_buffer(packed)]
@@ -90,6 +93,11 @@ class Text:
         """The same strings, with a span for each."""
         return self if self.codes is None else Text(self.data, self.starts[self.codes], self.ends[self.codes])
 
+    def total_bytes(self) -> int:
+        """The size of the strings, which exceeds that of the buffer where they share it."""
+        text = self.decoded()
+        return int(text.ends.sum() - text.starts.sum())
+
     def is_filled(self) -> Mask:
         filled = self.ends > self.starts
         return filled if self.codes is None else filled[self.codes]
@@ -98,11 +106,22 @@ class Text:
         """False if no string holds `character`. It scans the whole buffer, which is quickest."""
         return kernels.holds_byte(self.data, character.encode()[0])
 
-    def split(self, separator: str) -> tuple["Text", Lengths]:
-        """The parts of every string, empty ones too, and how many each has. An empty string has none."""
+    def first_parts(self, separator: str, count: int) -> "Text":
+        """Each string, ended after `count` of its parts."""
+        ends, pattern = self.ends.copy(), np.frombuffer(separator.encode(), np.uint8)
+        kernels.end_after_parts(self.data, self.starts, ends, pattern, count)
+        return Text(self.data, self.starts, ends, self.codes)
+
+    def split(self, separator: str, *, most: int | None = None) -> tuple["Text", Lengths]:
+        """The parts of every string, empty ones too, and how many each has. An empty string has none.
+
+        More than `most` parts in all are refused.
+        """
         text = self.decoded()
         pattern = np.frombuffer(separator.encode(), np.uint8)
         room = len(text) + kernels.count_byte(text.data, text.starts, text.ends, int(pattern[0]))
+        if most is not None:
+            check_size(room, most)
         starts, ends = np.empty(room, np.int64), np.empty(room, np.int64)
         lengths = np.empty(len(text), np.int32)
         count = kernels.split(text.data, text.starts, text.ends, pattern, starts, ends, lengths)
@@ -120,6 +139,14 @@ class Text:
         starts, ends = self.starts.copy(), self.ends.copy()
         kernels.trim_zero_fractions(self.data, starts, ends)
         return Text(self.data, starts, ends, self.codes)
+
+    def with_booleans_as_digits(self) -> "Text":
+        """`true` and `false`, in any case, become `1` and `0`."""
+        if not kernels.holds_booleans(self.data, self.starts, self.ends):
+            return self
+        data, starts, ends = np.concatenate([self.data, _DIGITS]), self.starts.copy(), self.ends.copy()
+        kernels.point_booleans_at_digits(data, starts, ends)
+        return Text(data, starts, ends, self.codes, self.may_hold_points)
 
     def map(self, kernel: Callable[..., None], *arguments: Any) -> Int64s:
         """Run `kernel(data, starts, ends, *arguments, results)`, once for each entry of a dictionary."""

@@ -1,6 +1,6 @@
 """Flat values, and the one way in which each kind of them turns into another."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -10,11 +10,15 @@ from numpy.typing import NDArray
 from rec.errors import RecError
 from rec.features import kernels
 from rec.features.text import Int64s, Mask, Text, compress
+from rec.features.typed_text import without_exponents
 
 Numbers = NDArray[Any]
 """int64, float32 or float64."""
 Values = Text | Numbers
+Conventions = Literal["rec", "pyfg"]
+"""How values become ids, and what a missing one becomes. `pyfg` gives exactly what TorchEasyRec does."""
 
+_BOOLEANS = {"true": "1", "false": "0"}
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
 
 
@@ -34,21 +38,28 @@ def is_present(values: Values) -> Mask:
     return values.is_filled() if isinstance(values, Text) else ~np.isnan(values)
 
 
-def as_text(values: Values) -> Text:
-    """The text that names each id: `42`, `42.0` and `"42.0"` are all `42`."""
+def as_text(values: Values, conventions: Conventions | None = None) -> Text:
+    """The text that names each id: `42`, `42.0` and `"42.0"` are all `42`.
+
+    Given the `conventions` `rec`, true and false in any case are `1` and `0`, as booleans are, and no
+    float has an exponent.
+    """
     if isinstance(values, Text):
-        return values.without_zero_fractions()
+        text = values.without_zero_fractions()
+        return text.with_booleans_as_digits() if conventions == "rec" else text
     integers = as_integers(values)
     text = pa.array(integers).cast(pa.string())
     if values.dtype.kind == "f" and (others := integers == kernels.NOT_AN_INTEGER).any():
-        text = pc.if_else(others, pa.array(values).cast(pa.string()), text)
+        floats = pa.array(values, mask=~others).cast(pa.string())
+        text = pc.if_else(others, without_exponents(floats) if conventions == "rec" else floats, text)
     return Text.from_arrow(text)
 
 
-def as_integers(values: Values) -> Int64s:
+def as_integers(values: Values, conventions: Conventions | None = None) -> Int64s:
     """Each value as an int64, or `NOT_AN_INTEGER`. Neither text nor integers pass through a float."""
     if isinstance(values, Text):
-        return values.map(kernels.parse_integers)
+        text = values.with_booleans_as_digits() if conventions == "rec" else values
+        return text.map(kernels.parse_integers)
     if values.dtype.kind == "i":
         return values
     whole = (np.floor(values) == values) & (np.abs(values) < 2.0**63)
@@ -64,7 +75,7 @@ def as_numbers(values: Values) -> Numbers:
         numbers = text.cast(pa.float64())
     except (pa.ArrowInvalid, UnicodeDecodeError):
         text = pc.ascii_lower(pc.ascii_trim_whitespace(text))
-        for word, digit in (("true", "1"), ("false", "0")):
+        for word, digit in _BOOLEANS.items():
             text = pc.if_else(pc.equal(text, word), digit, text)
         if (bad := pc.index(pc.match_substring_regex(text, _NUMBER), False).as_py()) >= 0:
             remedy = "Correct the value, or leave the cell empty."

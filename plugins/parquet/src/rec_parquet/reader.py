@@ -17,7 +17,8 @@ _CHUNK_ROWS = 65_536
 _SHARED_CHUNK_ROWS = 16_384
 """While several splits are open, as for shuffling, each of which holds its chunks in memory."""
 _CHUNK_BYTES = 32 << 20
-_SAMPLE_ROWS = 256
+_SAMPLE_ROWS = 32
+"""Few, because each of them may be a long history."""
 _COLUMN_BUFFER_BYTES = 1 << 18
 _SPLIT_ROWS = 50_000
 """Cutting between row groups is free and gives shuffling more to order, so it is done this often."""

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from decimal import Decimal
 from itertools import accumulate, chain
 from types import NoneType
 from typing import Any
@@ -37,6 +38,8 @@ def _as_text(value: str | float | None) -> str | None:
         return value
     if isinstance(value, int) or (value.is_integer() and abs(value) < 2**63):
         return str(int(value))
+    if math.isfinite(value):
+        return f"{Decimal(repr(value)):f}"
     return None if math.isnan(value) else repr(value)
 
 
@@ -51,7 +54,7 @@ def _as_list(value: str | float | None, separators: tuple[str, ...]) -> list[Any
         return []
     if not isinstance(value, str):
         return [value]
-    if not separators:
+    if not separators or separators[0] == "[]":
         raise rec.RecError("it mixes text and lists", remedy="Give lists throughout, or text throughout.")
     return value.split(separators[0])
 

@@ -6,6 +6,7 @@ from typing import Self
 from pydantic import model_validator
 
 from rec.features.base import BaseFeature
+from rec.features.limits import most_values
 from rec.features.options import IdOptions, NumberOptions
 from rec.features.ragged import Ragged, sum_runs
 from rec.features.text import Text
@@ -63,6 +64,6 @@ def split_values(cells: Ragged[Values], separator: str, *, keep_places: bool) ->
     """The same cells, with each value replaced by its parts. Empty ones stay only to keep their places."""
     if not isinstance(cells.values, Text):
         return Ragged(cells.values, cells.lengths)
-    parts, counts = cells.values.split(separator)
+    parts, counts = cells.values.split(separator, most=None if keep_places else most_values(len(cells)))
     split = Ragged(parts, sum_runs(counts, cells.lengths))
     return split if keep_places else split.keep(parts.is_filled())

@@ -9,39 +9,41 @@ from rec.features import kernels
 from rec.features.jit import Bytes, Ints, IntsOut, Kernel
 from rec.features.ragged import Ragged
 from rec.features.text import Int64s, Mask, Text
-from rec.features.values import Values, as_text
+from rec.features.values import Conventions, Values, as_text
 
 _HASHES = 2**63 - 1
 
 
-def find_keys(keys: Ragged[Values], among: Ragged[Values]) -> Int64s:
+def find_keys(keys: Ragged[Values], among: Ragged[Values], conventions: Conventions = "rec") -> Int64s:
     """For each key, its first place in `among.values` within the same cell, or -1. Keys compare as ids."""
     places = np.empty(len(keys.values), np.int64)
     buckets = np.empty(4 * int(among.lengths.max(initial=0)), np.int64)
     chains = np.empty(len(among.values), np.int64)
-    _find_keys(*_hashed(keys), *_hashed(among), buckets, chains, places)
+    _find_keys(*_hashed(keys, conventions), *_hashed(among, conventions), buckets, chains, places)
     return places
 
 
-def is_first(keys: Ragged[Values]) -> Mask:
+def is_first(keys: Ragged[Values], conventions: Conventions) -> Mask:
     """Which keys are not repeats of an earlier one in their cell."""
-    first: Mask = find_keys(keys, keys) == np.arange(len(keys.values))
+    first: Mask = find_keys(keys, keys, conventions) == np.arange(len(keys.values))
     return first
 
 
-def labelled(*parts: str | Values) -> Text:
+def labelled(*parts: str | Values, conventions: Conventions) -> Text:
     """The text of each part, joined by `_`. A string is the same in every result."""
     joined = pc.binary_join_element_wise(
         *(
-            pa.scalar(part.encode(), pa.large_binary()) if isinstance(part, str) else as_text(part).to_arrow()
+            pa.scalar(part.encode(), pa.large_binary())
+            if isinstance(part, str)
+            else as_text(part, conventions).to_arrow()
             for part in (*parts, "_")
         )
     )
     return Text.from_arrow(joined)
 
 
-def _hashed(cells: Ragged[Values]) -> tuple[Bytes, Ints, Ints, Ints, Ints]:
-    text = as_text(cells.values)
+def _hashed(cells: Ragged[Values], conventions: Conventions) -> tuple[Bytes, Ints, Ints, Ints, Ints]:
+    text = as_text(cells.values, conventions)
     spans = text.decoded()
     return spans.data, spans.starts, spans.ends, text.map(kernels.hash_into_buckets, _HASHES), cells.offsets
 

@@ -7,9 +7,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rec.features.jit import Ints, IntsOut, Kernel
+from rec.features.limits import check_size
 from rec.features.ragged import Ragged, sum_runs
 from rec.features.text import Int64s, Lengths
-from rec.features.values import Values, as_text
+from rec.features.values import Conventions, Values, as_text
+
+_MAX_COMPARISONS = 1 << 31
+"""In one batch, by the methods whose time grows with the product of the lengths."""
 
 
 class Gaps(NamedTuple):
@@ -28,9 +32,11 @@ class Matches:
     it. A title term that the query lacks has slot -1.
     """
 
-    def __init__(self, query: Ragged[Values], title: Ragged[Values]) -> None:
-        query_words = as_text(query.values).to_arrow().dictionary_encode()
-        title_codes = pc.index_in(as_text(title.values).to_arrow(), query_words.dictionary)
+    def __init__(
+        self, query: Ragged[Values], title: Ragged[Values], conventions: Conventions = "rec"
+    ) -> None:
+        query_words = as_text(query.values, conventions).to_arrow().dictionary_encode()
+        title_codes = pc.index_in(as_text(title.values, conventions).to_arrow(), query_words.dictionary)
         query_keys = _keys(query_words.indices, query.lengths)
         self.query = Ragged(_places(query_keys, query_keys), query.lengths)
         self.title = Ragged(_places(_keys(title_codes, title.lengths), query_keys), title.lengths)
@@ -45,6 +51,7 @@ class Matches:
 
     def starts(self) -> Int64s:
         """Where the whole query first occurs in the title, unbroken, or -1."""
+        self._check_comparisons(self.title.lengths)
         starts = np.full(len(self.query), -1, np.int64)
         find_runs(*self._arrays(), starts)
         return starts
@@ -56,9 +63,14 @@ class Matches:
         return covers
 
     def gaps(self) -> Gaps:
+        self._check_comparisons(self.query.lengths + self.title.lengths)
         gaps = Gaps(*np.zeros((4, len(self.query)), np.int64))
         measure_gaps(*self._arrays(), np.empty_like(self.query.values), *gaps)
         return gaps
+
+    def _check_comparisons(self, per_query_term: Lengths) -> None:
+        count = int(self.query.lengths.astype(np.int64) @ per_query_term)
+        check_size(count, _MAX_COMPARISONS, "comparisons of terms")
 
     def _arrays(self) -> tuple[Int64s, Int64s, Int64s, Int64s]:
         return self.query.values, self.query.offsets, self.title.values, self.title.offsets

@@ -18,6 +18,8 @@ _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _YEAR_1, _YEAR_1000, _YEAR_10000 = -62_135_596_800, -30_610_224_000, 253_402_300_800
 _NUMBER = r"(?i)^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
 _FRACTION = r"(:\d\d:\d\d)[.,]\d+"
+_SPACED_OFFSET = r"(:\d\d) +(?:UTC|GMT)?(Z|[+-][\d:]+)(?: [A-Z]+)?$"
+_NAMED_UTC = r"(:\d\d) *(?:UTC|GMT)$"
 _OFFSET = r"[T ][\d:]+(Z|[+-][\d:]+)$"
 _NAIVE, _UTC = pa.timestamp("us"), pa.timestamp("us", "UTC")
 
@@ -54,6 +56,7 @@ def in_format(values: Values, pattern: str) -> Int64s:
 def _of_mixed_text(values: Text, timezone: str, unit: Unit | None) -> Int64s:
     text = pc.ascii_trim_whitespace(values.to_arrow().view(pa.large_string()))
     text = pc.replace_substring_regex(text, _FRACTION, r"\1")
+    text = _with_iso_offsets(text)
     is_number = np.asarray(pc.match_substring_regex(text, _NUMBER))
     has_offset = np.asarray(pc.match_substring_regex(text, _OFFSET))
     is_naive = ~(is_number | has_offset)
@@ -62,6 +65,12 @@ def _of_mixed_text(values: Text, timezone: str, unit: Unit | None) -> Int64s:
     seconds[has_offset] = _local(_parse_or_refuse(text.filter(has_offset), _UTC), timezone)
     seconds[is_naive] = _parse_or_refuse(text.filter(is_naive), _NAIVE)
     return seconds
+
+
+def _with_iso_offsets(text: pa.Array) -> pa.Array:
+    """Databases and languages end a time with ` UTC`, ` +0100` or ` +0000 UTC`, and Arrow reads none."""
+    text = pc.replace_substring_regex(text, _SPACED_OFFSET, r"\1\2")
+    return pc.replace_substring_regex(text, _NAMED_UTC, r"\1Z")
 
 
 def _epoch_seconds(values: Values, unit: Unit | None) -> Int64s:

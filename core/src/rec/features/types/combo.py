@@ -3,20 +3,22 @@
 from typing import Annotated, Self
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
+from numpy import uint64
 from pydantic import Field, model_validator
 
 from rec.errors import RecError
 from rec.features.base import BaseFeature
 from rec.features.config import Expression, Input
+from rec.features.jit import Bytes, BytesOut, Ints, IntsOut, Kernel
+from rec.features.limits import MAX_TEXT_BYTES_PER_BATCH, MAX_VALUES_PER_BATCH, check_size
 from rec.features.options import IdOptions
-from rec.features.ragged import Ragged, positions
-from rec.features.text import Lengths, Text
+from rec.features.ragged import Ragged
+from rec.features.text import Int64s, Text
 from rec.features.values import Values, as_text
 
 MAX_COMBINATIONS = 10_000
 """The most that one cell may give, so that a stray row cannot exhaust memory."""
+_UNDERSCORE = ord("_")
 
 
 class ComboConfig(IdOptions):
@@ -52,19 +54,11 @@ class ComboFeature(BaseFeature):
         return False
 
     def compute(self, *inputs: Ragged[Values]) -> Ragged[Values]:
-        if all(cells.is_flat for cells in inputs):
-            return Ragged(_joined([as_text(cells.values) for cells in inputs]), inputs[0].lengths)
-        lengths = self._count(inputs)
-        owners = np.repeat(np.arange(len(lengths)), lengths)
-        # A combination's rank in its cell is a number with one digit for each input.
-        ranks = positions(np.zeros(len(lengths), np.int64), lengths)
-        parts = []
-        for cells in reversed(inputs):
-            ranks, digits = np.divmod(ranks, cells.lengths[owners])
-            parts.append(as_text(cells.values)[cells.offsets[owners] + digits])
-        return Ragged(_joined(parts[::-1]), lengths)
+        counts = self._count(inputs)
+        parts = [as_text(cells.values, self.conventions).decoded() for cells in inputs]
+        return Ragged(_crossed(parts, [cells.offsets for cells in inputs], counts), counts.astype(np.int32))
 
-    def _count(self, inputs: tuple[Ragged[Values], ...]) -> Lengths:
+    def _count(self, inputs: tuple[Ragged[Values], ...]) -> Int64s:
         """How many combinations each cell keeps. Those beyond `value_dim` are never built."""
         counts = np.ones(len(inputs[0]), np.int64)
         for cells in inputs:
@@ -75,9 +69,63 @@ class ComboFeature(BaseFeature):
                 f"a cell has {sizes} combinations, and the limit is {MAX_COMBINATIONS}",
                 remedy="Set value_dim to keep only the first ones, or shorten the inputs.",
             )
-        return counts.astype(np.int32)
+        check_size(int(counts.sum()), max(MAX_VALUES_PER_BATCH, len(counts)), "combinations")
+        return counts
 
 
-def _joined(parts: list[Text]) -> Text:
-    underscore = pa.scalar(b"_", pa.large_binary())
-    return Text.from_arrow(pc.binary_join_element_wise(*(part.to_arrow() for part in parts), underscore))
+def _crossed(parts: list[Text], offsets: list[Int64s], counts: Int64s) -> Text:
+    """The text is measured first, and then written once, with no array of indices for each input."""
+    first_bytes = np.cumsum([0, *(len(part.data) for part in parts[:-1])])
+    first_spans = np.cumsum([0, *(len(part) for part in parts[:-1])])
+    inputs = (
+        np.concatenate([part.data for part in parts]),
+        np.concatenate([part.starts + first for part, first in zip(parts, first_bytes, strict=True)]),
+        np.concatenate([part.ends + first for part, first in zip(parts, first_bytes, strict=True)]),
+        np.concatenate([own + first for own, first in zip(offsets, first_spans, strict=True)]),
+    )
+    picks, bounds = np.empty(len(parts), np.int64), np.zeros(counts.sum() + 1, np.int64)
+    size = _cross(*inputs, counts, picks, np.empty(0, np.uint8), bounds[1:])
+    check_size(size, max(MAX_TEXT_BYTES_PER_BATCH, 2 * len(inputs[0])), "bytes of text")
+    packed = np.empty(size, np.uint8)
+    _cross(*inputs, counts, picks, packed, bounds[1:])
+    return Text(packed, bounds[:-1], bounds[1:])
+
+
+@Kernel
+def _cross(
+    data: Bytes,
+    starts: Ints,
+    ends: Ints,
+    offsets: Ints,
+    counts: Ints,
+    picks: IntsOut,
+    packed: BytesOut,
+    packed_ends: IntsOut,
+) -> int:
+    """Write each cell's first `counts` combinations, joined by `_`, and return their size in bytes.
+
+    `offsets` has a run of `len(counts) + 1` for each input, and `picks` has a place for each input. If
+    `packed` is empty, they are only measured.
+    """
+    size, done, run, writes = 0, 0, len(counts) + 1, len(packed) > 0
+    for cell in range(len(counts)):
+        for source in range(len(picks)):
+            picks[source] = offsets[source * run + cell]
+        for _ in range(counts[cell]):
+            for source in range(len(picks)):
+                start, end = starts[picks[source]], ends[picks[source]]
+                if writes:
+                    if source:
+                        packed[uint64(size)] = _UNDERSCORE
+                    for at in range(start, end):
+                        packed[uint64(size + (source > 0) + at - start)] = data[uint64(at)]
+                size += (source > 0) + end - start
+            if writes:
+                packed_ends[uint64(done)] = size
+            done += 1
+            for source in range(len(picks) - 1, -1, -1):  # The picks advance as an odometer does.
+                picks[source] += 1
+                if picks[source] < offsets[source * run + cell + 1]:
+                    break
+                picks[source] = offsets[source * run + cell]
+    return size

@@ -44,8 +44,8 @@ class KvDotProductFeature(BaseFeature):
     def compute(self, *inputs: Ragged[Values]) -> Ragged[Values]:
         (query, query_weights), (document, document_weights) = map(self._weighted, inputs)
         # The weights of a repeated key add up on both sides, which keeps the product symmetric.
-        totals = np.bincount(find_keys(document, document), document_weights)
-        places = find_keys(query, document)
+        totals = np.bincount(find_keys(document, document, self.conventions), document_weights)
+        places = find_keys(query, document, self.conventions)
         shared = places >= 0
         cells = np.repeat(np.arange(len(query)), query.lengths)[shared]
         with np.errstate(all="ignore"):  # What is not finite is dealt with once it is encoded.

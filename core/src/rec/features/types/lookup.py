@@ -71,10 +71,12 @@ class LookupFeature(HitsFeature):
 
     def compute(self, *inputs: Ragged[Values]) -> Ragged[Values]:
         config, entries, keys = self.config, entries_of(inputs[0]), inputs[1]
-        places = find_keys(keys, entries)
+        places = find_keys(keys, entries, self.conventions)
         found = keys.keep(places >= 0)
         values = values_of(entries)[places[places >= 0]]
-        hits = Ragged(labelled(found.values, values) if config.need_key else values, found.lengths)
+        if config.need_key:
+            values = labelled(found.values, values, conventions=self.conventions)
+        hits = Ragged(values, found.lengths)
         if config.gives_vectors:
             return split_values(hits.head(1), config.value_separator, keep_places=self.gives_numbers)
         return self._fitted(hits) if self.keeps_every_hit else combine(hits, config.combiner)

@@ -7,6 +7,7 @@ from pydantic import model_validator
 
 from rec.errors import RecError
 from rec.features.config import Expression, Input
+from rec.features.limits import most_values
 from rec.features.operators.hits import HitOptions, HitsFeature, split_values
 from rec.features.operators.keys import find_keys, is_first, labelled
 from rec.features.operators.pairs import entries_of, values_of
@@ -64,17 +65,17 @@ class MatchFeature(HitsFeature):
         return True
 
     def compute(self, *inputs: Ragged[Values]) -> Ragged[Values]:
-        config = self.config
+        config, conventions = self.config, self.conventions
         # Entries are tested against the keys, so the work does not grow with outer times inner keys.
         outer = entries_of(inputs[0], "^")
         if config.pkey != _WILDCARD:
-            outer = outer.keep(find_keys(outer, inputs[1]) >= 0)
-        outer = outer.keep(is_first(outer))
+            outer = outer.keep(find_keys(outer, inputs[1], conventions) >= 0)
+        outer = outer.keep(is_first(outer, conventions))
         inner = _inner_maps(values_of(outer))
         if config.skey != _WILDCARD:
             by_cell = Ragged(inner.values, sum_runs(inner.lengths, outer.lengths))
-            inner = inner.keep(find_keys(by_cell, inputs[-1]) >= 0)
-        inner = inner.keep(is_first(inner))
+            inner = inner.keep(find_keys(by_cell, inputs[-1], conventions) >= 0)
+        inner = inner.keep(is_first(inner, conventions))
 
         values = self._labels(outer, inner) if config.gives_text else values_of(inner)
         hits = Ragged(values, sum_runs(inner.lengths, outer.lengths))
@@ -88,13 +89,13 @@ class MatchFeature(HitsFeature):
             parts.append(outer.values[np.repeat(np.arange(len(inner)), inner.lengths)])
         if self.config.show_skey:
             parts.append(inner.values)
-        return labelled(*parts, values_of(inner))
+        return labelled(*parts, values_of(inner), conventions=self.conventions)
 
 
 def _inner_maps(texts: Values) -> Ragged[Values]:
     """A cell for each text of the form `s1:v,s2:v`."""
     if isinstance(texts, Text):
-        return entries_of(Ragged(*texts.split(",")))
+        return entries_of(Ragged(*texts.split(",", most=most_values(len(texts)))))
     if len(texts):
         raise RecError(f"{show(texts, 0)} is not an inner map", remedy="Give text such as 's1:1,s2:2'.")
     return entries_of(Ragged(texts, np.empty(0, np.int32)))

@@ -1,0 +1,25 @@
+"""How much one feature may generate from a batch. A few bytes of input can stand for gigabytes."""
+
+from rec.errors import RecError
+
+MAX_VALUES_PER_CELL = 1_000_000
+MAX_VALUES_PER_BATCH = 1 << 24
+MAX_TEXT_BYTES_PER_BATCH = 1 << 28
+MAX_COPIES_PER_BATCH = 1 << 27
+"""Of values that are repeated for each row or item, a slice at a time. This bounds time, not memory."""
+
+_VALUES_PER_ROW = 2048
+
+
+def most_values(rows: int) -> int:
+    """The limit grows with very large batches, such as a whole table of items."""
+    return max(MAX_VALUES_PER_BATCH, _VALUES_PER_ROW * rows)
+
+
+def check_size(count: int, limit: int = MAX_VALUES_PER_BATCH, noun: str = "values") -> None:
+    """Call this before allocating them."""
+    if count > limit:
+        raise RecError(
+            f"it would generate {count:,} {noun} from one batch, and the limit is {limit:,}",
+            remedy="Give fewer rows at once or shorter cells, or set sequence_length or value_dim.",
+        )
