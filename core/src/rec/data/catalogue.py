@@ -16,6 +16,9 @@ from rec.errors import RecError
 from rec.features.columns import ArrowColumn
 from rec.features.text import Int64s
 
+ITEMS = "items.arrow"
+"""The name of a catalogue's file, in a checkpoint and in an export."""
+
 
 class Catalogue:
     """A row for each item. Everywhere else, an item is its place here."""
@@ -49,6 +52,13 @@ class Catalogue:
         indices = pa.array(places, pa.int64(), mask=places < 0)
         columns = [column.chunk(0).take(indices) for column in self.rows.columns]
         return pa.record_batch(columns, schema=self.rows.schema)
+
+    def dump(self) -> bytes:
+        """The rows as an Arrow file of one batch, whose first column is the id."""
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_file(sink, self.rows.schema) as writer:
+            writer.write(self.rows)
+        return bytes(sink.getvalue())
 
     @cached_property
     def counts(self) -> Floats:
@@ -94,10 +104,19 @@ class Catalogue:
             raise RecError(what, remedy="Keep one row for each item.")
 
 
+def load_items(content: bytes) -> pa.Table:
+    """The rows that `Catalogue.dump` saved."""
+    return pa.ipc.open_file(content).read_all()
+
+
 def load_catalogue(
-    config: RetrievalConfig, columns: Sequence[str], train: ReaderConfig, numbers: Collection[str] = ()
+    config: RetrievalConfig,
+    columns: Sequence[str],
+    train: ReaderConfig,
+    numbers: Collection[str] = (),
+    earlier: pa.Table | None = None,
 ) -> Catalogue:
-    """The items of `config.items`, or else of `train`, with their ids and `columns`.
+    """The items of `config.items`, or else the `earlier` ones and those of `train`, with `columns`.
 
     Features read those in `numbers` only as such.
     """
@@ -105,7 +124,7 @@ def load_catalogue(
     names = list(dict.fromkeys([id_field, *columns]))
     numbers = {*numbers, *filter(None, {config.weight_field} - set(names))} - {id_field}
     if config.items is None:
-        rows, counts = logged_items(config, names, train, numbers)
+        rows, counts = logged_items(config, names, train, numbers, earlier)
         return Catalogue(id_field, rows, counts=counts, user_id_field=user_id_field, origin=name_of(train))
     if config.attr_fields:
         rows, weights = read_attrs(config, names, train)

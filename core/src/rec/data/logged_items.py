@@ -2,18 +2,18 @@
 
 import logging
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rec.data.item_index import id_keys
+from rec.data.item_index import ItemIndex, id_keys
 from rec.data.reader import ReaderConfig
 from rec.data.retrieval import RetrievalColumns
+from rec.data.seen import listed_ids, require_single_ids
 from rec.data.whole_tables import Floats, in_column, in_one_chunk, name_of, read_batches
 from rec.errors import RecError
-from rec.features.columns import Column
-from rec.features.values import as_text
 
 logger = logging.getLogger(__name__)
 
@@ -21,9 +21,16 @@ _LISTS = {kind.id for kind in (pa.list_(pa.null()), pa.large_list(pa.null()), pa
 
 
 def logged_items(
-    config: RetrievalColumns, names: Sequence[str], log: ReaderConfig, numbers: Collection[str]
+    config: RetrievalColumns,
+    names: Sequence[str],
+    log: ReaderConfig,
+    numbers: Collection[str],
+    earlier: pa.Table | None = None,
 ) -> tuple[pa.Table, Floats]:
-    """Each item's last values of `names`, and its number of rows, in order of first appearance."""
+    """Each item's last values of `names`, and its number of rows, in order of first appearance.
+
+    The `earlier` items come first, and keep their values unless the log has them.
+    """
     id_field, origin = config.item_id_field, name_of(log)
     # A history gives nothing of an item but its id.
     seen_field = config.seen_field if len(names) == 1 else None
@@ -33,11 +40,20 @@ def logged_items(
             items.add(rows.select(names), count=1)
         if seen_field:
             with in_column(origin, seen_field):
-                ids = _listed_ids(rows[seen_field], config.item_id_delim, rows[id_field].type)
+                ids = _listed_ids(rows[seen_field], config.seen_delimiter, rows[id_field].type)
             items.add(pa.record_batch([ids], names=[id_field]), count=0)
+    if not items.parts and earlier is not None:
+        return _with_columns(earlier, names), np.zeros(len(earlier))
     if not items.parts:
         raise RecError("there is no item", where=origin, remedy=f"Give rows with an id in {id_field!r}.")
     items.merge()
+    logged, counts = items.parts[0], items.counts[0]
+    if seen_field and not counts.all():
+        with in_column(origin, seen_field):
+            keys = id_keys(logged[id_field])
+            require_single_ids(
+                ItemIndex(keys.filter(counts > 0)), keys.filter(counts == 0), config.seen_delimiter
+            )
     if items.varying:
         logger.warning(
             "In %s, one item has several values of %s. The catalogue takes the last. "
@@ -45,7 +61,52 @@ def logged_items(
             origin,
             ", ".join(sorted(items.varying)),
         )
-    return items.parts[0], items.counts[0]
+    return (logged, counts) if earlier is None else _after(earlier, logged, counts)
+
+
+def _after(earlier: pa.Table, logged: pa.Table, counts: Floats) -> tuple[pa.Table, Floats]:
+    """The earlier items in their order, then the new ones."""
+    names = logged.column_names
+    in_log = ItemIndex(logged.column(0)).find(earlier.column(0))
+    new = np.setdiff1d(np.arange(len(logged)), in_log)
+    if not len(absent := np.flatnonzero(in_log < 0)):
+        order = np.concatenate([in_log, new])
+        return logged.take(order), counts[order]
+    if lacking := [name for name in names[1:] if name not in earlier.column_names]:
+        logger.warning(
+            "The earlier run saved no %s for its items. The %s that are not in data.train are kept with "
+            "those values missing, until they occur again. To give the values now, set retrieval.items.",
+            ", ".join(lacking),
+            f"{len(absent):,}",
+        )
+    kept = _with_columns(earlier, names).take(absent)
+    rows = pa.table({name: _joined(logged[name], kept[name], name) for name in names})
+    in_log[absent] = len(logged) + np.arange(len(absent))
+    order = np.concatenate([in_log, new])
+    return rows.take(order), np.append(counts, np.zeros(len(absent)))[order]
+
+
+def _with_columns(items: pa.Table, names: Sequence[str]) -> pa.Table:
+    others = [items[name] if name in items.column_names else pa.nulls(len(items)) for name in names[1:]]
+    return pa.table([items.column(0), *others], names=list(names))
+
+
+def _joined(logged: pa.ChunkedArray, earlier: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
+    """Both in one type: the log's if that holds the earlier values as they are, and else text."""
+    if pa.types.is_null(logged.type):
+        logged = logged.cast(earlier.type)
+    is_nested = pa.types.is_nested(logged.type) or pa.types.is_nested(earlier.type)
+    with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        cast = earlier.cast(logged.type)
+        if is_nested or earlier.type == logged.type or id_keys(cast).equals(id_keys(earlier)):
+            return pa.chunked_array([*logged.chunks, *cast.chunks])
+    if is_nested:
+        raise RecError(
+            f"the column {name!r} is {logged.type}, and in the earlier catalogue it is {earlier.type}",
+            where="data.train",
+            remedy="Give it its earlier type, or list the items in retrieval.items.",
+        )
+    return pa.chunked_array([id_keys(each).view(pa.large_string()) for each in (logged, earlier)])
 
 
 class _Distinct:
@@ -93,8 +154,11 @@ def _same(left: pa.Array, right: pa.Array) -> bool:
 
 def _listed_ids(column: pa.Array, delimiter: str, kind: pa.DataType) -> pa.Array:
     """The distinct ids in a column of histories, in the type of the items' own column."""
-    keys = as_text(Column.read(column).cells(delimiter).values).to_arrow().unique()
-    remedy = "Check item_id_delim, or declare the item id as a string in `input_fields`."
+    keys = listed_ids(column, delimiter)
+    remedy = (
+        f"The column is cut at {delimiter!r}. Check the feature's sequence_delim, or item_id_delim if no "
+        "feature reads it, or declare the item id as a string in `input_fields`."
+    )
     try:
         ids = keys.view(pa.large_string()).cast(kind)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:

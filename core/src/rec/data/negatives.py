@@ -26,10 +26,20 @@ class SamplingParser(DataParser):
 
     takes_seed = True
 
-    def __init__(self, towers: TowerParser, config: RetrievalConfig, catalogue: Catalogue) -> None:
+    def __init__(
+        self,
+        towers: TowerParser,
+        config: RetrievalConfig,
+        catalogue: Catalogue,
+        sampler: BaseSampler | None = None,
+        *,
+        learns_history: bool = True,
+        warns: bool = True,
+    ) -> None:
+        """It `warns` of the first row whose item is unknown, unless such rows have been counted already."""
         self._towers, self._config, self._catalogue = towers, config, catalogue
-        self._sampler: BaseSampler | None = None
-        if config.sampler:
+        self._sampler, self._learns_history = sampler, learns_history
+        if config.sampler and not sampler:
             self._sampler = config.sampler.component(config.sampler, catalogue)
         # Counted here, before workers are forked.
         is_corrected = config.softmax == "in_batch" and config.log_q
@@ -45,7 +55,7 @@ class SamplingParser(DataParser):
         self.text_columns = {*towers.users.text_columns, *ids}
         keys = {config.item_id_field, self._user_field}
         self.number_columns = towers.number_columns.intersection(self.columns) - keys
-        self._has_warned = False
+        self._has_warned = not warns
 
     def parse(self, columns: Columns) -> dict[str, torch.Tensor]:
         towers, rows = self._towers, pa.table(columns).combine_chunks()
@@ -80,7 +90,7 @@ class SamplingParser(DataParser):
         if towers.pairs:
             batch = side_by_side(batch, towers.pairs.to_batch(tensors), CROSS_NEG_DATA_GROUP)
         batch.candidates = Candidates(
-            tensors["__places__"], tensors["__log_q__"], tensors.get("__excluded__")
+            tensors["__places__"], tensors["__log_q__"], tensors.get("__excluded__"), self._learns_history
         )
         batch.hard_neg_indices = tensors.get("__hard__")
         return batch

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, PrivateAttr, model_validator
 
 from rec.data.source import Source
 from rec.plugins.config import Component, Config
@@ -18,9 +18,21 @@ class RetrievalColumns(Config):
     seen_field: str | None = None
     """A column that lists the items which a row's user has already had."""
     item_id_delim: str = Field(";", min_length=1, max_length=1)
-    """What separates the items of one cell of text."""
+    """What separates the items of one cell of text. A feature that reads `seen_field` decides for that."""
     exclude_seen: bool = False
     """Leave the items of `seen_field` out of evaluation, and by default out of `rec recommend`."""
+
+    _feature_delimiter: str | None = PrivateAttr(None)
+
+    @property
+    def has_own_delimiter(self) -> bool:
+        """Saved jobs spell out every default, so only another character counts as a choice."""
+        return self.item_id_delim != ";"
+
+    @property
+    def seen_delimiter(self) -> str:
+        """What separates the items of `seen_field`."""
+        return self.item_id_delim if self.has_own_delimiter else self._feature_delimiter or self.item_id_delim
 
     @model_validator(mode="after")
     def _check_seen(self) -> Self:
@@ -33,7 +45,8 @@ class RetrievalConfig(RetrievalColumns):
     """The catalogue, and the items that a row's own is told apart from."""
 
     items: Source | None = None
-    """A row for each item: its id, and the columns of its features. Unset, the items of `data.train`."""
+    """A row for each item: its id, and the columns of its features. Unset, the items of `data.train`, and
+    those of the run that a warm start begins from."""
     weight_field: str | None = None
     """The column of `items` that samplers draw by. Unset, they draw by each item's count in `data.train`."""
     attr_fields: Annotated[list[str], Field(min_length=1)] | None = None
@@ -49,6 +62,9 @@ class RetrievalConfig(RetrievalColumns):
     """Correct each negative's logit by how often it is drawn, so that the loss estimates the full one."""
     negative_sample_mask_prob: float = Field(0.0, ge=0, le=1)
     """The share of negatives in which the features with `use_mask` take their default."""
+    positive_histories: bool = False
+    """Says that histories hold only positives, so that a sequential model learns each of their steps even
+    where some labels are 0."""
     eval_negatives: PositiveInt | None = None
     """Evaluate against one fixed sample of this many items, not the catalogue. Metrics become `sampled_*`."""
 

@@ -86,4 +86,6 @@ def side_by_side(rows: Batch, other: Batch, group: str = NEG_DATA_GROUP) -> Batc
         sequence_dense_features=rows.sequence_dense_features | other.sequence_dense_features,
         sequence_key_lengths=rows.sequence_key_lengths | other.sequence_key_lengths,
         out_of_range=rows.out_of_range | other.out_of_range,
+        missing=rows.missing | other.missing,
+        unknown=rows.unknown | other.unknown,
     )

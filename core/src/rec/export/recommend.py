@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rec.data.batch import Batch
+from rec.data.seen import find_seen
 from rec.errors import RecError, suggest
 from rec.export.towers import Towers
 from rec.features.columns import ArrowColumn
@@ -66,7 +67,7 @@ class Search:
     def _seen(self, columns: Mapping[str, ArrowColumn] | pa.RecordBatch) -> Places | None:
         for name in self.columns:
             try:
-                return self.towers.places.find_lists(columns[name], self.towers.config.item_id_delim)
+                return find_seen(self.towers.places, columns[name], self.towers.config.seen_delimiter)
             except RecError as error:
                 raise error.within(f"column {name!r}") from None
         return None

@@ -36,7 +36,9 @@ class Towers:
         assert isinstance(network, MatchNetwork)
         self.config, self._network, self._device = config, network, device
         self.parsers: dict[Tower, DataParser] = {"user": parser.users, "item": parser.items}
-        self.item_ids: pa.Array = pa.ipc.open_file((folder / ITEM_IDS).read_bytes()).get_batch(0).column(0)
+        with pa.OSFile(str(folder / ITEM_IDS)) as file:  # Its other columns serve only a warm start.
+            items = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(included_fields=[0]))
+            self.item_ids: pa.Array = items.get_batch(0).column(0)
         self.item_vectors = load_file(folder / ITEM_VECTORS)["vectors"].to(device)
 
     @cached_property

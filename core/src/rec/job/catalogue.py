@@ -1,33 +1,48 @@
 """Giving a retrieval job its catalogue, and the catalogue its vectors."""
 
-import logging
+from collections.abc import Callable
 from typing import TypeVar
 
 import pyarrow as pa
 import torch
 
-from rec.data.catalogue import load_catalogue
+from rec.data.catalogue import ITEMS, load_catalogue, load_items
 from rec.data.parser import DataParser
 from rec.errors import RecError
 from rec.job.parsing import tower_parser
 from rec.job.schema import FeatureJob, Job
 from rec.model.towers import MatchNetwork
 
-logger = logging.getLogger(__name__)
-
 JobT = TypeVar("JobT", bound=FeatureJob)
 
 _ITEMS_AT_A_TIME = 16384
 
 
-def with_catalogue(job: JobT) -> JobT:
-    """A copy of a retrieval job that holds its items. Each rank reads them for itself."""
+def with_catalogue(job: JobT, earlier: pa.Table | None = None) -> JobT:
+    """A copy of a retrieval job that holds its items. Each rank reads them for itself.
+
+    Unless the job lists its items, they are the `earlier` ones and those of its training rows.
+    """
     if not isinstance(job, Job) or not job.retrieval or job._catalogue is not None:
         return job
     copy = job.model_copy()
     towers, train = tower_parser(job), job.data.train.up_to_now()
-    copy._catalogue = load_catalogue(job.retrieval, towers.item_columns, train, towers.number_columns)
+    copy._catalogue = load_catalogue(
+        job.retrieval, towers.item_columns, train, towers.number_columns, earlier
+    )
     return copy
+
+
+def with_saved_catalogue(job: Job, read: Callable[[str], bytes | None]) -> Job:
+    """`job` with the items that a checkpoint of its run holds. `read` gives a file of that, if it has it."""
+    if not job.retrieval or job.retrieval.items or job._catalogue is not None or not (saved := read(ITEMS)):
+        return job
+    return with_catalogue(job, load_items(saved))
+
+
+def catalogue_file(job: Job) -> dict[str, bytes]:
+    """What a checkpoint must carry, by file name."""
+    return {ITEMS: job.catalogue.dump()} if job.retrieval else {}
 
 
 @torch.no_grad()

@@ -79,6 +79,14 @@ class ModelJob(FeatureJob):
         self.__dict__["model"] = model_with_tasks(self)
         return self
 
+    @model_validator(mode="after")
+    def _cut_seen_as_features_do(self) -> Self:
+        if self.retrieval:
+            from rec.job.histories import seen_delimiters
+
+            self.retrieval._feature_delimiter = next(iter(seen_delimiters(self).values()), None)
+        return self
+
 
 class ExportConfig(Config):
     """The form of the export."""
@@ -118,6 +126,7 @@ class Job(ModelJob):
     @model_validator(mode="after")
     def _check_across_keys(self) -> Self:
         from rec.job.assemble import create_layout, create_parser
+        from rec.job.histories import check_seen_delimiter
         from rec.job.parsing import tower_parser
         from rec.job.tasks import check_tasks
         from rec.job.towers import check_towers
@@ -137,6 +146,7 @@ class Job(ModelJob):
         layout = create_layout(self, parser.specs)
         if self.retrieval:
             check_towers(self, tower_parser(self), layout)
+            check_seen_delimiter(self)
         if self.data.sample_mask_prob and not any(feature.config.use_mask for feature in parser.features):
             remedy = "Set use_mask: true on the features to mask."
             raise RecError("no feature is masked", where="data.sample_mask_prob", remedy=remedy)

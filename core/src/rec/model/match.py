@@ -75,5 +75,22 @@ class SequentialModel(MatchModel):
         """[items, dim]: the user's vector after each item. It may depend on older items, never on newer."""
 
     def user_vectors(self, features: Embedded) -> Tensor:
-        history = features.history(self.history)
+        history = self.steps(features)
         return Jagged(self.states(history), history.lengths).head(1).sum()
+
+    def steps(self, features: Embedded) -> Jagged:
+        """The histories. An empty one is one fixed vector, from which the model learns how users start."""
+        history = features.history(self.history)
+        # It is as small as a new item's vector, and not constant, which a layer norm would turn into zeros.
+        return with_start(history, torch.linspace(-0.02, 0.01, history.values.shape[1]))
+
+
+def with_start(history: Jagged, start: Tensor) -> Jagged:
+    """`history`, with `start` as the only item of each empty row."""
+    is_empty = history.lengths == 0
+    if not is_empty.any():
+        return history
+    lengths = history.lengths.clamp(min=1)
+    is_item = ~is_empty.repeat_interleave(lengths.long())
+    values = start.to(history.values).expand(len(is_item), *start.shape)
+    return Jagged(values.index_put((is_item,), history.values), lengths)

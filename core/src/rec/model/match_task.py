@@ -28,7 +28,7 @@ class MatchTask(Task):
     """The label is optional. A row whose label is 0 or less is no positive, and counts for nothing."""
 
     history: str | None = None
-    """The sequence whose every item is predicted too."""
+    """The sequence whose items a sequential model may predict too."""
     is_sampled: bool = False
 
     def qualify(self, name: str) -> str:
@@ -36,8 +36,9 @@ class MatchTask(Task):
 
     def total_weight(self, batch: Batch) -> float:
         weights = self.row_weights(batch)
-        if self.history:
-            weights = weights * batch.sparse_features[BASE_DATA_GROUP][self.history].lengths()
+        if self.history and batch.candidates and batch.candidates.learns_history:
+            # A row with an empty history still has its own item to predict.
+            weights = weights * batch.sparse_features[BASE_DATA_GROUP][self.history].lengths().clamp(min=1)
         return float(weights.sum())
 
     def total_loss(self, outputs: Tensor, batch: Batch) -> Tensor:

@@ -12,10 +12,11 @@ from torchrec import JaggedTensor, KeyedTensor
 from rec.data.batch import BASE_DATA_GROUP, NEG_DATA_GROUP, Batch
 from rec.errors import RecError
 from rec.model.embedded import Embedded
-from rec.model.match import MatchModel, SequentialModel
+from rec.model.match import MatchModel, SequentialModel, with_start
 from rec.model.match_task import MatchTask
 from rec.model.network import Head, Network
 from rec.model.softmax import Masks, log_partition
+from rec.nn.jagged import Jagged
 
 
 class MatchHead(Head):
@@ -30,8 +31,8 @@ class MatchHead(Head):
         with self.in_training_precision():
             items = self.item_vectors(self.side(batch, looked_up, NEG_DATA_GROUP, count)["item"])
             rows = torch.arange(batch.size, device=items.device)
-            if isinstance(model, SequentialModel):
-                history = users.history(model.history)
+            if isinstance(model, SequentialModel) and candidates and candidates.learns_history:
+                history = model.steps(users)
                 queries, rows = self._finished(model.states(history)), history.owners
                 is_newest = history.positions == 0
                 newer = self.item_vectors(history.values).roll(1, 0)
@@ -87,10 +88,12 @@ class MatchHead(Head):
             logits = logits[rows].masked_fill(~is_newest.unsqueeze(1), -torch.inf)
             own = torch.cat([positive.unsqueeze(1), logits], dim=1).logsumexp(1)
         of_items, of_targets = candidates.places, candidates.places[rows]
-        if task.history:
+        if task.history and candidates.learns_history:
             # A history's items are known only by their rows in the table.
             of_items = _first_ids(batch.sparse_features[NEG_DATA_GROUP][self.layout.groups["item"][0]])
-            newer = batch.sparse_features[BASE_DATA_GROUP][task.history].values().roll(1)
+            ids = batch.sparse_features[BASE_DATA_GROUP][task.history]
+            history = Jagged(ids.values(), ids.lengths()[: batch.size])
+            newer = with_start(history, torch.tensor(-1)).values.roll(1)
             of_targets = torch.where(is_newest, of_items[rows], newer)
         masks = Masks(of_targets, of_items[shared], candidates.excluded, rows)
         weights = task.row_weights(batch)[rows]

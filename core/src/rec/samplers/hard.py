@@ -69,4 +69,4 @@ class HardUnseenNegativeSampler(HardNegativeSampler, UnseenNegativeSampler):
         """The sampler's options."""
 
     def _never_hard(self) -> Edges | None:
-        return self._positives
+        return self.positives

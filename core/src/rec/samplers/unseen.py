@@ -24,7 +24,8 @@ class UnseenNegativeSampler(NegativeSampler):
         needs_user: ClassVar[bool] = True
 
         positive_edges: Source
-        """A row for each user and item that the user has had. It may be the training data."""
+        """A row for each user and item that the user has had. It may be the training data, whose held-out
+        rows are then left out."""
         positive_user_field: str | None = None
         """Its column of users. Unset, `retrieval.user_id_field`."""
         positive_item_field: str | None = None
@@ -35,11 +36,11 @@ class UnseenNegativeSampler(NegativeSampler):
         table = EdgeTable.of(
             config.positive_edges, config.positive_user_field, config.positive_item_field, catalogue
         )
-        self._positives, _ = replace(table, weight_field=None).read(catalogue)
+        self.positives, _ = replace(table, weight_field=None).read(catalogue)
         self._mark_edges = mark_edges.compiled  # Once, rather than in each worker.
 
     def sample(self, items: Int64s, users: pa.Array | None, rng: np.random.Generator) -> Negatives:
-        drawn, edges = super().sample(items, users, rng), self._positives
+        drawn, edges = super().sample(items, users, rng), self.positives
         places = edges.users.find(users)
         starts, ends = edges.spans(places)
         excluded = np.zeros((len(places), len(drawn.shared)), np.bool_)

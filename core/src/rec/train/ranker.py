@@ -9,6 +9,8 @@ import torch
 from numpy.typing import NDArray
 
 from rec.data.batch import Batch
+from rec.data.seen import find_seen
+from rec.errors import RecError
 from rec.features.ragged import Ragged
 from rec.job.catalogue import catalogue_vectors
 from rec.job.parsing import tower_parser
@@ -48,12 +50,12 @@ class Ranker:
             *(f"{count:,} {what}" for what, count in oddities.items()),
         ]
 
-    def rank(self, users: torch.Tensor, batch: Batch, task: Task) -> tuple[Any, Any, Any]:
+    def rank(self, users: torch.Tensor, batch: Batch, task: Task) -> tuple[Any, Any, Any, Any]:
         """What metrics take, for the positive rows that name an item."""
         config, columns, wanted = self._config, batch.kept_columns, task.in_space(batch)
         assert columns is not None
-        relevant = self._find(columns, config.item_id_field)
-        seen = self._find(columns, config.seen_field) if config.exclude_seen and config.seen_field else None
+        relevant = self._catalogue.index.find_lists(columns[config.item_id_field], config.item_id_delim)
+        seen = self._seen(columns, config.seen_field) if config.exclude_seen and config.seen_field else None
         if self._sample is None:
             best = top_k(users, self.items, self._depth, seen)[0].cpu().numpy()
         else:
@@ -69,7 +71,9 @@ class Ranker:
             (counts & (relevant.values >= 0) & self._among(relevant, seen)).sum()
         )
         truth = as_truth(relevant.lengths[is_kept], len(self.items))
-        return as_ranking(best[is_kept], hits[is_kept]), truth, columns.filter(is_kept)
+        weights = task.sample_weights(batch)
+        kept_weights = None if weights is None else weights.numpy()[is_kept]
+        return as_ranking(best[is_kept], hits[is_kept]), truth, columns.filter(is_kept), kept_weights
 
     def _best_of_sample(
         self, users: torch.Tensor, relevant: Places, seen: Places | None
@@ -89,8 +93,11 @@ class Ranker:
         places = torch.from_numpy(np.hstack([np.where(found < 0, -1, sample[found]), own])).to(users.device)
         return best_of(users, self.items, places, min(self._depth, places.shape[1]))[0].cpu().numpy()
 
-    def _find(self, columns: pa.RecordBatch, name: str) -> Places:
-        return self._catalogue.index.find_lists(columns[name], self._config.item_id_delim)
+    def _seen(self, columns: pa.RecordBatch, name: str) -> Places:
+        try:
+            return find_seen(self._catalogue.index, columns[name], self._config.seen_delimiter)
+        except RecError as error:
+            raise error.within(f"column {name!r}") from None
 
     def _among(self, places: Places, others: Places | None) -> NDArray[np.bool_]:
         return np.isin(self._keys_of(places), [] if others is None else self._keys_of(others))
