@@ -1,0 +1,42 @@
+"""The copy of its job that a run keeps in its folder."""
+
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from rec.job.scalars import escape_variables
+
+logger = logging.getLogger(__name__)
+
+SAVED_HEADER = "# The resolved job, written by rec.\n"
+
+
+def relocating_overrides(path: Path) -> list[str]:
+    """The `key=value` changes that make the saved job of a moved or copied run mean that run.
+
+    Any other job needs none, and nor does a saved one that was copied out of its run.
+    """
+    now = path.resolve().parent
+    try:
+        if path.resolve().name != "job.yaml" or not (now / "sharding.txt").exists():
+            return []
+        content = path.read_bytes()
+        job = yaml.safe_load(content) if content.startswith(SAVED_HEADER.encode()) else {}
+        then = Path(job["model_dir"].replace("$${", "${"))
+    except (OSError, yaml.YAMLError, AttributeError, KeyError, TypeError):
+        return []  # Loading the job says what is wrong with it, if anything is.
+    if not then.is_absolute() or then.resolve() == now:
+        return []
+    logger.info("This job was saved by the run in %s, so that is its model_dir, not %s.", now, then)
+    moved = {"model_dir": now}
+    checkpoints = Path(str(_checkpoint_uri(job)).removeprefix("file://"))
+    if checkpoints.is_relative_to(then):
+        moved["train.checkpoint.uri"] = now / checkpoints.relative_to(then)
+    return [f"{key}={json.dumps(escape_variables(str(to)), ensure_ascii=False)}" for key, to in moved.items()]
+
+
+def _checkpoint_uri(job: dict[str, Any]) -> Any:
+    return ((job.get("train") or {}).get("checkpoint") or {}).get("uri")
