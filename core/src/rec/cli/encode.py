@@ -26,13 +26,16 @@ def encode(
     """Write a column for each feature, with labels and kept columns. Needs no model."""
     with on_ranks(context, nproc):
         from rec.cli.endpoints import read_endpoints, read_keep
+        from rec.data.overlap import refuse_replacing
         from rec.job.load import load_for_encoding
         from rec.job.schema import EncodeConfig
         from rec.plugins.config import validate
 
-        job = load_for_encoding(job_file, overrides or ())
+        job, inputs = load_for_encoding(job_file, overrides or ())
         options = {"to": to or job.encode.to, "keep": read_keep(keep) or job.encode.keep}
         job = job.model_copy(update={"encode": validate(EncodeConfig, options, job.registry)})
         from rec.job.encode import encode
 
-        logger.info("Encoded %s rows.", f"{encode(job, *read_endpoints(source, sink, job.registry)):,}")
+        reader, writer = read_endpoints(source, sink, job.registry)
+        refuse_replacing(writer.uri, inputs)
+        logger.info("Encoded %s rows.", f"{encode(job, reader, writer):,}")

@@ -1,17 +1,26 @@
 """Reading --input, --output and --keep."""
 
+from pathlib import Path
 from typing import Literal
 
 from rec.data.endpoints import uri_or_options
+from rec.data.overlap import refuse_replacing
 from rec.data.reader import ALL_COLUMNS, ReaderConfig
 from rec.data.source import resolve_source
 from rec.data.writer import WriterConfig, resolve_sink
+from rec.export.format import export_files
 from rec.plugins.registry import Plugins
 
 
 def read_endpoints(source: str, sink: str, plugins: Plugins) -> tuple[ReaderConfig, WriterConfig]:
     reader = resolve_source(uri_or_options(source, "--input"), plugins)
     return reader, resolve_sink(uri_or_options(sink, "--output"), plugins)
+
+
+def require_export_kept(export: Path, sink: WriterConfig) -> None:
+    """Refuse an output that would replace a file of the export that is being read."""
+    folder = export.expanduser()
+    refuse_replacing(sink.uri, [folder / name for name in export_files(folder)])
 
 
 def read_keep(names: str) -> list[str] | Literal["ALL_COLUMNS"]:

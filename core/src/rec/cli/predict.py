@@ -31,12 +31,13 @@ def predict(
         from rec.installation import require_torchrec
 
         require_torchrec()
-        from rec.cli.endpoints import read_endpoints, read_keep
+        from rec.cli.endpoints import read_endpoints, read_keep, require_export_kept
         from rec.export.load import load_model
         from rec.export.sinks import Route, write_scores
 
         model = load_model(export, trust_plugins=trust_plugins)
         reader, writer = read_endpoints(source, sink, model.job.registry)
+        require_export_kept(export, writer)
         started = time.perf_counter()
         rows = write_scores(model, Route(reader, writer, read_keep(keep), batch_size))
         seconds = time.perf_counter() - started

@@ -56,7 +56,7 @@ def recommend(
         from rec.installation import require_torchrec
 
         require_torchrec()
-        from rec.cli.endpoints import read_endpoints, read_keep
+        from rec.cli.endpoints import read_endpoints, read_keep, require_export_kept
         from rec.export.load import load_model, towers_of
         from rec.export.recommend import Search
         from rec.export.sinks import Route, write_recommendations
@@ -64,6 +64,7 @@ def recommend(
         model = load_model(export, trust_plugins=trust_plugins)
         towers = towers_of(model)
         reader, writer = read_endpoints(source, sink, model.job.registry)
+        require_export_kept(export, writer)
         route = Route(reader, writer, read_keep(_or_id(keep, towers.config.user_id_field)), batch_size)
         rows = write_recommendations(Search(towers, k, exclude_seen, index.value, probes), route)
         logger.info("Searched %s items for %s users.", f"{len(towers.item_ids):,}", f"{rows:,}")
@@ -90,7 +91,7 @@ def vectors(
         from rec.installation import require_torchrec
 
         require_torchrec()
-        from rec.cli.endpoints import read_endpoints, read_keep
+        from rec.cli.endpoints import read_endpoints, read_keep, require_export_kept
         from rec.data.endpoints import uri_or_options
         from rec.data.writer import resolve_sink
         from rec.export.load import load_model, towers_of
@@ -98,11 +99,11 @@ def vectors(
 
         model = load_model(export, trust_plugins=trust_plugins)
         towers, plugins = towers_of(model), model.job.registry
+        writer = resolve_sink(uri_or_options(sink, "--output"), plugins)
+        require_export_kept(export, writer)
         if source is None:
             tower = Tower.ITEM
-            rows = write_catalogue(
-                towers, resolve_sink(uri_or_options(sink, "--output"), plugins), batch_size
-            )
+            rows = write_catalogue(towers, writer, batch_size)
         else:
             tower = tower or Tower.USER
             id_field = towers.config.user_id_field if tower is Tower.USER else towers.config.item_id_field

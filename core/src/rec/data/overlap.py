@@ -58,7 +58,11 @@ def refuse_replacing(output: str | os.PathLike[str], inputs: Iterable[str | os.P
 def require_unseen(data: DataConfig) -> None:
     """Refuse evaluation and test files that are trained on, unless the job names the very same source."""
     for key, source in {"data.eval": data.eval, "data.test": data.test}.items():
-        if source is None or set(map(_canonical, source.uri)) == set(map(_canonical, data.train.uri)):
+        if (
+            source is None
+            or source._part
+            or set(map(_canonical, source.uri)) == set(map(_canonical, data.train.uri))
+        ):
             continue
         if fault := _shared(source, data.train):
             raise RecError(

@@ -4,15 +4,19 @@ import json
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from rec.errors import RecError
-from rec.job.schema import ExportConfig, Precision
+from rec.job.load import load_as, saved_options
+from rec.job.schema import ExportConfig, ModelJob, Precision
+from rec.migrations import EXPORT_FORMAT, export_overrides
+from rec.plugins.config import confined_to
+from rec.plugins.registry import Plugins
 from rec.storage import checksum
 
-FORMAT_VERSION = 2
-"""It added fp16 and int8 tables. An export without them says 1, so that earlier releases still read it."""
+FORMAT_VERSION = EXPORT_FORMAT
 MANIFEST = "export.json"
 JOB = "job.yaml"
 LAYERS = "layers.safetensors"
@@ -95,9 +99,9 @@ def read_manifest(folder: Path) -> Manifest:
     _require_inside(folder, MANIFEST)
     try:
         fields = json.loads((folder / MANIFEST).read_bytes())
-        if (version := fields["format_version"]) not in range(1, FORMAT_VERSION + 1):
+        if (version := fields["format_version"]) not in range(1, EXPORT_FORMAT + 1):
             raise RecError(
-                f"the export has format {version}, and this release reads up to {FORMAT_VERSION}",
+                f"the export has format {version}, and this release reads up to {EXPORT_FORMAT}",
                 where=str(folder),
                 remedy="Upgrade rec: pip install --upgrade rec-core.",
             )
@@ -114,6 +118,21 @@ def read_manifest(folder: Path) -> Manifest:
         if not (folder / name).is_file() or checksum_of(folder / name) != expected:
             raise damaged(folder / name)
     return manifest
+
+
+def read_job(folder: Path, manifest: Manifest, plugins: Plugins) -> ModelJob:
+    """An export's job, in which nothing reaches the environment or a file that the manifest does not list."""
+    with confined_to(folder, manifest.checksums):
+        job = load_as(ModelJob, folder / JOB, export_overrides(manifest.format_version), plugins=plugins)
+    if job.plugins:
+        what = "an export's job may not name plugins, since its manifest does"
+        raise RecError(what, where=str(folder / JOB), remedy="Make a new export with rec export.")
+    return job
+
+
+def read_options(folder: Path, manifest: Manifest) -> dict[str, Any]:
+    """The same as plain values, for a reader that may lack its plugins."""
+    return saved_options(folder / JOB, export_overrides(manifest.format_version))
 
 
 def holds_step(folder: Path, step: int, form: ExportConfig) -> bool:

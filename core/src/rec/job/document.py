@@ -1,6 +1,7 @@
 """YAML as a tree of values that remember where they were written."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,8 +10,7 @@ from typing import Any
 import yaml
 
 from rec.errors import RecError
-from rec.job import typography
-from rec.job.scalars import read_scalar
+from rec.job.scalars import escape_variables, needs_quotes_at, read_scalar
 from rec.plugins.mistakes import KeyPath, Mistake
 
 MAX_VALUES = 1_000_000
@@ -106,7 +106,7 @@ class Parser:
     folder: Path
     numbered: bool = True
     is_typed: bool = True
-    """Whether a person wrote it, who may have brought in typographic characters unawares."""
+    """Whether a person wrote it. What rec has saved is only data, in which `${NAME}` is plain text."""
     repeats: list[Mistake] = field(default_factory=list)
     """Keys that were given twice."""
     _anchors: dict[str, tuple[Node, int, int]] = field(default_factory=dict)
@@ -124,31 +124,26 @@ class Parser:
                         raise self._refusal(event, "a second YAML document starts here", "Remove the `---`.")
                     documents.append(self._node(next(self._events), ()))
         except yaml.MarkedYAMLError as error:
-            self._blame_typography(text, error)
             opened = f" {error.context} on line {error.context_mark.line + 1}" if error.context_mark else ""
             raise RecError(
                 f"not valid YAML: {error.problem}{opened if self.numbered else ''}",
                 where=Node(None, self.source, self._line(error.problem_mark)).place,
-                remedy="Indent with spaces, close brackets, and quote text that has any of : , # * & | { [",
+                remedy="Indent with spaces, close brackets, and quote text that has any of : , # * & | { [ "
+                "Retype pasted quotes, dashes and spaces.",
             ) from None
         except (yaml.YAMLError, UnicodeError) as error:
             raise RecError(f"not valid YAML: {str(error).splitlines()[0]}", where=self.source) from None
         return documents[0] if documents else Node(None, self.source)
 
-    def _blame_typography(self, text: str, error: yaml.MarkedYAMLError) -> None:
-        lines = re.split("\r\n|[\r\n\x85\u2028\u2029]", text)
-        for mark in filter(None, (error.problem_mark, error.context_mark)):
-            line = "".join(lines[mark.line : mark.line + 1])
-            if refusal := typography.in_broken(line, Node(None, self.source, self._line(mark)).place):
-                raise refusal from None
-
     def _text(self, event: Any) -> str:
         """Of a key or a value."""
         text: str = event.value.translate(_BRACES)
-        if self.is_typed and not event.style and not text.isascii():
-            place = Node(None, self.source, self._line(event.start_mark)).place
-            if refusal := typography.in_unquoted(text, place):
-                raise refusal
+        if self.is_typed and not event.style and (character := needs_quotes_at(text)):
+            raise self._refusal(
+                event,
+                f"this line has the {unicodedata.name(character).lower()} (U+{ord(character):04X})",
+                "Type the plain character in its place, or put the value in straight quotes.",
+            )
         return text
 
     def _node(self, event: Any, path: KeyPath) -> Node:
@@ -169,7 +164,9 @@ class Parser:
         self._grow(event, 1 + len(getattr(event, "value", "")) // _CHARACTERS_PER_VALUE, len(path))
         if isinstance(event, yaml.ScalarEvent):
             quoted = bool(event.style or event.tag)
-            node = scalar(self._text(event), self.source, self.folder, line=line, quoted=quoted)
+            text = self._text(event)
+            text = text if self.is_typed else escape_variables(text.replace("$${", "${"))
+            node = scalar(text, self.source, self.folder, line=line, quoted=quoted)
         elif isinstance(event, yaml.SequenceStartEvent):
             items = [self._node(item, (*path, i)) for i, item in enumerate(self._members())]
             node = Node(items, self.source, line)

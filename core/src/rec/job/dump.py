@@ -7,9 +7,8 @@ import yaml
 from pydantic import Secret, SecretBytes, SecretStr
 from pydantic_core import to_jsonable_python
 
-from rec.job.scalars import escape_variables, is_plain_text
+from rec.job.scalars import escape_variables, is_plain_text, needs_quotes_at
 from rec.job.schema import FeatureJob
-from rec.job.typography import in_unquoted
 from rec.plugins.secrets import without_credentials
 
 Relocate = Callable[[str], str]
@@ -27,11 +26,17 @@ def job_options(
     job: FeatureJob, *, without: Collection[str] = (), assets: Relocate | None = None
 ) -> dict[str, Any]:
     """The same, as plain values. `assets` gives what to write in place of each `Asset`."""
-    dumped = job.model_dump(by_alias=True, round_trip=True, context={"saving": True, "assets": assets})
+    context = {"saving": True, "assets": assets, "conventions": job.data.conventions}
+    dumped = job.model_dump(by_alias=True, round_trip=True, context=context)
     if dumped.get("retrieval"):
         del dumped["loss"]  # Such a job refuses one.
-    options: dict[str, Any] = _saved(dumped, "", without)
-    return options
+    return as_saved(dumped, without)
+
+
+def as_saved(options: Mapping[str, Any], without: Collection[str] = ()) -> dict[str, Any]:
+    """A job's `options` as plain values without credentials, with `${` escaped."""
+    saved: dict[str, Any] = _saved(options, "", without)
+    return saved
 
 
 def _saved(value: Any, prefix: str, without: Collection[str]) -> Any:
@@ -62,7 +67,7 @@ class _Dumper(yaml.SafeDumper):
     """Quotes all text that might be read as something else, and keeps a list of scalars on one line."""
 
     def represent_str(self, data: str) -> yaml.ScalarNode:
-        is_plain = is_plain_text(data) and data.isprintable() and not in_unquoted(data, "")
+        is_plain = is_plain_text(data) and data.isprintable() and not needs_quotes_at(data)
         style = None if is_plain else '"'
         return self.represent_scalar("tag:yaml.org,2002:str", data, style)
 

@@ -5,24 +5,28 @@ from contextlib import closing
 import pyarrow as pa
 
 from rec.data.loader import Loader
-from rec.data.overlap import require_apart
+from rec.data.overlap import refuse_replacing, require_apart
 from rec.data.parser import DataParser
 from rec.data.reader import ALL_COLUMNS, ReaderConfig, with_part
 from rec.data.recode import Recoder
 from rec.data.writer import WriterConfig, open_writer
 from rec.errors import RecError
-from rec.job.fitting import note_encoding, with_fitted
+from rec.job.encoded import mark_of, require_encoded_alike, save_mark_beside, with_mark
+from rec.job.fitting import with_fitted
 from rec.job.parsing import feature_parser
 from rec.job.schema import EncodeJob
+from rec.plugins.config import locations_in
 from rec.ranks import joined_world
 
 
 def encode(job: EncodeJob, source: ReaderConfig, sink: WriterConfig) -> int:
     """Write kept columns, labels and weights, then a column for each feature. Give the number of rows."""
     require_apart(source, sink)
+    refuse_replacing(sink.uri, locations_in(job, without=["model_dir", "output"]))
     source = with_part(source, None)  # Held-out rows are encoded too, though nothing is fitted on them.
     with joined_world() as world:
-        parser = feature_parser(with_fitted(job, world, save=True), training=True)
+        job = with_fitted(job, world, save=True)
+        parser, mark = feature_parser(job, training=True), mark_of(job, job.encode.to)
         recoder = Recoder(
             parser,
             job.encode.to,
@@ -60,13 +64,14 @@ def encode(job: EncodeJob, source: ReaderConfig, sink: WriterConfig) -> int:
             transform_kept=recode,
             world=world,
         )
-        schema, rows = recode(pa.RecordBatch.from_pylist([], loader.schema)).schema, 0
+        world.from_leader(lambda: require_encoded_alike(job, loader.reader))
+        schema, rows = with_mark(recode(pa.RecordBatch.from_pylist([], loader.schema)).schema, mark), 0
         with open_writer(sink.verbatim(), schema, world) as writer, closing(loader.batches()) as batches:
             for batch in batches:
                 assert batch.kept_columns is not None
                 writer.write(batch.kept_columns)
                 rows += len(batch.kept_columns)
-        world.from_leader(lambda: note_encoding(job))
+        world.from_leader(lambda: save_mark_beside(sink, mark))
         return sum(world.gather(rows))
 
 

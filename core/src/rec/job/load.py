@@ -1,15 +1,17 @@
 """From a job file and its overrides to a `Job`, or to one error that lists every mistake."""
 
-import json
+import codecs
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from rec.data.overlap import refuse_replacing
 from rec.errors import RecError
 from rec.installation import require_torchrec
 from rec.job.document import Node, Parser
+from rec.job.dump import as_saved
 from rec.job.overrides import apply_override
 from rec.job.schema import EncodeJob, FeatureJob, Job
 from rec.plugins.config import Location, validate
@@ -20,6 +22,12 @@ JobT = TypeVar("JobT", bound=FeatureJob)
 
 MAX_BYTES = 16 * 2**20
 
+_BY_MARK = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
 _TORCH_GROUPS = (
     "rec.models",
     "rec.encoders",
@@ -38,21 +46,58 @@ def load_job(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Job
     """
     root, mistakes = _read(Path(path), [overrides] if isinstance(overrides, str) else overrides)
     if "output" in root.value and "model" not in root.value:
-        return _load(EncodeJob, root, mistakes)
+        job = _load(EncodeJob, root, mistakes)
+        if job.output:
+            refuse_replacing(job.output.uri, [path])
+        return job
     return _load(Job, root, mistakes)
 
 
-def load_for_encoding(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> EncodeJob:
-    """Read any job, less the keys of training, whose plugins then need not be installed."""
+def load_for_encoding(
+    path: str | os.PathLike[str], overrides: Iterable[str] = ()
+) -> tuple[EncodeJob, list[str]]:
+    """Read any job, less the keys of training, whose plugins then need not be installed.
+
+    With it come the inputs that it no longer names: the job file, and the sources under `retrieval`.
+    """
     root, mistakes = _read(Path(path), overrides)
+    retrieval = root.child("retrieval") if isinstance(root.child("retrieval"), dict) else {}
+    written = [text for key in retrieval.keys() & {"items", "sampler"} for text in _texts(retrieval[key])]
     of_training = Job.model_fields.keys() - EncodeJob.model_fields.keys()
     root = replace(root, value={key: node for key, node in root.value.items() if key not in of_training})
-    return _load(EncodeJob, root, mistakes)
+    return _load(EncodeJob, root, mistakes), validate(list[Location], [path, *written], Plugins())
 
 
-def load_as(kind: type[JobT], path: str | os.PathLike[str], *, plugins: Plugins | None = None) -> JobT:
-    """Read the part of a job that an export keeps. Given `plugins`, the job's own files are not run."""
-    return _load(kind, *_read(Path(path), (), is_typed=False), plugins)
+def load_as(
+    kind: type[JobT],
+    path: str | os.PathLike[str],
+    overrides: Iterable[str] = (),
+    *,
+    plugins: Plugins | None = None,
+) -> JobT:
+    """Read a job that rec has saved, and expand no variable. Given `plugins`, its own files are not run."""
+    return _load(kind, *_read(Path(path), overrides, is_typed=False), plugins)
+
+
+def saved_options(path: Path, overrides: Iterable[str] = ()) -> dict[str, Any]:
+    """The same as plain values, unchecked, in the form that `job_options` gives."""
+    root, mistakes = _read(path, overrides, is_typed=False)
+    if mistakes:
+        raise _report(root, mistakes)
+    return as_saved(root.plain())
+
+
+def _texts(node: Node) -> Iterator[str]:
+    """The text in a source or a block of them that may be a location."""
+    if isinstance(node.value, dict):
+        for key, inner in node.value.items():
+            if key == "uri" or key.endswith("edges"):
+                yield from _texts(inner)
+    elif isinstance(node.value, list):
+        for inner in node.value:
+            yield from _texts(inner)
+    elif isinstance(node.value, str) and node.value:
+        yield node.value
 
 
 def _load(kind: type[JobT], root: Node, mistakes: list[Mistake], plugins: Plugins | None = None) -> JobT:
@@ -110,10 +155,7 @@ def _text_of(path: Path) -> str:
         raise RecError(f"cannot read the job: {error.strerror}", where=str(path)) from error
     if len(content) > MAX_BYTES:
         raise RecError(f"a job may not be larger than {MAX_BYTES >> 20} MiB", where=str(path))
-    if content.startswith((b"PK\x03\x04", b"{\\rtf")):
-        raise RecError("this is a document, not plain text", where=str(path), remedy="Save it as UTF-8 text.")
-    # JSON's rule suits YAML too: a byte-order mark, or else the zero bytes around a first ASCII character.
-    encoding = json.detect_encoding(content) if len(content) % 2 == 0 else "utf-8-sig"
+    encoding = next((name for mark, name in _BY_MARK.items() if content.startswith(mark)), "utf-8-sig")
     try:
         return content.decode(encoding)
     except UnicodeDecodeError as error:

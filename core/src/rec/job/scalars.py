@@ -19,6 +19,11 @@ _FLOAT = re.compile(
     r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*|(\.[0-9]*)?[eE][-+]?[0-9]+)|\.[0-9]+([eE][-+]?[0-9]+)?|\.inf|\.nan)"
 )
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_]\w*)\})?")
+_LOOK_ALIKE = re.compile(
+    r"\A[\u00ab\u00bb\u2018-\u201e]"  # A curly quote,
+    r"|\A[\u2013\u2014\u2212](?=[ .0-9])"  # a dash in place of a hyphen,
+    r"|[\u00a0\u00ad\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff]"  # or an invisible character.
+)
 
 
 class Text(Written, str):
@@ -47,6 +52,11 @@ class Float(Written, float):
 def is_plain_text(text: str) -> bool:
     """Whether `text` is read as text without quotes."""
     return not (text in _WORDS or text == "None" or _INTEGER.fullmatch(text) or _FLOAT.fullmatch(text))
+
+
+def needs_quotes_at(text: str) -> str | None:
+    """A character that looks like YAML's syntax, but that YAML would silently take for part of a text."""
+    return found[0] if (found := _LOOK_ALIKE.search(text)) else None
 
 
 def read_scalar(written: str, folder: Path, *, quoted: bool) -> object:

@@ -3,13 +3,15 @@
 import builtins
 import difflib
 import os
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -210,6 +212,19 @@ class Written:
         return self
 
 
+_export: ContextVar[tuple[Path, Collection[str]] | None] = ContextVar("export", default=None)
+
+
+@contextmanager
+def confined_to(folder: Path, files: Collection[str]) -> Iterator[None]:
+    """Within the block, options may locate nothing but these `files` of an export's `folder`."""
+    token = _export.set((folder.resolve(), files))
+    try:
+        yield
+    finally:
+        _export.reset(token)
+
+
 def _absolute(location: Any) -> Any:
     is_number = isinstance(location, int | float) and not isinstance(location, bool)
     if not (is_number or isinstance(location, str | os.PathLike)) or "://" in str(location):
@@ -220,11 +235,33 @@ def _absolute(location: Any) -> Any:
     return os.path.normpath(folder / os.path.expanduser(str(location)))  # noqa: PTH111 (Path's can raise)
 
 
+def _is_exported(location: str, folder: Path, files: Collection[str]) -> bool:
+    return location.startswith(f"{folder}/") and location.removeprefix(f"{folder}/") in files
+
+
+def _confined(location: str) -> str:
+    """An export's job still names what training read, such as `pretrained`. That now leads to no file."""
+    if (export := _export.get()) and not _is_exported(location, *export):
+        return str(export[0] / "export.json" / "not-exported")
+    return location
+
+
+def _carried(location: str) -> str:
+    if (export := _export.get()) and not _is_exported(location, *export):
+        raise RecError(
+            "this is not one of the export's own files", remedy="Make a new export with rec export."
+        )
+    return location
+
+
 def _as_saved(location: str, info: SerializationInfo) -> str:
-    return without_credentials(location) if (info.context or {}).get("saving") else location
+    context = info.context or {}
+    if "locations" in context:
+        context["locations"].append(location)
+    return without_credentials(location) if context.get("saving") else location
 
 
-Location = Annotated[str, BeforeValidator(_absolute), PlainSerializer(_as_saved)]
+Location = Annotated[str, BeforeValidator(_absolute), AfterValidator(_confined), PlainSerializer(_as_saved)]
 """A URI or a path. A relative path starts at its job file, else at the working directory."""
 
 
@@ -233,5 +270,12 @@ def _relocated(location: str, info: SerializationInfo) -> str:
     return relocate(location) if relocate else _as_saved(location, info)
 
 
-Asset = Annotated[str, BeforeValidator(_absolute), PlainSerializer(_relocated)]
+Asset = Annotated[str, BeforeValidator(_absolute), AfterValidator(_carried), PlainSerializer(_relocated)]
 """The `Location` of a file that a model needs wherever it runs, and that its export therefore carries."""
+
+
+def locations_in(config: Config, *, without: Collection[str] = ()) -> list[str]:
+    """Every `Location` and `Asset` in a block, outside the keys in `without`."""
+    found: list[str] = []
+    config.model_dump(exclude=set(without), context={"locations": found})
+    return found
