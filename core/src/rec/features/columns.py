@@ -131,7 +131,7 @@ class Column:
 
 def shortened(array: ArrowColumn, limit: int | None) -> ArrowColumn:
     """Lists that are far longer than a sequence's `limit` are cut to it, before anything is copied."""
-    if not limit or not isinstance(array.type, pa.ListType | pa.LargeListType):
+    if not limit or not (pa.types.is_list(array.type) or pa.types.is_large_list(array.type)):
         return array
     items = pc.sum(pc.list_value_length(array)).as_py() or 0
     return (

@@ -15,7 +15,7 @@ _EXACT_IN_A_FLOAT = 2**53
 
 
 def read_json(values: Sequence[bytes], schema: pa.Schema) -> pa.Table:
-    """Absent keys are null, and a number in a string column keeps its spelling."""
+    """Absent keys are null, and a number or a boolean in a string column keeps its spelling."""
     try:
         return _parse(values, [field.name for field in schema if _is_text(field.type)], schema)
     except pa.ArrowNotImplementedError:
@@ -66,7 +66,8 @@ def _parse(values: Sequence[bytes], texts: Collection[str], schema: pa.Schema | 
     except pa.ArrowInvalid:
         if not texts:
             raise
-    return _table(_with_numbers_quoted(text, texts), schema)
+    # While the schema is inferred, booleans keep their type.
+    return _table(_quoted(text, texts, _NUMBER if schema is None else f"{_NUMBER}|true|false"), schema)
 
 
 def _table(text: bytes | pa.Buffer, schema: pa.Schema | None) -> pa.Table:
@@ -85,12 +86,13 @@ def _is_readable(field: pa.Field) -> bool:
     return True
 
 
-def _with_numbers_quoted(text: bytes, keys: Collection[str]) -> bytes | pa.Buffer:
+def _quoted(text: bytes, keys: Collection[str], value: str) -> bytes | pa.Buffer:
+    """With quotes around each value of these keys that matches the pattern `value`."""
     if not keys:
         return text
     spellings = {json.dumps(key, ensure_ascii=escaped) for key in keys for escaped in (False, True)}
     # A quote inside a string has a backslash before it, so this matches keys only.
-    pattern = rf"([{{,]\s*(?:{'|'.join(map(re.escape, spellings))})\s*:\s*)({_NUMBER})"
+    pattern = rf"([{{,]\s*(?:{'|'.join(map(re.escape, spellings))})\s*:\s*)({value})"
     return pc.replace_substring_regex(pa.array([text], pa.large_string()), pattern, r'\1"\2"')[0].as_buffer()
 
 
