@@ -11,8 +11,10 @@ import pytest
 import torch
 
 import rec
+from rec.metrics.mean_error import MSE
 from rec_tools.report import importance, listener, sample
 from rec_tools.report.history import MOST_POINTS, History
+from rec_tools.report.tasks import Task
 
 
 def step(number, loss=1.0, waited=0.0):
@@ -92,3 +94,23 @@ def test_a_shuffle_moves_rows_whole():
     shuffled = importance._shuffled(tensors, ["f"], np.random.default_rng(0))
     expected = flat([nested[row] for row in np.random.default_rng(0).permutation(5)])
     assert {key: each.tolist() for key, each in shuffled.items()} == expected != flat(nested)
+
+
+@pytest.mark.parametrize("count", [200, 1000])
+def test_importance_finds_what_matters_among_many_features_in_a_bounded_number_of_passes(count):
+    random, passes = np.random.default_rng(0), []
+    tensors = {f"f{index}.values": torch.from_numpy(random.normal(size=256)) for index in range(count)}
+    specs = [SimpleNamespace(name=f"f{index}", is_sequence=False) for index in range(count)]
+
+    def score(index, given):
+        passes.append(index)
+        return [(2 * given["f7.values"] + given["f150.values"]).numpy()]
+
+    (truth,) = score(0, tensors)
+    task = Task("", "value", truth, truth, np.ones(256), None, "mse", MSE(MSE.Config()))
+    found = importance.measure_importance([task], specs, [tensors], score, random)
+    (losses,) = found.by_task
+    assert list(losses)[:2] == ["f7", "f150"]
+    assert list(losses.values()) == pytest.approx([8, 2] + [0] * 62, rel=0.3)
+    assert found.has_blocks
+    assert len(passes) < 180

@@ -63,6 +63,8 @@ def _check_training(job: "Job", rows: int) -> None:
         typer.echo(f"{tried:,} rows of data.{source} went through the model")
     if checked.unused_features:
         logger.warning("The model does not use these features: %s", ", ".join(checked.unused_features))
+    if checked.misfit:
+        raise checked.misfit
 
 
 def _show(figures: "Figures", memory: Mapping[str, str], limit: int) -> None:

@@ -31,6 +31,7 @@ class _Scorer(nn.Module):
     def __init__(self, head: Head, tables: Mapping[str, StoredTable]) -> None:
         super().__init__()
         self.model, self._layout, self._tasks = head.model, head.layout, head.tasks
+        self.losses, self.label_scales = head.losses, head.label_scales
         self.tables = nn.ModuleList(tables[table.name] for table in head.layout.tables)
 
     def forward(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -47,7 +48,7 @@ class _Scorer(nn.Module):
             for task, output in zip(
                 self._tasks, [outputs] if isinstance(outputs, Tensor) else outputs, strict=True
             ):
-                score = task.loss.predictions(output.reshape(batch.size, task.loss.outputs).float())
+                score = task.predictions(output.reshape(batch.size, task.loss.outputs).float())
                 scores[task.qualify("score")] = self._spoiled_by_unequal_histories(score, tensors)
             return scores
 

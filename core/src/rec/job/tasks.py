@@ -9,6 +9,7 @@ from rec.errors import RecError, suggest
 from rec.job.towers import check_kind_of_model
 from rec.metrics.evaluator import MetricSet
 from rec.model.base import BaseModel, MultiTaskRank, TaskConfig
+from rec.model.loss import create_loss
 from rec.model.match import SequentialModel
 from rec.model.match_task import MatchTask, Similarity
 from rec.model.task import Task
@@ -53,7 +54,7 @@ def tasks_of(job: "ModelJob") -> list[Task]:
             )
         ]
     if not issubclass(job.model.component, MultiTaskRank):
-        return [Task("", job.data.label_fields[0], job.loss.component(job.loss), weight)]
+        return [Task("", job.data.label_fields[0], create_loss(job.loss), weight)]
     for name, count in Counter(config.name for config in job.model.tasks).items():
         if count > 1:
             raise RecError(f"{count} tasks are named {name!r}", where="model.tasks", remedy="Rename one.")
@@ -76,7 +77,7 @@ def _task(job: "ModelJob", config: TaskConfig, where: str) -> Task:
     return Task(
         config.name,
         label,
-        loss.component(loss),
+        create_loss(loss),
         config.sample_weight,
         config.weight,
         config.space,

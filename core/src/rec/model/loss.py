@@ -1,17 +1,24 @@
 """The contract for a loss."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from rec.data.label_range import LabelRange
+from rec.errors import RecError
 from rec.metrics.base import PredictionKind
 from rec.plugins.config import ComponentConfig
 
 
 class BaseLoss(ABC):
-    """Says what a model's outputs mean and how wrong they are. The core applies the weights."""
+    """Says what a model's outputs mean and how wrong they are. The core applies the weights.
+
+    A loss that is also an `nn.Module` has its parameters trained and saved with the model's layers.
+    """
 
     class Config(ComponentConfig):
         """The loss's options."""
@@ -25,10 +32,28 @@ class BaseLoss(ABC):
     default_metrics: tuple[str, ...] = ()
     """What evaluation reports when the job names no metrics."""
     grouping_key: str | None = None
-    """An input column whose equal values mark the rows that `per_row_in_groups` compares."""
+    """An input column whose equal values mark the rows that `per_row_in_groups` compares. An option of
+    this name sets it."""
 
     def __init__(self, config: Any) -> None:
+        if isinstance(self, nn.Module) and "_parameters" not in vars(self):
+            nn.Module.__init__(self)
         self.config = config
+        if key := getattr(config, "grouping_key", None):
+            with suppress(AttributeError):  # A subclass may have made it a property.
+                self.grouping_key = key
+
+    @property
+    def scales_labels(self) -> bool:
+        """Whether the model's output is in standard deviations from the labels' mean.
+
+        By default it is so for a plain regression, whose prediction is its one output as it stands.
+        """
+        if self.kind != "value" or self.outputs != 1 or self.grouping_key:
+            return False
+        probe = torch.tensor([-1e6, -0.5, 0.0, 3.0, 1e6])
+        with without_learning(self):
+            return torch.equal(self.predictions(probe.unsqueeze(1)), probe)
 
     @abstractmethod
     def predictions(self, outputs: Tensor) -> Tensor:
@@ -41,3 +66,57 @@ class BaseLoss(ABC):
     def per_row_in_groups(self, outputs: Tensor, labels: Tensor, groups: Tensor) -> Tensor:
         """Replaces `per_row` where there is a `grouping_key`. `groups` numbers each row's, from 0."""
         return self.per_row(outputs, labels)
+
+
+@contextmanager
+def without_learning(loss: BaseLoss) -> Iterator[None]:
+    """Calls within leave no gradient, and change no running statistics."""
+    module = loss if isinstance(loss, nn.Module) else nn.Module()
+    was_training = module.training
+    module.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        module.train(was_training)
+
+
+def create_loss(config: Any) -> BaseLoss:
+    """Build a loss, and refuse whatever it declares that training would ignore."""
+    loss: BaseLoss = config.component(config)
+    where = f"loss {config.type!r}"
+    compares_groups = type(loss).per_row_in_groups is not BaseLoss.per_row_in_groups
+    if (key := getattr(config, "grouping_key", None)) and not loss.grouping_key:
+        remedy = "Call super().__init__(config) in its constructor."
+        raise RecError(f"it does not take up its option grouping_key, {key!r}", where=where, remedy=remedy)
+    if loss.grouping_key and not compares_groups:
+        remedy = "Define per_row_in_groups, or remove the key."
+        raise RecError(
+            "it has a grouping_key, and no per_row_in_groups to use it", where=where, remedy=remedy
+        )
+    if compares_groups and not loss.grouping_key and not hasattr(config, "grouping_key"):
+        remedy = "Add the option grouping_key to its Config."
+        raise RecError(
+            "it has per_row_in_groups, and no grouping_key to form groups", where=where, remedy=remedy
+        )
+    registered = {id(each) for each in loss.parameters()} if isinstance(loss, nn.Module) else set()
+    for holder in (loss, *type(loss).__mro__):
+        for name, value in vars(holder).items():
+            if any(id(each) not in registered for each in _trainable_in(value)):
+                raise RecError(
+                    f"its parameters in {name!r} would be neither trained nor saved",
+                    where=where,
+                    remedy="Derive it from torch.nn.Module too, and set each nn.Parameter or layer as an "
+                    "attribute in its constructor.",
+                )
+    return loss
+
+
+def _trainable_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor) and value.requires_grad:
+        yield value
+    elif isinstance(value, nn.Module):
+        yield from (each for each in value.parameters() if each.requires_grad)
+    elif isinstance(value, dict | list | tuple):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _trainable_in(inner)

@@ -1,6 +1,6 @@
 """Tables and layers together: from a batch to each task's outputs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, ClassVar
 
 import torch
@@ -47,16 +47,23 @@ class Network(nn.Module):
     def predictions(self, batch: Batch) -> list[Tensor]:
         """Each task's scores."""
         outputs = self(self.id_maps.remap(batch))
-        return [task.loss.predictions(output) for task, output in zip(self.tasks, outputs, strict=True)]
+        return [task.predictions(output) for task, output in zip(self.tasks, outputs, strict=True)]
 
     def layer_state(self) -> dict[str, Tensor]:
         """The model's weights and buffers, under the names that checkpoints and exports use."""
         return self.head.state_dict()
 
+    def unsaved_task_state(self, saved: Collection[str]) -> set[str]:
+        """Earlier releases saved no loss's parameters and no label scale, and used them as they are built."""
+        absent = tuple(prefix for prefix in TASK_STATE if not any(name.startswith(prefix) for name in saved))
+        return {name for name in self.layer_state() if name.startswith(absent)}
+
     def load_layer_state(self, tensors: Mapping[str, Tensor], where: str) -> None:
-        require_shapes(self.layer_state(), {name: tensor.shape for name, tensor in tensors.items()}, where)
+        state = self.layer_state()
+        tensors = {name: state[name] for name in self.unsaved_task_state(tensors)} | dict(tensors)
+        require_shapes(state, {name: tensor.shape for name, tensor in tensors.items()}, where)
         self.id_maps.load_state(tensors)
-        self.head.load_state_dict({name: tensors[name] for name in self.layer_state()})
+        self.head.load_state_dict({name: tensors[name] for name in state})
 
 
 def require_shapes(tensors: Mapping[str, Any], saved: Mapping[str, Sequence[int] | None], where: str) -> None:
@@ -80,6 +87,13 @@ class Head(nn.Module):
         self.model = model
         self.layout = layout
         self.tasks = list(tasks)
+        # They are keyed by index, since a task's name may hold what a module's may not.
+        self.losses = nn.ModuleDict(
+            {str(index): task.loss for index, task in enumerate(tasks) if isinstance(task.loss, nn.Module)}
+        )
+        self.label_scales = nn.ModuleDict(
+            {str(index): task.label_scale for index, task in enumerate(tasks) if task.label_scale}
+        )
         self.training_dtype: torch.dtype | None = None
         self.on_table_gradient: Callable[[Tensor], Tensor] | None = None
         """Replaces the gradient of looked-up vectors before any table sees it."""

@@ -1,16 +1,31 @@
 """One thing that a model predicts."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rec.data.batch import Batch
 from rec.errors import RecError
 from rec.metrics.groups import Groups
 from rec.model.loss import BaseLoss
+
+
+class LabelScale(nn.Module):
+    """From a regression's output to the label's own unit. Until it is fitted, it changes nothing."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.mean = nn.Buffer(torch.tensor(0.0))
+        self.deviation = nn.Buffer(torch.tensor(1.0))
+        self.loss_unit = nn.Buffer(torch.tensor(1.0))
+        """The loss of being one deviation off. Dividing by it frees gradients from the label's unit."""
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        return self.mean + self.deviation * outputs
 
 
 @dataclass(frozen=True)
@@ -24,6 +39,13 @@ class Task:
     weight: float = 1.0
     space: str | None = None
     out_of_space_weight: float = 0.0
+
+    @cached_property
+    def label_scale(self) -> LabelScale | None:
+        return LabelScale() if self.loss.scales_labels else None
+
+    def predictions(self, outputs: Tensor) -> Tensor:
+        return self.loss.predictions(self.label_scale(outputs) if self.label_scale else outputs)
 
     def qualify(self, name: str) -> str:
         """This task's name for an output, a metric, or a slice of one after `/`."""
@@ -47,7 +69,8 @@ class Task:
 
     def total_loss(self, outputs: Tensor, batch: Batch) -> Tensor:
         """The weighted sum of the rows' losses. The task's own weight stays out of `total_weight`."""
-        weights = self.row_weights(batch)
+        weights, scale = self.row_weights(batch), self.label_scale
+        outputs = scale(outputs) if scale else outputs
         if key := self.loss.grouping_key:
             assert batch.kept_columns is not None
             groups = _number_groups(batch.kept_columns, key, weights).to(outputs.device)
@@ -60,6 +83,7 @@ class Task:
                 where=type(self.loss).__name__,
                 remedy="Return one number per row. Outputs are [rows, outputs] and labels [rows].",
             )
+        losses = losses / scale.loss_unit if scale else losses
         return self.weight * (losses if weights is None else losses * weights).sum()
 
     def row_weights(self, batch: Batch) -> Tensor | None:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rec.metrics.evaluator import MetricSet
-from rec.model.loss import BaseLoss
+from rec.model.loss import BaseLoss, create_loss
 from rec.plugins.config import Component, validate
 from rec.plugins.registry import Plugins
 from rec.testing.subject import Subject, configured, require, surviving
@@ -20,7 +20,8 @@ _SATURATING = 30.0
 def check_loss(loss: Subject) -> None:
     """`loss` must judge each row, stay finite, and pull its own predictions towards the labels."""
     config = configured("rec.losses", loss)
-    subject: BaseLoss = config.component(config)
+    with surviving("building it", "Use or remove all that it declares."):
+        subject = create_loss(config)
     _check_declarations(subject)
     outputs = torch.randn(_ROWS, subject.outputs, generator=torch.Generator().manual_seed(0))
     labels = _labels(subject)

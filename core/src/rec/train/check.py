@@ -1,6 +1,7 @@
 """Trying a job on a few batches, without training or writing anything."""
 
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from typing import get_args
@@ -22,7 +23,7 @@ from rec.model.towers import MatchNetwork
 from rec.ranks import local_device
 from rec.train.model_dir import ModelDir
 from rec.train.parameter_groups import group_parameters
-from rec.train.placement import Cluster, Placement
+from rec.train.placement import Cluster, Placement, unfused_copies
 from rec.train.store import CheckpointStore
 from rec.world import World
 
@@ -39,6 +40,8 @@ class Checked:
     layer_parameters: int
     unused_features: list[str]
     figures: Figures
+    misfit: RecError | None
+    """Why the tables cannot be trained on this machine. They may still suit a cluster."""
 
 
 @torch.no_grad()
@@ -69,14 +72,47 @@ def check(job: Job, limit: int) -> Checked:
         sum(parameter.numel() for parameter in network.head.parameters()),
         layout.unused,
         feature_figures(job, limit),
+        _misfit(placement),
     )
+
+
+def _misfit(placement: Placement) -> RecError | None:
+    try:
+        placement.plan()
+    except RecError as error:
+        error.remedy += " All else is in order. To size the job for a cluster, use rec plan."
+        return error
+    return None
 
 
 def check_placement(job: Job, world: World) -> None:
     """Before any data is read, refuse layers that do not fit and tables that cannot be trained here."""
     layout = create_layout(job, create_parser(job, "train").specs)
-    group_parameters(job.train, create_network(job, layout, torch.nn.Identity(), torch.device("cpu")).head)
-    Placement(job, layout.tables, Cluster.here(local_device(), world.size))
+    cluster = Cluster.here(local_device(), world.size)
+    with _layers_within(cluster.rank_memory, job):
+        network = create_network(job, layout, torch.nn.Identity(), torch.device("cpu"))
+    group_parameters(job.train, network.head)
+    Placement(job, layout.tables, cluster)
+
+
+@contextmanager
+def _layers_within(memory: int, job: Job) -> Iterator[None]:
+    """Count parameters before they are filled. Linux grants too much memory, and later kills its user."""
+    optimizer = job.train.dense_optimizer
+    copies, sizes = unfused_copies(optimizer.component(optimizer)), dict[int, int]()
+
+    def count(module: torch.nn.Module, name: str, parameter: torch.nn.Parameter) -> None:
+        if not torch.nn.parameter.is_lazy(parameter):
+            sizes[id(parameter)] = parameter.nbytes * (copies if parameter.requires_grad else 1)
+        if (needed := sum(sizes.values())) > memory:
+            raise RecError(
+                f"training the layers takes at least {needed / 2**30:,.1f} GiB of memory on every rank, "
+                f"and one has {memory / 2**30:,.1f} GiB",
+                remedy="Make the layers smaller, or use more memory.",
+            )
+
+    with torch.nn.modules.module.register_module_parameter_registration_hook(count):
+        yield
 
 
 def _try(job: Job, mode: Rows, network: Network) -> int:

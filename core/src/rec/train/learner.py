@@ -19,6 +19,7 @@ from rec.train.objective import Objective
 from rec.train.optimizers import Optimizers
 from rec.train.placement import Cluster, Placement
 from rec.train.sharding import fill_rows, local_shards, shard
+from rec.train.task_state import fit_label_scales
 from rec.world import World
 
 logger = logging.getLogger(__name__)
@@ -29,7 +30,7 @@ class Learner:
 
     def __init__(self, job: Job, world: World) -> None:
         self.device = local_device()
-        self._world, self._seed = world, job.seed
+        self._job, self._world, self._seed = job, world, job.seed
         layout = create_layout(job, create_parser(job, "train").specs)
         if layout.unused:
             logger.warning("The model does not use these features: %s", ", ".join(layout.unused))
@@ -53,6 +54,8 @@ class Learner:
         for table in self.tables:
             for values, (row, column) in local_shards(weights[table.key]):
                 table.initialize(values, row, column, self._seed)
+        if self._job.data.conventions != "pyfg":
+            fit_label_scales(self._job, self.network.tasks, self._world)
 
     def settle(self) -> None:
         """Give every rank the leader's running statistics, so that all hold the same model."""
@@ -70,7 +73,8 @@ class Learner:
         return self.weights() | self.average.state() | self.network.id_maps.state() | self.optimizers.state()
 
     def load_weights(self, checkpoint: Checkpoint) -> None:
-        checkpoint.load(self.weights())
+        unsaved = self.network.unsaved_task_state(checkpoint.entries)
+        checkpoint.load({name: value for name, value in self.weights().items() if name not in unsaved})
         self.network.id_maps.load_state(checkpoint.read(lambda name: name.startswith(ID_MAPS)))
 
     def restore(self, checkpoint: Checkpoint) -> None:

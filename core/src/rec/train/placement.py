@@ -16,6 +16,7 @@ from torchrec.distributed.planner.storage_reservations import FixedPercentageSto
 from torchrec.distributed.planner.types import PlannerError
 from torchrec.optim import RowWiseAdagrad
 
+from rec.cores import usable_memory
 from rec.errors import RecError, suggest
 from rec.job.schema import Job
 from rec.model.lookups import Lookups
@@ -44,9 +45,14 @@ class Cluster:
             device.type,
             ranks,
             int(os.environ.get("LOCAL_WORLD_SIZE", ranks)),
-            os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+            usable_memory(),
             torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else None,
         )
+
+    @property
+    def rank_memory(self) -> int:
+        """What one rank has on the device that it trains on."""
+        return self.gpu_memory or self.node_memory // self.ranks_per_node
 
 
 class Placement:
@@ -153,7 +159,7 @@ class Placement:
         if not table.trainable:
             per_row = table.width
         elif self._types[table.name] == ["data_parallel"]:
-            per_row = table.width * _unfused_copies(self._optimizer)
+            per_row = table.width * unfused_copies(self._optimizer)
         else:
             assert self.kernel is not None
             per_row = table.width * (1 + len(self.kernel.state_names))
@@ -165,7 +171,8 @@ class Placement:
         largest = max(self.lookups.tables, key=self.training_bytes)
         is_whole = self._types[largest.name] == ["data_parallel"]
         return RecError(
-            f"the tables do not fit in the memory of {self._cluster.ranks} rank(s); "
+            f"the tables do not fit in the memory of {self._cluster.ranks} rank(s), "
+            f"with {self._cluster.rank_memory / 2**30:,.1f} GiB each; "
             f"the largest is {largest.name!r}, with {largest.rows:,} rows and "
             f"{self.training_bytes(largest) / 2**30:,.1f} GiB in training"
             f"{' on every rank' if is_whole else ''}",
@@ -222,7 +229,7 @@ class Placement:
         return ParameterConstraints(sharding_types=types, min_partition=columns)
 
 
-def _unfused_copies(optimizer: BaseOptimizer) -> int:
+def unfused_copies(optimizer: BaseOptimizer) -> int:
     """The weights, their gradient, and each state of their size that a trial step leaves."""
     return 2 + sum(getattr(state, "ndim", 0) == 2 for state in optimizer_state(optimizer, steps=1).values())
 

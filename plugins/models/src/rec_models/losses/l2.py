@@ -6,11 +6,20 @@ from rec import BaseLoss, LabelRange
 
 
 class L2(BaseLoss):
-    """The squared error. The score is the model's output as it is."""
+    """The squared error. The score is in the label's own unit."""
 
+    class Config(BaseLoss.Config):
+        scale_labels: bool = True
+        """Start from the labels' mean and scale. Switch it off for a model that bounds its own output."""
+
+    config: Config
     kind = "value"
     label_range = LabelRange()
     default_metrics = ("mse", "mae")
+
+    @property
+    def scales_labels(self) -> bool:
+        return self.config.scale_labels
 
     def predictions(self, outputs: Tensor) -> Tensor:
         return outputs[:, 0]

@@ -26,6 +26,7 @@ class Findings:
     name: str
     metric: str
     higher_is_better: bool
+    weight_field: str | None
     charts: list[Chart]
     importance: dict[str, float]
 
@@ -37,6 +38,7 @@ class Analysis:
     is_read_whole: bool
     rows: int
     importance_rows: int
+    has_feature_blocks: bool
     tasks: list[Findings]
     slices: list[Slices]
 
@@ -53,23 +55,33 @@ def analyse(job: rec.Job, export: Path, source: Literal["eval", "test"], source_
     def score_part(index: int, tensors: Tensors) -> list[Array]:
         return score(model, dataset.to_batch(parts[index], dict(tensors)))
 
-    labels = {
+    columns = {
         name: np.concatenate([tensors[name].numpy() for tensors in batches])
-        for name in job.data.label_fields
+        for name in (*job.data.label_fields, *dataset.parser.sample_weight_fields)
         if name in batches[0]
     }
-    tasks = scored_tasks(job, joined([score_part(*each) for each in enumerate(batches)]), labels)
+    tasks = scored_tasks(job, joined([score_part(*each) for each in enumerate(batches)]), columns)
     importance = measure_importance(tasks, dataset.parser.specs, batches, score_part, random)
     findings = [
         Findings(
             task.name,
             task.metric_name,
             bool(task.metric.higher_is_better),
+            task.weight_field,
             diagnostic_charts(task),
             {name: loss for name, loss in losses.items() if math.isfinite(loss)},
         )
         for task, losses in zip(tasks, importance.by_task, strict=True)
     ]
-    slices = sampled_slices(sample.drop_columns(job.data.label_fields), tasks)
+    slices = sampled_slices(sample.drop_columns(list({*job.data.label_fields, *columns})), tasks)
     is_read_whole = source_rows <= READ_WHOLE_ROWS
-    return Analysis(source, source_rows, is_read_whole, len(sample), importance.rows, findings, slices)
+    return Analysis(
+        source,
+        source_rows,
+        is_read_whole,
+        len(sample),
+        importance.rows,
+        importance.has_blocks,
+        findings,
+        slices,
+    )

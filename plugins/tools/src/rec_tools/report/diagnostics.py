@@ -11,31 +11,40 @@ _MOST_CLASSES = 5
 
 
 def diagnostic_charts(task: Task) -> list[Chart]:
-    scores, labels = task.scores[task.in_space].astype(np.float64), task.labels[task.in_space]
+    rows = task.weights > 0
+    scores, labels, weights = task.scores[rows].astype(np.float64), task.labels[rows], task.weights[rows]
     if not len(labels):
         return []
     if task.kind == "classes":
-        commonest = np.argsort(-np.bincount(labels.astype(np.intp)), kind="stable")[:_MOST_CLASSES]
-        curves = [_roc(f"class {each}, ", scores[:, each], labels == each) for each in np.sort(commonest)]
+        commonest = np.argsort(-np.bincount(labels.astype(np.intp), weights), kind="stable")[:_MOST_CLASSES]
+        curves = [
+            _roc(f"class {each}, ", scores[:, each], labels == each, weights) for each in np.sort(commonest)
+        ]
         about = "Each of the commonest classes against all others."
         is_right = scores.argmax(axis=1) == labels
-        calibration = _calibration(scores.max(axis=1), is_right, "chance of the likeliest class", "accuracy")
+        calibration = _calibration(
+            scores.max(axis=1), is_right, weights, "chance of the likeliest class", "accuracy"
+        )
         return [*_roc_chart(curves, about), calibration]
     if task.kind == "probability":
-        curves = [_roc("", scores, labels == 1)] if np.isin(labels, (0, 1)).all() else []
+        curves = [_roc("", scores, labels == 1, weights)] if np.isin(labels, (0, 1)).all() else []
         about = "The nearer the top left corner, the better the ranking."
-        return [*_roc_chart(curves, about), _calibration(scores, labels, "predicted chance", "observed rate")]
-    return [_calibration(scores, labels, "prediction", "mean label"), _errors(scores - labels)]
+        calibration = _calibration(scores, labels, weights, "predicted chance", "observed rate")
+        return [*_roc_chart(curves, about), calibration]
+    return [
+        _calibration(scores, labels, weights, "prediction", "mean label"),
+        _errors(scores - labels, weights),
+    ]
 
 
-def _roc(prefix: str, scores: Array, is_positive: Array) -> Series | None:
+def _roc(prefix: str, scores: Array, is_positive: Array, weights: Array) -> Series | None:
     if is_positive.all() or not is_positive.any():
         return None
     order = np.argsort(-scores)
     last_of_ties = np.flatnonzero(np.diff(scores[order], append=-np.inf))
     true, false = (
         np.append(0, np.cumsum(rows[order])[last_of_ties] / rows.sum())
-        for rows in (is_positive, ~is_positive)
+        for rows in (weights * is_positive, weights * ~is_positive)
     )
     # Evenly along the curve, which rare positives climb within few rows.
     drawn = np.unique(np.searchsorted(true + false, np.linspace(0, 2, _ROC_POINTS)))
@@ -49,20 +58,31 @@ def _roc_chart(curves: list[Series | None], about: str) -> list[Chart]:
     return [Chart("ROC", about, "false positive rate", "true positive rate", series, diagonal="chance")]
 
 
-def _calibration(scores: Array, labels: Array, x_label: str, y_label: str) -> Chart:
-    bins = np.searchsorted(np.quantile(scores, np.linspace(0, 1, _BINS + 1))[1:-1], scores)
-    rows = np.bincount(bins)
-    predicted, observed = (np.bincount(bins, each)[rows > 0] / rows[rows > 0] for each in (scores, labels))
+def _calibration(scores: Array, labels: Array, weights: Array, x_label: str, y_label: str) -> Chart:
+    bins = np.searchsorted(_quantiles(scores, weights, np.arange(1, _BINS) / _BINS), scores)
+    rows = np.bincount(bins, weights)
+    predicted, observed = (
+        np.bincount(bins, weights * each)[rows > 0] / rows[rows > 0] for each in (scores, labels)
+    )
     series = [Series("tenths of the rows, by score", _points(predicted, observed), has_dots=True)]
-    about = f"On average the model gives {scores.mean():.4g}, and the rows show {labels.mean():.4g}."
+    given, shown = (np.average(each, weights=weights) for each in (scores, labels))
+    about = f"On average the model gives {given:.4g}, and the rows show {shown:.4g}."
     return Chart("Calibration", about, x_label, y_label, series, diagonal="perfect")
 
 
-def _errors(errors: Array) -> Chart:
+def _errors(errors: Array, weights: Array) -> Chart:
     shares = np.linspace(0.01, 0.99, 99)
-    series = [Series("", _points(np.quantile(errors, shares), shares))]
-    about = f"Half of the predictions lie within {np.median(np.abs(errors)):.4g} of their label."
+    series = [Series("", _points(_quantiles(errors, weights, shares), shares))]
+    (median,) = _quantiles(np.abs(errors), weights, np.array([0.5]))
+    about = f"Half of the predictions lie within {median:.4g} of their label."
     return Chart("Errors", about, "prediction minus label", "share of rows below", series)
+
+
+def _quantiles(values: Array, weights: Array, shares: Array) -> Array:
+    """Each value stands at the middle of its own weight."""
+    order = np.argsort(values)
+    middles = np.cumsum(weights[order]) - weights[order] / 2
+    return np.asarray(np.interp(shares * weights.sum(), middles, values[order]))
 
 
 def _points(xs: Array, ys: Array) -> list[tuple[float, float]]:

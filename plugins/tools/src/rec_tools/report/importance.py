@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -13,8 +14,13 @@ from rec_tools.report.tasks import Array, Task, joined
 
 SECONDS = 2.0
 """No further batch is begun that would end after this long."""
+MOST_SINGLES = 150
+"""Each shuffle scores all features again, so more than this many are shuffled in blocks."""
+FIRST_BLOCKS, MOST_BLOCKS = 16, 64
 
 Tensors = Mapping[str, torch.Tensor]
+Block = list[list[str]]
+"""Features that get one figure. Those of each inner list move to the same rows."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,8 @@ class Importance:
     rows: int
     by_task: list[dict[str, float]]
     """How much worse the task's metric became for each feature, the most important first."""
+    has_blocks: bool
+    """Whether some figures are for many features at once."""
 
 
 def measure_importance(
@@ -35,23 +43,62 @@ def measure_importance(
 
     `score` is given a batch's index, and tensors to use in its place.
     """
-    groups, start = _groups(specs, batches), time.perf_counter()
-    scores: list[list[list[Array]]] = [[] for _ in groups]
-    for index, tensors in enumerate(batches):
-        for group, own in zip(groups, scores, strict=True):
-            own.append(score(index, {**tensors, **_shuffled(tensors, group, random)}))
+
+    def score_shuffled(index: int, block: Block) -> list[Array]:
+        tensors = dict(batches[index])
+        for group in block:
+            tensors |= _shuffled(batches[index], group, random)
+        return score(index, tensors)
+
+    groups = _groups(specs, batches)
+    if len(groups) <= MOST_SINGLES:
+        blocks = [[group] for group in groups]
+    else:
+        blocks = _blocks(groups, len(tasks), lambda block: _losses(tasks, score_shuffled(0, block)))
+    scores: list[list[list[Array]]] = [[] for _ in blocks]
+    start = time.perf_counter()
+    for index in range(len(batches)):
+        for block, own in zip(blocks, scores, strict=True):
+            own.append(score_shuffled(index, block))
         if (time.perf_counter() - start) * (index + 2) / (index + 1) > SECONDS:
             break
-    by_group = [joined(own) for own in scores]
-    rows, by_task = len(by_group[0][0]), []
-    for index, task in enumerate(tasks):
-        intact, sign = task.measure(task.scores[:rows]), -1 if task.metric.higher_is_better else 1
-        losses = {
-            ", ".join(group): sign * (task.measure(own[index]) - intact)
-            for group, own in zip(groups, by_group, strict=True)
-        }
-        by_task.append(dict(sorted(losses.items(), key=lambda item: -item[1])))
-    return Importance(rows, by_task)
+    by_block = [joined(own) for own in scores]
+    named = {_name(block): _losses(tasks, own) for block, own in zip(blocks, by_block, strict=True)}
+    by_task = [
+        dict(sorted(((name, own[index]) for name, own in named.items()), key=lambda item: -item[1]))
+        for index in range(len(tasks))
+    ]
+    return Importance(len(by_block[0][0]), by_task, has_blocks=len(blocks) < len(groups))
+
+
+def _losses(tasks: Sequence[Task], scores: Sequence[Array]) -> list[float]:
+    """How much worse each task's metric is with these scores for the first rows."""
+    return [
+        (-1 if task.metric.higher_is_better else 1)
+        * (task.measure(own) - task.measure(task.scores[: len(own)]))
+        for task, own in zip(tasks, scores, strict=True)
+    ]
+
+
+def _blocks(groups: Block, tasks: int, losses_of: Callable[[Block], list[float]]) -> list[Block]:
+    """Cut the features into blocks, then halve the one that matters most, to each task in turn."""
+
+    def cut(block: Block, parts: int) -> list[tuple[Block, Array]]:
+        ends = [len(block) * part // parts for part in range(parts + 1)]
+        return [(block[low:high], np.nan_to_num(losses_of(block[low:high]))) for low, high in pairwise(ends)]
+
+    found = cut(groups, FIRST_BLOCKS)
+    for turn in range(MOST_BLOCKS - FIRST_BLOCKS):
+        at = int(np.argmax([losses[turn % tasks] if len(block) > 1 else -np.inf for block, losses in found]))
+        found[at : at + 1] = cut(found[at][0], 2)
+    return [block for block, _ in found]
+
+
+def _name(block: Block) -> str:
+    names = [name for group in block for name in group]
+    if len(block) <= 2:
+        return ", ".join(names)
+    return f"{block[0][0]} to {block[-1][0]} ({len(names)} features)"
 
 
 def _groups(specs: Sequence[rec.FeatureSpec], batches: Sequence[Tensors]) -> list[list[str]]:

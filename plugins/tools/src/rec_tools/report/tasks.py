@@ -26,16 +26,21 @@ class Task:
     kind: rec.PredictionKind
     scores: Array
     labels: Array
-    in_space: NDArray[np.bool_]
+    weights: Array
+    """0 for a row outside the task's space."""
+    weight_field: str | None
+    """The column of its sample weights, if the rows have it."""
     metric_name: str
-    metric: rec.BaseMetric[Any]
+    metric: Any
+    """One of rec's own metrics, which all take weights."""
 
     def measure(self, scores: Array, among: NDArray[np.bool_] | None = None) -> float:
         """The metric for scores of the first rows, or only those `among` them."""
-        rows = self.in_space[: len(scores)] & (True if among is None else among)
+        rows = (self.weights[: len(scores)] > 0) & (True if among is None else among)
         if not rows.any():
             return math.nan
-        state = self.metric.measure(scores[rows], self.labels[: len(scores)][rows], pa.record_batch({}))
+        labels, weights = (each[: len(scores)][rows] for each in (self.labels, self.weights))
+        state = self.metric.measure(scores[rows], labels, pa.record_batch({}), weights)
         return self.metric.finish(state).value
 
 
@@ -54,21 +59,28 @@ def joined(by_batch: Sequence[Sequence[Array]]) -> list[Array]:
     return [np.concatenate(parts) for parts in zip(*by_batch, strict=True)]
 
 
-def scored_tasks(job: rec.Job, scores: Sequence[Array], labels: dict[str, Array]) -> list[Task]:
+def scored_tasks(job: rec.Job, scores: Sequence[Array], columns: dict[str, Array]) -> list[Task]:
+    """`columns` holds the labels, and those sample weights that evaluation reads."""
     if issubclass(job.model.component, rec.MultiTaskRank):
         configs = [
-            (task.name, task.label or task.name, task.loss or job.loss, task.space)
+            (task.name, task.label or task.name, task.loss or job.loss, task.space, task.sample_weight)
             for task in job.model.tasks
         ]
     else:
-        configs = [("", job.data.label_fields[0], job.loss, None)]
+        configs = [
+            ("", job.data.label_fields[0], job.loss, None, next(iter(job.data.sample_weight_fields), None))
+        ]
     tasks = []
-    for (name, label, loss, space), own in zip(configs, scores, strict=True):
+    for (name, label, loss, space, weight), own in zip(configs, scores, strict=True):
         kind = loss.component(loss).kind
-        in_space = labels[space] > 0 if space else np.ones(len(own), bool)
+        weight = weight if weight in columns else None
+        weights = columns[weight].astype(np.float64) if weight else np.ones(len(own))
+        weights = weights * (columns[space] > 0) if space else weights
         for metric_name in _YARDSTICKS[kind]:
             metric = job.registry.load("rec.metrics", metric_name)
-            task = Task(name, kind, own, labels[label], in_space, metric_name, metric(metric.Config()))
+            task = Task(
+                name, kind, own, columns[label], weights, weight, metric_name, metric(metric.Config())
+            )
             if not math.isnan(task.measure(own)):
                 break
         tasks.append(task)
