@@ -142,7 +142,7 @@ def test_a_ranking_row_counts_as_often_as_its_weight(metric):
     assert values(f"{metric}_at_k", ranking, truth, copies.astype(float)) == pytest.approx(repeated)
 
 
-def test_a_run_follows_the_weights_of_rows_that_have_them_and_says_where_it_cannot(project, caplog):
+def test_a_run_follows_the_weights_of_rows_that_have_them_and_says_where_it_cannot(project, cli):
     (project.folder / "worst.py").write_text(WORST)
     project.write("test", project.eval_rows.drop_columns("weight"))
     project.define(
@@ -150,9 +150,8 @@ def test_a_run_follows_the_weights_of_rows_that_have_them_and_says_where_it_cann
         metrics=["calibration_ratio", "worst"],
         data=JOB["data"] | {"test": "test.parquet"},
     )
-    with caplog.at_level("INFO"):
-        export = project.run(WEIGHTED).export_dir
-    scores = rec.load_model(export).predict(project.eval_rows)["score"].to_numpy()
+    _, printed = cli("run", project.job_file, WEIGHTED)
+    scores = rec.load_model(project.export).predict(project.eval_rows)["score"].to_numpy()
     labels, weights = (project.eval_rows[name].to_numpy() for name in ("label", "weight"))
     worst, saved = abs(scores - labels).max(), json.loads((project.model_dir / "metrics.json").read_text())
     assert saved["eval"]["metrics"] == pytest.approx(
@@ -161,8 +160,8 @@ def test_a_run_follows_the_weights_of_rows_that_have_them_and_says_where_it_cann
     assert saved["metrics"] == pytest.approx(
         {"calibration_ratio": scores.sum() / labels.sum(), "worst": worst}, rel=1e-5
     )
-    assert "worst: not weighted by 'weight'" in caplog.text
-    assert "data.test has no weight column 'weight'" in caplog.text
+    assert "worst: not weighted by 'weight'" in printed
+    assert "data.test has no weight column 'weight'" in printed
 
 
 def test_each_task_follows_its_own_weights_within_its_space(project):

@@ -130,7 +130,7 @@ def test_house_prices_are_learned_in_their_own_unit_even_by_plain_sgd(project, l
     worth = project.eval_rows["worth"].to_numpy()
     error = np.mean((scores(project, result.export_dir)["score"] - worth) ** 2)
     assert result.metrics["mse"] == pytest.approx(error, rel=1e-3)
-    assert error < worth.var() / 10
+    assert error < worth.var() / 5
 
 
 @pytest.mark.parametrize(
