@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from metrics.measuring import metric_set
+from retrieval.shop import Shop
 from sklearn import metrics as sk
 from toy import JOB
 
@@ -183,6 +184,16 @@ def test_each_task_follows_its_own_weights_within_its_space(project):
         for name, weights in {"a": rows.weight * rows.cheap, "b": rows.row, "c": None}.items()
     }
     assert result.metrics == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_retrieval_run_follows_the_weights(tmp_path):
+    shop, copies = Shop(tmp_path), [3, 0, 1, 2, 1, 5, 1, 4]
+    shop.define(metrics=["mrr@12"])
+    shop.replace("eval", "weight", copies)
+    shop.write("test", shop.eval_rows.take(np.repeat(np.arange(8), copies)).drop_columns("weight"))
+    shop.run(WEIGHTED, "data.label_fields=[label]", f"data.test={tmp_path}/test.parquet")
+    saved = json.loads((shop.model_dir / "metrics.json").read_text())
+    assert saved["eval"]["metrics"] == pytest.approx(saved["metrics"])
 
 
 def test_the_report_follows_the_weights(project):

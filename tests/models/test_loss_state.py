@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from cluster import run_on_ranks
 from toy import JOB, exported_weights
 
 import rec
@@ -161,6 +162,31 @@ def test_a_loss_s_parameters_and_a_label_s_scale_survive_a_resume_and_a_warm_sta
     torch.testing.assert_close(
         scores(project, warm.export_dir), scores(project, whole.export_dir), rtol=1e-5, atol=0
     )
+
+
+def run_each(project, runs):
+    return [project.run_in(name, *overrides) for name, overrides in runs.items()]
+
+
+def test_two_ranks_learn_what_one_does_even_if_one_has_no_rows(project):
+    with_both_tasks(project)
+    rows, usual = (
+        project.train_rows[:64],
+        [
+            "train.num_epochs=3",
+            "train.dense_optimizer={type: sgd, lr: 0.1}",
+            "train.sparse_optimizer={type: sgd, lr: 0.1}",
+        ],
+    )
+    for name, part in {"train": rows, "part_0": rows[:40], "part_1": rows[40:]}.items():
+        project.write(name, part)
+    alone = project.run(*usual)
+    runs = {"shared": [*usual, f"data.train={project.folder}/part_*.parquet"], "blank": usual}
+    for result in run_on_ranks(2, run_each, project, runs)[0]:
+        assert result.metrics == pytest.approx(alone.metrics, rel=1e-4)
+        torch.testing.assert_close(
+            exported_weights(result.export_dir), exported_weights(alone.export_dir), rtol=1e-4, atol=1e-5
+        )
 
 
 def test_a_warm_start_from_unscaled_layers_gives_their_scores(project):

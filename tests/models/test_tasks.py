@@ -46,7 +46,8 @@ def project(project):
 
 
 def gradients(project, *overrides):
-    result = project.run("train.num_steps=1", "train.dense_optimizer={type: sgd, lr: 1}", *overrides)
+    plain = ["data.shuffle=false", "model.tasks.spend.loss={type: l2, scale_labels: false}"]
+    result = project.run("train.num_steps=1", "train.dense_optimizer={type: sgd, lr: 1}", *plain, *overrides)
     return 0.5 - exported_weights(result.export_dir)["model.values"].numpy()
 
 
@@ -72,7 +73,7 @@ def test_each_task_has_its_own_scores_and_metrics_within_its_space(project):
     assert scores.column_names == ["score_click", "score_spend"]
     assert list(result.metrics) == ["auc_click", "log_loss_click", "mse_spend"]
     assert result.metrics["auc_click"] == pytest.approx(
-        roc_auc_score(clicked, scores["score_click"]), abs=1e-3
+        roc_auc_score(clicked, scores["score_click"], sample_weight=rows["weight"]), abs=1e-3
     )
     expected = mean_squared_error(rows["spend"].filter(clicked), scores["score_spend"].filter(clicked))
     assert result.metrics["mse_spend"] == pytest.approx(expected, rel=1e-4)
