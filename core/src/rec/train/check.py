@@ -51,8 +51,7 @@ def check(job: Job, limit: int) -> Checked:
     ModelDir(job).check()
     if start := CheckpointStore(job, World()).newest():
         require_resumable(start.job, job)
-    job = with_catalogue(job)
-    job = start.knowing_job(job) if start else with_fitted(job, World(), limit=limit)
+    job = with_catalogue(start.knowing_job(job) if start else with_fitted(job, World(), limit=limit))
     layout = create_layout(job, create_parser(job, "train").specs)
     # The real tables may need a cluster. One row each is enough to run the layers.
     lookups = PlainLookups(
