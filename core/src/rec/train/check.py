@@ -8,6 +8,7 @@ from typing import get_args
 
 import torch
 
+from rec.data.overlap import require_unseen
 from rec.errors import RecError
 from rec.export.portable import try_portable
 from rec.job.assemble import Rows, create_dataloader, create_layout, create_network, create_parser
@@ -48,6 +49,7 @@ class Checked:
 def check(job: Job, limit: int) -> Checked:
     """Vocabularies and figures come from the first `limit` rows."""
     check_placement(job, World())
+    require_unseen(job.data)
     ModelDir(job).check()
     if start := CheckpointStore(job, World()).newest():
         require_resumable(start.job, job)
