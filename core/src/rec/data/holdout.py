@@ -146,14 +146,14 @@ class Part:
 
 
 def _draws(columns: list[pa.Array]) -> NDArray[np.float64]:
-    """A number in [0, 1) for each row. Released jobs rely on it never changing."""
+    """A number in [0, 1) for each row. It must never change, so it takes ids in their pyfg spelling."""
     # These load numba, which reading a job must not wait for.
     from rec.data.item_index import id_text
     from rec.features.farmhash import farm_into_buckets
 
     state = np.zeros(len(columns[0]), np.uint64)
     for column in columns:
-        state += id_text(column).map(farm_into_buckets, 2**63 - 1).astype(np.uint64)
+        state += id_text(column, "pyfg").map(farm_into_buckets, 2**63 - 1).astype(np.uint64)
         # SplitMix64's finalizer, so that the draw says nothing of a feature's hash bucket.
         for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
             state = (state ^ (state >> np.uint64(shift))) * np.uint64(factor)
