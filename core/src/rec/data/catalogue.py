@@ -15,6 +15,7 @@ from rec.data.whole_tables import Floats, as_weights, in_column, in_one_chunk, n
 from rec.errors import RecError
 from rec.features.columns import ArrowColumn
 from rec.features.text import Int64s
+from rec.features.values import Conventions
 
 ITEMS = "items.arrow"
 """The name of a catalogue's file, in a checkpoint and in an export."""
@@ -32,6 +33,7 @@ class Catalogue:
         weights: ArrowColumn | None = None,
         user_id_field: str | None = None,
         origin: str = "the catalogue",
+        conventions: Conventions = "rec",
     ) -> None:
         """`counts` may be the source in which to count. Unset, each item counts once."""
         self.id_field = id_field
@@ -41,7 +43,7 @@ class Catalogue:
         self._weights = weights
         self._origin = origin
         with in_column(origin, id_field):
-            self.index = ItemIndex(self.rows[id_field])
+            self.index = ItemIndex(self.rows[id_field], conventions)
             self._check_ids()
 
     def __len__(self) -> int:
@@ -115,6 +117,7 @@ def load_catalogue(
     train: ReaderConfig,
     numbers: Collection[str] = (),
     earlier: pa.Table | None = None,
+    conventions: Conventions = "rec",
 ) -> Catalogue:
     """The items of `config.items`, or else the `earlier` ones and those of `train`, with `columns`.
 
@@ -124,8 +127,15 @@ def load_catalogue(
     names = list(dict.fromkeys([id_field, *columns]))
     numbers = {*numbers, *filter(None, {config.weight_field} - set(names))} - {id_field}
     if config.items is None:
-        rows, counts = logged_items(config, names, train, numbers, earlier)
-        return Catalogue(id_field, rows, counts=counts, user_id_field=user_id_field, origin=name_of(train))
+        rows, counts = logged_items(config, names, train, numbers, earlier, conventions)
+        return Catalogue(
+            id_field,
+            rows,
+            counts=counts,
+            user_id_field=user_id_field,
+            origin=name_of(train),
+            conventions=conventions,
+        )
     if config.attr_fields:
         rows, weights = read_attrs(config, names, train)
     else:
@@ -143,4 +153,5 @@ def load_catalogue(
         weights=weights,
         user_id_field=user_id_field,
         origin=name_of(config.items),
+        conventions=conventions,
     )

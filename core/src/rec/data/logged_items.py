@@ -14,6 +14,7 @@ from rec.data.retrieval import RetrievalColumns
 from rec.data.seen import listed_ids, require_single_ids
 from rec.data.whole_tables import Floats, in_column, in_one_chunk, name_of, read_batches
 from rec.errors import RecError
+from rec.features.values import Conventions
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +26,8 @@ def logged_items(
     names: Sequence[str],
     log: ReaderConfig,
     numbers: Collection[str],
-    earlier: pa.Table | None = None,
+    earlier: pa.Table | None,
+    conventions: Conventions,
 ) -> tuple[pa.Table, Floats]:
     """Each item's last values of `names`, and its number of rows, in order of first appearance.
 
@@ -34,26 +36,23 @@ def logged_items(
     id_field, origin = config.item_id_field, name_of(log)
     # A history gives nothing of an item but its id.
     seen_field = config.seen_field if len(names) == 1 else None
-    items = _Distinct()
+    items = _Distinct(conventions)
     for rows in read_batches(log, [*names, seen_field or id_field], numbers):
         with in_column(origin, id_field):
             items.add(rows.select(names), count=1)
         if seen_field:
             with in_column(origin, seen_field):
-                ids = _listed_ids(rows[seen_field], config.seen_delimiter, rows[id_field].type)
+                ids = _listed_ids(rows[seen_field], config.seen_delimiter, rows[id_field].type, conventions)
             items.add(pa.record_batch([ids], names=[id_field]), count=0)
-    if not items.parts and earlier is not None:
-        return _with_columns(earlier, names), np.zeros(len(earlier))
     if not items.parts:
         raise RecError("there is no item", where=origin, remedy=f"Give rows with an id in {id_field!r}.")
     items.merge()
     logged, counts = items.parts[0], items.counts[0]
     if seen_field and not counts.all():
         with in_column(origin, seen_field):
-            keys = id_keys(logged[id_field])
-            require_single_ids(
-                ItemIndex(keys.filter(counts > 0)), keys.filter(counts == 0), config.seen_delimiter
-            )
+            keys = id_keys(logged[id_field], conventions)
+            in_rows = ItemIndex(keys.filter(counts > 0), conventions)
+            require_single_ids(in_rows, keys.filter(counts == 0), config.seen_delimiter)
     if items.varying:
         logger.warning(
             "In %s, one item has several values of %s. The catalogue takes the last. "
@@ -61,13 +60,15 @@ def logged_items(
             origin,
             ", ".join(sorted(items.varying)),
         )
-    return (logged, counts) if earlier is None else _after(earlier, logged, counts)
+    return (logged, counts) if earlier is None else _after(earlier, logged, counts, conventions)
 
 
-def _after(earlier: pa.Table, logged: pa.Table, counts: Floats) -> tuple[pa.Table, Floats]:
+def _after(
+    earlier: pa.Table, logged: pa.Table, counts: Floats, conventions: Conventions
+) -> tuple[pa.Table, Floats]:
     """The earlier items in their order, then the new ones."""
     names = logged.column_names
-    in_log = ItemIndex(logged.column(0)).find(earlier.column(0))
+    in_log = ItemIndex(logged.column(0), conventions).find(earlier.column(0))
     new = np.setdiff1d(np.arange(len(logged)), in_log)
     if not len(absent := np.flatnonzero(in_log < 0)):
         order = np.concatenate([in_log, new])
@@ -79,26 +80,25 @@ def _after(earlier: pa.Table, logged: pa.Table, counts: Floats) -> tuple[pa.Tabl
             ", ".join(lacking),
             f"{len(absent):,}",
         )
-    kept = _with_columns(earlier, names).take(absent)
-    rows = pa.table({name: _joined(logged[name], kept[name], name) for name in names})
+    others = [earlier[name] if name in earlier.column_names else pa.nulls(len(earlier)) for name in names[1:]]
+    kept = pa.table([earlier.column(0), *others], names=names).take(absent)
+    rows = pa.table({name: _joined(logged[name], kept[name], name, conventions) for name in names})
     in_log[absent] = len(logged) + np.arange(len(absent))
     order = np.concatenate([in_log, new])
     return rows.take(order), np.append(counts, np.zeros(len(absent)))[order]
 
 
-def _with_columns(items: pa.Table, names: Sequence[str]) -> pa.Table:
-    others = [items[name] if name in items.column_names else pa.nulls(len(items)) for name in names[1:]]
-    return pa.table([items.column(0), *others], names=list(names))
-
-
-def _joined(logged: pa.ChunkedArray, earlier: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
+def _joined(
+    logged: pa.ChunkedArray, earlier: pa.ChunkedArray, name: str, conventions: Conventions
+) -> pa.ChunkedArray:
     """Both in one type: the log's if that holds the earlier values as they are, and else text."""
     if pa.types.is_null(logged.type):
         logged = logged.cast(earlier.type)
     is_nested = pa.types.is_nested(logged.type) or pa.types.is_nested(earlier.type)
     with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
         cast = earlier.cast(logged.type)
-        if is_nested or earlier.type == logged.type or id_keys(cast).equals(id_keys(earlier)):
+        is_exact = is_nested or earlier.type == logged.type
+        if is_exact or id_keys(cast, conventions).equals(id_keys(earlier, conventions)):
             return pa.chunked_array([*logged.chunks, *cast.chunks])
     if is_nested:
         raise RecError(
@@ -106,20 +106,23 @@ def _joined(logged: pa.ChunkedArray, earlier: pa.ChunkedArray, name: str) -> pa.
             where="data.train",
             remedy="Give it its earlier type, or list the items in retrieval.items.",
         )
-    return pa.chunked_array([id_keys(each).view(pa.large_string()) for each in (logged, earlier)])
+    return pa.chunked_array(
+        [id_keys(each, conventions).view(pa.large_string()) for each in (logged, earlier)]
+    )
 
 
 class _Distinct:
     """Rows of which the first column is an id. They are merged whenever they have doubled."""
 
-    def __init__(self) -> None:
+    def __init__(self, conventions: Conventions) -> None:
+        self._conventions = conventions
         self.parts: list[pa.Table] = []
         self.counts: list[Floats] = []
         self.varying: set[str] = set()
         self._keys: list[pa.Array] = []
 
     def add(self, rows: pa.RecordBatch, *, count: float) -> None:
-        keys = id_keys(rows.column(0))
+        keys = id_keys(rows.column(0), self._conventions)
         has_id = pc.not_equal(keys, b"")
         if not has_id.true_count:
             return
@@ -152,9 +155,9 @@ def _same(left: pa.Array, right: pa.Array) -> bool:
     return bool(left.equals(right))
 
 
-def _listed_ids(column: pa.Array, delimiter: str, kind: pa.DataType) -> pa.Array:
+def _listed_ids(column: pa.Array, delimiter: str, kind: pa.DataType, conventions: Conventions) -> pa.Array:
     """The distinct ids in a column of histories, in the type of the items' own column."""
-    keys = listed_ids(column, delimiter)
+    keys = listed_ids(column, delimiter, conventions)
     remedy = (
         f"The column is cut at {delimiter!r}. Check the feature's sequence_delim, or item_id_delim if no "
         "feature reads it, or declare the item id as a string in `input_fields`."
@@ -163,7 +166,7 @@ def _listed_ids(column: pa.Array, delimiter: str, kind: pa.DataType) -> pa.Array
         ids = keys.view(pa.large_string()).cast(kind)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise RecError(f"item ids are {kind}, but one here is not: {error}", remedy=remedy) from None
-    if (bad := pc.index(pc.equal(id_keys(ids), keys), False).as_py()) >= 0:
+    if (bad := pc.index(pc.equal(id_keys(ids, conventions), keys), False).as_py()) >= 0:
         what = f"item ids are {kind}, which cannot hold {keys[bad].as_py().decode(errors='replace')!r}"
         raise RecError(what, remedy=remedy)
     return ids

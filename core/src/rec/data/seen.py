@@ -9,7 +9,7 @@ from rec.errors import RecError
 from rec.features.columns import ArrowColumn, Column
 from rec.features.ragged import Ragged, sum_runs
 from rec.features.text import Int64s
-from rec.features.values import as_text
+from rec.features.values import Conventions, as_text
 
 _USUAL_DELIMITERS = ";,| \t\x1d\x03"
 _AROUND_AN_ID = " []{}()'\""
@@ -21,14 +21,14 @@ def find_seen(index: ItemIndex, column: ArrowColumn, delimiter: str) -> Ragged[I
     seen = index.find_lists(column, delimiter)
     # Text that is cut in the wrong places leaves a good part of the ids unknown.
     if 10 * np.count_nonzero(seen.values < 0) > len(seen.values):
-        ids = listed_ids(column, delimiter)
+        ids = listed_ids(column, delimiter, index.conventions)
         require_single_ids(index, ids.filter(index.find(ids) < 0), delimiter)
     return seen
 
 
-def listed_ids(column: ArrowColumn, delimiter: str) -> pa.Array:
+def listed_ids(column: ArrowColumn, delimiter: str, conventions: Conventions) -> pa.Array:
     """The distinct ids in all the cells, as bytes."""
-    return as_text(Column.read(column).cells(delimiter).values).to_arrow().unique()
+    return as_text(Column.read(column, conventions).cells(delimiter).values, conventions).to_arrow().unique()
 
 
 def require_single_ids(index: ItemIndex, unknown: pa.Array, delimiter: str) -> None:

@@ -43,7 +43,7 @@ class Towers:
 
     @cached_property
     def places(self) -> ItemIndex:
-        return ItemIndex(self.item_ids)
+        return ItemIndex(self.item_ids, self.parsers["item"].conventions)
 
     @cached_property
     def clusters(self) -> Clusters:

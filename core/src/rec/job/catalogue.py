@@ -28,7 +28,7 @@ def with_catalogue(job: JobT, earlier: pa.Table | None = None) -> JobT:
     copy = job.model_copy()
     towers, train = tower_parser(job), job.data.train.up_to_now()
     copy._catalogue = load_catalogue(
-        job.retrieval, towers.item_columns, train, towers.number_columns, earlier
+        job.retrieval, towers.item_columns, train, towers.number_columns, earlier, towers.conventions
     )
     return copy
 

@@ -113,7 +113,7 @@ def _holds_whole_users(source: ReaderConfig, holdout: Holdout, item: str, histor
             with in_column(name_of(source), name):
                 cells = Column.read(rows[name]).cells(delimiter)
             later = np.flatnonzero(cells.lengths > 1)
-            newest = as_text(cells.values).to_arrow().take(cells.offsets[later])
+            newest = as_text(cells.values, "rec").to_arrow().take(cells.offsets[later])
             previous.append(_hashed([key.take(later) for key in keys], newest))
     return not own or bool(np.isin(np.concatenate(previous), np.concatenate(own)).all())
 

@@ -11,7 +11,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rec.data.file_reader import FileReader
-from rec.data.item_index import id_keys
 from rec.data.labels import named_labels, read_labels
 from rec.data.negatives import SamplingParser
 from rec.data.reader import ReaderConfig, with_part
@@ -109,11 +108,11 @@ def _survey(job: Job) -> _Survey:
 def _are_positive(job: Job, source: ReaderConfig, rows: pa.RecordBatch) -> NDArray[np.bool_]:
     if not job.data.label_fields:
         return np.ones(len(rows), bool)
-    name = job.data.label_fields[0]
+    name, conventions = job.data.label_fields[0], job.catalogue.index.conventions
     with in_column(name_of(source), name):
         values = job.data.label_values.get(name)
-        column = named_labels(rows[name], values) if values else rows[name]
-        labels, lengths = read_labels(column, job.data.fg_encoded_multival_sep)
+        column = named_labels(rows[name], values, conventions) if values else rows[name]
+        labels, lengths = read_labels(column, job.data.fg_encoded_multival_sep, conventions)
         if lengths is not None:
             remedy = "Name another column in data.label_fields."
             raise RecError("the labels are lists, and this model takes one per row", remedy=remedy)
@@ -185,6 +184,6 @@ def _pairs(job: Job, source: ReaderConfig, edges: Edges) -> NDArray[np.int64]:
         with in_column(name_of(source), item):
             items = catalogue.index.find_lists(rows[item], job.retrieval.item_id_delim)
         with in_column(name_of(source), user):
-            users = edges.users.find(id_keys(rows[user])).repeat(items.lengths)
+            users = edges.users.find(rows[user]).repeat(items.lengths)
         found.append(np.unique((users * edges.item_count + items.values)[(users >= 0) & (items.values >= 0)]))
     return np.unique(np.concatenate(found))

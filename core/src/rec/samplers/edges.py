@@ -69,7 +69,7 @@ class EdgeTable:
             keep &= without.find(without.users.find(names)[users], items) < 0
         keys, repeats = np.unique((users * len(catalogue) + items)[keep], return_inverse=True)
         offsets = np.searchsorted(keys, np.arange(len(names) + 1) * len(catalogue))
-        edges = Edges(ItemIndex(names), len(catalogue), keys, offsets)
+        edges = Edges(ItemIndex(names, catalogue.index.conventions), len(catalogue), keys, offsets)
         if not self.weight_field:
             return edges, np.ones(len(keys))
         return edges, np.bincount(repeats, weights[keep]).astype(np.float64)
@@ -82,7 +82,7 @@ class EdgeTable:
         for rows in read_batches(self.source, columns):
             total += len(rows)
             with in_column(origin, self.user_field):
-                names = id_keys(rows[self.user_field])
+                names = id_keys(rows[self.user_field], catalogue.index.conventions)
             with in_column(origin, self.item_field):
                 places = catalogue.index.find(rows[self.item_field])
             with in_column(origin, columns[2]):
