@@ -1,7 +1,7 @@
 """Telling how a source has changed under a saved position."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rec.data.split import Split
@@ -27,6 +27,14 @@ def check_unchanged(saved: Sequence[Split], current: Sequence[Split]) -> None:
     for origin in before:
         if before[origin] != now[origin]:
             raise _changed(origin, f"it has changed {_SINCE}: it is cut into other splits")
+
+
+def check_contents(saved: Mapping[str, str], current: Mapping[str, str]) -> None:
+    """Refuse an origin that has changed anywhere. One that has only moved is known by its fingerprint."""
+    present = set(current.values())
+    for origin, fingerprint in saved.items():
+        if fingerprint not in present or current.get(origin, fingerprint) != fingerprint:
+            raise _changed(origin, f"it has changed {_SINCE}")
 
 
 def cut_short(split: Split) -> RecError:

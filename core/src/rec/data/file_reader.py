@@ -30,6 +30,7 @@ class FileReader(BaseReader):
 
     smallest_split: ClassVar[int] = 1 << 16
     """The least that is worth cutting off a file, in the unit of `measure`."""
+    _planned_versions: list[tuple[object, ...]] | None = None
 
     @abstractmethod
     def file_schema(self, file: DataFile) -> pa.Schema:
@@ -91,6 +92,7 @@ class FileReader(BaseReader):
 
     def plan_splits(self, parts: int) -> list[Split]:
         _ = self.selected_schema  # Files that disagree stop the job here, before any row is read.
+        self._planned_versions = self._planned_versions or _versions(self.files)
         sizes = _in_threads(lambda file: _guarded(self.measure, file), self.files)
         starts = [0, *accumulate(sizes)]
         # Without seeking, each cut costs a pass over what precedes it, so many parts get fewer cuts.
@@ -111,6 +113,17 @@ class FileReader(BaseReader):
             return [replace(split, extent=split.extent | identity) for split in splits]
 
         return [split for splits in _in_threads(plan, range(len(self.files))) for split in splits]
+
+    def contents(self) -> dict[str, str]:
+        digests = _in_threads(lambda file: _guarded(DataFile.digest, file), self.files)
+        # The columns that folders give are part of a file's rows.
+        return {
+            file.uri: "/".join([digest, *(f"{key}={value}" for key, value in file.partitions.items())])
+            for file, digest in zip(self.files, digests, strict=True)
+        }
+
+    def is_outdated(self) -> bool:
+        return self._planned_versions != _versions(DatasetScanner(self.config.uri).scan())
 
     def check_plan(self, splits: Sequence[Split], parts: int) -> None:
         """Files that have moved, and kept their order and contents, still mean the same rows."""
@@ -186,6 +199,10 @@ class FileReader(BaseReader):
 def _identity(file: DataFile) -> dict[str, Any]:
     """What decides a file's rows, wherever it lies."""
     return {"fingerprint": file.fingerprint(), "folders": file.partitions}
+
+
+def _versions(files: list[DataFile]) -> list[tuple[object, ...]]:
+    return _in_threads(lambda file: _guarded(DataFile._version, file), files)
 
 
 def _content(split: Split) -> tuple[int, str]:

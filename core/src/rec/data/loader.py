@@ -16,6 +16,7 @@ import torch
 
 from rec.cores import usable_cores
 from rec.data.batch import Batch
+from rec.data.changes import check_contents
 from rec.data.dataset import BaseDataset
 from rec.data.endless import BATCH_WAIT_SECONDS, EndlessStream, endless_reads
 from rec.data.lanes import Read
@@ -68,10 +69,9 @@ class Loader:
     ) -> None:
         if batch_size < 1:
             raise RecError(f"batch_size must be at least 1, not {batch_size}")
-        self.dataset: BaseDataset = (source.dataset or BaseDataset)(
-            source, parser, batch_size=batch_size, keep=keep, world=world
+        self._new_dataset: Callable[[], BaseDataset] = partial(
+            source.dataset or BaseDataset, source, parser, batch_size=batch_size, keep=keep, world=world
         )
-        self.reader = self.dataset.reader
         self._window_rows = shuffle_buffer_size * batch_size if shuffle else None
         self._drop_remainder = drop_remainder
         self._wait_seconds = math.inf if drop_remainder else wait_seconds
@@ -81,9 +81,14 @@ class Loader:
         self._transform_kept = transform_kept
         self._sample_mask_prob = sample_mask_prob
         self._pin_memory = pin_memory and torch.cuda.is_available()
-        parts = parts_wanted(world, shuffle=shuffle, num_workers=num_workers, endless=self.is_endless)
-        self.reader.schema, self._plan = world.from_leader(
-            lambda: (self.reader.schema, self.reader.make_plan(parts))
+        self._parts = parts_wanted(world, shuffle=shuffle, num_workers=num_workers, endless=self.is_endless)
+        self._open_source()
+
+    def _open_source(self) -> None:
+        self.dataset = self._new_dataset()
+        self.reader = self.dataset.reader
+        self.reader.schema, self._plan = self.dataset.world.from_leader(
+            lambda: (self.reader.schema, self.reader.make_plan(self._parts))
         )
         self._planned_at = time.monotonic()
 
@@ -92,15 +97,15 @@ class Loader:
         """The columns that are read."""
         return self.reader.selected_schema
 
-    def start(self) -> Position:
-        """The position before an epoch's first row."""
-        if self.reader.plan_seconds < math.inf and (plan := self.dataset.world.from_leader(self._renewed)):
-            self._plan, self._planned_at = plan, time.monotonic()
-        return Position(self._plan)
+    def start(self, *, with_contents: bool = False) -> Position:
+        """The position before an epoch's first row, in the source as it is now. Every rank calls this."""
+        world = self.dataset.world
+        if not self.reader.keeps_plan and world.from_leader(self._is_outdated):
+            self._open_source()
+        return Position(self._plan, contents=world.from_leader(self.reader.contents) if with_contents else {})
 
-    def _renewed(self) -> Plan | None:
-        is_old = time.monotonic() - self._planned_at >= self.reader.plan_seconds
-        return self.reader.make_plan(self._plan.parts) if is_old else None
+    def _is_outdated(self) -> bool:
+        return time.monotonic() - self._planned_at >= self.reader.plan_seconds or self.reader.is_outdated()
 
     def keep_plan(self, plan: Plan) -> None:
         """Read every epoch by a plan that an earlier run may have made."""
@@ -109,9 +114,11 @@ class Loader:
         self._plan = plan
 
     def check(self, position: Position) -> None:
-        """Refuse a position whose source has changed under it."""
+        """Refuse a position whose source has changed under it. Every rank calls this."""
         if position.places and not self.reader.keeps_plan:
             self.reader.check_plan(position.plan.splits, position.plan.parts)
+            if position.contents:
+                check_contents(position.contents, self.dataset.world.from_leader(self.reader.contents))
 
     def on_checkpoint(self, position: Position) -> None:
         """Tell the reader that a checkpoint holds `position`."""

@@ -72,6 +72,8 @@ class Position:
     """Those partly consumed, by key. They lie before `places`."""
     fraction: float | None = None
     """An estimate of how much of the epoch is consumed, from 0 to 1."""
+    contents: dict[str, str] = field(default_factory=dict)
+    """The reader's `contents` when the epoch began, if they were asked for."""
 
     def advance(self, advance: Advance) -> None:
         """Count a batch as consumed, given its `checkpoint_meta`."""
@@ -88,7 +90,7 @@ class Position:
         return self.places.get(split, Place())
 
     def copy(self) -> "Position":
-        return Position(self.plan, dict(self.places), dict(self.windows), self.fraction)
+        return Position(self.plan, dict(self.places), dict(self.windows), self.fraction, self.contents)
 
     def cursors(self) -> list[tuple[Split, Cursor]]:
         """For each split, a cursor before which every row is consumed."""
@@ -101,7 +103,7 @@ class Position:
     @classmethod
     def merge(cls, positions: Sequence["Position"]) -> "Position":
         """All that any of the ranks has consumed."""
-        merged = cls(positions[0].plan)
+        merged = cls(positions[0].plan, contents=positions[0].contents)
         for position in positions:
             for split, place in position.places.items():
                 merged.places[split] = max(merged.place(split), place, key=lambda each: each.order)
@@ -135,6 +137,7 @@ class Position:
                 for _, window in sorted(self.windows.items())
             ],
             "fraction": self.fraction,
+            "contents": self.contents,
         }
 
     @classmethod
@@ -157,4 +160,5 @@ class Position:
             {int(split): Place(*place) for split, place in saved["places"].items()},
             {window.key: window for window in windows},
             saved["fraction"],
+            saved.get("contents", {}),
         )

@@ -145,6 +145,17 @@ class BaseReader(ABC):
         """The splits that an endless source has gained since `splits`. Rank 0 asks at each checkpoint."""
         return []
 
+    def contents(self) -> dict[str, str]:
+        """Each file or other origin of the source, with a fingerprint that notices a change anywhere in it.
+
+        It is empty where a reader cannot tell. This may read the whole source, so only runs ask for it.
+        """
+        return {}
+
+    def is_outdated(self) -> bool:
+        """Whether the source has changed since this reader planned it, so that the next pass needs a new one."""
+        return False
+
     def check_plan(self, splits: Sequence[Split], parts: int) -> None:
         """Raise unless `splits`, planned by an earlier run, still mean the same rows.
 

@@ -10,6 +10,7 @@ from itertools import takewhile
 from typing import Any, BinaryIO
 from urllib.parse import unquote
 
+from rec.data import digests
 from rec.data.storage import locate, reporting
 from rec.errors import RecError
 from rec.plugins.secrets import without_credentials
@@ -50,6 +51,14 @@ class DataFile:
             size = stream.tell()
             stream.seek(max(0, size - _FINGERPRINT_BYTES))
             return f"{size}-{zlib.crc32(stream.read(), checksum):08x}"
+
+    def digest(self) -> str:
+        """A fingerprint that notices a change anywhere in the file. It may have to read all of it."""
+        return digests.digest(locate(self._found_by)[0], self._path)
+
+    def _version(self) -> tuple[object, ...]:
+        """Quick to find. It differs once the file is written again, even with the same bytes."""
+        return self.uri, digests.stamp(locate(self._found_by)[0], self._path), self.fingerprint()
 
 
 class DatasetScanner:

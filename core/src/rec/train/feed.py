@@ -27,6 +27,8 @@ class Feed:
         self._world, self._state = world, state
         self.position: Position | None = state.position and Position.from_json(state.position)
         """None between epochs."""
+        self.contents: dict[str, str] = self.position.contents if self.position else {}
+        """What the source held when the present or the latest epoch began."""
         self._first_epoch: Position | None = None
         self._waited = 0.0
         if self._loader.reader.keeps_plan:
@@ -42,8 +44,9 @@ class Feed:
 
     @contextmanager
     def batches(self) -> Iterator[Iterator[Batch]]:
-        """The rest of the epoch. An endless source's stop whenever none is at hand, and go on later."""
-        self.position = self.position or self._loader.start()
+        """The rest of the epoch. On an endless source, iteration pauses when no batch is ready."""
+        self.position = self.position or self._loader.start(with_contents=True)
+        self.contents = self.position.contents
         self.find_later_splits()
         with self._loader.open(self._state.epochs_done, self.position) as batches:
             yield _AtHand(batches) if self._loader.is_endless else self._timed(batches)
