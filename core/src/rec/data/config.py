@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from rec.data.endless import BATCH_WAIT_SECONDS
-from rec.data.holdout import Holdout, Part
+from rec.data.holdout import Holdout
 from rec.data.reader import with_part
 from rec.data.source import Source, TrainingSource
 from rec.errors import RecError, suggest
@@ -38,9 +38,12 @@ class EncodingConfig(Config):
     label_values: dict[str, Annotated[dict[Spelling, FiniteFloat], Field(min_length=1)]] = {}
     """For a label column, the number that each of its values stands for. `*` stands for all others."""
     sample_weight_fields: list[str] = []
-    """The columns that weigh each row's loss. A single-task model uses the first."""
+    """The columns that weigh each row's loss and metrics. A single-task model uses the first."""
     conventions: Literal["rec", "pyfg"] = "rec"
-    """How values become ids and what a missing one becomes. `pyfg` gives exactly what TorchEasyRec does."""
+    """How values become ids and what a missing one becomes. `pyfg` gives exactly what TorchEasyRec does.
+
+    The pyfg engine implies it.
+    """
     fg_mode: FgMode = "dag"
     """How much feature generation the columns still need."""
     fg_engine: Annotated[Any, Component("rec.fg_engines")] = "builtin"
@@ -49,6 +52,15 @@ class EncodingConfig(Config):
     """Threads that share one batch's features in `fg_mode: dag`."""
     fg_encoded_multival_sep: str = "\x03"
     """What separates the values of one cell in `fg_mode: none`."""
+
+    @model_validator(mode="after")
+    def _imply_conventions(self) -> Self:
+        from rec.features.engine import conventions_of
+
+        # The block is frozen, but nobody holds it yet, and what is saved must show the conventions.
+        asked = self.conventions if "conventions" in self.model_fields_set else None
+        self.__dict__["conventions"] = conventions_of(self.fg_engine, asked)
+        return self
 
     @model_validator(mode="after")
     def _check_label_values(self) -> Self:
@@ -66,7 +78,7 @@ class DataConfig(EncodingConfig):
     eval: Source | None = None
     """The rows to evaluate on."""
     holdout: Holdout | None = None
-    """Rows of `train` that are not trained on. They are evaluated on, unless `eval` is set."""
+    """Rows of `train` that are not trained on. They stand in for `eval` and `test` where those are unset."""
     test: Source | None = None
     """Rows that are measured only at the end, with the weights that are exported."""
     batch_size: PositiveInt = 1024
@@ -90,11 +102,14 @@ class DataConfig(EncodingConfig):
     def _hold_out(self) -> Self:
         # The block is frozen, but nobody holds it yet.
         if self.holdout and self.train:
-            self.__dict__["train"] = with_part(self.train, Part(self.holdout, is_held_out=False))
-            held_out = with_part(self.train.up_to_now(), Part(self.holdout, is_held_out=True))
-            self.__dict__["eval"] = self.eval or held_out
+            whole = self.train
+            for part in self.holdout.parts:
+                if part.name == "train":
+                    self.__dict__["train"] = with_part(whole, part)
+                elif not getattr(self, part.name):
+                    self.__dict__[part.name] = with_part(whole.up_to_now(), part)
         return self
 
-    @field_serializer("eval", mode="wrap")
+    @field_serializer("eval", "test", mode="wrap")
     def _as_written(self, source: Any, serialize: SerializerFunctionWrapHandler) -> Any:
         return None if source and source._part else serialize(source)

@@ -18,7 +18,7 @@ from rec.job.catalogue import with_catalogue
 from rec.job.fitting import with_fitted
 from rec.job.parsing import feature_parser, tower_parser
 from rec.job.schema import Job, ModelJob
-from rec.job.tasks import metrics_of, tasks_of
+from rec.job.tasks import label_ranges, metric_weight_fields, metrics_of, tasks_of
 from rec.job.towers import history_of, sides_of
 from rec.model.base import BaseModel, MultiTaskRank
 from rec.model.layout import Layout
@@ -30,15 +30,17 @@ Mode = Literal["train", "eval", "predict"]
 Rows = Literal["train", "eval", "test"]
 
 
-def create_parser(job: ModelJob, mode: Mode, input_tile: int | None = None) -> DataParser:
+def create_parser(
+    job: ModelJob, mode: Mode, input_tile: int | None = None, *, weight_fields: Sequence[str] = ()
+) -> DataParser:
     labelled = mode != "predict"
     return (tower_parser if job.retrieval else feature_parser)(
         job,
         input_tile=input_tile,
         label_fields=job.data.label_fields if labelled else (),
-        label_ranges={task.label: task.loss.label_range for task in tasks_of(job)} if labelled else {},
+        label_ranges=label_ranges(job) if labelled else {},
         label_values=job.data.label_values,
-        sample_weight_fields=job.data.sample_weight_fields if mode == "train" else (),
+        sample_weight_fields=job.data.sample_weight_fields if mode == "train" else weight_fields,
         training=mode == "train",
     )
 
@@ -54,7 +56,8 @@ def create_dataloader(job: Job, mode: Rows = "train", *, world: World | None = N
     measured = [column for task in tasks_of(job) for column in metrics_of(job, task).columns]
     grouped = [task.loss.grouping_key for task in tasks_of(job) if task.loss.grouping_key]
     job = with_fitted(with_catalogue(job), world)
-    parser = create_parser(job, "train" if training else "eval")
+    weight_fields = () if training else metric_weight_fields(job, source, world)
+    parser = create_parser(job, "train" if training else "eval", weight_fields=weight_fields)
     if job.retrieval and isinstance(parser, TowerParser):
         retrieval = job.retrieval
         parser = SamplingParser(parser, retrieval, job.catalogue) if training else parser.users
