@@ -119,7 +119,7 @@ def test_a_killed_worker_is_reported_with_the_settings_to_lower():
 @pytest.mark.parametrize("num_workers", [0, 2])
 def test_closing_early_leaves_no_thread_or_process(num_workers):
     before = loader_threads(), children()
-    batches = load(source(10**9), shuffle=True, num_workers=num_workers).batches()
+    batches = load(source(10**9), num_workers=num_workers).batches()
     next(batches)
     assert loader_threads() != before[0]
     batches.close()
@@ -157,14 +157,16 @@ def test_a_source_may_change_between_epochs():
     assert flat(batches + run(source(3, 6), 1, position)[0]) == list(range(9))
 
 
-def test_a_checkpoint_tells_the_reader_only_of_consumed_rows():
+def test_a_checkpoint_tells_the_reader_only_of_consumed_rows(monkeypatch):
+    monkeypatch.setattr("rec.data.shuffling.ROUND_BYTES", 1)
+
     class Told(MemoryReader):
         def on_checkpoint(self, cursors):
             started = [(split.extent["range"][0], at["row"]) for split, at in cursors if at]
             self.before = {row for first, last in started for row in range(first, last)}
 
     config, options = source(400, reader=Told), {"shuffle": True, "shuffle_buffer_size": 16}
-    batches, position = run(config, 1, None, 40, **options)
+    batches, position = run(config, 1, None, 60, **options)
     loader = load(config, **options)
     loader.on_checkpoint(position)
     assert len(loader.reader.before) > 64

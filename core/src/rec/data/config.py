@@ -91,10 +91,10 @@ class DataConfig(EncodingConfig):
     """With an endless source, how long a row may wait for its batch to fill."""
     num_workers: NonNegativeInt = 0
     """Loader processes per rank. With 0, threads prefetch."""
-    shuffle: bool = False
-    """Shuffle the training splits, and the rows within each window, anew in each epoch."""
+    shuffle: bool | None = None
+    """Shuffle the training rows anew in each epoch. Unset, yes unless the source or a loss needs order."""
     shuffle_buffer_size: PositiveInt = 32
-    """The size of a shuffled window, in batches."""
+    """The fewest batches that are shuffled together, and the most that are put in order in memory at once."""
     sample_mask_prob: float = Field(0.0, ge=0, le=1)
     """The share of training rows in which the features with `use_mask` take their default."""
 

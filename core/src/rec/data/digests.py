@@ -1,9 +1,9 @@
 """Telling whether a file has changed anywhere, without reading it more often than that takes."""
 
 import hashlib
-import os
 import time
 from datetime import datetime
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from fsspec.implementations.local import LocalFileSystem
@@ -28,7 +28,7 @@ _hashed: dict[str, tuple[Stamp, str]] = {}
 
 def stamp(filesystem: Any, path: str) -> Stamp:
     if isinstance(filesystem, LocalFileSystem):
-        found = os.stat(path)
+        found = Path(path).stat()
         # A program can set a file's mtime back, but not its ctime.
         return Stamp(found.st_size, None, max(found.st_mtime, found.st_ctime), found.st_ino)
     filesystem.invalidate_cache(path)

@@ -14,6 +14,8 @@ import pyarrow as pa
 from rec.data.changes import check_unchanged
 from rec.data.reader import ALL_COLUMNS, BaseReader, Chunk, Cursor, Split
 from rec.data.scanner import DataFile, DatasetScanner
+from rec.data.sharing import parts_to_shuffle
+from rec.data.split import Plan
 from rec.data.storage import reporting
 from rec.errors import RecError, suggest
 
@@ -113,6 +115,13 @@ class FileReader(BaseReader):
             return [replace(split, extent=split.extent | identity) for split in splits]
 
         return [split for splits in _in_threads(plan, range(len(self.files))) for split in splits]
+
+    def make_shuffled_plan(self, ranks: int) -> Plan:
+        """Files that cannot seek are cut only where that is cheap, or where ranks must share them."""
+        _ = self.selected_schema
+        if all(_guarded(self.can_seek, file) for file in self.files):
+            return super().make_shuffled_plan(ranks)
+        return self.make_plan(parts_to_shuffle(ranks) if ranks > 1 else 1)
 
     def contents(self) -> dict[str, str]:
         digests = _in_threads(lambda file: _guarded(DataFile.digest, file), self.files)

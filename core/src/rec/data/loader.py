@@ -25,8 +25,9 @@ from rec.data.position import Advance, Position
 from rec.data.prefetch import Prefetch, Threads
 from rec.data.reader import ReaderConfig
 from rec.data.sharing import Shuffle, parts_wanted
+from rec.data.shuffling import bounded_stream
 from rec.data.split import Plan
-from rec.data.stream import Rows, RowStream, reads_wanted
+from rec.data.stream import Rows
 from rec.data.workers import PARSES_PER_WORKER, Parse, Workers
 from rec.errors import RecError
 from rec.world import World
@@ -81,16 +82,21 @@ class Loader:
         self._transform_kept = transform_kept
         self._sample_mask_prob = sample_mask_prob
         self._pin_memory = pin_memory and torch.cuda.is_available()
-        self._parts = parts_wanted(world, shuffle=shuffle, num_workers=num_workers, endless=self.is_endless)
+        self._parts = parts_wanted(world, num_workers=num_workers, endless=self.is_endless)
         self._open_source()
 
     def _open_source(self) -> None:
         self.dataset = self._new_dataset()
         self.reader = self.dataset.reader
         self.reader.schema, self._plan = self.dataset.world.from_leader(
-            lambda: (self.reader.schema, self.reader.make_plan(self._parts))
+            lambda: (self.reader.schema, self._make_plan())
         )
         self._planned_at = time.monotonic()
+
+    def _make_plan(self) -> Plan:
+        if self._window_rows:
+            return self.reader.make_shuffled_plan(self.dataset.world.size)
+        return self.reader.make_plan(self._parts)
 
     @property
     def schema(self) -> pa.Schema:
@@ -115,7 +121,7 @@ class Loader:
 
     def check(self, position: Position) -> None:
         """Refuse a position whose source has changed under it. Every rank calls this."""
-        if position.places and not self.reader.keeps_plan:
+        if position.is_begun and not self.reader.keeps_plan:
             self.reader.check_plan(position.plan.splits, position.plan.parts)
             if position.contents:
                 check_contents(position.contents, self.dataset.world.from_leader(self.reader.contents))
@@ -141,7 +147,7 @@ class Loader:
 
     def _checked(self, position: Position) -> Position:
         self.check(position)
-        if not (position.places or self.reader.keeps_plan or self.is_endless):
+        if not (position.is_begun or self.reader.keeps_plan or self.is_endless):
             # Nothing is consumed, so the source may have changed since. The caller goes on advancing it.
             position.plan = self._plan
         return position.copy()
@@ -156,7 +162,9 @@ class Loader:
 
     def _start_pipeline(self, stack: ExitStack, epoch: int, position: Position) -> Batches:
         world = self.dataset.world
-        slots = endless_reads(position, world) if self.is_endless else reads_wanted(self._num_workers)
+        slots = self._num_workers or (_shuffle_threads() if self._window_rows else 1)
+        if self.is_endless:
+            slots = endless_reads(position, world)
         threads = Threads()
         parse: Parse
         if self._num_workers:
@@ -188,13 +196,12 @@ class Loader:
         if self.is_endless:
             endless = EndlessStream(position, world=world, reads=reads, threads=threads)
             return endless.batches(batch_size, self._wait_seconds)
-        return RowStream(
+        return bounded_stream(
             position,
             world=world,
             shuffle=Shuffle(self._window_rows, self._seed, epoch) if self._window_rows else None,
             reads=reads,
             threads=threads,
-            feeds=max(1, self._num_workers),
         ).batches(batch_size, drop_remainder=self._drop_remainder)
 
     def _build(self, parse: Parse, plan: Plan, epoch: int, rows: Rows) -> Batch:
@@ -217,7 +224,7 @@ class Loader:
         """Seeded by where the batch ends, so that workers and resuming do not change the draw."""
         if not self._sample_mask_prob and not self.dataset.parser.takes_seed:
             return columns
-        ends = [(*window.key, window.taken) for window in advance.windows]
+        ends = [(key, 0, 1) for key in advance.rounds.values()]
         end = max(ends or [(split, place.row, 0) for split, place in advance.places.items()])
         rng = np.random.default_rng([self._seed, epoch, *end])
         if self._sample_mask_prob:
@@ -226,9 +233,18 @@ class Loader:
         return columns.append_column(SAMPLE_SEED, pa.repeat(rng.integers(2**63), len(columns)))
 
 
+def _own_cores() -> int:
+    return usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
 def _parse_threads() -> int:
     """Few, since the trainer needs the cores and the interpreter lock more."""
-    return max(1, min(4, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) // 4))
+    return max(1, min(4, _own_cores() // 4))
+
+
+def _shuffle_threads() -> int:
+    """More, since the trainer waits until the first round is read."""
+    return max(1, min(8, _own_cores()))
 
 
 def _with_origin(

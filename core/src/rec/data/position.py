@@ -1,13 +1,17 @@
 """How far an epoch has come, in terms that name no rank, worker or batch size."""
 
+import base64
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from rec.data.split import Cursor, Plan, Split
 from rec.errors import RecError
 
-_FORMAT = 1
+_FORMAT = 2
 
 
 class Place(NamedTuple):
@@ -26,30 +30,24 @@ class Place(NamedTuple):
         return self.row, self.done
 
 
-class Stretch(NamedTuple):
-    """Consecutive rows of a split."""
+class Round(NamedTuple):
+    """Splits whose rows are shuffled together, in the order of the keys that `seed` gives them."""
 
-    split: int
-    start: Place
-    rows: int
-
-
-class Window(NamedTuple):
-    """Rows that are shuffled together: all that it takes to read and shuffle them again."""
-
-    stretches: tuple[Stretch, ...]
     seed: int
-    taken: int = 0
-    """How many of the shuffled rows have been consumed."""
+    splits: frozenset[int]
 
-    @property
-    def key(self) -> tuple[int, int]:
-        """Its first row, which no other window has."""
-        return self.stretches[0].split, self.stretches[0].start.row
 
-    @property
-    def size(self) -> int:
-        return sum(stretch.rows for stretch in self.stretches)
+class Taken(NamedTuple):
+    """Which rows of a split are consumed, as a bit for each from the row `first` on."""
+
+    first: int
+    bits: bytes
+
+    def marks(self, start: int, stop: int) -> NDArray[np.bool_]:
+        """For the rows from `start` to `stop`, or as many of them as have a bit."""
+        start, stop = start - self.first, stop - self.first
+        bits = np.unpackbits(np.frombuffer(self.bits, np.uint8)[start // 8 : stop // 8 + 1])
+        return bits[start % 8 :][: stop - start].astype(np.bool_)
 
 
 @dataclass
@@ -57,69 +55,75 @@ class Advance:
     """What consuming one batch adds to a position."""
 
     places: dict[int, Place] = field(default_factory=dict)
-    windows: list[Window] = field(default_factory=list)
+    rounds: dict[Round, int] = field(default_factory=dict)
     fraction: float | None = None
 
 
 @dataclass
 class Position:
-    """The rows still to come are those from `places` on, and the untaken rows of `windows`."""
+    """The rows still to come are those from `places` on, but for those that `rounds` and `taken` name."""
 
     plan: Plan
     places: dict[int, Place] = field(default_factory=dict)
-    """By split. One that is absent has not been started."""
-    windows: dict[tuple[int, int], Window] = field(default_factory=dict)
-    """Those partly consumed, by key. They lie before `places`."""
+    """By split. One that is absent is at its start."""
+    rounds: dict[Round, int] = field(default_factory=dict)
+    """Those partly consumed, each with the last key that is."""
+    taken: dict[int, Taken] = field(default_factory=dict)
+    """By split, consumed rows that no key describes. Only an upgraded position has any."""
     fraction: float | None = None
     """An estimate of how much of the epoch is consumed, from 0 to 1."""
     contents: dict[str, str] = field(default_factory=dict)
     """The reader's `contents` when the epoch began, if they were asked for."""
 
+    @property
+    def is_begun(self) -> bool:
+        return bool(self.places) or self.is_shuffled
+
+    @property
+    def is_shuffled(self) -> bool:
+        """Whether consumed rows lie among those that are left, which only a shuffled pass can leave out."""
+        return bool(self.rounds or self.taken)
+
     def advance(self, advance: Advance) -> None:
         """Count a batch as consumed, given its `checkpoint_meta`."""
         self.places.update(advance.places)
-        for window in advance.windows:
-            if window.taken < window.size:
-                self.windows[window.key] = window
-            else:
-                self.windows.pop(window.key, None)
+        self.rounds.update(advance.rounds)
+        if advance.places:
+            self._forget_finished()
         if advance.fraction is not None:
             self.fraction = advance.fraction
+
+    def _forget_finished(self) -> None:
+        self.taken = {split: taken for split, taken in self.taken.items() if not self.place(split).done}
+        self.rounds = {
+            each: key
+            for each, key in self.rounds.items()
+            if not all(self.place(split).done for split in each.splits)
+        }
 
     def place(self, split: int) -> Place:
         return self.places.get(split, Place())
 
     def copy(self) -> "Position":
-        return Position(self.plan, dict(self.places), dict(self.windows), self.fraction, self.contents)
+        return replace(self, places=dict(self.places), rounds=dict(self.rounds))
 
     def cursors(self) -> list[tuple[Split, Cursor]]:
         """For each split, a cursor before which every row is consumed."""
-        places = dict(self.places)
-        for window in self.windows.values():
-            for split, start, _ in window.stretches:
-                places[split] = min(places[split], start, key=lambda place: place.order)
-        return [(split, places.get(index, Place()).cursor) for index, split in enumerate(self.plan.splits)]
+        return [(split, self.place(index).cursor) for index, split in enumerate(self.plan.splits)]
 
     @classmethod
     def merge(cls, positions: Sequence["Position"]) -> "Position":
         """All that any of the ranks has consumed."""
-        merged = cls(positions[0].plan, contents=positions[0].contents)
-        for position in positions:
+        merged = positions[0].copy()
+        for position in positions[1:]:
             for split, place in position.places.items():
                 merged.places[split] = max(merged.place(split), place, key=lambda each: each.order)
-            for key, window in position.windows.items():
-                merged.windows[key] = max(merged.windows.get(key, window), window, key=lambda w: w.taken)
-        # After a resume every rank holds a copy of every window, but only one rank sees it finish.
-        for key in list(merged.windows):
-            if any(position._has_finished(key) for position in positions):
-                del merged.windows[key]
+            for each, key in position.rounds.items():
+                merged.rounds[each] = max(merged.rounds.get(each, key), key)
+        merged._forget_finished()
         fractions = [position.fraction for position in positions if position.fraction is not None]
         merged.fraction = sum(fractions) / len(fractions) if fractions else None
         return merged
-
-    def _has_finished(self, key: tuple[int, int]) -> bool:
-        split, row = key
-        return key not in self.windows and self.place(split).row > row
 
     def to_json(self) -> dict[str, Any]:
         """Plain values, ready for `json.dumps`."""
@@ -128,37 +132,60 @@ class Position:
             "parts": self.plan.parts,
             "splits": [asdict(split) for split in self.plan.splits],
             "places": {str(split): list(place) for split, place in sorted(self.places.items())},
-            "windows": [
-                {
-                    "stretches": [[split, list(start), rows] for split, start, rows in window.stretches],
-                    "seed": window.seed,
-                    "taken": window.taken,
-                }
-                for _, window in sorted(self.windows.items())
+            "rounds": [
+                {"seed": each.seed, "splits": sorted(each.splits), "key": key}
+                for each, key in self.rounds.items()
             ],
+            "taken": {
+                str(split): [first, base64.b64encode(bits).decode()]
+                for split, (first, bits) in self.taken.items()
+            },
             "fraction": self.fraction,
             "contents": self.contents,
         }
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "Position":
+        saved = upgraded_position(saved)
         if saved.get("format") != _FORMAT:
             raise RecError(
                 f"the saved data position has format {saved.get('format')!r}, and this rec reads {_FORMAT}",
                 remedy="Resume with the version of rec that saved it.",
             )
-        windows = [
-            Window(
-                tuple(Stretch(split, Place(*start), rows) for split, start, rows in window["stretches"]),
-                window["seed"],
-                window["taken"],
-            )
-            for window in saved["windows"]
-        ]
         return cls(
             Plan(tuple(Split(**split) for split in saved["splits"]), saved["parts"]),
             {int(split): Place(*place) for split, place in saved["places"].items()},
-            {window.key: window for window in windows},
+            {Round(each["seed"], frozenset(each["splits"])): each["key"] for each in saved["rounds"]},
+            {
+                int(split): Taken(first, base64.b64decode(bits))
+                for split, (first, bits) in saved["taken"].items()
+            },
             saved["fraction"],
-            saved.get("contents", {}),
+            saved["contents"],
         )
+
+
+def upgraded_position(saved: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A saved position in the present format.
+
+    Format 1 had partly consumed windows, which lay before `places`. Each split of such a window goes back to
+    where the window began, with a bit for each later row that says whether it is consumed.
+    """
+    if saved.get("format") != 1:
+        return saved
+    places, left = dict(saved["places"]), dict[str, list[NDArray[np.int64]]]()
+    for window in saved["windows"]:
+        size = sum(rows for _, _, rows in window["stretches"])
+        order = np.random.RandomState(np.random.PCG64(window["seed"])).permutation(size)
+        untaken = order[window["taken"] :]
+        for split, start, rows in window["stretches"]:
+            left.setdefault(str(split), []).append(start[0] + untaken[(untaken >= 0) & (untaken < rows)])
+            places[str(split)] = min(places[str(split)], start, key=lambda place: place[0])
+            untaken = untaken - rows
+    taken = {}
+    for split, numbers in left.items():
+        first = places[split][0]
+        marks = np.ones(saved["places"][split][0] - first, np.bool_)
+        marks[np.concatenate(numbers) - first] = False
+        taken[split] = [first, base64.b64encode(np.packbits(marks).tobytes()).decode()]
+    return {**saved, "format": 2, "places": places, "rounds": [], "taken": taken, "contents": {}}

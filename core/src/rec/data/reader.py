@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Final, Literal, Self
 
 import pyarrow as pa
@@ -19,18 +19,21 @@ from rec.data.fields import InputField
 from rec.data.holdout import Part
 from rec.data.position import Position
 from rec.data.prefetch import Threads
-from rec.data.sharing import Shuffle, parts_wanted
+from rec.data.sharing import Shuffle, parts_to_shuffle, parts_wanted
+from rec.data.shuffling import bounded_stream
 from rec.data.split import Chunk as Chunk
 from rec.data.split import Cursor as Cursor
 from rec.data.split import Plan
 from rec.data.split import Split as Split
-from rec.data.stream import RowStream, reads_wanted
 from rec.errors import RecError, suggest
 from rec.plugins.config import ComponentConfig, Location
 from rec.plugins.secrets import without_credentials
 from rec.world import World
 
 ALL_COLUMNS: Final = "ALL_COLUMNS"
+_SHUFFLED_SPLIT_ROWS = 1 << 17
+_MOST_SHUFFLED_SPLITS = 2048
+"""Every checkpoint holds all the splits."""
 
 
 class ReaderConfig(ComponentConfig):
@@ -153,7 +156,7 @@ class BaseReader(ABC):
         return {}
 
     def is_outdated(self) -> bool:
-        """Whether the source has changed since this reader planned it, so that the next pass needs a new one."""
+        """Whether the source has changed since this reader planned it, so that a new one is needed."""
         return False
 
     def check_plan(self, splits: Sequence[Split], parts: int) -> None:
@@ -203,6 +206,13 @@ class BaseReader(ABC):
             splits = tuple(replace(split, rows=count) for split, count in zip(splits, rows, strict=True))
         return Plan(splits, parts)
 
+    def make_shuffled_plan(self, ranks: int) -> Plan:
+        """`make_plan`, with splits so small that any part of a large source is spread over many."""
+        plan = self.make_plan(parts_to_shuffle(ranks))
+        rows = sum(split.size if split.rows is None else split.rows for split in plan.splits)
+        wanted = min(rows // _SHUFFLED_SPLIT_ROWS, _MOST_SHUFFLED_SPLITS)
+        return self.make_plan(wanted) if wanted > 2 * max(len(plan.splits), plan.parts) else plan
+
     def read_chunks(self, split: Split, cursor: Cursor) -> Generator[Chunk | None, None, None]:
         """`read_split`, with every chunk a record batch of `selected_schema`."""
         for chunk in self.read_split(split, cursor):
@@ -231,22 +241,25 @@ class BaseReader(ABC):
         endless = self.config.is_endless
         if shuffle:
             refuse_shuffling(self.config)
-        parts = parts_wanted(world, shuffle=shuffle, endless=endless)
+        make_plan = (
+            partial(self.make_shuffled_plan, world.size)
+            if shuffle
+            else partial(self.make_plan, parts_wanted(world, endless=endless))
+        )
         position, self._resume_from = self._resume_from, None
         if position is None:
             # Without a process group, as among a torch DataLoader's workers, each reader plans for itself.
-            plan = world.from_leader(lambda: self.make_plan(parts)) if world.group else self.make_plan(parts)
-            position = Position(plan)
+            position = Position(world.from_leader(make_plan) if world.group else make_plan())
         self._position = position
         with closing(Threads()) as threads:
-            reads = [self.read_chunks] * (endless_reads(position, world) if endless else reads_wanted(0))
+            reads = [self.read_chunks] * (endless_reads(position, world) if endless else 1)
             if endless:
                 stream = EndlessStream(position, world=world, reads=reads, threads=threads).batches(
                     batch_size, math.inf if drop_remainder else BATCH_WAIT_SECONDS
                 )
             else:
                 order = Shuffle(shuffle_buffer_size * batch_size, seed, epoch) if shuffle else None
-                stream = RowStream(
+                stream = bounded_stream(
                     position, world=world, shuffle=order, reads=reads, threads=threads
                 ).batches(batch_size, drop_remainder=drop_remainder)
             for rows in stream:

@@ -2,18 +2,17 @@
 
 import hashlib
 import heapq
-import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rec.data.split import Split
 from rec.world import World
 
-MAX_LANES = 8
-"""How many splits a shuffled window draws from. Each is an open reader, with its buffers."""
+_SPLITS_PER_RANK = 16
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
 @dataclass(frozen=True)
@@ -29,19 +28,19 @@ class Shuffle:
         return int.from_bytes(digest)
 
 
-def permutation(size: int, seed: int) -> NDArray[np.int64]:
-    # Unlike Generator's, RandomState's results are fixed across NumPy releases, so checkpoints stay valid.
-    return np.random.RandomState(np.random.PCG64(seed)).permutation(size)
-
-
-def parts_wanted(world: World, *, shuffle: bool, num_workers: int = 0, endless: bool = False) -> int:
-    """How finely to cut a source. Workers have a say only where the cuts cannot affect the order of rows."""
+def parts_wanted(world: World, *, num_workers: int = 0, endless: bool = False) -> int:
+    """How finely to cut a source that is read in order. Workers have a say only where that order stays."""
     if endless:
         return world.size
     # No finer than needed: a cut inside a row group or a compressed file decodes what lies before it again.
-    if shuffle or world.size > 1:
-        return 2 * MAX_LANES * world.size
+    if world.size > 1:
+        return _SPLITS_PER_RANK * world.size
     return 4 * num_workers if num_workers > 1 else 1
+
+
+def parts_to_shuffle(ranks: int) -> int:
+    """Files that cannot seek are cut into an eighth as many, which must still give every rank the same."""
+    return _SPLITS_PER_RANK if ranks == 1 else 8 * ranks * max(2, math.ceil(8 / ranks))
 
 
 def weight(split: Split) -> int:
@@ -52,7 +51,7 @@ def share_of(splits: Sequence[Split], world: World, shuffle: Shuffle | None) -> 
     """This rank's splits, in source order. The largest is dealt first, each to the rank with least work."""
     order = list(range(len(splits)))
     if shuffle:
-        order = permutation(len(splits), shuffle.seed_for("ranks")).tolist()
+        order = _spread(order, shuffle.seed_for("ranks"))
     loads = [(0, rank) for rank in range(world.size)]
     share = []
     for index in sorted(order, key=lambda index: -weight(splits[index])):
@@ -63,25 +62,17 @@ def share_of(splits: Sequence[Split], world: World, shuffle: Shuffle | None) -> 
     return sorted(share)
 
 
-def shuffled_lanes(
-    splits: Sequence[Split], share: list[int], shuffle: Shuffle
-) -> list[tuple[list[int], int]]:
-    """Cut a share into consecutive regions: for each, its splits in a seeded order and its rows per window.
+def rounds_of(splits: Sequence[Split], share: list[int], count: int, shuffle: Shuffle) -> list[list[int]]:
+    """Deal a share into `count` rounds of about one size, each an even sample from its start to its end."""
+    rounds: list[list[int]] = [[] for _ in range(count)]
+    total, dealt = sum(weight(splits[index]) for index in share), 0
+    for index in _spread(share, shuffle.seed_for("rounds")):
+        rounds[(2 * dealt + weight(splits[index])) * count // (2 * total)].append(index)
+        dealt += weight(splits[index])
+    return rounds
 
-    A window draws on every region in proportion to its size, so it is a fair sample even of a sorted source.
-    """
-    weights = [weight(splits[index]) for index in share]
-    total, count = sum(weights), min(MAX_LANES, shuffle.window_rows)
-    regions: dict[int, list[int]] = {}
-    for index, size, end in zip(share, weights, itertools.accumulate(weights), strict=True):
-        regions.setdefault((2 * end - size) * count // (2 * total), []).append(index)
 
-    lanes = []
-    seen = given = 0
-    for region in regions.values():
-        seen += sum(weight(splits[index]) for index in region)
-        quota = max(1, shuffle.window_rows * seen // total - given)
-        given += quota
-        order = permutation(len(region), shuffle.seed_for("splits", region[0]))
-        lanes.append(([region[at] for at in order], quota))
-    return lanes
+def _spread(items: list[int], seed: int) -> list[int]:
+    """A seeded order in which any consecutive items lie evenly apart, as multiples of the golden ratio do."""
+    turns = (np.arange(len(items)) * _GOLDEN_RATIO + seed % 2**32 / 2**32) % 1
+    return [items[at] for at in np.argsort(turns)]

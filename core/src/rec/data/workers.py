@@ -97,7 +97,7 @@ class _Line:
         except OSError:
             raise RecError(
                 f"a loader worker (process {self._pid}) died, most likely killed for want of memory",
-                remedy="Lower data.num_workers, data.shuffle_buffer_size or data.batch_size.",
+                remedy="Lower data.num_workers or data.batch_size.",
             ) from None
         if error is not None:
             raise error

@@ -9,14 +9,16 @@ from torch import nn
 from rec.data.batch import Batch
 from rec.data.blank import blank_batch
 from rec.data.loader import Loader
-from rec.data.negatives import SamplingParser
 from rec.data.parser import DataParser
+from rec.data.reader import refuse_shuffling
 from rec.data.towers import TowerParser
 from rec.errors import RecError
 from rec.features.spec import FeatureSpec
 from rec.job.catalogue import with_catalogue
 from rec.job.fitting import with_fitted
+from rec.job.histories import require_sound_holdout
 from rec.job.parsing import feature_parser, tower_parser
+from rec.job.sampling import sampling_parser
 from rec.job.schema import Job, ModelJob
 from rec.job.tasks import label_ranges, metric_weight_fields, metrics_of, tasks_of
 from rec.job.towers import history_of, sides_of
@@ -55,19 +57,20 @@ def create_dataloader(job: Job, mode: Rows = "train", *, world: World | None = N
         raise RecError("the job has no rows to evaluate on", where=f"data.{mode}", remedy=remedy)
     measured = [column for task in tasks_of(job) for column in metrics_of(job, task).columns]
     grouped = [task.loss.grouping_key for task in tasks_of(job) if task.loss.grouping_key]
+    require_sound_holdout(job)
     job = with_fitted(with_catalogue(job), world)
     weight_fields = () if training else metric_weight_fields(job, source, world)
     parser = create_parser(job, "train" if training else "eval", weight_fields=weight_fields)
     if job.retrieval and isinstance(parser, TowerParser):
         retrieval = job.retrieval
-        parser = SamplingParser(parser, retrieval, job.catalogue) if training else parser.users
+        parser = sampling_parser(job, parser) if training else parser.users
         seen = [retrieval.seen_field] if retrieval.exclude_seen and retrieval.seen_field else []
         measured += [retrieval.item_id_field, *seen]
     return Loader(
         source,
         parser,
         batch_size=data.batch_size if training else data.eval_batch_size or data.batch_size,
-        shuffle=training and data.shuffle,
+        shuffle=training and shuffles(job),
         shuffle_buffer_size=data.shuffle_buffer_size,
         drop_remainder=training and data.drop_remainder,
         wait_seconds=data.batch_wait_seconds,
@@ -78,6 +81,27 @@ def create_dataloader(job: Job, mode: Rows = "train", *, world: World | None = N
         world=world,
         pin_memory=True,
     )
+
+
+def shuffles(job: Job) -> bool:
+    """Whether the training rows are shuffled."""
+    if job.data.shuffle is not None:
+        return job.data.shuffle
+    return not (job.data.train.is_ordered or any(task.loss.grouping_key for task in tasks_of(job)))
+
+
+def check_shuffling(job: Job) -> None:
+    """Refuse `shuffle: true` where the source or a loss needs the rows in order."""
+    if not job.data.shuffle:
+        return
+    refuse_shuffling(job.data.train, "data.shuffle")
+    for task in tasks_of(job):
+        if key := task.loss.grouping_key:
+            raise RecError(
+                f"the loss compares the rows of one {key!r} within a batch, and shuffling would part them",
+                where="data.shuffle",
+                remedy=f"Remove `shuffle: true`, and keep the rows of each {key!r} together in the source.",
+            )
 
 
 def create_blank(job: ModelJob) -> Batch:
