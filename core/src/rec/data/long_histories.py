@@ -1,7 +1,8 @@
 """Shortening histories as they are read, so that batches and shuffling never hold what no feature keeps."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -16,37 +17,36 @@ _SLACK = 8
 """A history may stay this many times as long as needed, so that ordinary ones are not copied."""
 
 
-class HistoryCut(NamedTuple):
+class _Cut(NamedTuple):
     delimiter: str
     most_items: int
 
 
-def history_cuts(features: Sequence[BaseFeature], fg_mode: str) -> dict[str, HistoryCut]:
-    """By column, for those that every reader takes as a sequence of limited length."""
-    if fg_mode == "none":  # Encoded sequences are taken whole.
-        return {}
-    readers: dict[str, list[Source]] = defaultdict(list)
-    for sources in Wiring(features, fg_mode).sources.values():
-        for source in sources:
-            if source.kind == "column":
-                readers[source.name].append(source)
-    cuts = {}
-    for name, sources in readers.items():
-        delimiter = sources[0].delimiter
-        if delimiter and all(source.limit and source.delimiter == delimiter for source in sources):
-            cuts[name] = HistoryCut(delimiter, _SLACK * max(source.limit or 0 for source in sources))
-    return cuts
+class HistoryShortener:
+    """Gives rows of the same schema, from which the features are the same. Columns in `whole` stay so."""
+
+    def __init__(self, features: Sequence[BaseFeature], fg_mode: str, whole: Collection[str] = ()) -> None:
+        readers: dict[str, list[Source]] = defaultdict(list)
+        if fg_mode != "none":  # Encoded sequences are taken whole.
+            for source in chain.from_iterable(Wiring(features, fg_mode).sources.values()):
+                if source.kind == "column" and source.name not in whole:
+                    readers[source.name].append(source)
+        self._cuts: dict[str, _Cut] = {}
+        for name, sources in readers.items():
+            delimiter = sources[0].delimiter
+            if delimiter and all(source.limit and source.delimiter == delimiter for source in sources):
+                self._cuts[name] = _Cut(delimiter, _SLACK * max(source.limit or 0 for source in sources))
+
+    def __call__(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        for name, cut in self._cuts.items():
+            index = rows.schema.get_field_index(name)
+            if index >= 0 and (short := _shortened(rows.column(index), cut)) is not None:
+                rows = rows.set_column(index, rows.field(index), short.cast(rows.field(index).type))
+        return rows
 
 
-def cut_histories(rows: pa.RecordBatch, cuts: Mapping[str, HistoryCut]) -> pa.RecordBatch:
-    """The same schema, and the same features."""
-    for index, field in enumerate(rows.schema):
-        if field.name in cuts and (cut := _cut(rows.column(index), cuts[field.name])) is not None:
-            rows = rows.set_column(index, field, cut.cast(field.type))
-    return rows
-
-
-def _cut(column: pa.Array, cut: HistoryCut) -> pa.Array | None:
+def _shortened(column: pa.Array, cut: _Cut) -> pa.Array | None:
+    """None if no history is too long."""
     kind, types = column.type, pa.types
     if types.is_list(kind) or types.is_large_list(kind):
         is_long = (pc.max(column.value_lengths()).as_py() or 0) > cut.most_items

@@ -37,10 +37,12 @@ class ParquetReader(FileReader):
     def file_schema(self, file: DataFile) -> pa.Schema:
         with _opened(file) as parquet:
             blank = _all_null_columns(parquet.metadata)
-            return pa.schema(
-                pa.field(field.name, _plain(field.type), metadata=_ALL_NULL if field.name in blank else None)
-                for field in parquet.schema_arrow
-            )
+            stored = parquet.schema_arrow
+        fields = [
+            pa.field(field.name, _plain(field.type), metadata=_ALL_NULL if field.name in blank else None)
+            for field in stored
+        ]
+        return pa.schema(fields, stored.metadata)
 
     def common_type(self, fields: Sequence[pa.Field]) -> pa.DataType | None:
         # The type of a column with no values is only its writer's guess.
