@@ -18,6 +18,7 @@ from rec.features.text import Int64s, Text
 from rec.features.values import as_text
 from rec.features.wiring import Source, Wiring
 from rec.job.towers import history_of, sides_of
+from rec.model.match import SequentialModel
 
 if TYPE_CHECKING:
     from rec.job.schema import Job, ModelJob
@@ -72,25 +73,17 @@ def item_histories(job: "Job") -> dict[str, str]:
 
 
 def require_sound_holdout(job: "Job") -> None:
-    """Refuse a holdout whose rows' items would be learned from the histories of the training rows.
+    """Refuse a holdout whose items a sequential model would learn from the histories of the training rows.
 
-    A cut in time is sound, since a history holds only earlier events. So is holding out whole users.
+    Other models predict only a row's own item, so they never learn a step of its history.
     """
     if not job.retrieval or not (holdout := job.data.holdout):
         return
     held_out = [source for source in (job.data.eval, job.data.test) if source and source._part]
-    histories, item = item_histories(job), job.retrieval.item_id_field
-    if not held_out or not (histories or history_of(job)) or holdout.by == [job.retrieval.user_id_field]:
+    if not issubclass(job.model.component, SequentialModel) or all(
+        _is_sound(job, holdout, source) for source in held_out
+    ):
         return
-    if item not in holdout.by:
-        is_in_time = not any(source._part and source._part.share for source in held_out)
-        is_raw = job.data.fg_mode in ("dag", "normal")
-        if is_in_time or (
-            is_raw
-            and histories
-            and all(_holds_whole_users(source, holdout, item, histories) for source in held_out)
-        ):
-            return
     user = job.retrieval.user_id_field
     by_user = f"by: {user}" if user else "by the user's column, and name that in retrieval.user_id_field"
     raise RecError(
@@ -99,6 +92,17 @@ def require_sound_holdout(job: "Job") -> None:
         where="data.holdout",
         remedy=f"Hold out the latest rows (by: TIME, since: ...), or whole users ({by_user}).",
     )
+
+
+def _is_sound(job: "Job", holdout: Holdout, source: ReaderConfig) -> bool:
+    """A cut in time is, since a history holds only earlier events. So is holding out whole users."""
+    assert job.retrieval is not None
+    if (item := job.retrieval.item_id_field) in holdout.by:
+        return False
+    if holdout.by == [job.retrieval.user_id_field] or not (holdout.fraction or holdout.test_fraction):
+        return True
+    histories = item_histories(job) if job.data.fg_mode in ("dag", "normal") else {}
+    return bool(histories) and _holds_whole_users(source, holdout, item, histories)
 
 
 def _holds_whole_users(source: ReaderConfig, holdout: Holdout, item: str, histories: dict[str, str]) -> bool:
