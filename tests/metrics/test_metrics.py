@@ -167,6 +167,13 @@ def test_a_key_is_the_same_however_a_file_types_it():
     assert tally.compute(World()) == ({"grouped_auc": 0.75}, [])
 
 
+def test_a_boolean_and_its_text_are_one_slice():
+    tally = metric_set({"type": "mae", "slice_by": "user"})
+    for score, key in [(0.1, True), (0.2, "True"), (0.6, "TRUE")]:
+        tally.update(np.array([score]), np.array([0]), pa.record_batch({"user": [key]}))
+    assert tally.compute(World())[0] == pytest.approx({"mae": 0.3, "mae/user=true": 0.3})
+
+
 def test_the_caller_may_reuse_its_arrays():
     tally, scores, labels = metric_set(BY_USER), np.array([0.1, 0.9]), np.array([0, 1])
     tally.update(scores, labels, pa.record_batch({"user": [1, 1]}))

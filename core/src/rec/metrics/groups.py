@@ -26,7 +26,7 @@ class Groups:
         column = columns.column(name)
         try:
             return cls._encode(_spelt(column))
-        except (pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+        except (RecError, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
             raise RecError(
                 f"rows cannot be grouped by values of type {column.type}",
                 where=f"column {name!r}",
@@ -50,22 +50,17 @@ class Groups:
 
 def _spelt(column: pa.Array) -> pa.LargeBinaryArray:
     """Keys as bytes, by the rule for ids: 42, 42.0 and "42.0" are one key, and "042" is another."""
+    from rec.data.item_index import id_keys  # It loads numba, which reading a job must not wait for.
+
     if pa.types.is_dictionary(column.type):
         return _spelt(column.dictionary).take(column.indices)
-    if pa.types.is_floating(column.type):
-        numbers = column.cast(pa.float64()).to_numpy(zero_copy_only=False)
-        whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2.0**63)
-        integers = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.large_string())
-        column = pc.if_else(
-            whole, integers, pc.if_else(np.isnan(numbers), None, column.cast(pa.large_string()))
-        )
-    elif isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
-        column = pc.binary_join(column.cast(pa.list_(pa.string())), "\x1d")
-    elif column.type not in (pa.binary(), pa.large_binary()) and not pa.types.is_fixed_size_binary(
-        column.type
-    ):
-        column = column.cast(pa.large_string())
-        if pc.any(pc.match_substring(column, ".0")).as_py():  # The regex is slow, and seldom needed.
-            column = pc.replace_substring_regex(column, r"^(-?[0-9]+)\.0+$", r"\1")
-    keys = column.cast(pa.large_binary())
+    if isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        keys = pc.binary_join(column.cast(pa.list_(pa.string())), "\x1d").cast(pa.large_binary())
+    elif column.type in (pa.bool_(), pa.string(), pa.large_string(), pa.string_view()):
+        # True and false stay words here, because they name slices.
+        keys = id_keys(column.cast(pa.large_string()), "pyfg")
+        lower = pc.ascii_lower(keys.view(pa.large_string())).view(pa.large_binary())
+        keys = pc.if_else(pc.is_in(lower, pa.array([b"true", b"false"], pa.large_binary())), lower, keys)
+    else:
+        keys = id_keys(column)
     return pc.if_else(pc.equal(pc.binary_length(keys), 0), None, keys)
