@@ -8,6 +8,7 @@ import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from rec.data.batch import Batch
+from rec.data.long_histories import HistoryShortener
 from rec.data.parser import DataParser
 from rec.data.reader import ALL_COLUMNS, BaseReader, ReaderConfig
 from rec.world import World
@@ -44,6 +45,10 @@ class BaseDataset(IterableDataset[Batch]):
         self.reader = reader_cls(
             source, columns=list(dict.fromkeys(columns)), text_columns=text, number_columns=numbers
         )
+        # A subclass's own parsing may need all of a history.
+        if type(self).parse is BaseDataset.parse and hasattr(parser, "engine"):
+            whole = [*kept, *parser.label_fields, *parser.sample_weight_fields]
+            self.reader.shorten = HistoryShortener(parser.features, parser.engine.fg_mode, whole)
 
     def get_worker_info(self) -> tuple[int, int]:
         """This reader's index and the number of readers, over ranks and a torch DataLoader's workers."""

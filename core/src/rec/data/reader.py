@@ -4,7 +4,7 @@ import builtins
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property, partial
@@ -121,6 +121,8 @@ class BaseReader(ABC):
         self.number_columns = {
             name: kind for name, kind in (number_columns or {}).items() if name not in deciding
         }
+        self.shorten: Callable[[pa.RecordBatch], pa.RecordBatch] | None = None
+        """The core may set this, to drop from each chunk the parts of histories that no feature keeps."""
         self._position: Position | None = None
         self._resume_from: Position | None = None
 
@@ -224,7 +226,7 @@ class BaseReader(ABC):
                     rows = self.config._part.of(rows) if self.config._part else rows
                 except RecError as error:
                     raise error.within(split.origin) from None
-                yield Chunk(rows, chunk.cursor)
+                yield Chunk(self.shorten(rows) if self.shorten else rows, chunk.cursor)
 
     def to_batches(
         self,
