@@ -82,7 +82,7 @@ class Shop(Project):
     def define(self, **keys):
         usual = {
             "plugins": ["plain.py"],
-            "data": {"train": "train.parquet", "eval": "eval.parquet", "batch_size": 8},
+            "data": {"train": "train.parquet", "eval": "eval.parquet", "batch_size": 8, "shuffle": False},
             "retrieval": {
                 "item_id_field": "item",
                 "user_id_field": "user",

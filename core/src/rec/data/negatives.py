@@ -31,16 +31,14 @@ class SamplingParser(DataParser):
         towers: TowerParser,
         config: RetrievalConfig,
         catalogue: Catalogue,
-        sampler: BaseSampler | None = None,
+        sampler: BaseSampler | None,
         *,
-        learns_history: bool = True,
-        warns: bool = True,
+        learns_history: bool,
+        warns: bool,
     ) -> None:
         """It `warns` of the first row whose item is unknown, unless such rows have been counted already."""
         self._towers, self._config, self._catalogue = towers, config, catalogue
         self._sampler, self._learns_history = sampler, learns_history
-        if config.sampler and not sampler:
-            self._sampler = config.sampler.component(config.sampler, catalogue)
         # Counted here, before workers are forked.
         is_corrected = config.softmax == "in_batch" and config.log_q
         self._shares = catalogue.counts.clip(min=1) / max(1, catalogue.counts.sum()) if is_corrected else None
@@ -50,6 +48,7 @@ class SamplingParser(DataParser):
         ]
         ids = [config.item_id_field, *filter(None, [self._user_field]), *self._paired]
         self.features, self.specs = towers.features, towers.specs
+        self.engine, self.conventions = towers.engine, towers.conventions
         self.label_fields, self.sample_weight_fields = towers.label_fields, towers.sample_weight_fields
         self.columns = list(dict.fromkeys([*towers.users.columns, *ids]))
         self.text_columns = {*towers.users.text_columns, *ids}

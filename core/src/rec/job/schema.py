@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, NonNegativeInt, PrivateAttr, model_validator
 
 from rec.data.config import DataConfig, EncodingConfig
-from rec.data.reader import refuse_shuffling
 from rec.data.retrieval import RetrievalColumns, RetrievalConfig
 from rec.data.source import Source
 from rec.data.writer import Sink
@@ -125,15 +124,14 @@ class Job(ModelJob):
 
     @model_validator(mode="after")
     def _check_across_keys(self) -> Self:
-        from rec.job.assemble import create_layout, create_parser
+        from rec.job.assemble import check_shuffling, create_layout, create_parser
         from rec.job.histories import check_seen_delimiter
         from rec.job.parsing import tower_parser
         from rec.job.tasks import check_tasks
         from rec.job.towers import check_towers
 
         check_tasks(self)
-        if self.data.shuffle:
-            refuse_shuffling(self.data.train, "data.shuffle")
+        check_shuffling(self)
         if self.data.train.is_endless:
             self._refuse_what_needs_an_end()
         parser = create_parser(self, "train")
