@@ -118,7 +118,7 @@ def _layers_within(memory: int, job: Job) -> Iterator[None]:
 
 def _try(job: Job, mode: Rows, network: Network) -> int:
     rows = 0
-    data = job.data.model_copy(update={"train": job.data.train.up_to_now()})
+    data = job.data.model_copy(update={"train": job.data.train.up_to_now(), "shuffle": False})
     with closing(create_dataloader(job.model_copy(update={"data": data}), mode).batches()) as batches:
         for batch in islice(batches, BATCHES):
             for ids in batch.sparse_features.values():
