@@ -6,9 +6,12 @@ from .data.catalogue import Catalogue as Catalogue
 from .data.dataset import BaseDataset as BaseDataset
 from .data.endpoints import open_reader as open_reader
 from .data.endpoints import open_writer as open_writer
+from .data.endpoints import sink_config as sink_config
 from .data.file_reader import FileReader as FileReader
 from .data.file_writer import FileWriter as FileWriter
+from .data.item_index import id_text as id_text
 from .data.label_range import LabelRange as LabelRange
+from .data.overlap import overlaps as overlaps
 from .data.parser import DataParser as DataParser
 from .data.reader import ALL_COLUMNS as ALL_COLUMNS
 from .data.reader import BaseReader as BaseReader
@@ -24,6 +27,7 @@ from .data.writer import BaseWriter as BaseWriter
 from .data.writer import WriterConfig as WriterConfig
 from .errors import RecError as RecError
 from .errors import Stopped as Stopped
+from .export.format import export_files as export_files
 from .export.inputs import InputColumn as InputColumn
 from .export.items import EncodedItems as EncodedItems
 from .export.load import ExportedModel as ExportedModel

@@ -17,11 +17,15 @@ BlockT = TypeVar("BlockT", bound=BaseModel)
 def upgraded_checkpoint(manifest: dict[str, Any]) -> dict[str, Any]:
     """The content of a `checkpoint.json` in the present format."""
     if manifest["format_version"] == 1:
-        # Format 1 knew only pyfg's conventions, and shuffled only where the job asked for it.
+        # Format 1 knew only pyfg's conventions, shuffled only if asked, and learned every step of a history.
         manifest["job"]["data"]["conventions"] = "pyfg"
         if holdout := manifest["job"]["data"].get("holdout"):
             holdout |= {"test_fraction": None, "test_since": None, "format": None, "train_undated": False}
-        manifest["state"]["defaults"] = {"data.conventions": "pyfg", "data.shuffle": False}
+        manifest["state"]["defaults"] = {
+            "data.conventions": "pyfg",
+            "data.shuffle": False,
+            "retrieval.positive_histories": True,
+        }
     return manifest
 
 

@@ -19,6 +19,7 @@ from torch.distributed.checkpoint._fsspec_filesystem import FsspecReader, Fsspec
 from rec.data.storage import reporting
 from rec.errors import RecError
 from rec.features.fitting.fit import load_fitted
+from rec.job.catalogue import with_saved_catalogue
 from rec.job.fitting import FITTED
 from rec.job.schema import Job
 from rec.migrations import CHECKPOINT_FORMAT, upgraded_checkpoint
@@ -117,13 +118,17 @@ class Checkpoint:
         return checkpoint
 
     def knowing_job(self, job: Job) -> Job:
-        """`job` with the vocabularies and statistics that these weights were trained with."""
-        if FITTED not in self.checksums:
-            return job
+        """`job` with the vocabularies, statistics and catalogue that these weights were trained with."""
+        if content := self._file(FITTED):
+            job = job.knowing(load_fitted(content))
+        return with_saved_catalogue(job, self._file)
+
+    def _file(self, name: str) -> bytes | None:
+        if name not in self.checksums:
+            return None
         fs, path = fsspec.url_to_fs(self.uri)
         with accessing(self.uri):
-            content = fs.cat_file(f"{path}/{FITTED}")
-        return job.knowing(load_fitted(content))
+            return bytes(fs.cat_file(f"{path}/{name}"))
 
     def read(self, wanted: Callable[[str], bool]) -> dict[str, Any]:
         """The whole of each saved tensor whose name is `wanted`."""

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 import torch.distributed.checkpoint as dcp
-import yaml
 from safetensors.torch import load_file
 from torch import Tensor
 from torch.distributed.checkpoint import metadata
@@ -31,6 +30,8 @@ _ROWS_AT_A_TIME = 65536
 
 
 class WarmSource(ABC):
+    uri: str
+    """The folder of the checkpoint or export."""
     description: str
     job: dict[str, Any]
     """The options that trained it, as `job_record` gives them."""
@@ -77,6 +78,7 @@ def _find(uri: str) -> tuple[str, bool]:
 class _Export(WarmSource):
     def __init__(self, folder: Path, world: World) -> None:
         manifest = world.from_leader(lambda: export.read_manifest(folder))
+        self.uri = str(folder)
         self.description = f"the export of step {manifest.step} in {folder}"
         if FITTED in manifest.checksums:
             self.fitted = load_fitted((folder / FITTED).read_bytes())
@@ -89,7 +91,7 @@ class _Export(WarmSource):
             is_asset = isinstance(value, str) and value.startswith("assets/") and value in manifest.checksums
             return content_of(str(folder / value)) if is_asset else value
 
-        self.job = recorded(yaml.safe_load((folder / export.JOB).read_bytes()))
+        self.job = recorded(export.read_options(folder, manifest))
         self.job["features"] = {feature["name"]: feature for feature in self.job["features"]}
         self._layers = load_file(folder / export.LAYERS)
         tables = open_tables(folder, manifest.tables, torch.device("cpu"))
@@ -113,6 +115,7 @@ class _Checkpoint(WarmSource):
     def __init__(self, uri: str, world: World) -> None:
         checkpoint = world.from_leader(lambda: Checkpoint.open(uri))
         checkpoint.verify(world)
+        self.uri = uri
         self.description = f"the checkpoint of step {checkpoint.state.step} in {checkpoint.place}"
         self.job = checkpoint.job
         fs, path = locate(uri)

@@ -19,6 +19,7 @@ from rec.storage import write_whole
 from rec.train.checkpoint import accessing
 from rec.train.learner import Learner
 from rec.train.sharding import local_shards
+from rec.train.task_state import carry_task_state
 from rec.train.warm.features import FeatureChanges
 from rec.train.warm.layers import Columns, MarkedFeatures, follow_inputs, layers_of, rearranged
 from rec.train.warm.source import WarmSource, open_source
@@ -38,11 +39,11 @@ class WarmStart:
         self._location, self._world = location, world
         try:
             with accessing(location):
-                self._source = open_source(location, world)
+                self.source = open_source(location, world)
         except RecError as error:
             error.remedy = error.remedy or "Restore it from a copy, or name another checkpoint or export."
             raise error.within(_KEY) from None
-        self.fitted = self._source.fitted
+        self.fitted = self.source.fitted
 
     def load_into(self, learner: Learner, job: Job) -> None:
         """Replace the initial weights by the source's, wherever those still mean the same."""
@@ -54,7 +55,7 @@ class WarmStart:
                 remedy="Give the new run another model_dir.",
             )
         with accessing(self._location), torch.no_grad(), torch.random.fork_rng(devices=[]):
-            summary = _Transfer(self._source, learner, job).run()
+            summary = _Transfer(self.source, learner, job).run()
         self._world.from_leader(lambda: write_whole(Path(job.model_dir, SUMMARY), summary))
         if self._world.is_leader:
             logger.info("%s", summary.rstrip())
@@ -218,6 +219,9 @@ class _Transfer:
                 tensors, new = rearranged(module, tensors, columns), columns.count(None)
                 self._notes["Rearranged"].append(f"{title}: {len(columns) - new} inputs kept, {new} new")
             module.load_state_dict(tensors, strict=False)
+        if plan:
+            head, source = self._learner.network.head, self._source
+            self._notes["Loaded"] += carry_task_state(head, self._job, source.job, source.shapes, source.read)
         present = {f"model.{name}" for name in model.state_dict()}
         self._notes["Left behind"] += [
             f"tensor {name.removeprefix('model.')}"
