@@ -22,7 +22,8 @@ def checksum(file: IO[bytes]) -> str:
 
 def write_whole(path: str | os.PathLike[str], content: str | bytes, fs: AbstractFileSystem = LOCAL) -> None:
     """A reader finds the old content or the new, even if this process dies."""
-    partial = f"{path}.partial"
+    folder, slash, name = os.fspath(path).rpartition("/")
+    partial = f"{folder}{slash}.{name}.partial"
     file: Any
     with naming(path), fs.open(partial, "wb") as file:
         file.write(content.encode() if isinstance(content, str) else content)

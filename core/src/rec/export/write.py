@@ -1,14 +1,13 @@
 """Making an export from saved weights."""
 
+import json
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 import fsspec
-import pyarrow as pa
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import save_file
@@ -18,7 +17,6 @@ from rec.data.config import EncodingConfig
 from rec.data.retrieval import RetrievalColumns, RetrievalConfig
 from rec.errors import RecError
 from rec.export.format import (
-    FORMAT_VERSION,
     ITEM_IDS,
     ITEM_VECTORS,
     JOB,
@@ -34,14 +32,15 @@ from rec.export.portable import write_portable
 from rec.export.precision import narrowed
 from rec.job.assemble import create_layout, create_network, create_parser
 from rec.job.catalogue import catalogue_vectors, with_catalogue
+from rec.job.compare import needed_plugins
 from rec.job.dump import dump_job
 from rec.job.fitting import fitted_file
 from rec.job.parsing import tower_parser
 from rec.job.schema import Job, ModelJob, Precision
-from rec.model.id_maps import ID_MAPS
+from rec.migrations import EXPORT_FORMAT
+from rec.model.network import LAYER_PREFIXES
 from rec.model.tables import Table
 from rec.model.towers import MatchNetwork
-from rec.plugins.config import ComponentConfig, Config
 from rec.storage import naming
 
 ReadTensors = Callable[[Callable[[str], bool]], dict[str, Tensor]]
@@ -49,7 +48,11 @@ ReadTensors = Callable[[Callable[[str], bool]], dict[str, Tensor]]
 
 
 def write_export(job: Job, folder: Path, step: int, read: ReadTensors) -> None:
-    """Replace `folder` once the new export is whole. One table at a time is in memory."""
+    """Replace the export in `folder` once the new one is whole. One table at a time is in memory.
+
+    A link is followed, and files that were put beside the old export stay.
+    """
+    folder = folder.resolve()
     partial, previous = _beside(folder)
     repair_export(folder)
     try:
@@ -57,6 +60,8 @@ def write_export(job: Job, folder: Path, step: int, read: ReadTensors) -> None:
         with naming(folder):
             _write_files(job, partial, step, read)
         if folder.exists():
+            _require_no_clash(folder, partial)
+            shutil.copymode(folder, partial)
             folder.rename(previous)
         partial.rename(folder)
     finally:
@@ -65,9 +70,17 @@ def write_export(job: Job, folder: Path, step: int, read: ReadTensors) -> None:
 
 def repair_export(folder: Path) -> None:
     """Clear up after an export. One that died between its two renames gives way to the one before."""
+    folder = folder.resolve()
     partial, previous = _beside(folder)
     if previous.exists() and not folder.exists():
         previous.rename(folder)
+    if previous.exists():
+        for name in _others_in(previous, _written_in(previous) or _written_in(folder)):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (previous / name).rename(folder / name)
+        # The manifest goes last, since it tells which files are the export's.
+        for name in _written_in(previous) - {MANIFEST}:
+            (previous / name).unlink(missing_ok=True)
     for leftover in (partial, previous):
         shutil.rmtree(leftover, ignore_errors=True)
 
@@ -76,13 +89,41 @@ def _beside(folder: Path) -> tuple[Path, Path]:
     return folder.with_name(f".{folder.name}.partial"), folder.with_name(f".{folder.name}.previous")
 
 
+def _written_in(folder: Path) -> set[str]:
+    """The files of the export in `folder`, or none if its manifest is damaged."""
+    try:
+        listed = json.loads((folder / MANIFEST).read_bytes())["checksums"]
+        return {MANIFEST, *listed} & {path.relative_to(folder).as_posix() for path in folder.rglob("*")}
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return set()
+
+
+def _others_in(folder: Path, written: set[str]) -> list[str]:
+    """The files, links and whole folders in `folder` that hold nothing of `written`."""
+    own = {Path(), *(part for name in written for part in (Path(name), *Path(name).parents))}
+    found = (path.relative_to(folder) for path in folder.rglob("*"))
+    others = [path.as_posix() for path in found if path not in own and path.parent in own]
+    # An export of a model without tables has this folder all the same.
+    return [name for name in others if name != "tables" or any((folder / name).iterdir())]
+
+
+def _require_no_clash(old: Path, new: Path) -> None:
+    for name in _others_in(old, _written_in(old) or _written_in(new)):
+        if (new / name).exists():
+            raise RecError(
+                "the new export would replace this, which rec did not write",
+                where=str(old / name),
+                remedy="Move it away, and run the same command again.",
+            )
+
+
 def _write_files(job: Job, folder: Path, step: int, read: ReadTensors) -> None:
     layout = create_layout(job, create_parser(job, "predict").specs)
     tables = {
         table.name: _write_table(table, folder, f"tables/{index}.safetensors", read, job.export.tables)
         for index, table in enumerate(layout.tables)
     }
-    layers = read(lambda name: name.startswith(("model.", ID_MAPS)))
+    layers = read(lambda name: name.startswith(LAYER_PREFIXES))
     create_network(job, layout, nn.Identity(), torch.device("cpu")).load_layer_state(layers, "checkpoint")
     _save_tensors(layers, folder / LAYERS)
     network = _write_network(job, folder, tables) if job.export.network else None
@@ -100,18 +141,17 @@ def _write_files(job: Job, folder: Path, step: int, read: ReadTensors) -> None:
         (folder / name).write_bytes(content)
 
     plugins = []
-    needed = _components_in([job.features, job.model, job.loss])
-    for index, file in enumerate(job.registry.local_files_providing(needed)):
+    for index, (file, code) in enumerate(needed_plugins(job).items()):
         plugins.append(f"plugins/{index}/{Path(file).name}")
         (folder / plugins[-1]).parent.mkdir(parents=True)
-        shutil.copyfile(file, folder / plugins[-1])
+        (folder / plugins[-1]).write_bytes(code)
 
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     for path in files:  # safetensors makes its files private, whatever the umask.
         shutil.copymode(folder / JOB, path)
     checksums = {path.relative_to(folder).as_posix(): checksum_of(path) for path in files}
     manifest = Manifest(
-        format_version=1 if job.export.tables == "fp32" else FORMAT_VERSION,
+        format_version=EXPORT_FORMAT,
         step=step,
         tables=tables,
         network=network,
@@ -160,9 +200,7 @@ def _write_items(job: Job, folder: Path, tables: dict[str, ExportedTable]) -> No
             remedy="Look for extreme values among its features, or train with a lower rate.",
         )
     _save_tensors({"vectors": vectors}, folder / ITEM_VECTORS)
-    table = pa.table({items.id_field: ids})
-    with (folder / ITEM_IDS).open("wb") as file, pa.ipc.new_file(file, table.schema) as writer:
-        writer.write(table)
+    (folder / ITEM_IDS).write_bytes(items.dump())
 
 
 def _save_tensors(tensors: dict[str, Tensor], path: Path) -> None:
@@ -174,13 +212,3 @@ def _save_tensors(tensors: dict[str, Tensor], path: Path) -> None:
             code = int(found[1] or found[2])
             raise OSError(code, os.strerror(code)) from None
         raise
-
-
-def _components_in(options: Any) -> Iterator[type[Any]]:
-    if isinstance(options, ComponentConfig):
-        yield options.component
-    if isinstance(options, Config | dict):
-        options = list(dict(options).values())
-    if isinstance(options, list):
-        for inner in options:
-            yield from _components_in(inner)

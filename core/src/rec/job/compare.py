@@ -1,8 +1,9 @@
 """How a job differs from the one that trained a checkpoint."""
 
+import io
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import fsspec
@@ -10,10 +11,21 @@ import fsspec
 from rec.errors import RecError
 from rec.job.dump import job_options
 from rec.job.schema import Job
+from rec.plugins.config import ComponentConfig, Config
 from rec.plugins.secrets import without_credentials
 from rec.storage import checksum
 
-MODEL_KEYS = ("features", "feature_order", "feature_groups", "model", "loss", "data.label_fields")
+PLUGIN_CODE = "plugin_code"
+"""The key of a job's record that lists the checksums of the local plugin files that its model needs."""
+MODEL_KEYS = (
+    "features",
+    "feature_order",
+    "feature_groups",
+    "model",
+    "loss",
+    "data.label_fields",
+    "data.conventions",
+)
 """They give the weights their meaning."""
 _RESUME_KEYS = (
     *MODEL_KEYS,
@@ -24,7 +36,6 @@ _RESUME_KEYS = (
     "retrieval.item_id_field",
     "train.dense_optimizer.type",
     "train.sparse_optimizer.type",
-    "train.early_stopping.metric",
 )
 _MEASURE_KEYS = (
     "data.eval",
@@ -64,27 +75,53 @@ def job_record(job: Job) -> dict[str, Any]:
     record["train"]["early_stopping"] = record["train"]["early_stopping"] or {"metric": None}
     for source in _sources_in([record["data"], record["retrieval"]]):
         source["uri"] = portable_uris(source["uri"], job.model_dir)
+    record[PLUGIN_CODE] = sorted(plugin_checksums(job).values())
     return record
+
+
+def needed_plugins(job: Job) -> dict[str, bytes]:
+    """The code of each local plugin file that gives the weights their meaning, by its path."""
+    return _code_providing(job, [job.features, job.model, job.loss, job.data.fg_engine])
+
+
+def plugin_checksums(job: Job) -> dict[str, str]:
+    return {file: checksum(io.BytesIO(code)) for file, code in needed_plugins(job).items()}
+
+
+def measuring_options(job: Job) -> dict[str, Any]:
+    """The options and the local code that decide what an evaluation measures, as JSON."""
+    options = job_options(job, without={"features"})
+    for source in _sources_in([options["data"], options["retrieval"]]):
+        source["uri"] = None
+    rows = "eval" if options["data"]["eval"] else "train"  # A holdout's rows are read as data.train's are.
+    keys = (*_MEASURE_KEYS, f"data.{rows}", "data.holdout", "data.sample_weight_fields")
+    code = _code_providing(job, [job.metrics, job.data.eval]).values()
+    return {key: _at(options, key) for key in keys} | {"code": [checksum(io.BytesIO(each)) for each in code]}
 
 
 def require_same_model(saved: dict[str, Any], job: Job) -> None:
     _require_same(saved, job, MODEL_KEYS, "these weights were trained by another job")
 
 
-def require_resumable(saved: dict[str, Any], job: Job) -> None:
+def require_resumable(
+    saved: dict[str, Any], job: Job, *, moved: Collection[str] = (), has_evaluated: bool = True
+) -> None:
+    """`moved` has the keys of the sources whose files are the same under another URI."""
     keys, groups = list(_RESUME_KEYS), job.train.parameter_groups
-    if job.train.early_stopping or job.train.scheduling_metrics:
-        keys += _MEASURE_KEYS
+    if has_evaluated:
+        keys.append("train.early_stopping.metric")
+        keys += _MEASURE_KEYS if job.train.early_stopping or job.train.scheduling_metrics else ()
     saved = saved | {"train": {"parameter_groups": []} | saved["train"]}
     if len(saved["train"]["parameter_groups"]) != len(groups):
         keys.append("train.parameter_groups")
     for index in range(len(groups)):
         keys += [f"train.parameter_groups.{index}.{key}" for key in ("pattern", "optimizer.type")]
-    _require_same(saved, job, keys, "this run was begun by another job")
+    _require_same(saved, job, keys, "this run was begun by another job", moved)
 
 
-def require_same_result(saved: dict[str, Any], job: Job) -> None:
-    _require_same(saved, job, list(saved), "this run has finished, so these changes would have no effect")
+def require_same_result(saved: dict[str, Any], job: Job, *, moved: Collection[str] = ()) -> None:
+    what = "this run has finished, so these changes would have no effect"
+    _require_same(saved, job, list(saved), what, moved)
 
 
 def portable_uris(uris: Sequence[str], model_dir: str) -> list[str]:
@@ -105,11 +142,35 @@ def _sources_in(options: Any) -> Iterator[dict[str, Any]]:
             yield from _sources_in(inner)
 
 
-def _require_same(saved: dict[str, Any], job: Job, keys: Sequence[str], what: str) -> None:
+def _code_providing(job: Job, options: Any) -> dict[str, bytes]:
+    files = job.registry.local_files_providing(_components_in(options))
+    return {file: job.registry.code_of(file) for file in files}
+
+
+def _components_in(options: Any) -> Iterator[type[Any]]:
+    if isinstance(options, ComponentConfig):
+        yield options.component
+    if isinstance(options, Config | dict):
+        options = list(dict(options).values())
+    if isinstance(options, list):
+        for inner in options:
+            yield from _components_in(inner)
+
+
+def _at(options: Any, path: str) -> Any:
+    for key in path.split("."):
+        options = options and options[key]
+    return options
+
+
+def _require_same(
+    saved: dict[str, Any], job: Job, keys: Sequence[str], what: str, moved: Collection[str] = ()
+) -> None:
+    new_uris = {f"{key}.uri" for key in moved}
     differences = [
         f"{path} was {_brief(then)} and is now {_brief(now)}"
         for path, then, now in _differences(saved, job_record(job), "")
-        if any(f"{path}.".startswith(f"{key}.") for key in keys)
+        if path not in new_uris and any(f"{path}.".startswith(f"{key}.") for key in keys)
     ]
     if differences:
         raise RecError(
@@ -129,6 +190,8 @@ def _differences(saved: Any, now: Any, path: str) -> Iterator[tuple[str, Any, An
     elif _are_lists_of_blocks(saved, now):
         for index, (then, later) in enumerate(zip(saved, now, strict=True)):
             yield from _differences(then, later, f"{path}.{index}")
+    elif saved is None and path.endswith(".encoding"):
+        return  # A run may declare the encoding that an earlier release guessed.
     elif saved != now and (path != "feature_order" or sorted(saved) == sorted(now)):
         yield path, saved, now
 

@@ -39,4 +39,9 @@ class RunResult:
 
     step: int
     metrics: dict[str, float]
+    """Those of `test` if the job has test rows, else those of `eval`."""
     export_dir: Path | None
+    eval: Evaluation | None = None
+    """The measurement on the evaluation rows, which may have helped to choose the weights."""
+    test: Evaluation | None = None
+    """The measurement on the test rows, which chose nothing."""

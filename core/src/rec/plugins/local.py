@@ -11,6 +11,14 @@ from rec.errors import RecError
 from rec.plugins.installed import remedy_for
 from rec.plugins.secrets import without_credentials
 
+_SOURCE = "__rec_source__"
+
+
+def source_of(module: ModuleType) -> bytes:
+    """The code that `import_file` ran. The file may have been edited since."""
+    source: bytes = module.__dict__[_SOURCE]
+    return source
+
 
 def import_file(file: str) -> ModuleType:
     """Run a file as a module, once for each path and content.
@@ -32,6 +40,7 @@ def import_file(file: str) -> ModuleType:
         return sys.modules[name]
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = str(path)
+    module.__dict__[_SOURCE] = source
     try:
         # Not through importlib, whose bytecode cache misses an edit made within the same second.
         exec(compile(source, path, "exec"), module.__dict__)

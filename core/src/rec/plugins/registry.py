@@ -14,7 +14,7 @@ import rec
 from rec.errors import RecError, suggest
 from rec.plugins import hookspecs
 from rec.plugins.installed import CORE, absent_package, entry_points, import_entry, package_of
-from rec.plugins.local import import_file
+from rec.plugins.local import import_file, source_of
 
 logger = logging.getLogger(__name__)
 
@@ -117,6 +117,10 @@ class Plugins:
         """Those of `files` that register any of `components`."""
         wanted = set(components)
         return list(dict.fromkeys(offer.origin for offer in self._local if offer.target in wanted))
+
+    def code_of(self, file: str) -> bytes:
+        """One of `files`, as it was when it was run."""
+        return source_of(self._modules[file])
 
     def hooks(self) -> pluggy.HookRelay:
         """A fresh set of listeners. One that is a class is instantiated, so it can keep a run's state."""

@@ -45,10 +45,14 @@ class WeightAverage:
                 state |= {name: self._averages[weight], _TRAINING + name: weight.detach()}
         return state
 
-    def restore(self, checkpoint: Checkpoint) -> None:
-        """Once the layers hold the checkpoint's weights. Averaging may have been turned on or off since."""
+    def restart(self) -> None:
+        """Take the layers' present weights as the averages."""
         for weight, average in self._averages.items():
             average.copy_(weight.detach())
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        """Once the layers hold the checkpoint's weights. Averaging may have been turned on or off since."""
+        self.restart()
         training = {_TRAINING + name: weight.detach() for name, weight in self._named.items()}
         if saved := {name: weight for name, weight in training.items() if name in checkpoint.entries}:
             checkpoint.load(saved)

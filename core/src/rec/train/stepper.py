@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torchrec.distributed.train_pipeline import TrainPipelineSparseDist
 from torchrec.distributed.types import ShardedModule
 
+from rec.errors import RecError
 from rec.job.schema import Job
 from rec.train.learner import Learner
 from rec.train.lockstep import Turn
@@ -95,6 +96,13 @@ class Stepper:
         self._reseed(turn)
         self._set_mode(turn)
         loss = self._learner.objective(turn)
+        if not loss.requires_grad:
+            raise RecError(
+                "the loss has no gradient, so nothing can be learned",
+                where="model",
+                remedy="Its output must depend on a trainable layer or table. Look for detach, no_grad or "
+                "argmax in the model and the loss, and for trainable: false.",
+            )
         # DDP and TorchRec both divide gradients by the number of ranks.
         return self._scaler.scale(loss * self._world.size), (turn, loss.detach())
 
