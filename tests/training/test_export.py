@@ -147,7 +147,7 @@ def test_export_rebuilds_the_folder_without_the_data(project, cli):
     torch.testing.assert_close(exported_weights(project.export), before, atol=0, rtol=0)
 
 
-def test_a_local_model_resumes_and_exports_but_runs_only_when_trusted(project):
+def test_a_local_model_resumes_and_exports_but_runs_only_when_trusted(project, monkeypatch):
     (project.folder / "mine.py").write_text(LINEAR)
     one_row_left_over = JOB["data"] | {"batch_size": 71}
     project.define(plugins=["mine.py"], model={"type": "linear", "scale": 2}, data=one_row_left_over)
@@ -155,10 +155,17 @@ def test_a_local_model_resumes_and_exports_but_runs_only_when_trusted(project):
     project.run()
     assert project.run("train.num_epochs=2").metrics == unbroken.metrics
 
-    (project.folder / "mine.py").write_text(LINEAR.replace("self.layer", "self.renamed"))
-    assert project.run("train.num_epochs=2").metrics == unbroken.metrics
-    with pytest.raises(rec.RecError, match=r"needs model\.renamed\.weight .* is absent"):
-        project.run("train.num_epochs=3")
+    # Code that a model imports may change with no edit to its own file.
+    longer = project.job("train.num_epochs=3")
+    model, build = longer.model.component, longer.model.component.__init__
+
+    def build_more(self, *arguments):
+        build(self, *arguments)
+        self.added = torch.nn.Linear(1, 1)
+
+    monkeypatch.setattr(model, "__init__", build_more)
+    with pytest.raises(rec.RecError, match=r"needs model\.added\.weight .* is absent"):
+        rec.run(longer)
 
     (project.folder / "mine.py").unlink()
     with pytest.raises(rec.RecError, match="--trust-plugins"):

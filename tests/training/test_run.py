@@ -273,10 +273,10 @@ def test_feature_groups_decide_what_each_part_sees(project):
 
 
 def test_check_tries_batches_and_writes_nothing(project, cli):
-    status, printed = cli("check", project.job_file, "features.item.hash_bucket_size=10000000000")
+    status, printed = cli("check", project.job_file, "features.item.hash_bucket_size=10000000")
     assert status == 0
     assert "192 rows of data.train" in printed
-    assert "305,175.8 MiB" in printed
+    assert "305.2 MiB" in printed
     assert not project.model_dir.exists()
 
 

@@ -3,29 +3,35 @@
 import gc
 import logging
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
-from rec.errors import RecError
+from rec.data.overlap import require_unseen
+from rec.errors import RecError, explaining_failed_allocations
 from rec.export.format import holds_step
 from rec.export.portable import try_portable
 from rec.export.write import repair_export, write_export
 from rec.job.assemble import Rows
 from rec.job.catalogue import with_catalogue
-from rec.job.compare import job_record, require_resumable, require_same_model, require_same_result
+from rec.job.compare import job_record, require_same_model, require_same_result
 from rec.job.encode import encode
-from rec.job.fitting import warn_if_encoded_otherwise, with_fitted
+from rec.job.fitting import with_fitted
+from rec.job.histories import require_sound_holdout
 from rec.job.schema import EncodeJob, Job
 from rec.plugins.events import Evaluation, RunResult
 from rec.plugins.registry import empty_manager
 from rec.ranks import joined_world
 from rec.train.check import check_placement
 from rec.train.checkpoint import Checkpoint
+from rec.train.earlier_items import with_earlier_catalogue
 from rec.train.evaluator import Evaluator
 from rec.train.learner import Learner
 from rec.train.model_dir import ModelDir
 from rec.train.profiling import Profiling
+from rec.train.resuming import find_start, require_same_code, require_same_files
+from rec.train.sources import EVAL, TEST, TRAIN, Sources
 from rec.train.state import RunState
 from rec.train.store import CheckpointStore
 from rec.train.trainer import Trainer
@@ -35,6 +41,7 @@ from rec.world import World
 logger = logging.getLogger(__name__)
 
 
+@explaining_failed_allocations()
 def run(job: Job | EncodeJob, *, profile: bool = False) -> RunResult:
     """Train, evaluate and export, picking up from the newest checkpoint in `model_dir`.
 
@@ -51,47 +58,74 @@ def run(job: Job | EncodeJob, *, profile: bool = False) -> RunResult:
         raise TypeError(f"rec.run takes a Job, not {type(job).__name__}: get one from rec.load_job")
     with joined_world() as world, torch.random.fork_rng(devices=[]), ExitStack() as held:
         check_placement(job, world)
-        world.from_leader(lambda: _claim(ModelDir(job), held))
+        world.from_leader(lambda: require_unseen(job.data))
+        world.from_leader(lambda: _claim(ModelDir(job), held, profile))
         store = CheckpointStore(job, world)
         store.require_shared()
-        if not (start := store.newest()):
-            return _train(job, world, store, None, profile)
-        require_resumable(start.job, job)
-        if not start.state.is_finished(job.train) or (job.data.eval and not start.state.is_measured):
-            logger.info("Resuming after step %d.", start.state.step)
-            if job.train.warm_start and job_record(job)["train"]["warm_start"] != start.job["train"].get(
-                "warm_start"
-            ):
-                logger.warning("train.warm_start has no effect, since this model_dir already holds a run.")
-            return _train(start.knowing_job(job), world, store, start, profile)
-        require_same_result(start.job, job)
-        logger.info("This run has already finished, at step %d.", start.state.step)
-        if profile:
-            logger.warning("--profile has no step to trace. Give the run another model_dir.")
-        return _conclude(job, store, start.state, world)
+        start = find_start(store, world)
+        if not start or not start.state.is_finished(job.train):
+            store.require_room(after=start.state.step if start else -1)
+        elif store.job.data.eval and not start.state.is_measured:
+            require_same_files(start.state, store.job, world)
+        else:
+            if profile:
+                logger.warning("--profile has no step to trace. Give the run another model_dir.")
+            return _confirm(store.job, store, start, world)
+        return _train(store.job, world, store, start, profile)
 
 
-def _claim(folder: ModelDir, held: ExitStack) -> None:
+def _claim(folder: ModelDir, held: ExitStack, profile: bool) -> None:
+    folder.check(profile=profile)
     held.enter_context(folder.locked())
     with folder.exporting():
         repair_export(folder.export)
 
 
+def _confirm(job: Job, store: CheckpointStore, finished: Checkpoint, world: World) -> RunResult:
+    """The result of a run that has finished, if it is still true of the job and its files."""
+    sources, state = Sources(job, world), replace(finished.state)
+    require_same_result(finished.job, job, moved=sources.moved(state.files))
+    require_same_files(state, job, world)
+    logger.info("This run has already finished, at step %d.", state.step)
+    if TRAIN not in state.files:
+        logger.warning(
+            "Its checkpoint does not say which files it was trained on, so the present ones are taken to be "
+            "those. If they are newer, train in another model_dir."
+        )
+        state.files = sources.files(*sources.training_keys, EVAL)
+        store.amend(state)
+    evaluation = state.kept_evaluation
+    if job.data.eval:
+        basis = sources.evaluation_basis(state.files | sources.files(EVAL))
+        if basis is None or basis != state.evaluation_basis:
+            evaluation = _measure(job, store.at(state.kept_step), "eval", world)
+    return _conclude(job, store, state, evaluation, world)
+
+
 def _train(
     job: Job, world: World, store: CheckpointStore, start: Checkpoint | None, profile: bool
 ) -> RunResult:
+    if start:
+        logger.info("Resuming after step %d.", start.state.step)
+        warm_start = job_record(job)["train"]["warm_start"]
+        if warm_start and warm_start != start.job["train"].get("warm_start"):
+            logger.warning("train.warm_start has no effect, since this model_dir already holds a run.")
+        job = start.knowing_job(job)
     world.from_leader(lambda: try_portable(job))
-    job = with_catalogue(job)
+    sources = Sources(job, world)
+    files = sources.files(*sources.training_keys)
+    require_sound_holdout(job)
     warm = WarmStart(job.train.warm_start, world) if job.train.warm_start and not start else None
+    job = with_earlier_catalogue(job, warm.source) if warm else with_catalogue(job)
     # Encoded rows go with what was fitted when they were encoded. Raw ones may have changed since.
     is_raw = job.data.fg_mode in ("dag", "normal")
     job = with_fitted(job, world, save=True, anew=is_raw, previous=warm.fitted if warm else None)
-    warn_if_encoded_otherwise(job)
     state = store.state_to_resume(start) if start else RunState()
+    state.files = {key: each for key, each in state.files.items() if key != TEST}
     hooks = job.registry.hooks() if world.is_leader else empty_manager().hook
     profiling = Profiling(wanted=profile and world.is_leader)
     trainer = Trainer(
-        job, world, store, state, hooks, lambda: _export_so_far(job, store, state, world), profiling
+        job, world, store, state, hooks, lambda: _export_so_far(job, store, state, world), profiling, files
     )
     if start:
         trainer.learner.restore(start)
@@ -99,6 +133,7 @@ def _train(
         trainer.learner.initialize()
     if warm:
         warm.load_into(trainer.learner, job)
+        trainer.learner.average.restart()
     plan, result = trainer.learner.plan, None
     world.from_leader(lambda: ModelDir(job).save_job(plan))
     world.from_leader(ModelDir(job).export_due.touch)
@@ -110,7 +145,7 @@ def _train(
         # The tables' memory is needed for the export.
         del trainer
         gc.collect()
-        result = _conclude(job, store, state, world)
+        result = _conclude(job, store, state, state.kept_evaluation, world)
     finally:
         hooks.rec_run_end(job=job, result=result)
     return result
@@ -119,7 +154,9 @@ def _train(
 def evaluate(job: Job) -> Evaluation:
     """Measure the weights that the run would export, on the job's `data.eval`."""
     with joined_world() as world:
-        return _measure(job, _kept(job, CheckpointStore(job, world)), "eval", world)
+        store = CheckpointStore(job, world)
+        checkpoint = _kept(store)
+        return _measure(store.job, checkpoint, "eval", world)
 
 
 def _measure(job: Job, checkpoint: Checkpoint, rows: Rows, world: World) -> Evaluation:
@@ -134,19 +171,20 @@ def export(job: Job) -> Path:
     folder, store = ModelDir(job), CheckpointStore(job, World())
     if not store.has_any():
         raise _no_checkpoint(store)
-    folder.check()
+    folder.check_export()
     # Held from the choice onward, so that a live run neither prunes it nor is overwritten by older weights.
     with folder.exporting():
-        checkpoint = _kept(job, store)
-        _export(job, checkpoint)
+        checkpoint = _kept(store)
+        _export(store.job, checkpoint)
         if not folder.holds_test_of(checkpoint.state.step):
             folder.save_metrics(checkpoint.state.kept_evaluation)
     return folder.export
 
 
-def _kept(job: Job, store: CheckpointStore) -> Checkpoint:
+def _kept(store: CheckpointStore) -> Checkpoint:
     if newest := store.newest():
-        require_same_model(newest.job, job)
+        require_same_model(newest.job, store.job)
+        require_same_code(newest, store.job)
         return store.at(newest.state.kept_step)
     raise _no_checkpoint(store)
 
@@ -155,8 +193,10 @@ def _no_checkpoint(store: CheckpointStore) -> RecError:
     return RecError("there is no checkpoint", where=store.place, remedy="Train first, or set model_dir.")
 
 
-def _conclude(job: Job, store: CheckpointStore, state: RunState, world: World) -> RunResult:
-    folder, step, evaluation = ModelDir(job), state.kept_step, state.kept_evaluation
+def _conclude(
+    job: Job, store: CheckpointStore, state: RunState, evaluation: Evaluation | None, world: World
+) -> RunResult:
+    folder, step = ModelDir(job), state.kept_step
     if state.is_stale(job.train):
         logger.info(
             "Stopped early: %d evaluation(s) did not beat step %d.", state.evaluations_since_best, step
@@ -170,12 +210,17 @@ def _conclude(job: Job, store: CheckpointStore, state: RunState, world: World) -
             checkpoint = store.at(step)
             world.from_leader(lambda: _export(job, checkpoint))
             world.from_leader(lambda: folder.export_due.unlink(missing_ok=True))
+        # If the test fails, the file must not go on describing the weights of an earlier export.
+        world.from_leader(lambda: folder.save_metrics(evaluation))
+        files = state.files | Sources(job, world).files(TEST)
         test = _measure(job, store.at(step), "test", world) if job.data.test else None
+        if files != state.files:
+            store.amend(replace(state, files=files))
         world.from_leader(lambda: folder.save_metrics(evaluation, test))
     if test:
         logger.info("Measured on data.test%s", "".join(f"; {note}" for note in test.notes))
     headline = test or evaluation
-    return RunResult(step, headline.metrics if headline else {}, folder.export)
+    return RunResult(step, headline.metrics if headline else {}, folder.export, evaluation, test)
 
 
 def _export_so_far(job: Job, store: CheckpointStore, state: RunState, world: World) -> None:

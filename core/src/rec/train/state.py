@@ -7,6 +7,7 @@ from typing import Any
 from rec.errors import RecError
 from rec.job.training import TrainConfig
 from rec.plugins.events import Evaluation
+from rec.train.sources import SourceFiles
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,14 @@ class RunState:
     evaluations_since_best: int = 0
     readings: dict[str, list[Reading]] = field(default_factory=dict)
     """Each evaluation's value of the metrics that schedules watch."""
+    files: dict[str, SourceFiles] = field(default_factory=dict)
+    """What each source held when the run last trained or measured on it, by its key in the job."""
+    evaluation_basis: str | None = None
+    """A digest of the rows and the options behind `latest`, `best` and `readings`, where they are known."""
+    met_bad_row: bool = False
+    """Whether this step was saved only because the next training rows could not be read."""
+    defaults: dict[str, Any] = field(default_factory=dict)
+    """Values for the keys that the job leaves unset, where the run began under an earlier release."""
 
     @property
     def kept_step(self) -> int:
@@ -58,25 +67,50 @@ class RunState:
 
     def rank_latest(self, metric: str, higher_is_better: bool) -> None:
         """Take the latest evaluation as the best, or count it against the run's patience."""
+        assert self.latest is not None
         sign = 1 if higher_is_better else -1
         to_beat = sign * self.best.metrics[metric] if self.best else -math.inf
-        if sign * self._latest_value(metric, "train.early_stopping.metric") > to_beat:
+        if sign * self.latest.metrics[metric] > to_beat:
             self.best, self.evaluations_since_best = self.latest, 0
         else:
             self.evaluations_since_best += 1
 
     def record_latest(self, metric: str, epoch: int, where: str) -> None:
+        assert self.latest is not None
         earlier = self.readings.get(metric, [])
         if not earlier or earlier[-1].step < self.step:
-            reading = Reading(self.step, epoch, self._latest_value(metric, where))
+            require_defined(self.latest, metric, where)
+            reading = Reading(self.step, epoch, self.latest.metrics[metric])
             self.readings = self.readings | {metric: [*earlier, reading]}
 
-    def _latest_value(self, metric: str, where: str) -> float:
-        assert self.latest is not None
-        if math.isnan(self.latest.metrics[metric]):
-            raise RecError(
-                f"{metric} is undefined on data.eval: {'; '.join(self.latest.notes)}",
-                where=where,
-                remedy="Watch another metric, or evaluate on other rows.",
-            )
-        return self.latest.metrics[metric]
+    def replace_kept_evaluation(self, again: Evaluation) -> None:
+        """Take a new measurement of the kept weights. If it differs, the earlier ones no longer compare."""
+        before = self.kept_evaluation
+        assert before is not None
+        if not _agree(before, again):
+            self.readings = {}
+            if self.is_measured and again.step != self.step:
+                # These weights are to be judged again, and must not use up the patience twice.
+                self.evaluations_since_best = max(self.evaluations_since_best - 1, 0)
+                self.latest = self.best
+        if self.best:
+            self.best = again
+        if self.latest and self.latest.step == again.step:
+            self.latest = again
+
+
+def require_defined(evaluation: Evaluation, metric: str, where: str) -> None:
+    if math.isnan(evaluation.metrics[metric]):
+        raise RecError(
+            f"{metric} is undefined on data.eval: {'; '.join(evaluation.notes)}",
+            where=where,
+            remedy="Watch another metric, or evaluate on other rows.",
+        )
+
+
+def _agree(one: Evaluation, other: Evaluation) -> bool:
+    """Up to rounding, which another number of ranks or another batch size changes."""
+    if one.rows != other.rows or one.metrics.keys() != other.metrics.keys():
+        return False
+    pairs = [(value, other.metrics[name]) for name, value in one.metrics.items()]
+    return all(math.isclose(*pair, rel_tol=1e-5) or all(map(math.isnan, pair)) for pair in pairs)

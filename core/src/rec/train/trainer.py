@@ -4,25 +4,28 @@ import logging
 import math
 import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import pluggy
 
 from rec.data.batch import Batch
 from rec.errors import RecError, Stopped
 from rec.job.assemble import create_blank, create_dataloader
+from rec.job.catalogue import catalogue_file
 from rec.job.fitting import fitted_file
 from rec.job.schema import Job
 from rec.job.tasks import metric_directions
-from rec.plugins.events import Step
+from rec.plugins.events import Evaluation, Step
 from rec.train.evaluator import Evaluator
+from rec.train.failures import HeldFailure
 from rec.train.feed import Feed
 from rec.train.learner import Learner, diverged
 from rec.train.lockstep import lockstep, sum_over_ranks
 from rec.train.memory import release_freed_memory
 from rec.train.profiling import Profiling
 from rec.train.rates import learning_rate
-from rec.train.state import RunState
+from rec.train.sources import EVAL, TRAIN, SourceFiles, Sources
+from rec.train.state import RunState, require_defined
 from rec.train.stepper import Stepper
 from rec.train.stop import StopRequest
 from rec.train.store import CheckpointStore
@@ -46,46 +49,60 @@ class Trainer:
         hooks: pluggy.HookRelay,
         export: Callable[[], None],
         profiling: Profiling,
+        files: dict[str, SourceFiles],
     ) -> None:
+        """`files` are those of the training sources, from before the catalogue and the edges were read."""
         self._job, self._train, self._world, self._store, self._hooks = job, job.train, world, store, hooks
         self._directions = {name: bool(higher) for name, higher in metric_directions(job).items()}
         # Sources are checked before tables are built and loaded, which takes long.
+        self._sources, self._first_files, self._training_files = Sources(job, world), files, files
         self._feed = Feed(job, world, store, state)
+        self._evaluation_files = self._sources.files(EVAL)
         self._evaluator = Evaluator(job, world) if job.data.eval else None
         if job.data.test:
             create_dataloader(job, "test", world=world)
         self._blank = create_blank(job)
         self.learner = Learner(job, world)
         self._stepper = Stepper(job, self.learner, world)
-        self._stop = StopRequest(world)
+        self._stop, self._failure = StopRequest(world), HeldFailure(world)
         self._state, self._export, self._timers = state, export, Timers(job)
         self._profiling = profiling
         self._saved_step, self._exported_step = state.step, 0
         self._has_learned = self._has_later_splits = False
 
     def fit(self) -> None:
+        state = self._state
         with self._stop:
             try:
-                if self._state.step:
-                    self._pause(set())  # A stop may have cut this step's evaluation short.
-                while not self._state.is_finished(self._train):
+                self._begin()
+                while not state.is_finished(self._train):
                     if self._job.data.train.is_endless:
                         self._follow()
                     else:
                         self._run_epoch()
             except Stopped:
-                if self._state.step:
+                if state.step:
                     self._save()
-                logger.info("Stopped after step %d. Run the same command to go on.", self._state.step)
+                logger.info("Stopped after step %d. Run the same command to go on.", state.step)
                 raise
             finally:
                 self._profiling.write(self._job.model_dir)
 
+    def _begin(self) -> None:
+        state = self._state
+        if state.latest:
+            self._renew_evaluations()
+        # A stop may have cut this step's evaluation short. A warm start may be the best that the run has.
+        if state.step or (self._train.warm_start and self._train.early_stopping):
+            self._pause(set())
+
     def _run_epoch(self) -> None:
         self._has_learned = self._feed.position is not None
+        self._training_files = self._training_files | self._sources.files(TRAIN)
         with self._feed.batches() as batches:
             if not self._learn(batches):
                 return
+        self._raise_held_failure()
         if not self._has_learned:
             raise RecError(
                 "the source gave nothing to learn from",
@@ -113,7 +130,7 @@ class Trainer:
         assert position is not None
         self._set_rates()
         turns = lockstep(
-            batches,
+            self._failure.guard(batches),
             self._blank,
             self._world,
             tasks=self.learner.network.tasks,
@@ -147,13 +164,14 @@ class Trainer:
         own = [own_loss, self._feed.take_seconds_waited() / self._world.size, *self._timers.readings()]
         loss, waited, *timers = sum_over_ranks(own, self._world)
         state.step += 1
+        state.files, state.met_bad_row = state.files | self._training_files, False
         if not math.isfinite(loss):
             raise diverged(f"the loss is {loss}", state.step)
         self.learner.average.update(state.step)
         rates = dict(self.learner.optimizers.learning_rates)
-        self._hooks.rec_step(
-            job=self._job, step=Step(state.step, state.epochs_done + 1, rows, loss, rates, fraction, waited)
-        )
+        step = Step(state.step, state.epochs_done + 1, rows, loss, rates, fraction, waited)
+        with self._failure.holding():
+            self._hooks.rec_step(job=self._job, step=step)
         self._profiling.end_step()
         if _due(state.step, _STEPS_PER_RELEASE):
             release_freed_memory()
@@ -163,14 +181,14 @@ class Trainer:
         self._pause(due)
 
     def _pause(self, due: Collection[Chore], *, idle: bool = False) -> None:
-        """Evaluation comes first, so that a checkpoint holds its verdict. Idling repeats nothing."""
+        """Evaluate, save and export, where those are due. Idling repeats nothing."""
         state, train = self._state, self._train
         exports = "export" in due and state.step > self._exported_step
-        if exports and self._evaluator and self._job.data.train.is_endless and state.step > self._saved_step:
-            self._write()  # The evaluation may fail, or wait for its source until the run is killed.
-        is_best = state.step > 0 and self._evaluate(is_timed=exports or "evaluate" in due)
-        saves = "save" in due and not (idle and state.step == self._saved_step)
-        if saves or is_best or exports or state.is_finished(train):
+        saves = exports or ("save" in due and not (idle and state.step == self._saved_step))
+        is_best = (state.step > 0 or not idle) and self._evaluate(
+            is_timed=exports or "evaluate" in due, saves=saves or state.is_finished(train)
+        )
+        if saves or is_best or state.is_finished(train):
             self._save()
         if exports and not state.is_finished(train):
             self._export()
@@ -179,9 +197,21 @@ class Trainer:
         if "save" in due or exports:
             self._has_later_splits |= self._feed.find_later_splits()
             self._timers.restart("save")
+        self._raise_held_failure()
         self._stop.check()
 
-    def _evaluate(self, *, is_timed: bool) -> bool:
+    def _raise_held_failure(self) -> None:
+        if (error := self._failure.shared()) is None:
+            return
+        if self._state.step > self._saved_step:
+            # A stream goes on from any checkpoint, but a file's rows move when one of them is mended.
+            is_of_files = bool(self._training_files[TRAIN].fingerprints)
+            self._state.met_bad_row = self._failure.is_of_input and is_of_files
+            self._write()
+            logger.info("Saved step %d before stopping.", self._state.step)
+        raise error
+
+    def _evaluate(self, *, is_timed: bool, saves: bool) -> bool:
         """Evaluate if that is due. Gives whether these weights have become the best."""
         state, train, is_best = self._state, self._train, False
         ends_epoch = self._feed.position is None
@@ -189,27 +219,88 @@ class Trainer:
             _due(state.step, train.eval_every_steps) if train.eval_every_steps else ends_epoch
         )
         if self._evaluator and not state.is_measured and (is_due or state.is_finished(train)):
-            self._profiling.stop()
-            self._stepper.pause()
-            release_freed_memory()
-            if self._job.data.train.is_endless:  # Its evaluation rows are likely to be renewed too.
-                self._evaluator = Evaluator(self._job, self._world)
-            with self.learner.average.in_use():
-                state.latest = self._evaluator.evaluate(self.learner, state.step, self._stop.check)
+            with self._keeping_weights(saves=saves):
+                if self._job.data.train.is_endless:  # Its evaluation rows are likely to be renewed too.
+                    self._evaluator = Evaluator(self._job, self._world)
+                self._renew_evaluations()
+                with self.learner.average.in_use():
+                    evaluation = self._measure(state.step)
+                for metric, where in train.scheduling_metrics.items() if is_due else ():
+                    require_defined(evaluation, metric, where)
+            state.latest = evaluation
             self._timers.restart("evaluate")
             if stopping := train.early_stopping:
                 state.rank_latest(stopping.metric, self._directions[stopping.metric])
                 is_best = state.best is state.latest
-            self._hooks.rec_evaluation(job=self._job, evaluation=state.latest)
+            if not (saves or is_best) and 0 < state.step == self._saved_step:
+                self._write()  # The checkpoint of this step gains the verdict.
+                self._store.prune(state)
+            with self._failure.holding():
+                self._hooks.rec_evaluation(job=self._job, evaluation=evaluation)
         # An evaluation that is made only because the run ends must not steer a longer run.
         if is_due and state.is_measured:
             for metric, where in train.scheduling_metrics.items():
                 state.record_latest(metric, state.epochs_done + (not ends_epoch), where)
         return is_best
 
+    @contextmanager
+    def _keeping_weights(self, *, saves: bool) -> Iterator[None]:
+        """Whatever becomes of the evaluation in this block, what has been trained is saved."""
+        # A save that is due anyway only gains the verdict later. One rank cannot save once it has failed.
+        if (saves or self._world.size > 1) and self._state.step > self._saved_step:
+            self._write()
+        try:
+            yield
+        except Exception:
+            if self._state.step > self._saved_step:
+                self._write()
+            raise
+
+    def _measure(self, step: int) -> Evaluation:
+        assert self._evaluator is not None
+        self._profiling.stop()
+        self._stepper.pause()
+        release_freed_memory()
+        evaluation = self._evaluator.evaluate(self.learner, step, self._stop.check)
+        if stopping := self._train.early_stopping:
+            require_defined(evaluation, stopping.metric, "train.early_stopping.metric")
+        return evaluation
+
+    def _renew_evaluations(self) -> None:
+        """Make what the run has measured so far comparable with a measurement on the present rows."""
+        state = self._state
+        if not self._evaluator:
+            return
+        if (files := self._sources.files(EVAL)) != self._evaluation_files:
+            self._evaluator, self._evaluation_files = Evaluator(self._job, self._world), files
+        basis = self._sources.evaluation_basis(self._first_files | files)
+        if basis is None or basis != state.evaluation_basis:
+            if state.kept_evaluation:
+                state.replace_kept_evaluation(self._measure_kept())
+            elif basis and state.evaluation_basis:
+                state.readings = {}
+        state.evaluation_basis, state.files = basis, state.files | files
+
+    def _measure_kept(self) -> Evaluation:
+        state, learner = self._state, self.learner
+        logger.info("Measuring step %d again, on the present evaluation rows.", state.kept_step)
+        if state.kept_step == state.step:
+            with learner.average.in_use():
+                return self._measure(state.step)
+        # The tables may fill the memory, so the kept weights take the place of the present ones for a while.
+        if state.step > self._saved_step:
+            self._write()
+        self._stepper.pause()
+        learner.load_weights(self._store.at(state.kept_step))
+        evaluation = self._measure(state.kept_step)
+        learner.restore(self._store.at(state.step))
+        return evaluation
+
     def _save(self) -> None:
         place = self._write()
-        self._hooks.rec_checkpoint(job=self._job, step=self._state.step, path=place)
+        self._store.prune(self._state)
+        with self._failure.holding():
+            self._hooks.rec_checkpoint(job=self._job, step=self._state.step, path=place)
 
     def _write(self) -> str:
         self._profiling.stop()
@@ -219,7 +310,8 @@ class Trainer:
             if not self.learner.has_finite_layers():
                 raise diverged("some weights are NaN or infinite", self._state.step)
             release_freed_memory()
-            checkpoint = self._store.save(self._state, self.learner.state, fitted_file(self._job))
+            files = fitted_file(self._job) | catalogue_file(self._job)
+            checkpoint = self._store.save(self._state, self.learner.state, files)
         self._saved_step = self._state.step
         self._timers.restart("save")
         return checkpoint.place

@@ -1,0 +1,51 @@
+"""Holding an error back until what was trained has been saved."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import repeat
+
+from rec.data.batch import Batch
+from rec.errors import portable
+from rec.train.lockstep import sum_over_ranks
+from rec.world import World
+
+
+class HeldFailure:
+    """A hook or a reader fails on one rank, but saving takes them all, so they stop together."""
+
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._error: Exception | None = None
+        self.is_of_input = False
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        """Keep the first error that such a block raises."""
+        try:
+            yield
+        except Exception as error:
+            self._error = self._error or error
+
+    def guard(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        """These batches, which end where one cannot be read."""
+        # Unlike a generator, `map` may be asked again after it has run out, as an endless source is.
+        return map(self._next_of, repeat(batches))
+
+    def _next_of(self, batches: Iterator[Batch]) -> Batch:
+        try:
+            if not self.is_of_input:
+                return next(batches)
+        except StopIteration:
+            raise
+        except Exception as error:
+            self._error, self.is_of_input = self._error or error, True
+        raise StopIteration
+
+    def shared(self) -> Exception | None:
+        """The error of any rank. Every rank must ask at the same point."""
+        failed, of_input = sum_over_ranks([self._error is not None, self.is_of_input], self._world)
+        if not failed:
+            return None
+        self.is_of_input = bool(of_input)
+        errors = self._world.gather(self._error and portable(self._error, f"On rank {self._world.rank}"))
+        return self._error or next(filter(None, errors))
