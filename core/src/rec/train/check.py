@@ -13,7 +13,6 @@ from rec.errors import RecError
 from rec.export.portable import try_portable
 from rec.job.assemble import Rows, create_dataloader, create_layout, create_network, create_parser
 from rec.job.catalogue import with_catalogue
-from rec.job.compare import require_resumable
 from rec.job.figures import Figures, feature_figures
 from rec.job.fitting import with_fitted
 from rec.job.schema import Job
@@ -25,6 +24,7 @@ from rec.ranks import local_device
 from rec.train.model_dir import ModelDir
 from rec.train.parameter_groups import group_parameters
 from rec.train.placement import Cluster, Placement, unfused_copies
+from rec.train.resuming import find_start
 from rec.train.store import CheckpointStore
 from rec.world import World
 
@@ -51,8 +51,8 @@ def check(job: Job, limit: int) -> Checked:
     check_placement(job, World())
     require_unseen(job.data)
     ModelDir(job).check()
-    if start := CheckpointStore(job, World()).newest():
-        require_resumable(start.job, job)
+    store = CheckpointStore(job, World())
+    start, job = find_start(store, World()), store.job
     job = with_catalogue(start.knowing_job(job) if start else with_fitted(job, World(), limit=limit))
     layout = create_layout(job, create_parser(job, "train").specs)
     # The real tables may need a cluster. One row each is enough to run the layers.

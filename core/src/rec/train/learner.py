@@ -19,6 +19,7 @@ from rec.train.objective import Objective
 from rec.train.optimizers import Optimizers
 from rec.train.placement import Cluster, Placement
 from rec.train.sharding import fill_rows, local_shards, shard
+from rec.train.task_state import fit_label_scales
 from rec.world import World
 
 logger = logging.getLogger(__name__)
@@ -53,6 +54,8 @@ class Learner:
         for table in self.tables:
             for values, (row, column) in local_shards(weights[table.key]):
                 table.initialize(values, row, column, self._seed)
+        if self._job.data.conventions != "pyfg":
+            fit_label_scales(self._job, self.network.tasks, self._world)
 
     def settle(self) -> None:
         """Give every rank the leader's running statistics, so that all hold the same model."""
