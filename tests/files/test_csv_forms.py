@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 from files.reading import read, reader_of, saved, table_of, write
 
-from rec import RecError, Split
+from rec import RecError, Split, open_writer
 from rec.data.dataset import BaseDataset
 from rec.data.parser import DataParser
 from rec.data.source import resolve_source
@@ -26,7 +26,8 @@ MANY = "n,pad\n" + f"1,{'x' * 97}\n" * 25_000
 
 FORMS = {
     **{repr(each): CLEAN.replace(",", each) for each in ["\t", ";", "|", "::", "\x01", ", ", " ; "]},
-    **{each: CLEAN.encode(each) for each in ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]},
+    **{each: CLEAN.encode(each) for each in ["utf-8-sig", "utf-16", "utf-32"]},
+    "marked utf-16-be": f"\ufeff{CLEAN}".encode("utf-16-be"),
     "compressed utf-16": gzip.compress(EUROPEAN.encode("utf-16")),
     "padded quotes": 'id, price, city\n"007", "1.5", "Orléans" \n008, , "Málaga"\n009, 20.25, Le Mans ',
     "title": "Sales, by city\n\n" + CLEAN,
@@ -56,10 +57,42 @@ def test_spaces_part_numbers_only_outside_csv_files(put):
     assert read(put("a.csv", "1 2\n3 4\n"), with_header=False) == {"c0": ["1 2", "3 4"]}
 
 
-def test_chinese_is_detected_even_where_its_bytes_hold_the_delimiter(put):
-    cities = ["北京", "上海", "深圳", "西安", "億州"]
-    path = put("a.csv", ("n|城市\n" + "".join(f"1|{city}\n" for city in cities)).encode("gbk"))
-    assert read(path)["城市"] == cities
+@pytest.mark.parametrize("on_bad_row", ["error", "skip"])
+@pytest.mark.parametrize(
+    ("encoding", "cities", "line"),
+    [
+        ("cp1250", ["Radom", "Białystok", "Gdańsk"], 3),
+        ("cp1252", ["Orléans", "Málaga"], 2),
+        ("gbk", ["億州", "北京", "上海", "深圳", "西安"], 2),  # A byte of the first is the delimiter.
+        ("utf-16-le", ["Orléans"], 1),
+        ("utf-16-be", ["Orléans"], 1),
+    ],
+)
+def test_an_encoding_is_never_guessed(put, encoding, cities, line, on_bad_row):
+    path = put("a.csv", ("n|city\n" + "".join(f"1|{city}\n" for city in cities * 20)).encode(encoding))
+    with pytest.raises(RecError, match=rf"(?s)line {line}\b.*`encoding: "):
+        read(path, ["city"], text=["city"], on_bad_row=on_bad_row)
+    assert read(path, encoding=encoding)["city"] == cities * 20
+
+
+def test_rows_that_are_not_in_the_declared_encoding_can_be_skipped(put):
+    path = put("a.csv", b"n,city\n1,Rome\n2,\xff\n")
+    assert read(path, encoding="utf-8", on_bad_row="skip") == {"n": [1], "city": ["Rome"]}
+
+
+def test_a_byte_order_mark_comes_before_the_declared_encoding(put, tmp_path):
+    for name in ("cp1252", "utf-8-sig", "utf-16"):
+        put(f"mixed/{name}.csv", CLEAN.encode(name))
+    assert read(tmp_path / "mixed", encoding="cp1252")["city"] == VALUES["city"] * 3
+    with pytest.raises(RecError, match="`encoding: utf-16-le`"):
+        read(put("a.csv", CLEAN.encode("utf-16-be")), encoding="utf-16")
+
+
+def test_a_position_saved_under_an_encoding_asks_for_it(put):
+    path = put("a.csv", CLEAN.encode("cp1252"))
+    splits = reader_of(path, ["id"], encoding="cp1252").plan_splits(1)
+    with pytest.raises(RecError, match=r"(?s)line 2.*`encoding: cp1252`"):
+        reader_of(path, ["id"]).check_plan(splits, 1)
 
 
 def test_a_file_without_a_header_is_named_by_the_job_or_by_number(put):
@@ -127,7 +160,7 @@ def test_a_late_change_of_encoding_is_an_error(put):
         read(path)
     assert read(path, encoding="cp1252")["pad"][-1] == "café"
     with pytest.raises(RecError, match=r"line 25002.*not CP1252"):
-        read(put("b.csv", MANY.replace("pad", "cafés").encode("cp1252") + "2,café\n".encode()))
+        read(put("b.csv", MANY.encode() + b"2,caf\x81\n"), encoding="cp1252")
 
 
 def test_names_match_loosely_only_if_one_column_does(put):
@@ -168,11 +201,11 @@ def test_what_is_detected_is_logged_once(put, tmp_path, caplog):
     caplog.set_level(logging.INFO, "rec.io.csv")
     read(put("plain.csv", CLEAN))
     for name in "ab":
-        put(f"odd/{name}.csv", f"Sales\n{EUROPEAN}".encode("cp1252"))
+        put(f"odd/{name}.csv", f"Sales\n{EUROPEAN}")
     read(tmp_path / "odd")
     read(tmp_path / "odd", ["price"])
     assert [message.partition(": ")[2] for message in caplog.messages] == [
-        "encoding cp1252, delimiter ';', 1 title row.",
+        "delimiter ';', 1 title row.",
         "decimal commas.",
     ]
 
@@ -222,3 +255,33 @@ def test_written_text_can_be_made_safe_for_spreadsheets(tmp_path):
     texts, numbers = zip(*csv.reader(io.StringIO((tmp_path / "a.csv").read_text())), strict=True)
     assert list(texts) == [f"'{text}" for text in ["=t", *formulas]] + others
     assert set(numbers[1:]) == {"-1"}
+
+
+def test_by_default_only_what_a_spreadsheet_could_run_is_escaped(tmp_path):
+    formulas = [
+        "=SUM(1,2)",
+        " =1",
+        "\t=A1",
+        "\uff1d1",
+        "+cmd|'x'!A1",
+        "@SUM(A1)",
+        "-2+\nf(1)",
+        "-'file:///a'#$b.A1",
+    ]
+    others = ["-aB3_x", "+4712345678", "+1 (555) 123", "@name", "-2.5e3", "-1|2", "a=b(c)", "-"]
+    cells = [*formulas, *others]
+    table = pa.table({"=t": cells, "-v": [[-1e-9, 2.0]] * len(cells), "l": [["=1", "a"]] * len(cells)})
+    write(tmp_path / "a.csv", table, separator="|")
+    with (tmp_path / "a.csv").open(encoding="utf-8", newline="") as file:
+        header, *rows = csv.reader(file)
+    assert header == ["'=t", "-v", "l"]
+    assert [row[0] for row in rows] == [f"'{text}" for text in formulas] + others
+    assert rows[0][1:] == ["-1e-9|2", "'=1|a"]
+
+
+def test_escaping_is_left_out_on_request_and_for_rows_that_rec_reads_back(tmp_path):
+    table = pa.table({"=t": ["=1"]})
+    write(tmp_path / "a.csv", table, escape_formulas=False)
+    with open_writer(str(tmp_path / "b.csv"), table.schema, verbatim=True) as output:
+        output.write(table)
+    assert (tmp_path / "a.csv").read_text() == (tmp_path / "b.csv").read_text() == "=t\n=1\n"

@@ -145,13 +145,6 @@ def test_encoding_never_takes_a_fit_of_other_data(project, cli):
     assert "fitted on ../train.parquet, and data.train is now ../eval.parquet" in printed
 
 
-def test_training_on_rows_that_other_features_encoded_is_warned_of(project, cli):
-    source, sink = project.folder / "train.parquet", project.folder / "out.parquet"
-    assert cli("encode", project.job_file, "--input", source, "--output", sink)[0] == 0
-    command = ["run", project.job_file, f"data.train={sink}", "data.eval=null", "data.fg_mode=none"]
-    assert "have changed since rec encode" in cli(*command, "features.tags.vocab_list=[d, c, b, a]")[1]
-
-
 def test_encoding_needs_no_model_plugin_and_no_label(project, cli):
     project.define(model="not_installed")
     project.write("eval", project.eval_rows.drop_columns("label"))

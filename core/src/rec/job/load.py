@@ -13,6 +13,7 @@ from rec.installation import require_torchrec
 from rec.job.document import Node, Parser
 from rec.job.dump import as_saved
 from rec.job.overrides import apply_override
+from rec.job.saved import relocating_overrides
 from rec.job.schema import EncodeJob, FeatureJob, Job
 from rec.plugins.config import Location, validate
 from rec.plugins.mistakes import Mistake, Mistakes, Unchecked, mistakes_of
@@ -44,7 +45,8 @@ def load_job(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Job
 
     A job with an `output` and no `model` only encodes.
     """
-    root, mistakes = _read(Path(path), [overrides] if isinstance(overrides, str) else overrides)
+    given = [overrides] if isinstance(overrides, str) else overrides
+    root, mistakes = _read(Path(path), [*relocating_overrides(Path(path)), *given])
     if "output" in root.value and "model" not in root.value:
         job = _load(EncodeJob, root, mistakes)
         if job.output:
@@ -60,7 +62,7 @@ def load_for_encoding(
 
     With it come the inputs that it no longer names: the job file, and the sources under `retrieval`.
     """
-    root, mistakes = _read(Path(path), overrides)
+    root, mistakes = _read(Path(path), [*relocating_overrides(Path(path)), *overrides])
     retrieval = root.child("retrieval") if isinstance(root.child("retrieval"), dict) else {}
     written = [text for key in retrieval.keys() & {"items", "sampler"} for text in _texts(retrieval[key])]
     of_training = Job.model_fields.keys() - EncodeJob.model_fields.keys()

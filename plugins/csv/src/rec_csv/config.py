@@ -15,7 +15,7 @@ class CsvReaderConfig(ReaderConfig):
     delimiter: Annotated[str, AfterValidator(checked_delimiter)] | None = None
     """What separates cells, such as `;` or `::`. Unset, it is detected."""
     encoding: Annotated[str, AfterValidator(checked_encoding)] | None = None
-    """Such as `utf-8`, `utf-16`, `cp1252` or `gbk`. Unset, it is detected."""
+    """Such as `cp1252`, `cp1250` or `gbk`. Unset, UTF-8. A file's byte-order mark comes first."""
     with_header: bool | None = None
     """Whether a row names the columns. If not, `input_fields` does, or they are `c0`, `c1`, ..."""
     skip_lines: NonNegativeInt | None = None

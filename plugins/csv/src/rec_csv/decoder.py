@@ -35,6 +35,8 @@ class Decoder:
     """The columns that are read only as numbers, so that the digits beyond a float's do not matter."""
     notation: Notation
     skips_bad_rows: bool
+    skips_undecodable_rows: bool
+    """Unless the job names the encoding, such rows show that the file is in another, and are not damaged."""
 
     def decode(self, block: Block, schema: pa.Schema) -> Decoded:
         try:
@@ -53,6 +55,8 @@ class Decoder:
             skipped.append(Block(int(starts[found]), _text_of(lines[found : found + 1])))
             if not self.skips_bad_rows:
                 raise self.explain(skipped[0], schema)
+            if not self.skips_undecodable_rows and first_undecodable(skipped[-1].text) is not None:
+                raise undecodable(self.source, self.source.place(skipped[-1].start))
         return Decoded(pa.concat_batches(batches), skipped)
 
     def explain(self, row: Block, schema: pa.Schema) -> RecError:
@@ -60,6 +64,8 @@ class Decoder:
         where, dialect = self.source.place(row.start), self.source.dialect
         found = next((each.cells for each in islice(cut_rows(row.text, dialect), 1)), [])
         if len(found) != self.width:
+            if first_undecodable(row.text) is not None:  # Half of a character may pass for the delimiter.
+                return undecodable(self.source, where)
             remedy = delimiter_remedy(list(self.places), dialect.delimiter) or (
                 f"Quote cells that hold {dialect.delimiter!r}. For a title or a note, set `skip_lines` or "
                 f"`footer_rows`. {_SKIP_REMEDY}"
@@ -151,9 +157,18 @@ def undecodable(source: TextFile, where: str) -> RecError:
     return RecError(
         f"the text is not {source.storage.encoding.upper()}",
         where=where,
-        remedy="Name the file's encoding, such as `encoding: cp1252` (Western Windows) or `encoding: gbk` "
-        "(Chinese). If it mixes two, save it again in one.",
+        remedy="Name the file's encoding, such as `encoding: cp1252` (Western European), `encoding: cp1250` "
+        "(Central European) or `encoding: gbk` (Chinese). If it mixes two, save it again in one.",
     )
+
+
+def first_undecodable(text: bytes) -> int | None:
+    """The offset of the first byte that is not UTF-8."""
+    try:
+        text.decode()
+    except UnicodeDecodeError as error:
+        return error.start
+    return None
 
 
 def _text_of(lines: pa.Array) -> bytes:

@@ -9,7 +9,7 @@ from typing import BinaryIO, NamedTuple, cast
 import pyarrow as pa
 
 from rec import DataFile, RecError
-from rec_csv.encodings import UTF8, Transcoded, detect_encoding
+from rec_csv.encodings import UTF8, Transcoded, encoding_of
 
 HEAD_BYTES = 1 << 18
 STAND_IN = 0x1F
@@ -82,9 +82,13 @@ def detect_storage(file: DataFile, encoding: str | None) -> Storage:
     for mark, name in _OTHER_FORMATS.items():
         if head.startswith(mark) and not head[len(mark) : len(mark) + 1].decode("latin-1").isalnum():
             raise RecError(f"the file is {name}, not CSV", where=file.uri, remedy=remedy)
-    found = detect_encoding(head, encoding)
-    if not encoding and not found.startswith(("utf-16", "utf-32")) and head[:64].count(0) > 2:
-        raise RecError("the file is not text", where=file.uri, remedy=f"{remedy} Or set its `encoding`.")
+    found = encoding_of(head, encoding)
+    if found in ("utf-16", "utf-32"):
+        remedy = f"Set `encoding: {found}-le`, which is usual on Windows, or `encoding: {found}-be`."
+        raise RecError("the file has no byte-order mark", where=f"{file.uri}, line 1", remedy=remedy)
+    if not encoding and found == UTF8 and head[:64].count(0) > 2:
+        remedy = f"If it is text, name its encoding, such as `encoding: utf-16-le`. {remedy}"
+        raise RecError("the file is not text in UTF-8", where=f"{file.uri}, line 1", remedy=remedy)
     return Storage(compression, found)
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from rec import Chunk, DataFile, FileReader, RecError, Split
 from rec_csv.cells import Kind, type_of
 from rec_csv.config import CsvReaderConfig
-from rec_csv.decoder import Decoder
+from rec_csv.decoder import Decoder, first_undecodable, undecodable
 from rec_csv.dialect import Storage, delimiter_remedy
 from rec_csv.footer import refuse_total
 from rec_csv.numbers import Notation
@@ -98,6 +98,17 @@ class CsvReader(FileReader):
             for start, stop in pairwise(sorted(cuts))
         ]
 
+    def check_plan(self, splits: Sequence[Split], parts: int) -> None:
+        try:
+            super().check_plan(splits, parts)
+        except RecError:
+            # Offsets count decoded bytes, so a file that was read in another encoding seems to have changed.
+            for table in map(self._table, [] if self.config.encoding else self.files):
+                head = next(table.source.blocks(table.start), None)
+                if head and (offset := first_undecodable(head.text)) is not None:
+                    raise undecodable(table.source, table.source.place(head.start + offset)) from None
+            raise
+
     def read_file(
         self, file: DataFile, extent: dict[str, Any], schema: pa.Schema, cursor: Sequence[int] | None
     ) -> Iterator[Chunk]:
@@ -176,7 +187,8 @@ class CsvReader(FileReader):
             places,
             frozenset(self.number_columns),
             notation,
-            config.on_bad_row == "skip",
+            skips_bad_rows=config.on_bad_row == "skip",
+            skips_undecodable_rows=config.encoding is not None,
         )
         types = {each.name: each.arrow_type for each in config.input_fields or () if each.type}
         numbers = self.number_columns.keys() | {name for name in types if pa.types.is_floating(types[name])}

@@ -9,7 +9,6 @@ from rec_csv.blocks import TextFile
 from rec_csv.config import CsvReaderConfig
 from rec_csv.decoder import undecodable
 from rec_csv.dialect import default_delimiter, detect_storage
-from rec_csv.encodings import UTF8
 from rec_csv.footer import TAIL_BYTES, footer_start, refuse_total
 from rec_csv.header import holds_any, is_header, names_numbers, places_of
 from rec_csv.layout import Layout, detect_layout
@@ -88,10 +87,9 @@ def _has_header(
 
 
 def _detected(source: TextFile, config: CsvReaderConfig, titles: int, has_header: bool) -> list[str]:
-    encoding, dialect = source.storage.encoding, source.dialect
+    dialect = source.dialect
     usual = config.delimiter or default_delimiter(source.file.uri, config.type)
     differences = {
-        f"encoding {encoding}": encoding != UTF8 and not config.encoding,
         f"delimiter {dialect.delimiter!r}": dialect.delimiter != usual,
         "spaces around cells": dialect.trim_spaces and config.trim_spaces is None,
         f"{titles} title row{'s' * (titles > 1)}": titles > 0,
