@@ -120,7 +120,7 @@ class Client(NamedTuple):
 def serving(export, *, token=None, items=None, item_id=None, **limits):
     metrics = Metrics()
     watcher = Watcher(Source(export, items and str(items), item_id), metrics)
-    server = http_server(create_app(watcher, Limits(**limits), metrics, token))
+    server = http_server(create_app(watcher, Limits(**limits), metrics, token), Limits(**limits))
     with listen("127.0.0.1", 0) as listener:
         client = Client(listener.getsockname()[1], watcher)
         thread = threading.Thread(target=server.run, args=([listener],))

@@ -19,10 +19,11 @@ from rec_serve.watcher import Watcher
 def create_app(watcher: Watcher, limits: Limits, metrics: Metrics, token: str | None) -> ASGIApp:
     async def health(request: Request) -> Response:
         """200 even with a rejected export, since restarting the server would lose the sound one."""
-        state = {"status": "ok", "step": watcher.current.model.step}
-        return JSONResponse(
-            state | ({"status": "stale", "problem": watcher.problem} if watcher.problem else {})
-        )
+        problem = watcher.problem
+        state: dict[str, object] = {"status": "stale" if problem else "ok"}
+        if endpoints.is_authorized(request):
+            state |= {"step": watcher.current.model.step} | ({"problem": problem} if problem else {})
+        return JSONResponse(state)
 
     async def figures(request: Request) -> Response:
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)

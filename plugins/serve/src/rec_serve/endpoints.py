@@ -67,7 +67,8 @@ class Endpoints:
 
     async def _answer(self, request: Request, compute: Compute) -> Response:
         headers = request.headers
-        self._authorize(headers.get("authorization", ""))
+        if not self.is_authorized(request):
+            raise Refusal(401, "the bearer token is missing or wrong", {"WWW-Authenticate": "Bearer"})
         self._limits.check_body(int(headers.get("content-length", 0)))
         if self._admitted >= self._limits.queue:
             cause = f"the queue is full, with {self._limits.queue} requests (--max-queue)"
@@ -83,11 +84,11 @@ class Endpoints:
         finally:
             self._admitted -= 1
 
-    def _authorize(self, header: str) -> None:
-        if self._token:
-            scheme, _, token = header.encode("latin-1").partition(b" ")
-            if scheme.lower() != b"bearer" or not hmac.compare_digest(_digest(token.strip()), self._token):
-                raise Refusal(401, "the bearer token is missing or wrong", {"WWW-Authenticate": "Bearer"})
+    def is_authorized(self, request: Request) -> bool:
+        if not self._token:
+            return True
+        scheme, _, token = request.headers.get("authorization", "").encode("latin-1").partition(b" ")
+        return scheme.lower() == b"bearer" and hmac.compare_digest(_digest(token.strip()), self._token)
 
     async def _receive(self, request: Request) -> bytes:
         chunks, size = [], 0
@@ -98,7 +99,8 @@ class Endpoints:
                     self._limits.check_body(size := size + len(chunk))
                     chunks.append(chunk)
         except (TimeoutError, ClientDisconnect):
-            raise Refusal(408, f"the body did not arrive within {self._limits.upload_seconds:g} s") from None
+            cause = f"the body did not arrive within {self._limits.upload_seconds:g} s"
+            raise Refusal(408, cause, {"Connection": "close"}) from None
         return b"".join(chunks)
 
     def _score(self, compute: Compute, body: bytes, is_arrow: bool, wants_arrow: bool) -> Response:

@@ -20,6 +20,9 @@ class Limits:
     rows: int = 10_000
     queue: int = 64
     upload_seconds: float = 10
+    """For a request's headers, and again for its body."""
+    idle_seconds: int = 75
+    """Between requests. Load balancers keep an idle connection for less, so they close it first."""
 
     def check_body(self, size: int) -> None:
         if size > self.body_bytes:

@@ -6,6 +6,8 @@ import logging
 import signal
 import socket
 import sys
+from functools import partial
+from typing import Any, cast
 
 import torch
 import uvicorn
@@ -13,6 +15,7 @@ from starlette.types import ASGIApp
 
 import rec
 from rec_serve.app import create_app
+from rec_serve.connections import Connection
 from rec_serve.limits import Limits
 from rec_serve.metrics import Metrics
 from rec_serve.version import Source
@@ -36,7 +39,7 @@ def run(
             logger.warning("Whoever can reach this address can use the model. Set REC_SERVE_TOKEN.")
         url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
         logger.info("Serving step %d at %s, described at %s/docs", watcher.current.model.step, url, url)
-        http_server(create_app(watcher, limits, metrics, token)).run([listener])
+        http_server(create_app(watcher, limits, metrics, token), limits).run([listener])
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -51,15 +54,16 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def http_server(app: ASGIApp) -> uvicorn.Server:
+def http_server(app: ASGIApp, limits: Limits = Limits()) -> uvicorn.Server:  # noqa: B008
     config = uvicorn.Config(
         app,
+        http=cast(Any, partial(Connection, limits)),
         log_config=None,
         access_log=False,
         proxy_headers=False,
         server_header=False,
         ws="none",
-        timeout_keep_alive=75,  # Longer than load balancers keep an idle connection, so they close it first.
+        timeout_keep_alive=limits.idle_seconds,
         timeout_graceful_shutdown=30,
     )
     return uvicorn.Server(config)

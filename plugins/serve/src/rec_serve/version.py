@@ -1,6 +1,5 @@
 """One export, loaded and ready for requests."""
 
-import json
 import logging
 import shutil
 import tempfile
@@ -46,12 +45,8 @@ class Version:
 
 
 def files_of(export: Path) -> list[Path]:
-    """The manifest and those of its files that are there, through any links. Others do not count."""
-    names = [Path(MANIFEST)]
-    with suppress(OSError, ValueError, KeyError, TypeError):  # Loading says what is wrong with it.
-        names += map(Path, json.loads((export / MANIFEST).read_bytes())["checksums"])
-    inside = (name for name in names if not name.is_absolute() and ".." not in name.parts)
-    return [name for name in inside if (export / name).is_file()]
+    """The manifest and those of its files that are there. Others do not count."""
+    return [Path(name) for name in rec.export_files(export) if (export / name).is_file()]
 
 
 def load_version(source: Source) -> Version:

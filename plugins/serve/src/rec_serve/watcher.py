@@ -84,6 +84,6 @@ class Watcher:
         folder = self._source.export
         try:
             stats = {str(name): (folder / name).stat() for name in files_of(folder)}
-        except OSError:
+        except (OSError, rec.RecError):  # Loading reports it.
             return frozenset()
         return frozenset((path, each.st_ino, each.st_size, each.st_ctime_ns) for path, each in stats.items())
