@@ -88,7 +88,7 @@ def detect_storage(file: DataFile, encoding: str | None) -> Storage:
         raise RecError("the file has no byte-order mark", where=f"{file.uri}, line 1", remedy=remedy)
     if not encoding and found == UTF8 and head[:64].count(0) > 2:
         remedy = f"If it is text, name its encoding, such as `encoding: utf-16-le`. {remedy}"
-        raise RecError("the file is not text in UTF-8", where=f"{file.uri}, line 1", remedy=remedy)
+        raise RecError("line 1 is not text in UTF-8", where=file.uri, remedy=remedy)
     return Storage(compression, found)
 
 
