@@ -68,14 +68,14 @@ def test_rows_of_another_fit_are_refused_in_training_evaluation_and_prediction(p
 def test_rows_that_still_need_their_bucketizer_take_any(project, encode):
     path = encode("rows.parquet", "--to", "bucketize")
     assert read(project, path, "features.item.hash_bucket_size=2003", mode="bucketize") == 200
-    with pytest.raises(rec.RecError, match="features.item.separator was"):
+    with pytest.raises(rec.RecError, match=r"features.item.separator was"):
         read(project, path, "features.item.separator=i", mode="bucketize")
 
 
 def test_a_kept_column_is_not_taken_for_an_encoded_one(project, encode):
     path = encode("rows.parquet", "--keep", "price")
     project.define(features=[*FEATURES, {"name": "price", "type": "raw", "normalizer": "method=log10"}])
-    with pytest.raises(rec.RecError, match="features.price was not among them"):
+    with pytest.raises(rec.RecError, match=r"features.price was not among them"):
         read(project, path, "features.tags.vocab=null", "features.tags.num_buckets=9")
 
 
