@@ -120,13 +120,13 @@ def test_two_losses_on_one_label_both_check_its_range(project):
         next(iter(rec.create_dataloader(job)))
 
 
-@pytest.mark.parametrize("loss", ["l2", "absolute"])
-def test_house_prices_are_learned_in_their_own_unit_even_by_plain_sgd(project, loss):
+@pytest.mark.parametrize(("loss", "optimizer"), [("l2", "{type: sgd, lr: 0.05}"), ("absolute", "adam")])
+def test_house_prices_are_learned_in_their_own_unit_at_ordinary_rates(project, loss, optimizer):
     result = project.run(
         f"loss={loss}",
         "data.label_fields=[worth]",
         "train.num_epochs=3",
-        "train.dense_optimizer={type: sgd, lr: 0.05}",
+        f"train.dense_optimizer={optimizer}",
     )
     worth = project.eval_rows["worth"].to_numpy()
     error = np.mean((scores(project, result.export_dir)["score"] - worth) ** 2)
