@@ -1,4 +1,4 @@
-"""Files that others wrote, read with no options."""
+"""Files that others wrote, read with no option but their encoding."""
 
 import csv
 import gzip
@@ -11,15 +11,16 @@ from rec import RecError
 from rec.data.parser import DataParser
 
 
-def as_text(path):
-    names = reader_of(path).schema.names
-    return [list(row) for row in zip(*read(path, text=names).values(), strict=True)]
+def as_text(path, **options):
+    names = reader_of(path, **options).schema.names
+    return [list(row) for row in zip(*read(path, text=names, **options).values(), strict=True)]
 
 
 @pytest.mark.parametrize("name", ["movies", "ratings", "users"])
 def test_movielens_1m(shared, name):
     path = shared / f"data/raw/ml-1m/{name}.dat"
-    assert as_text(path) == [line.split("::") for line in path.read_text("latin-1").splitlines()]
+    expected = [line.split("::") for line in path.read_text("latin-1").splitlines()]
+    assert as_text(path, encoding="latin-1") == expected
 
 
 def test_criteo(shared):

@@ -24,7 +24,7 @@ from rec.errors import RecError
 from rec.features.fitting.fitted import Learned
 from rec.features.graph import flatten
 from rec.job.compare import content_of
-from rec.job.schema import FeatureJob
+from rec.job.schema import FeatureJob, Job
 
 _KEY = b"rec.encoded"
 _SUFFIX = ".encoded"
@@ -110,9 +110,15 @@ def save_mark_beside(sink: WriterConfig, mark: Mark) -> None:
 
 def require_encoded_alike(job: FeatureJob, reader: BaseReader) -> None:
     """Refuse files that rec encoded otherwise than the fitted `job` would. Unmarked files are accepted."""
-    if isinstance(reader, FileReader):
-        for mark, uri in _marks_of(reader, expected=job.data.fg_mode in ("none", "bucketize")).items():
-            _require_alike(job, mark, reader.columns, uri)
+    is_encoded, readers = job.data.fg_mode in ("none", "bucketize"), [(reader, set(reader.columns))]
+    if is_encoded and isinstance(job, Job) and job.retrieval and (items := job.retrieval.items):
+        readers[0][1].discard(job.retrieval.item_id_field)  # It only finds the item in the catalogue.
+        columns = job.catalogue.rows.column_names
+        readers.append((items.component(items, columns=columns, text_columns=columns), set(columns)))
+    for each, read in readers:
+        if isinstance(each, FileReader):
+            for mark, uri in _marks_of(each, expected=is_encoded).items():
+                _require_alike(job, mark, read, uri)
 
 
 def require_rows_encoded_alike(job: FeatureJob, rows: Any, columns: Collection[str]) -> None:
