@@ -104,6 +104,7 @@ def test_a_damaged_checkpoint_does_not_count_among_those_kept(project):
 
 def test_the_checkpoint_before_the_newest_keeps_its_own_best(project, cli):
     overrides = [*STOPPING, "train.eval_every_steps=2", "train.checkpoint.every_steps=1"]
+    overrides.append("data.shuffle=false")
     assert project.run(*overrides, "train.num_steps=4").step == 4
     assert project.checkpoint_steps() == [2, 3, 4]
     flip_a_bit(folder_of(project, 4))
@@ -131,9 +132,9 @@ def test_a_run_whose_checkpoints_are_all_damaged_is_refused(project, cli):
 
 def test_a_newer_format_is_refused_and_not_passed_over(project, cli):
     project.run(*OFTEN)
-    edit_manifest(folder_of(project, 10), '"format_version": 1', '"format_version": 2')
+    edit_manifest(folder_of(project, 10), '"format_version": 2', '"format_version": 3')
     status, printed = cli("run", project.job_file, *OFTEN)
-    assert (status, "has format 2, and this release reads 1" in printed) == (2, True)
+    assert (status, "has format 3, and this release reads up to 2" in printed) == (2, True)
 
 
 @pytest.fixture

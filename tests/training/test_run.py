@@ -22,6 +22,8 @@ def rec_run_start(job, step): note(job, "start", step)
 @rec.hookimpl
 def rec_step(job, step): note(job, "step", step.step, step.epoch, step.rows)
 @rec.hookimpl
+def rec_evaluation_start(job, step): note(job, "evaluating", step)
+@rec.hookimpl
 def rec_evaluation(job, evaluation): note(job, "evaluation", evaluation.step, evaluation.metrics)
 @rec.hookimpl
 def rec_checkpoint(job, step): note(job, "checkpoint", step)
@@ -86,7 +88,7 @@ def test_steps_wrap_round_the_data_and_saves_land_where_asked(project, events):
     )
     assert events("step") == [[step + 1, step // 10 + 1, 64] for step in range(45)]
     assert events("checkpoint") == project.checkpoint_steps() == [20, 33, 40, 45]
-    assert [step for step, _ in events("evaluation")] == [25, 45]
+    assert [step for step, _ in events("evaluation")] == events("evaluating") == [25, 45]
     assert (events("start"), events("end")) == ([0], [45])
 
 

@@ -40,6 +40,11 @@ def rec_step(job: "Job", step: Step) -> None:
 
 
 @hookspec
+def rec_evaluation_start(job: "Job", step: int) -> None:
+    """An evaluation during training is about to begin. Weights that are due to be saved have been written."""
+
+
+@hookspec
 def rec_evaluation(job: "Job", evaluation: Evaluation) -> None:
     """An evaluation during training has ended."""
 

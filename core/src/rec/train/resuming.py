@@ -38,10 +38,10 @@ def find_start(store: CheckpointStore, world: World) -> Checkpoint | None:
 
 def require_same_code(checkpoint: Checkpoint, job: Job) -> None:
     """Refuse weights whose model, features or loss come from a local plugin that was edited since."""
-    trained_with = checkpoint.job.get(PLUGIN_CODE)
-    if trained_with is None:
+    needed, trained_with = plugin_checksums(job), checkpoint.job.get(PLUGIN_CODE)
+    if needed and trained_with is None:
         trained_with = _exported_code(ModelDir(job).export)
-    for file, checksum in plugin_checksums(job).items():
+    for file, checksum in needed.items():
         if trained_with and checksum not in trained_with:
             raise RecError(
                 f"this plugin has been edited since it trained the weights in {job.model_dir}",

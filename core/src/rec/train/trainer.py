@@ -91,7 +91,7 @@ class Trainer:
     def _begin(self) -> None:
         state = self._state
         if state.latest:
-            self._renew_evaluations()
+            self._renew_evaluations(may_be_new=True)
         # A stop may have cut this step's evaluation short. A warm start may be the best that the run has.
         if state.step or (self._train.warm_start and self._train.early_stopping):
             self._pause(set())
@@ -220,9 +220,12 @@ class Trainer:
         )
         if self._evaluator and not state.is_measured and (is_due or state.is_finished(train)):
             with self._keeping_weights(saves=saves):
-                if self._job.data.train.is_endless:  # Its evaluation rows are likely to be renewed too.
+                with self._failure.holding():
+                    self._hooks.rec_evaluation_start(job=self._job, step=state.step)
+                is_endless = self._job.data.train.is_endless
+                if is_endless:  # Its evaluation rows are likely to be renewed too.
                     self._evaluator = Evaluator(self._job, self._world)
-                self._renew_evaluations()
+                self._renew_evaluations(may_be_new=is_endless)
                 with self.learner.average.in_use():
                     evaluation = self._measure(state.step)
                 for metric, where in train.scheduling_metrics.items() if is_due else ():
@@ -266,15 +269,18 @@ class Trainer:
             require_defined(evaluation, stopping.metric, "train.early_stopping.metric")
         return evaluation
 
-    def _renew_evaluations(self) -> None:
-        """Make what the run has measured so far comparable with a measurement on the present rows."""
+    def _renew_evaluations(self, *, may_be_new: bool) -> None:
+        """Make what the run has measured so far comparable with a measurement on the present rows.
+
+        `may_be_new` is what to assume of rows whose reader cannot tell whether they have changed.
+        """
         state = self._state
         if not self._evaluator:
             return
         if (files := self._sources.files(EVAL)) != self._evaluation_files:
             self._evaluator, self._evaluation_files = Evaluator(self._job, self._world), files
         basis = self._sources.evaluation_basis(self._first_files | files)
-        if basis is None or basis != state.evaluation_basis:
+        if basis != state.evaluation_basis or (basis is None and may_be_new):
             if state.kept_evaluation:
                 state.replace_kept_evaluation(self._measure_kept())
             elif basis and state.evaluation_basis:
