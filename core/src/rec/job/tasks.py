@@ -9,7 +9,7 @@ from rec.errors import RecError, suggest
 from rec.job.towers import check_kind_of_model
 from rec.metrics.evaluator import MetricSet
 from rec.model.base import BaseModel, MultiTaskRank, TaskConfig
-from rec.model.loss import create_loss
+from rec.model.loss import check_declarations
 from rec.model.match import SequentialModel
 from rec.model.match_task import MatchTask, Similarity
 from rec.model.task import Task
@@ -54,7 +54,7 @@ def tasks_of(job: "ModelJob") -> list[Task]:
             )
         ]
     if not issubclass(job.model.component, MultiTaskRank):
-        return [Task("", job.data.label_fields[0], create_loss(job.loss), weight)]
+        return [Task("", job.data.label_fields[0], job.loss.component(job.loss), weight)]
     for name, count in Counter(config.name for config in job.model.tasks).items():
         if count > 1:
             raise RecError(f"{count} tasks are named {name!r}", where="model.tasks", remedy="Rename one.")
@@ -77,7 +77,7 @@ def _task(job: "ModelJob", config: TaskConfig, where: str) -> Task:
     return Task(
         config.name,
         label,
-        create_loss(loss),
+        loss.component(loss),
         config.sample_weight,
         config.weight,
         config.space,
@@ -132,6 +132,10 @@ def metric_directions(job: "Job") -> dict[str, bool | None]:
 
 
 def check_tasks(job: "Job") -> None:
+    if not job.retrieval:
+        is_multi_task = issubclass(job.model.component, MultiTaskRank)
+        for config in [task.loss or job.loss for task in job.model.tasks] if is_multi_task else [job.loss]:
+            check_declarations(config.component(config), config)
     for task in tasks_of(job):
         if task.loss.kind not in job.model.component.kinds:
             remedy = f"Choose a loss whose prediction is a {' or '.join(job.model.component.kinds)}."

@@ -81,9 +81,8 @@ def without_learning(loss: BaseLoss) -> Iterator[None]:
         module.train(was_training)
 
 
-def create_loss(config: Any) -> BaseLoss:
-    """Build a loss, and refuse whatever it declares that training would ignore."""
-    loss: BaseLoss = config.component(config)
+def check_declarations(loss: BaseLoss, config: Any) -> None:
+    """Refuse whatever a loss declares that training would ignore."""
     where = f"loss {config.type!r}"
     compares_groups = type(loss).per_row_in_groups is not BaseLoss.per_row_in_groups
     if (key := getattr(config, "grouping_key", None)) and not loss.grouping_key:
@@ -109,7 +108,6 @@ def create_loss(config: Any) -> BaseLoss:
                     remedy="Derive it from torch.nn.Module too, and set each nn.Parameter or layer as an "
                     "attribute in its constructor.",
                 )
-    return loss
 
 
 def _trainable_in(value: Any) -> Iterator[Tensor]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rec.metrics.evaluator import MetricSet
-from rec.model.loss import BaseLoss, create_loss
+from rec.model.loss import BaseLoss, check_declarations
 from rec.plugins.config import Component, validate
 from rec.plugins.registry import Plugins
 from rec.testing.subject import Subject, configured, require, surviving
@@ -20,8 +20,9 @@ _SATURATING = 30.0
 def check_loss(loss: Subject) -> None:
     """`loss` must judge each row, stay finite, and pull its own predictions towards the labels."""
     config = configured("rec.losses", loss)
-    with surviving("building it", "Use or remove all that it declares."):
-        subject = create_loss(config)
+    subject: BaseLoss = config.component(config)
+    with surviving("checking what it declares", "Use or remove all that it declares."):
+        check_declarations(subject, config)
     _check_declarations(subject)
     outputs = torch.randn(_ROWS, subject.outputs, generator=torch.Generator().manual_seed(0))
     labels = _labels(subject)
