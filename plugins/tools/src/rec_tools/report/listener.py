@@ -38,6 +38,11 @@ class Report:
             self._history.add_step(step, self._lap(self._history))
 
     @rec.hookimpl
+    def rec_evaluation_start(self) -> None:
+        if self._history:  # The weights are saved before they are evaluated.
+            self._spend(self._history, "checkpoints")
+
+    @rec.hookimpl
     def rec_evaluation(self, evaluation: rec.Evaluation) -> None:
         if self._history:
             self._spend(self._history, "evaluation")

@@ -1,6 +1,5 @@
 """From what is known of a run to its `report.html`."""
 
-import json
 import logging
 from datetime import datetime
 from pathlib import Path
@@ -30,7 +29,7 @@ def write_page(
     if path.exists() and _SIGNATURE not in path.read_bytes():
         raise rec.RecError("rec did not write this file", where=str(path), remedy="Move it away.")
     measured_step, metrics = history.evaluations[-1] if history.evaluations else (0, {})
-    if measured := result or latest:
+    if measured := (result.test or result.eval) if result else latest:
         measured_step, metrics = measured.step, measured.metrics
     analysis, why_not = _analysis(job, result)
     page = _template().render(
@@ -41,8 +40,8 @@ def write_page(
         history=history,
         metrics={name: value for name, value in metrics.items() if "/" not in name},
         measured_step=measured_step,
-        measured_on="test" if result and job.data.test else "eval",
-        notes=latest.notes if latest and latest.metrics == metrics else (),
+        measured_on="test" if result and result.test else "eval",
+        notes=measured.notes if measured else (),
         curves=learning_curves(history, result.step if result else None),
         throughput=throughput(history),
         own_slices=own_slices(metrics),
@@ -65,9 +64,9 @@ def _analysis(job: rec.Job, result: rec.RunResult | None) -> "tuple[Analysis | N
     try:
         from rec_tools.report.analysis import analyse
 
-        saved = json.loads((Path(job.model_dir) / "metrics.json").read_bytes())
-        rows = (saved.get("eval") or saved)["rows"]
-        return analyse(job, result.export_dir, "eval" if job.data.eval else "test", rows), ""
+        measured = result.eval or result.test
+        assert measured is not None
+        return analyse(job, result.export_dir, "eval" if job.data.eval else "test", measured.rows), ""
     except Exception as error:
         logger.warning("the report lacks its analysis of the model: %s", error)
         return None, "The analysis failed. A warning in the run's output says why."
