@@ -75,7 +75,7 @@ def test_the_remedy_for_an_expired_session_works_and_no_output_holds_a_secret(
     service, tmp_path, cli, monkeypatch
 ):
     monkeypatch.setenv("ALIBABA_CLOUD_SECURITY_TOKEN", service.TOKEN)
-    arguments = counting_job(tmp_path, service)
+    arguments = [*counting_job(tmp_path, service), "data.shuffle=false"]
     service.fail("read", None, 403)
     assert cli("run", *arguments)[0] == 2
     trained = sum(counting.times_seen(tmp_path))

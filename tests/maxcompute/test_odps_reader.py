@@ -135,7 +135,7 @@ def test_ordered_gives_every_rank_an_equal_part_of_each_partition_in_turn(servic
         service.put(f"{TABLE}/{spec}", numbers(0, size))
 
     def worst_gap(ordered):
-        splits = reader(TABLE, ordered=ordered).plan_splits(parts_wanted(World(0, ranks), shuffle=False))
+        splits = reader(TABLE, ordered=ordered).plan_splits(parts_wanted(World(0, ranks)))
         shares = [[splits[at] for at in share_of(splits, World(rank, ranks), None)] for rank in range(ranks)]
         gaps = []
         for spec, size in sizes.items():

@@ -126,6 +126,15 @@ def test_closing_early_leaves_no_thread_or_process(num_workers):
     assert (loader_threads(), children()) == before
 
 
+def test_closing_a_shuffled_pass_stops_the_reading_of_its_next_round(monkeypatch):
+    monkeypatch.setattr("rec.data.shuffling.ROUND_BYTES", 1)
+    before = loader_threads()
+    batches = load(source(*[30] * 3000), shuffle=True).batches()
+    next(batches)
+    batches.close()
+    assert loader_threads() == before
+
+
 @pytest.mark.parametrize(("shuffle", "num_workers"), [(False, 0), (True, 0), (True, 1)])
 def test_a_parse_error_names_the_file_of_its_row(shuffle, num_workers):
     with pytest.raises(RecError, match=r"^file1, .*oops"):

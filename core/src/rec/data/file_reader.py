@@ -22,6 +22,9 @@ from rec.errors import RecError, suggest
 T = TypeVar("T")
 U = TypeVar("U")
 
+_SMALL_SOURCE_BYTES = 32 << 20
+"""Up to this size, files have too few splits to give every rank the same number of rows."""
+
 
 class FileReader(BaseReader):
     """Reads files of one format. A subclass writes `file_schema` and `read_file`, and may `cut_file`.
@@ -119,6 +122,8 @@ class FileReader(BaseReader):
     def make_shuffled_plan(self, ranks: int) -> Plan:
         """Files that cannot seek are cut only where that is cheap, or where ranks must share them."""
         _ = self.selected_schema
+        if sum(file.size for file in self.files) <= _SMALL_SOURCE_BYTES:
+            return replace(self.make_plan(1), is_small=True)
         if all(_guarded(self.can_seek, file) for file in self.files):
             return super().make_shuffled_plan(ranks)
         return self.make_plan(parts_to_shuffle(ranks) if ranks > 1 else 1)

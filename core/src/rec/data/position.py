@@ -35,6 +35,8 @@ class Round(NamedTuple):
 
     seed: int
     splits: frozenset[int]
+    part: tuple[int, int] = (0, 1)
+    """Where ranks share the rows of these splits: which part it is, and of how many."""
 
 
 class Taken(NamedTuple):
@@ -130,10 +132,11 @@ class Position:
         return {
             "format": _FORMAT,
             "parts": self.plan.parts,
+            "is_small": self.plan.is_small,
             "splits": [asdict(split) for split in self.plan.splits],
             "places": {str(split): list(place) for split, place in sorted(self.places.items())},
             "rounds": [
-                {"seed": each.seed, "splits": sorted(each.splits), "key": key}
+                {"seed": each.seed, "splits": sorted(each.splits), "part": list(each.part), "key": key}
                 for each, key in self.rounds.items()
             ],
             "taken": {
@@ -153,9 +156,12 @@ class Position:
                 remedy="Resume with the version of rec that saved it.",
             )
         return cls(
-            Plan(tuple(Split(**split) for split in saved["splits"]), saved["parts"]),
+            Plan(tuple(Split(**split) for split in saved["splits"]), saved["parts"], saved["is_small"]),
             {int(split): Place(*place) for split, place in saved["places"].items()},
-            {Round(each["seed"], frozenset(each["splits"])): each["key"] for each in saved["rounds"]},
+            {
+                Round(each["seed"], frozenset(each["splits"]), tuple(each["part"])): each["key"]
+                for each in saved["rounds"]
+            },
             {
                 int(split): Taken(first, base64.b64decode(bits))
                 for split, (first, bits) in saved["taken"].items()
@@ -188,4 +194,5 @@ def upgraded_position(saved: Mapping[str, Any]) -> Mapping[str, Any]:
         marks = np.ones(saved["places"][split][0] - first, np.bool_)
         marks[np.concatenate(numbers) - first] = False
         taken[split] = [first, base64.b64encode(np.packbits(marks).tobytes()).decode()]
-    return {**saved, "format": 2, "places": places, "rounds": [], "taken": taken, "contents": {}}
+    added = {"is_small": False, "rounds": [], "taken": taken, "contents": {}}
+    return {**saved, **added, "format": 2, "places": places}

@@ -4,7 +4,7 @@ import hashlib
 import heapq
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
@@ -24,7 +24,7 @@ class Shuffle:
     epoch: int
 
     def seed_for(self, *purpose: object) -> int:
-        digest = hashlib.blake2b(repr((self.seed, self.epoch, purpose)).encode(), digest_size=6).digest()
+        digest = hashlib.blake2b(repr((*astuple(self), purpose)).encode(), digest_size=6).digest()
         return int.from_bytes(digest)
 
 

@@ -59,7 +59,9 @@ class ShuffledStream:
         self._start = position.copy()
         self._splits = position.plan.splits
         self._shuffle, self._reads, self._threads = shuffle, reads, threads
-        self._share = share_of(self._splits, world, shuffle)
+        is_small = position.plan.is_small
+        self._share = share_of(self._splits, World() if is_small else world, shuffle)
+        self._part = (world.rank, world.size) if is_small else (0, 1)
 
     def batches(self, batch_size: int, *, drop_remainder: bool = False) -> Generator[Rows, None, None]:
         """Batches run on across windows and rounds, so only the last can be short."""
@@ -86,9 +88,10 @@ class ShuffledStream:
         rounds = rounds_of(self._splits, self._share, self._count_rounds(), self._shuffle)
         total = ahead = self._weight(self._share)
         ahead -= self._weight([split for split in self._share if self._start.place(split).done])
+        seed = self._shuffle.seed_for("rows")
         with ExitStack() as stack:
             piles = (
-                stack.enter_context(closing(_Pile(self._start, Round(self._shuffle.seed_for("rows"), left))))
+                stack.enter_context(closing(_Pile(self._start, Round(seed, left, self._part))))
                 for splits in rounds
                 if (left := frozenset(split for split in splits if not self._start.place(split).done))
             )
@@ -98,12 +101,14 @@ class ShuffledStream:
                 following = self._begun(next(piles, None))
                 own = self._weight(list(pile.round.splits))
                 ahead -= own
-                left_rows, row_weight = pile.rows_left, own / max(pile.rows_read, 1)
+                left_rows, row_weight = pile.rows_left, own / max(pile.rows_read, pile.rows_left, 1)
                 for rows in pile.spill.windows(pile.rows_read, self._shuffle.window_rows):
                     before = 1 - (ahead + left_rows * row_weight) / total
                     left_rows -= rows.num_rows
                     after = 1 - (ahead + left_rows * row_weight) / total
-                    yield _Window(rows, pile.round, {} if left_rows else pile.ends, (before, after))
+                    # A split that other ranks share is not finished when this one's part is.
+                    ends = {} if left_rows or self._part[1] > 1 else pile.ends
+                    yield _Window(rows, pile.round, ends, (before, after))
                 pile.close()
 
     def _begun(self, pile: "_Pile | None") -> "_Pile | None":
@@ -155,7 +160,8 @@ class _Pile:
 
     def wait(self) -> None:
         self.rows_left = sum(sum(feed) for feed in self._feeds)
-        self.rows_read = sum(end.row - self._start.place(split).row for split, end in self.ends.items())
+        rows = sum(end.row - self._start.place(split).row for split, end in self.ends.items())
+        self.rows_read = rows // self.round.part[1]
 
     def close(self) -> None:
         self.spill.close()
@@ -184,7 +190,7 @@ class _Pile:
         splits = np.repeat(np.array([p.split for p in pieces], np.int32), [p.size for p in pieces])
         keys = np.concatenate([_keys(self.round.seed, piece) for piece in pieces])
         order = np.argsort(keys)
-        if self._start.is_shuffled:
+        if self._start.is_shuffled or self.round.part[1] > 1:
             order = order[np.concatenate([self._is_left(piece) for piece in pieces])[order]]
         rows = joined([piece.rows for piece in pieces])
         pieces.clear()
@@ -194,10 +200,10 @@ class _Pile:
         return len(order)
 
     def _is_left(self, piece: Piece) -> NDArray[np.bool_]:
-        is_left = np.ones(piece.size, np.bool_)
+        is_left = _is_in_part(self.round, piece)
         for earlier, last_key in self._start.rounds.items():
             if piece.split in earlier.splits:
-                is_left &= _keys(earlier.seed, piece) > np.uint64(last_key)
+                is_left &= (_keys(earlier.seed, piece) > np.uint64(last_key)) | ~_is_in_part(earlier, piece)
         if taken := self._start.taken.get(piece.split):
             marks = taken.marks(piece.start.row, piece.end.row)
             is_left[: len(marks)] &= ~marks
@@ -214,8 +220,24 @@ def _parts_of(piece: Piece) -> Iterator[Piece]:
 
 
 def _keys(seed: int, piece: Piece) -> Keys:
-    """SplitMix64, which gives no two rows the same key. Saved positions rely on it never changing."""
-    numbers = np.arange(piece.start.row, piece.end.row, dtype=np.uint64) + np.uint64(piece.split << 40)
+    return _drawn(seed, _numbers(piece))
+
+
+def _is_in_part(round_: Round, piece: Piece) -> NDArray[np.bool_]:
+    """Of every few consecutive rows, each part gets one. Which one is drawn, as data may have a period."""
+    part, count = round_.part
+    groups, places = np.divmod(_numbers(piece), np.uint64(count))
+    is_in: NDArray[np.bool_] = (_drawn(round_.seed + 1, groups) % np.uint64(count) + places) % count == part
+    return is_in
+
+
+def _numbers(piece: Piece) -> Keys:
+    """One for each row, which no other row of the source has."""
+    return np.arange(piece.start.row, piece.end.row, dtype=np.uint64) + np.uint64(piece.split << 40)
+
+
+def _drawn(seed: int, numbers: Keys) -> Keys:
+    """SplitMix64, which gives no two numbers the same key. Saved positions rely on it never changing."""
     keys = numbers * np.uint64(0x9E3779B97F4A7C15) + np.uint64(seed)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
         keys = (keys ^ (keys >> np.uint64(shift))) * np.uint64(factor)

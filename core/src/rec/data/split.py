@@ -39,3 +39,5 @@ class Plan:
     splits: tuple[Split, ...]
     parts: int
     """What `plan_splits` was asked for, so that it can be asked again."""
+    is_small: bool = False
+    """Whether it is so cheap to read that, in a shuffled epoch, every rank reads all and keeps its part."""
