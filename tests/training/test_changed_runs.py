@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 from interruptions import assert_same_export
 from sklearn.metrics import roc_auc_score
@@ -61,6 +62,26 @@ def test_a_finished_run_names_each_file_that_is_not_as_it_was(project):
     longer = project.run("train.num_epochs=2")
     assert longer.test.metrics["auc"] == pytest.approx(true_auc(project.export, project.test_rows))
     assert project.run("train.num_epochs=2") == longer
+
+
+def test_a_finished_retrieval_run_notices_another_catalogue_and_other_edges(project):
+    def write(count):
+        items = [f"i{number}" for number in range(count)]
+        project.write("items", pa.table({"item": items}))
+        project.write("edges", pa.table({"user": [0] * 3, "item": items[-3:]}))
+
+    sampler = {"type": "unseen_negative", "num_sample": 4, "positive_edges": "edges.parquet"}
+    columns = {"item_id_field": "item", "user_id_field": "user"}
+    project.define(
+        features=JOB["features"][:2],
+        model="dssm",
+        retrieval=columns | {"items": "items.parquet", "sampler": sampler},
+    )
+    write(32)
+    assert project.run() == project.run()
+    write(33)
+    with pytest.raises(rec.RecError, match=r"items.parquet has changed\n.*positive_edges: .*has changed"):
+        project.run()
 
 
 def test_files_that_only_moved_are_still_the_runs_own(project):
