@@ -24,7 +24,7 @@ def plan(
     from rec.train.placement import Cluster, Placement
     from rec.world import World
 
-    job = with_fitted(job, World())
+    job = with_fitted(job, World(), scale=False)
     device, gpu_bytes = ("cuda", int(gpu_memory * 2**30)) if gpu_memory else ("cpu", None)
     cluster = Cluster(device, nodes * nproc, nproc, int(memory * 2**30), gpu_bytes)
     placement = Placement(job, create_layout(job, create_parser(job, "train").specs).tables, cluster)

@@ -58,13 +58,17 @@ class Collator:
             if spec.embedding:
                 sparse[group][name] = self._row_ids(name, tensors, batch)
             elif spec.is_sequence:
+                if spec.marks_missing:
+                    values = _without_nan(values, name, batch)
                 batch.sequence_dense_features[name] = JaggedTensor(values, lengths=tensors[f"{name}.lengths"])
             else:
                 dense[group][name] = values.numpy()
             if spec.is_sequence:
                 batch.sequence_names.setdefault(group, []).append(name)
         batch.sparse_features = {group: _keyed_ids(features) for group, features in sparse.items()}
-        batch.dense_features = {group: _keyed_vectors(features) for group, features in dense.items()}
+        batch.dense_features = {
+            group: _keyed_vectors(features, group, batch) for group, features in dense.items()
+        }
         for name in self._label_fields:
             if (lengths := tensors.get(f"{name}.lengths")) is None:
                 batch.labels[name] = tensors[name]
@@ -96,6 +100,8 @@ class Collator:
                 raise error.within(f"feature {name!r}, column {name!r}") from None
         if strays:
             batch.out_of_range[name] = strays
+        if unknown := int(tensors.get(f"{name}.unknown", 0)):
+            batch.unknown[name] = unknown
         if (key_lengths := tensors.get(f"{name}.key_lengths")) is not None:
             batch.sequence_key_lengths[name] = JaggedTensor(key_lengths, lengths=tensors[f"{name}.lengths"])
             lengths = sum_runs(key_lengths.numpy(), lengths)
@@ -126,12 +132,21 @@ def _keyed_ids(features: Mapping[str, Ragged[Numbers]]) -> KeyedJaggedTensor:
     )
 
 
-def _keyed_vectors(features: Mapping[str, Numbers]) -> KeyedTensor:
+def _keyed_vectors(features: Mapping[str, Numbers], group: str, batch: Batch) -> KeyedTensor:
     return KeyedTensor(
         keys=list(features),
         length_per_key=[vectors.shape[1] for vectors in features.values()],
-        values=_joined(list(features.values()), axis=1),
+        values=_without_nan(_joined(list(features.values()), axis=1), group, batch),
     )
+
+
+def _without_nan(values: torch.Tensor, key: str, batch: Batch) -> torch.Tensor:
+    """With 0 for each missing number, which is noted on `batch`."""
+    numbers = values.numpy()
+    if not (missing := np.isnan(numbers)).any():
+        return values
+    batch.missing[key] = torch.from_numpy(missing)
+    return torch.from_numpy(np.where(missing, np.float32(0), numbers))
 
 
 def _joined(arrays: Sequence[Numbers], axis: int = 0) -> torch.Tensor:

@@ -61,7 +61,7 @@ class DataParser:
         sample_weight_fields: Sequence[str] = (),
         training: bool = True,
     ) -> None:
-        """Unless `training`, an id outside its table takes the default row and is counted.
+        """Unless `training`, an id outside its table takes the row for unknown values and is counted.
 
         Unset, `conventions` are those that the engine implies, or else `rec`.
 
@@ -106,7 +106,7 @@ class DataParser:
         self._input_tile = input_tile
         # Encoded ids are parsed as they stand, and meet their tables only on the way into a batch.
         unchecked = {
-            feature.spec.name: IdRange.of(feature, training=training)
+            feature.spec.name: IdRange.of(feature, training=training, is_encoded=True)
             for feature in self.features
             if feature.bucketizer and fg_mode == "none"
         }
@@ -145,9 +145,11 @@ class DataParser:
             tensors[TILE_SIZE] = torch.tensor(tile_size)
         for name, count in generated.out_of_range.items():
             tensors[f"{name}.out_of_range"] = torch.tensor(count)
+        for name, count in generated.unknown.items():
+            tensors[f"{name}.unknown"] = torch.tensor(count)
         for name in self.sample_weight_fields:
             try:
-                tensors[name] = _tensor(read_weights(_in_full(arrays[name], rows)))
+                tensors[name] = _tensor(read_weights(_in_full(arrays[name], rows), self.conventions))
             except RecError as error:
                 raise error.within(f"sample weight column {name!r}") from None
         for name in self.label_fields:
@@ -161,8 +163,8 @@ class DataParser:
     def _parse_label(self, name: str, column: ArrowColumn) -> dict[str, torch.Tensor]:
         try:
             if name in self._label_values:
-                column = named_labels(column, self._label_values[name])
-            labels, lengths = read_labels(column, self._separator)
+                column = named_labels(column, self._label_values[name], self.conventions)
+            labels, lengths = read_labels(column, self._separator, self.conventions)
             if name in self._label_ranges:
                 self._label_ranges[name].check(labels)
         except RecError as error:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from rec.data.parser import DataParser
 from rec.errors import RecError
 from rec.features.base import BaseFeature
+from rec.features.builtin import BuiltinEngine
 from rec.features.outputs import DenseData, FeatureData, SequenceDenseData, SequenceSparseData
 from rec.features.ragged import Ragged, ones
 from rec.features.text import Lengths, Text, offsets_of
@@ -35,6 +36,10 @@ class Recoder:
         if self._target == "none":
             generated = self._parser.engine.run(columns).features
             results = {name: _cells_of(data) for name, data in generated.items()}
+            # Their scaling is fitted by the run that reads them, which needs their full precision.
+            if isinstance(engine := self._parser.engine, BuiltinEngine):
+                scalable = [name for name, feature in self._features.items() if feature.is_scalable]
+                results |= engine.unscaled(columns, scalable)
         else:
             results = self._parser.engine.operate(columns)  # type: ignore[attr-defined]
         recoded = {}
@@ -72,6 +77,8 @@ class Recoder:
         if not self._as_text:
             return pa.ListArray.from_arrays(offsets, values)
         text = values.cast(pa.string())
+        if separator == "[]":
+            return pc.binary_join_element_wise("[", self._nested(text, lengths, ","), "]", "")
         if (clash := pc.index(pc.match_substring(text, separator), True).as_py()) >= 0:
             raise RecError(
                 f"{text[clash].as_py()!r} holds the separator {separator!r}",
@@ -84,7 +91,7 @@ def _cells_of(data: FeatureData) -> _Cells:
     if isinstance(data, DenseData | SequenceDenseData):
         count, width = data.values.shape
         vectors: Ragged[Numbers] = Ragged(data.values.ravel(), np.full(count, width, np.int32))
-        return vectors, getattr(data, "lengths", None)
+        return vectors.to_vectors(), getattr(data, "lengths", None)
     if isinstance(data, SequenceSparseData):
         per_item = ones(len(data.values)) if data.key_lengths is None else data.key_lengths
         return Ragged(data.values, per_item), data.lengths

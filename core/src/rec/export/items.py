@@ -13,10 +13,11 @@ from rec.data.parser import DataParser
 from rec.data.whole_tables import in_one_chunk
 from rec.errors import RecError
 from rec.features.columns import ArrowColumn
+from rec.features.limits import check_size, most_values
 from rec.features.ragged import positions, sum_runs
 from rec.features.sides import Sides
 from rec.features.text import Int64s, offsets_of
-from rec.features.values import Numbers, as_integers
+from rec.features.values import Conventions, Numbers, as_integers
 from rec.job.parsing import feature_parser
 from rec.job.schema import ModelJob
 
@@ -34,9 +35,9 @@ class EncodedItems:
         """Is told how many of a call's ids the table lacks. It logs a warning."""
         table = in_one_chunk(table)
         self._raw = {name: table[name] for name in self.columns}
-        self._index = _index_of(table[id_column], id_column)
+        self._index = _index_of(table[id_column], id_column, parser.conventions)
         self._parser = parser
-        numbers = np.unique(as_integers(id_text(table[id_column]).decoded()))
+        numbers = np.unique(as_integers(id_text(table[id_column], parser.conventions).decoded()))
         self._numbers, self._places_of_numbers = numbers, self._index.find(pa.array(numbers))
 
         sides = Sides(parser.features, parser.engine.fg_mode)
@@ -118,7 +119,9 @@ class _Feature:
         for arrays, starts in self._levels:
             entries = places
             if starts is not None:
-                entries = positions(starts[places], (starts[places + 1] - starts[places]).astype(np.int32))
+                counts = starts[places + 1] - starts[places]
+                check_size(int(counts.sum()), most_values(len(places)))
+                entries = positions(starts[places], counts.astype(np.int32))
             taken |= {key: torch.from_numpy(array[entries]) for key, array in arrays.items()}
         return taken
 
@@ -127,12 +130,12 @@ def _warn_of_unknown(count: int) -> None:
     logger.warning("%s id(s) are not among the items, so their other columns are missing", f"{count:,}")
 
 
-def _index_of(ids: ArrowColumn, name: str) -> ItemIndex:
+def _index_of(ids: ArrowColumn, name: str, conventions: Conventions) -> ItemIndex:
     if not len(ids):
         raise RecError("there are no items", remedy="Give a table with a row for each item.")
-    index = ItemIndex(ids)
+    index = ItemIndex(ids, conventions)
     if len(odd := np.flatnonzero(index.find(ids) != np.arange(len(ids)))):
-        word = id_keys(ids)[odd[0]].as_py()
+        word = id_keys(ids, conventions)[odd[0]].as_py()
         what = f"the id {ids[odd[0]].as_py()!r} is repeated" if word else "an item has no id"
         raise RecError(what, where=f"column {name!r}", remedy="Give each item one row, and an id.")
     return index

@@ -16,8 +16,8 @@ from rec.data.batch import Batch
 from rec.data.parser import DataParser
 from rec.data.unknown_ids import describe_out_of_range
 from rec.errors import RecError, suggest
-from rec.export.columns import names_of, slices_of, to_arrow, to_column
-from rec.export.format import ITEM_VECTORS, JOB, Manifest, read_manifest
+from rec.export.columns import as_rows, names_of, slices_of, to_arrow, to_column
+from rec.export.format import ITEM_VECTORS, Manifest, read_job, read_manifest
 from rec.export.inputs import InputColumn, inputs_of
 from rec.export.items import EncodedItems
 from rec.export.network import open_network, twin_of
@@ -26,9 +26,10 @@ from rec.export.towers import Towers
 from rec.features.columns import ArrowColumn
 from rec.features.fitting.fit import load_fitted
 from rec.job.assemble import create_parser
+from rec.job.encoded import require_rows_encoded_alike
 from rec.job.fitting import FITTED
-from rec.job.load import load_as
 from rec.job.schema import ModelJob
+from rec.model.unknown import UnknownCounts, UnknownWatch, count_unknown
 from rec.plugins.registry import Plugins
 from rec.ranks import local_device
 
@@ -53,7 +54,7 @@ def load_model(
             remedy="If you trust it, pass --trust-plugins, or trust_plugins=True in Python.",
         )
     plugins = Plugins([str(folder / file) for file in manifest.plugins])
-    job = load_as(ModelJob, folder / JOB, plugins=plugins)
+    job = read_job(folder, manifest, plugins)
     if FITTED in manifest.checksums:
         job = job.knowing(load_fitted((folder / FITTED).read_bytes()))
     return ExportedModel(folder, manifest, job, input_tile)
@@ -68,6 +69,9 @@ class ExportedModel:
         """The training step whose weights it has."""
         self.on_out_of_range: Callable[[Mapping[str, int]], None] = _warn_of_out_of_range
         """Is told, by feature, how many of a call's ids lay outside their table. It logs a warning."""
+        self.on_unknown: Callable[[UnknownCounts], None] = UnknownWatch()
+        """Is told, by feature, how many of a batch's values were unknown and how many there were in all. It
+        logs a warning the first time that most of a feature's recent values are."""
         self._input_tile = input_tile
         self.parser = create_parser(job, "predict", input_tile)
         self._mode_hint = (
@@ -102,6 +106,7 @@ class ExportedModel:
 
     def encode_items(self, rows: Any, id_column: str) -> EncodedItems:
         """Generate the features of a table of items once, for `predict`. The user's columns are left out."""
+        rows = as_rows(rows)
         if id_column not in (names := names_of(rows)):
             remedy = suggest(id_column, map(str, names))
             raise RecError(f"the items have no column {id_column!r}", remedy=remedy)
@@ -120,7 +125,7 @@ class ExportedModel:
         `user` gives the values that all the rows share, by column. Their features are computed once.
         With `items`, a row's id stands for their columns, which for an unknown id are missing.
         """
-        parts = self._batches(self.parser, rows, user, (), _ROWS_AT_A_TIME, items)
+        parts = self._batches(self.parser, as_rows(rows), user, (), _ROWS_AT_A_TIME, items)
         return pa.Table.from_batches([self.score(batch) for batch, _ in parts], self.schema)
 
     def recommend(
@@ -136,6 +141,7 @@ class ExportedModel:
 
         The columns are `row`, counted from 0, the user's id if given, `rank`, the item's id and `score`.
         """
+        rows = as_rows(rows)
         search = Search(towers_of(self), k, exclude_seen, index, probes)
         kept = [name for name in names_of(rows) if name == search.towers.config.user_id_field]
         found, start = [], 0
@@ -159,6 +165,10 @@ class ExportedModel:
         )
         return pa.record_batch([to_arrow(scores.cpu().numpy()) for scores in predictions], self.schema)
 
+    def count_unknown(self, batch: Batch) -> UnknownCounts:
+        """By feature, how many of a batch's values the model does not know, and how many there are in all."""
+        return count_unknown(batch, self._network)
+
     def _batches(
         self,
         parser: DataParser,
@@ -168,6 +178,7 @@ class ExportedModel:
         size: int,
         items: EncodedItems | None = None,
     ) -> Iterator[tuple[Batch, dict[str, ArrowColumn]]]:
+        require_rows_encoded_alike(self.job, rows, parser.columns)
         out_of_range, size = Counter[str](), min(size, _ROWS_AT_A_TIME)
         wanted = (
             [*parser.columns, *also] if items is None else items._needs(parser, names_of(rows), user or {})
@@ -175,6 +186,7 @@ class ExportedModel:
         for columns in slices_of(rows, user, wanted, size, self._mode_hint):
             batch = parser.to_batch(parser.parse(columns) if items is None else items._parse(columns))
             out_of_range.update(batch.out_of_range)
+            self.on_unknown(self.count_unknown(batch))
             yield batch, columns
         if out_of_range:
             self.on_out_of_range(out_of_range)

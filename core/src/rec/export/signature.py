@@ -50,5 +50,7 @@ def made_up_rows(layout: Layout, counts: Sequence[int], id_limit: int | None) ->
             parts["weights"] = torch.rand(size, generator=generator)
         else:
             parts["values"] = torch.rand(size, spec.value_dim, generator=generator)
+            if spec.marks_missing:
+                parts["values"][1::3] = torch.nan
         tensors |= {f"{spec.name}.{part}": parts[part] for part in parts_of(spec)}
     return tensors

@@ -1,7 +1,6 @@
 """Running an export over a whole source, into a sink. Each function counts the rows that it read."""
 
 import logging
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -17,7 +16,6 @@ from rec.data.loader import Loader
 from rec.data.overlap import require_apart
 from rec.data.parser import DataParser
 from rec.data.reader import ALL_COLUMNS, ReaderConfig
-from rec.data.unknown_ids import describe_out_of_range
 from rec.data.writer import WriterConfig, open_writer
 from rec.errors import RecError
 from rec.export.columns import to_arrow
@@ -25,6 +23,10 @@ from rec.export.load import ExportedModel, copies_for_threads
 from rec.export.recommend import Search
 from rec.export.side_by_side import side_by_side
 from rec.export.towers import Tower, Towers
+from rec.job.encoded import require_encoded_alike
+from rec.job.schema import FeatureJob
+from rec.model.network import Network
+from rec.model.unknown import UnknownTotals
 from rec.ranks import joined_world
 
 logger = logging.getLogger(__name__)
@@ -43,6 +45,8 @@ class Route:
     sink: WriterConfig
     keep: Sequence[str] | Literal["ALL_COLUMNS"]
     batch_size: int
+    job: FeatureJob | None = None
+    """That of the export, with which any encoded rows must agree."""
 
 
 def write_scores(model: ExportedModel, route: Route) -> int:
@@ -51,13 +55,16 @@ def write_scores(model: ExportedModel, route: Route) -> int:
 
     # A stream's scores must not wait for the batches after them.
     scorers = [model] if route.source.is_endless else copies_for_threads(model)
-    return _write(route, model.parser, model.schema, [partial(scores, scorer) for scorer in scorers])
+    return _write(
+        route, model._network, model.parser, model.schema, [partial(scores, scorer) for scorer in scorers]
+    )
 
 
 def write_recommendations(search: Search, route: Route) -> int:
     route = replace(route, batch_size=min(route.batch_size, search.most_rows))
     return _write(
         route,
+        search.towers._network,
         search.parser,
         search.schema,
         [lambda batch: search.best(batch, batch.kept_columns)],
@@ -74,7 +81,7 @@ def write_vectors(towers: Towers, tower: Tower, route: Route) -> int:
         columns = {"interest": interests + 1, _VECTOR.name: to_arrow(found.flatten(0, 1).numpy())}
         return owners, pa.record_batch(columns).select(schema.names)
 
-    return _write(route, towers.parsers[tower], schema, [vectors])
+    return _write(route, towers._network, towers.parsers[tower], schema, [vectors])
 
 
 def write_catalogue(towers: Towers, sink: WriterConfig, batch_size: int) -> int:
@@ -90,6 +97,7 @@ def write_catalogue(towers: Towers, sink: WriterConfig, batch_size: int) -> int:
 
 def _write(
     route: Route,
+    network: Network,
     parser: DataParser,
     added: pa.Schema,
     workers: Sequence[Callable[[Batch], Results]],
@@ -101,6 +109,8 @@ def _write(
     with joined_world() as world:
         carried = keep if keep == ALL_COLUMNS else [*keep, *needed]
         loader = Loader(route.source, parser, batch_size=route.batch_size, keep=carried, world=world)
+        if job := route.job:
+            world.from_leader(lambda: require_encoded_alike(job, loader.reader))
         kept = loader.schema.names if keep == ALL_COLUMNS else list(keep)
         for name in set(kept) & set(added.names):
             raise RecError(
@@ -109,7 +119,7 @@ def _write(
                 remedy="Leave it out, or rename it.",
             )
         schema = pa.schema([*(loader.schema.field(name) for name in kept), *added])
-        rows, unserved, out_of_range = 0, 0, Counter[str]()
+        rows, unserved, unknown = 0, 0, UnknownTotals(network)
         with (
             open_writer(route.sink, schema, world) as writer,
             closing(loader.batches()) as batches,
@@ -121,9 +131,9 @@ def _write(
                     columns = [column.take(owners) for column in columns]
                     unserved += batch.size - len(np.unique(owners))
                 writer.write(pa.record_batch([*columns, *results.columns], schema))
-                out_of_range.update(batch.out_of_range)
+                unknown.add(batch)
                 rows += batch.size
-        for note in describe_out_of_range(sum(world.gather(out_of_range), Counter[str]())):
+        for note in unknown.warnings(world):
             logger.warning("%s", note)
         if unserved := sum(world.gather(unserved)):
             logger.warning("%s user(s) have seen every item, and are not in the output.", f"{unserved:,}")

@@ -26,13 +26,13 @@ def _is_valid(bitmap: Bytes, bit: int) -> bool:
 
 @Kernel
 def fill_floats(numbers: Floats, bitmap: Bytes, first: int, default: Floats, filled: FloatsOut) -> bool:
-    """Copy, with `default[0]` for null and NaN. Returns whether every result is finite."""
+    """Copy, with `default[0]` for null and NaN. Returns whether no result is infinite."""
     are_finite, fill = True, default[0]
     for i in range(len(numbers)):
         number = numbers[i]
         number = number if _is_valid(bitmap, first + i) & (number == number) else fill
         filled[i] = number
-        are_finite &= abs(number) < np.inf
+        are_finite &= abs(number) != np.inf
     return are_finite
 
 

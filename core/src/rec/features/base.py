@@ -5,9 +5,9 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
-from rec.features.bucketizers import Bucketizer
+from rec.features.bucketizers import Bucketizer, Vocabulary
 from rec.features.config import Conventions, FeatureConfig, Input
-from rec.features.normalizers import Normalizer
+from rec.features.normalizers import Normalizer, Scaling
 from rec.features.options import NumberOptions
 from rec.features.ragged import Ragged
 from rec.features.spec import EmbeddingSpec, FeatureSpec
@@ -31,6 +31,8 @@ class BaseFeature(ABC):
         self.config: FeatureConfig = config
         self.bucketizer: Bucketizer | None = next(iter(self.config.bucketizers().values()), None)
         self.normalizer: Normalizer | None = self.config.make_normalizer()
+        self.default_scaling: Scaling | None = None
+        """What was fitted for one that `is_scalable`. Features that read it still see the unscaled number."""
 
     @property
     def conventions(self) -> Conventions:
@@ -86,6 +88,24 @@ class BaseFeature(ABC):
             return self.config.value_dim
         return 1 if self.gives_numbers or self.config.is_sequence else 0
 
+    @property
+    def is_scalable(self) -> bool:
+        """Whether it is dense, and the job leaves it to rec to scale large numbers."""
+        config = self.config
+        is_dense = self.bucketizer is None and not config.stub_type
+        return self.conventions == "rec" and is_dense and getattr(config, "normalizer", "none") in (None, "")
+
+    @property
+    def spare_row(self) -> int | None:
+        """The row after the bucketizer's own, for a missing number or an id outside `num_buckets`.
+
+        It does not depend on `default_value`, so that features with one bucketizer can always share a table.
+        """
+        if self.conventions == "pyfg" or not self.bucketizer:
+            return None
+        has_one = self.bucketizer.takes_numbers or getattr(self.config, "num_buckets", None)
+        return self.bucketizer.rows if has_one else None
+
     def default_cell(self) -> Values:
         """What an empty cell takes, as `compute` would give it. One number is repeated to `value_dim`."""
         return Text.of([word for word in self.config.default.split(self.config.separator) if word])
@@ -103,23 +123,37 @@ class BaseFeature(ABC):
     @cached_property
     def spec(self) -> FeatureSpec:
         """Its output, seen alone. An engine's `specs` also follow `is_user` through other features."""
-        config, embedding = self.config, None
+        config, embedding, spare_rows = self.config, None, int(self.spare_row is not None)
+        is_sequence = config.is_sequence or self.items_from_values
         if self.bucketizer:
             table = config.embedding_name or config.name
             embedding = EmbeddingSpec(
                 table,
-                self.bucketizer.rows,
+                self.bucketizer.rows + spare_rows,
                 config.embedding_dim,
                 config.pooling,
                 config.pretrained,
                 config.trainable,
                 getattr(config, "zch", None),
+                spare_rows,
+                self._unknown_row(),
             )
         return FeatureSpec(
             config.name,
             embedding,
             value_dim=1 if self.items_from_values else self.value_dim,
-            is_sequence=config.is_sequence or self.items_from_values,
+            is_sequence=is_sequence,
             is_weighted=self.is_weighted,
             is_user=all(source.side == "user" for source in self.inputs),
+            marks_missing=embedding is None and config.keeps_missing,
+            keeps_empty=is_sequence and self.conventions == "rec",
+            skips_unknown=is_sequence and self.conventions == "rec" and self._unknown_row() is not None,
         )
+
+    def _unknown_row(self) -> int | None:
+        bucketizer = self.bucketizer
+        if isinstance(bucketizer, Vocabulary):
+            return None if bucketizer.shares_unknown_row else bucketizer.unknown
+        if bucketizer and getattr(self.config, "zch", None):
+            return bucketizer.rows - 1
+        return None if self.gives_numbers else self.spare_row

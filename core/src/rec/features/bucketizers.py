@@ -11,7 +11,7 @@ from rec.errors import RecError
 from rec.features import kernels
 from rec.features.farmhash import farm_into_buckets
 from rec.features.text import Int64s, Text, offsets_of
-from rec.features.values import Values, as_float32, as_integers, as_numbers, as_text
+from rec.features.values import Conventions, Values, as_float32, as_integers, as_numbers, as_text
 
 HashName = Literal["std", "farm"]
 
@@ -40,14 +40,22 @@ class Hash(Bucketizer):
 
     takes_text = True
 
-    def __init__(self, rows: int, function: HashName = "std", *, buckets: int | None = None) -> None:
+    def __init__(
+        self,
+        rows: int,
+        function: HashName = "std",
+        *,
+        buckets: int | None = None,
+        conventions: Conventions | None = None,
+    ) -> None:
+        self._conventions = conventions
         self.rows = rows
         self.function = function
         self.buckets = buckets or rows
 
     def __call__(self, values: Values) -> Int64s:
         kernel = farm_into_buckets if self.function == "farm" else kernels.hash_into_buckets
-        return as_text(values).map(kernel, self.buckets)
+        return as_text(values, self._conventions).map(kernel, self.buckets)
 
 
 class Identity(Bucketizer):
@@ -55,11 +63,12 @@ class Identity(Bucketizer):
 
     is_bounded = False
 
-    def __init__(self, rows: int) -> None:
+    def __init__(self, rows: int, *, conventions: Conventions | None = None) -> None:
         self.rows = rows
+        self._conventions = conventions
 
     def __call__(self, values: Values) -> Int64s:
-        return as_integers(values)
+        return as_integers(values, self._conventions)
 
 
 class Boundaries(Bucketizer):
@@ -91,19 +100,35 @@ class Vocabulary(Bucketizer):
 
     takes_text = True
 
-    def __init__(self, ids: Mapping[str, int] | WordIds, *, unknown: int, rows: int) -> None:
+    def __init__(
+        self,
+        ids: Mapping[str, int] | WordIds,
+        *,
+        unknown: int,
+        rows: int,
+        shares_unknown_row: bool = False,
+        conventions: Conventions | None = None,
+    ) -> None:
+        self._conventions = conventions
         self._ids = ids
         self.unknown = unknown
         self.rows = rows
+        self.shares_unknown_row = shares_unknown_row
+        """Whether a listed word has the id `unknown` too, so that the id does not tell them apart."""
 
     def __call__(self, values: Values) -> Int64s:
-        words, bucket_offsets, ids = self._index
-        text = as_text(values)
+        _, _, ids = self._index
+        return ids[self._find(values)]
+
+    def count_unknown(self, values: Values) -> int:
+        return int(np.count_nonzero(self._find(values) < 0))
+
+    def _find(self, values: Values) -> Int64s:
+        words, bucket_offsets, _ = self._index
+        text = as_text(values, self._conventions)
         spans = Text(text.data, text.starts, text.ends)
         buckets = spans.map(kernels.hash_into_buckets, len(bucket_offsets) - 1)
-        return ids[
-            text.map(kernels.find_words, buckets, words.data, words.starts, words.ends, bucket_offsets)
-        ]
+        return text.map(kernels.find_words, buckets, words.data, words.starts, words.ends, bucket_offsets)
 
     @cached_property
     def entries(self) -> WordIds:
@@ -114,6 +139,8 @@ class Vocabulary(Bucketizer):
     def _index(self) -> tuple[Text, Int64s, Int64s]:
         """A hash table in flat arrays. Arrow's own would be built anew for every batch."""
         words, ids = self.entries
+        if self._conventions == "rec":
+            words = as_text(words, self._conventions)
         size = 2 * len(words) + 1
         buckets = words.map(kernels.hash_into_buckets, size)
         order = np.argsort(buckets, kind="stable")

@@ -41,23 +41,32 @@ class BuiltinEngine(BaseEngine):
         self._stages = self._wiring.stages(spec.name for spec in self.specs)
         readers = Counter(source.name for inputs in sources.values() for source in inputs)
         self._shared = {name for name, count in readers.items() if count > 1}
+        self._scalings = {feature.config.name: feature.default_scaling for feature in self.features}
         self._shortcuts = self._find_shortcuts()
 
     def run(self, columns: Mapping[str, ArrowColumn], mask: Mask | None = None) -> Generated:
         done = self._take_shortcuts(columns)
         if len(done) == len(self.specs):
             return Generated(done, {})
-        workspace = Workspace(columns, mask, self._shared)
+        workspace = Workspace(columns, mask, self._shared, self.conventions)
         stages = [[name for name in stage if name not in done] for stage in self._stages]
         strays = self._finish(stages, workspace)
         outputs = workspace.outputs
         return Generated(
             {
-                spec.name: done.get(spec.name) or feature_data(spec, *outputs[spec.name])
+                spec.name: done.get(spec.name)
+                or feature_data(spec, *outputs[spec.name], self._scalings[spec.name])
                 for spec in self.specs
             },
             strays,
+            workspace.unknown,
         )
+
+    def unscaled(self, columns: Mapping[str, ArrowColumn], names: Sequence[str]) -> dict[str, RowCells]:
+        """These features' finished cells, before any default scaling. A missing dense cell is empty."""
+        workspace = Workspace(columns, None, self._shared, self.conventions)
+        self._finish(self._wiring.stages(names), workspace)
+        return {name: workspace.outputs[name] for name in names}
 
     def operate(self, columns: Mapping[str, ArrowColumn]) -> dict[str, RowCells]:
         """What `fg_mode: bucketize` reads: normalized values, with the cells that take the default empty."""
@@ -87,6 +96,8 @@ class BuiltinEngine(BaseEngine):
         read = {source.name for inputs in sources.values() for source in inputs if source.kind == "feature"}
         for feature in self.features:
             if (name := feature.config.name) in read or feature.config.stub_type:
+                continue
+            if feature.default_scaling:
                 continue
             if sources[name][0].name in self._shared:  # Steps cut such a column once for all its readers.
                 continue
@@ -124,7 +135,7 @@ class BuiltinEngine(BaseEngine):
     ) -> dict[str, RowCells]:
         if self.fg_mode == "none":
             raise RecError("fg_mode: none reads ids, not the values behind them", remedy="Set fg_mode: dag.")
-        workspace = Workspace(columns, None, self._shared)
+        workspace = Workspace(columns, None, self._shared, self.conventions)
         inputs = (source for name in names for source in self._wiring.sources[name])
         self._finish(self._wiring.stages(s.name for s in inputs if s.kind == "feature"), workspace)
 

@@ -1,7 +1,7 @@
 """The options of features. A type's `Config` derives from the groups of options that suit it."""
 
 import re
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import (
     AfterValidator,
@@ -9,16 +9,20 @@ from pydantic import (
     NonNegativeInt,
     PositiveInt,
     PrivateAttr,
+    SerializationInfo,
+    SerializerFunctionWrapHandler,
+    model_serializer,
     model_validator,
 )
 
 from rec.errors import suggest
 from rec.features.bucketizers import Bucketizer
 from rec.features.normalizers import Normalizer
+from rec.features.values import Conventions as Conventions
 from rec.plugins.config import ComponentConfig, Location
 
-Conventions = Literal["rec", "pyfg"]
-"""How values become ids, and what a missing one becomes. `pyfg` gives exactly what TorchEasyRec does."""
+PAD = "<PAD>"
+"""The word for a missing value in a vocabulary or a hash, where `0` may well be a real one."""
 
 _SIDES = ("user", "item", "context", "feature", "const")
 
@@ -61,9 +65,16 @@ def _without_zero_fraction(word: str) -> str:
     return re.sub(r"^(-?\d+)\.0+$", r"\1", word)
 
 
+def _separates(separator: str) -> str:
+    if len(separator) != 1 and separator != "[]":
+        raise ValueError(f"{separator!r} is neither one character nor []")
+    return separator
+
+
 Expression = Annotated[str, AfterValidator(_names_an_input)]
 Word = Annotated[str, AfterValidator(_without_zero_fraction)]
 Character = Annotated[str, Field(min_length=1, max_length=1)]
+Separator = Annotated[str, AfterValidator(_separates)]
 Rows = Annotated[int, Field(gt=0, lt=2**63)]
 
 
@@ -74,15 +85,15 @@ class FeatureConfig(ComponentConfig):
     """The name of its output."""
     default_value: Word = ""
     """Stands in for an empty cell. It is bucketized but not normalized."""
-    separator: Character = "\x1d"
-    """What separates the values of one cell."""
+    separator: Separator = "\x1d"
+    """What separates the values of one cell. `[]` reads a list in brackets, such as `[18, 20]`."""
     value_dim: NonNegativeInt | None = None
     """How many numbers a cell has, or how many of its ids are kept; 0 is any number. Unset, 0 for ids
     outside a sequence, and otherwise 1."""
     sequence_length: PositiveInt | None = None
     """Makes it a sequence, of which this many items are kept, from the start."""
-    sequence_delim: Character | None = None
-    """Makes it a sequence, whose items this separates. Unset, `;`."""
+    sequence_delim: Separator | None = None
+    """Makes it a sequence, whose items this separates. Unset, `;`. `[]` reads a list in brackets."""
     sequence_fields: Annotated[list[str], Field(min_length=1)] | None = None
     """In a sequence, the names of the inputs that hold items. The others are repeated for each item."""
     stub_type: bool = False
@@ -105,7 +116,8 @@ class FeatureConfig(ComponentConfig):
     """Whether an id outside the table is an error, or takes row `default_bucketize_value` and is counted.
     Unset, it is an error only in training."""
     default_bucketize_value: NonNegativeInt | None = None
-    """The row for an id outside the table (unset, 0), and for a value outside the vocabulary."""
+    """The row for an id outside the table, and for a value outside the vocabulary. Unset, they have a row
+    of their own."""
 
     _group: Group | None = PrivateAttr(None)
     _conventions: Conventions = PrivateAttr("rec")
@@ -148,6 +160,25 @@ class FeatureConfig(ComponentConfig):
     def default(self) -> str:
         """`default_value` as it applies: an item of a sequence always has a value."""
         return self.default_value or ("0" if self.is_sequence else "")
+
+    @property
+    def keeps_missing(self) -> bool:
+        """Whether a missing value stays apart from `0`: under rec's conventions, with no `default_value`."""
+        return self.conventions == "rec" and (not self.default_value or self._has_implicit_zero)
+
+    @property
+    def _has_implicit_zero(self) -> bool:
+        return self.default_value == "0" and "default_value" not in self.model_fields_set
+
+    @model_serializer(mode="wrap")
+    def _without_implicit_zero(
+        self, serialize: SerializerFunctionWrapHandler, info: SerializationInfo
+    ) -> Any:
+        """Written out, it would count as set when the job is read again."""
+        options = serialize(self)
+        if self._has_implicit_zero and (info.context or {}).get("conventions") != "pyfg":
+            options.pop("default_value", None)
+        return options
 
     def bucketizers(self) -> dict[str, Bucketizer]:
         """Those that are set, by option. Each group of options adds its own."""

@@ -4,13 +4,13 @@ import numpy as np
 
 from rec.errors import RecError
 from rec.features.base import BaseFeature
-from rec.features.columns import Column
-from rec.features.encoder import Encoder, default_vector, vectors
+from rec.features.columns import Column, Gaps
+from rec.features.encoder import Encoder, default_vector, dense_numbers, vectors
 from rec.features.kernels import NOT_AN_INTEGER
 from rec.features.ragged import Ragged, ones, sum_runs
 from rec.features.rows import RowCells
 from rec.features.text import Int64s, Lengths, Mask, Text, offsets_of
-from rec.features.values import Numbers, Values, as_finite_float32, as_integers, as_numbers, show
+from rec.features.values import Numbers, Values, as_integers, as_numbers, show
 from rec.features.weights import with_weights, without_weights
 
 
@@ -22,12 +22,14 @@ class Decoder:
         self._spec = feature.spec
         self._separator = separator
         self._delimiter = config.sequence_delim or ";"
+        self._is_scalable = feature.is_scalable
         self._items_from_values = feature.items_from_values
         try:
             self._written_fill = self._read_fill(config.fg_encoded_default_value)
         except RecError as error:
             raise RecError(error.what, where="fg_encoded_default_value") from None
-        takes_default = config.use_mask and not config.fg_encoded_default_value
+        stays_empty = self._spec.is_sequence and config.keeps_missing
+        takes_default = config.use_mask and not config.fg_encoded_default_value and not stays_empty
         self._encoder = Encoder(feature, normalize=False, training=True) if takes_default else None
 
     @property
@@ -37,10 +39,11 @@ class Decoder:
 
     def decode(self, column: Column, mask: Mask | None) -> RowCells:
         """The rows that `mask` marks are taken as null."""
+        gaps: Gaps = "keep" if self._spec.marks_missing else "refuse"
         if self._spec.is_sequence:
-            rows = column.sequences(self._delimiter, self._separator, gaps="refuse")
+            rows = column.sequences(self._delimiter, self._separator, gaps=gaps)
         else:
-            rows = RowCells(column.cells(self._separator, gaps="refuse"))
+            rows = RowCells(column.cells(self._separator, gaps=gaps))
         cells, items = rows if mask is None else rows.nulled(mask)
         if self._spec.is_weighted:
             return RowCells(self._weighted(cells, column.empty_maps, mask))
@@ -88,8 +91,9 @@ class Decoder:
 
     def _dense(self, cells: Ragged[Values]) -> Ragged[Numbers]:
         numbers = vectors(cells, self._spec.value_dim)
-        floats = Ragged(as_finite_float32(numbers.values), numbers.lengths).fill(self.fill)
-        if len(floats.values) < len(floats) * self._spec.value_dim:
+        values = dense_numbers(numbers.values, is_scalable=self._is_scalable)
+        floats = Ragged(values, numbers.lengths).fill(self.fill.astype(values.dtype))
+        if len(floats.values) < len(floats) * self._spec.value_dim and not self._spec.marks_missing:
             raise RecError("a value is null, NaN or empty", remedy="Set fg_encoded_default_value.")
         return floats
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from rec.errors import RecError
 from rec.features.base import BaseFeature
+from rec.features.bucketizers import Vocabulary
 from rec.features.fitting.fitted import unfitted_parts
 from rec.features.id_range import IdRange
 from rec.features.ragged import Ragged, sum_runs
@@ -14,13 +15,18 @@ from rec.features.values import Numbers, Values, as_finite_float32, as_numbers, 
 
 
 class Encoder:
-    """Turns one feature's values into ids or float32 numbers. A stub with no bucketizer keeps them."""
+    """Turns one feature's values into ids or float32 numbers. A stub with no bucketizer keeps them.
+
+    Numbers that may yet be scaled keep their precision.
+    """
 
     def __init__(self, feature: BaseFeature, *, normalize: bool, training: bool) -> None:
         bucketizer = feature.bucketizer
         self._bucketizer = bucketizer
         self._gives_numbers = feature.gives_numbers
         self._keeps_values = feature.config.stub_type and not bucketizer
+        self._is_scalable = feature.is_scalable
+        self._missing = _missing_cell(feature)
         self._width = (
             (feature.config.sequence_length or 0) if feature.items_from_values else feature.value_dim
         )
@@ -28,6 +34,9 @@ class Encoder:
         self._range = (
             IdRange.of(feature, training=training) if bucketizer and not bucketizer.is_bounded else None
         )
+        is_ambiguous = isinstance(bucketizer, Vocabulary) and bucketizer.shares_unknown_row
+        self.counts_unknown = is_ambiguous and not training
+        """Whether unknown values must be counted before they are encoded, as their ids do not show them."""
         try:
             self._default_cell = self._at_width(feature.default_cell())
             if not unfitted_parts(feature):
@@ -38,6 +47,8 @@ class Encoder:
     @cached_property
     def default(self) -> Values:
         """What an empty cell becomes."""
+        if self._missing is not None:
+            return self._missing
         cell = self._default_cell
         if self._keeps_values:
             return cell
@@ -71,13 +82,36 @@ class Encoder:
         weights = None if cells.paired is None else as_finite_float32(as_numbers(cells.paired))
         return Ragged(encoded, cells.lengths, weights).fill(as_numbers(self.default)), strays
 
+    def count_unknown(self, cells: Ragged[Values]) -> int:
+        assert isinstance(self._bucketizer, Vocabulary)
+        return self._bucketizer.count_unknown(self.cut(cells).values)
+
     def _bucketize(self, values: Values) -> Numbers:
-        return self._bucketizer(values) if self._bucketizer else as_finite_float32(as_numbers(values))
+        if self._bucketizer:
+            return self._bucketizer(values)
+        return dense_numbers(as_numbers(values), is_scalable=self._is_scalable)
 
     def _at_width(self, default: Values) -> Values:
         if self._gives_numbers and (len(default) or not self._bucketizer):
             return default_vector(default if len(default) else np.zeros(1), self._width)
         return default[np.arange(len(default))[: self._width or None]]
+
+
+def _missing_cell(feature: BaseFeature) -> Numbers | None:
+    """What an empty cell becomes, where that is not the encoded default. A dense cell stays empty."""
+    if not feature.config.keeps_missing:
+        return None
+    if feature.bucketizer is None or feature.items_from_values:
+        return np.empty(0, np.int64)
+    if feature.spare_row is None or not feature.config.default:
+        return None
+    return np.full(max(feature.value_dim, 1) if feature.gives_numbers else 1, feature.spare_row)
+
+
+def dense_numbers(numbers: Numbers, *, is_scalable: bool) -> Numbers:
+    """Finite float32 numbers, or float64 ones if they may yet be scaled."""
+    floats = as_finite_float32(numbers)
+    return numbers.astype(np.float64, copy=False) if is_scalable else floats
 
 
 def vectors(cells: Ragged[Values], width: int) -> Ragged[Numbers]:

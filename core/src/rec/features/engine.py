@@ -23,6 +23,8 @@ class Generated(NamedTuple):
     """By name, in the order of the engine's `specs`."""
     out_of_range: dict[str, int]
     """By feature, how many ids fell outside its table, where any did."""
+    unknown: Mapping[str, int] = {}
+    """By feature, how many values were outside its vocabulary, where their ids do not show it."""
 
 
 class BaseEngine(ABC):

@@ -6,6 +6,7 @@ import numpy as np
 
 from rec.errors import RecError
 from rec.features.base import BaseFeature
+from rec.features.bucketizers import Hash, Vocabulary
 from rec.features.table_options import ZCH_HASH_SIZE
 from rec.features.text import Int64s
 from rec.features.values import Values, show
@@ -16,18 +17,19 @@ class IdRange:
     """A table's rows. The embedding kernels would take row 0 for a stray id, and only log it."""
 
     rows: int
-    fallback: int | None
-    """The row for an id outside the table. None makes that an error."""
+    fallback: int | Hash | None
+    """The row for an id outside the table, or the hash that picks one. None makes such an id an error."""
 
     @classmethod
-    def of(cls, feature: BaseFeature, *, training: bool) -> "IdRange":
+    def of(cls, feature: BaseFeature, *, training: bool, is_encoded: bool = False) -> "IdRange":
+        """Ids that are already encoded may name the spare row, if that is what a missing value takes."""
         assert feature.bucketizer
         policy = feature.config.out_of_range or ("error" if training else "default")
-        fallback = None if policy == "error" else feature.config.default_bucketize_value or 0
-        # A zero-collision table takes hashes, and finds their rows itself.
-        return cls(
-            ZCH_HASH_SIZE if getattr(feature.config, "zch", None) else feature.bucketizer.rows, fallback
-        )
+        fallback = None if policy == "error" else _fallback_of(feature)
+        if getattr(feature.config, "zch", None):  # Such a table takes hashes, and finds their rows itself.
+            return cls(ZCH_HASH_SIZE, fallback)
+        has_spare_id = is_encoded and feature.spare_row is not None and bool(feature.config.default)
+        return cls(feature.bucketizer.rows + has_spare_id, fallback)
 
     def confine(self, ids: Int64s, written: Values) -> tuple[Int64s, int]:
         """Ids that are all inside the table, and how many were not. Errors quote `written`."""
@@ -40,4 +42,15 @@ class IdRange:
                 f"{show(written, outside.argmax())} is not an id from 0 to {self.rows - 1}",
                 remedy="Enlarge the table, use hash_bucket_size, or set out_of_range: default.",
             )
-        return np.where(outside, self.fallback, ids), int(np.count_nonzero(outside))
+        fallback = self.fallback(ids) if isinstance(self.fallback, Hash) else self.fallback
+        return np.where(outside, fallback, ids), int(np.count_nonzero(outside))
+
+
+def _fallback_of(feature: BaseFeature) -> int | Hash:
+    bucketizer, chosen = feature.bucketizer, feature.config.default_bucketize_value
+    if chosen is not None or feature.conventions == "pyfg":
+        return chosen or 0
+    if isinstance(bucketizer, Vocabulary):
+        return bucketizer.unknown
+    # A hashed table treats a stray id as it does any other value that it has not seen.
+    return bucketizer if isinstance(bucketizer, Hash) else feature.spare_row or 0

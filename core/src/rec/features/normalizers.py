@@ -16,6 +16,10 @@ from rec.features.values import Numbers
 
 Normalizer = Callable[[Numbers], Numbers]
 
+DEFAULT_METHOD = "asinh"
+"""Nearly linear among the usual values and logarithmic beyond, so that neither a long tail nor a later time
+gives a model a huge number."""
+
 
 def _log10(x: Numbers, *, threshold: float, default: float) -> Numbers:
     if threshold < 0:
@@ -56,16 +60,27 @@ class UnfittedNormalizer:
 
 @dataclass(frozen=True)
 class Scaling:
-    """A fitted `zscore` or `minmax`."""
+    """A fitted `zscore` or `minmax`, or the default scaling of large numbers."""
 
     method: str
     origin: float
-    """The mean, or the minimum."""
+    """The mean, or the minimum, or the median."""
     unit: float
-    """The standard deviation, or the range. 1 for a constant column."""
+    """The standard deviation, or the range, or the median distance from `origin`."""
 
     def __call__(self, x: Numbers) -> Numbers:
-        return (x - self.origin) / self.unit
+        scaled = (x - self.origin) / self.unit
+        return np.arcsinh(scaled) if self.method == DEFAULT_METHOD else scaled
+
+    @property
+    def option(self) -> str:
+        """The `normalizer` that gives the same. A minmax's range is exact, and min + range would not be."""
+        origin, unit = float(self.origin), float(self.unit)
+        if self.method == DEFAULT_METHOD:
+            return (
+                f"method=expression,expr=asinh((x {'+' if origin < 0 else '-'} {abs(origin)!r}) / {unit!r})"
+            )
+        return f"method=zscore,mean={origin!r},standard_deviation={unit!r}"
 
 
 class _Expression:

@@ -24,8 +24,9 @@ from rec.features.bucketizers import (
     UnfittedBoundaries,
     UnfittedVocabulary,
     Vocabulary,
+    WordIds,
 )
-from rec.features.config import FeatureConfig, Rows, Word
+from rec.features.config import PAD, FeatureConfig, Rows, Word
 from rec.features.normalizers import Normalizer, parse_normalizer
 from rec.features.table_options import ZCH_HASH_SIZE, ZchConfig
 from rec.features.vocab_file import read_vocab_file
@@ -105,18 +106,26 @@ class IdOptions(FeatureConfig):
 
     @property
     def default(self) -> str:
-        """With a fitted vocabulary the usual default is not `0`, which may well be a value in the data."""
-        is_usual = self.default_value == type(self).model_fields["default_value"].default
-        return "<PAD>" if self.vocab and is_usual and super().default else super().default
+        """The usual default is not `0`. Under pyfg's conventions that holds only for a fitted vocabulary."""
+        if self.conventions == "pyfg":
+            is_pad = (
+                self.vocab is not None
+                and self.default_value == type(self).model_fields["default_value"].default
+            )
+        else:
+            is_pad = self.has_text_bucketizer and self.keeps_missing
+        return PAD if is_pad and super().default else super().default
 
     def bucketizers(self) -> dict[str, Bucketizer]:
         found = super().bucketizers()
         if self.hash_bucket_size:
-            found["hash_bucket_size"] = Hash(self.hash_bucket_size, self.hash)
+            found["hash_bucket_size"] = Hash(self.hash_bucket_size, self.hash, conventions=self.conventions)
         if self.zch:
-            found["zch"] = Hash(self.zch.zch_size, self.hash, buckets=ZCH_HASH_SIZE)
+            found["zch"] = Hash(
+                self.zch.zch_size, self.hash, buckets=ZCH_HASH_SIZE, conventions=self.conventions
+            )
         if self.num_buckets:
-            found["num_buckets"] = Identity(self.num_buckets)
+            found["num_buckets"] = Identity(self.num_buckets, conventions=self.conventions)
         if self.vocab_list:
             found["vocab_list"] = self._listed(self.vocab_list)
         if self.vocab_dict:
@@ -134,29 +143,39 @@ class IdOptions(FeatureConfig):
         if (unknown := self.default_bucketize_value) is None:
             words, unknown, spare = [self.default, "<OOV>", *words], UNKNOWN_ROW, self.spare_vocab_rows
         ids = {word: row for row, word in enumerate(words)}
-        return Vocabulary(ids, unknown=unknown, rows=len(words) + spare)
+        return self._vocabulary(ids, unknown, len(words) + spare, self.default_bucketize_value is not None)
 
     def _mapped(self, ids: dict[str, int]) -> Vocabulary:
         last = max(ids.values())
         if (unknown := self.default_bucketize_value) is None:
             ids, unknown = ids | {self.default: DEFAULT_ROW}, UNKNOWN_ROW
-        return Vocabulary(ids, unknown=unknown, rows=max(last, unknown) + 1)
+        return self._vocabulary(ids, unknown, max(last, unknown) + 1, unknown in ids.values())
 
     def _filed(self, location: str) -> Vocabulary:
         if (unknown := self.default_bucketize_value) is None:
             raise ValueError("vocab_file needs default_bucketize_value, the row for unknown values")
         entries = read_vocab_file(location)
-        return Vocabulary(entries, unknown=unknown, rows=max(int(entries.ids.max()), unknown) + 1)
+        rows = max(int(entries.ids.max()), unknown) + 1
+        return self._vocabulary(entries, unknown, rows, unknown in entries.ids)
+
+    def _vocabulary(
+        self, ids: dict[str, int] | WordIds, unknown: int, rows: int, is_shared: bool
+    ) -> Vocabulary:
+        return Vocabulary(
+            ids, unknown=unknown, rows=rows, shares_unknown_row=is_shared, conventions=self.conventions
+        )
 
 
 class NumberOptions(FeatureConfig):
     """For a feature whose values measure things."""
 
     default_value: Word = "0"
-    """Stands in for an empty cell: a vector, or one number to repeat. It is not normalized."""
+    """Stands in for an empty cell: a vector, or one number to repeat. It is not normalized. Unless it is
+    set, a missing number stays apart from 0."""
     normalizer: str | None = None
     """Rescales each number, as in `method=zscore,mean=0,standard_deviation=1`. Without constants, `zscore`
-    and `minmax` learn them from the training data."""
+    and `minmax` learn them from the training data. Unset, a dense feature whose training values go beyond
+    ±1,000 is scaled by a fitted default, which `none` turns off."""
     boundaries: Annotated[list[FiniteFloat], Field(min_length=1)] | QuantilesConfig | None = None
     """Ascending cuts that turn each number into an id: how many of them it has reached. `{quantiles: N}`
     learns them from the training data."""
@@ -164,7 +183,7 @@ class NumberOptions(FeatureConfig):
     @field_validator("normalizer")
     @classmethod
     def _check_normalizer(cls, text: str | None) -> str | None:
-        if text:
+        if text and text != "none":
             parse_normalizer(text)
         return text
 
@@ -185,4 +204,4 @@ class NumberOptions(FeatureConfig):
         return found
 
     def make_normalizer(self) -> Normalizer | None:
-        return parse_normalizer(self.normalizer) if self.normalizer else None
+        return parse_normalizer(self.normalizer) if self.normalizer and self.normalizer != "none" else None

@@ -6,6 +6,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from rec.features.normalizers import Scaling
 from rec.features.ragged import Ragged
 from rec.features.spec import FeatureSpec
 
@@ -25,7 +26,7 @@ class DenseData:
     """A vector for each row."""
 
     values: NDArray[np.float32]
-    """[rows, value_dim]."""
+    """[rows, value_dim]. A missing vector is NaN, if the spec `marks_missing`."""
 
 
 @dataclass
@@ -52,10 +53,14 @@ class SequenceDenseData:
 FeatureData = SparseData | DenseData | SequenceSparseData | SequenceDenseData
 
 
-def feature_data(spec: FeatureSpec, cells: Ragged[Any], items: NDArray[np.int32] | None) -> FeatureData:
+def feature_data(
+    spec: FeatureSpec, cells: Ragged[Any], items: NDArray[np.int32] | None, scaling: Scaling | None = None
+) -> FeatureData:
     """Finished cells in the form that `spec` calls for. In a sequence, `items` counts them by row."""
     if spec.embedding is None:
-        vectors = cells.values.reshape(-1, spec.value_dim)
+        numbers = (scaling(cells.values) if scaling else cells.values).astype(np.float32, copy=False)
+        filled = Ragged(numbers, cells.lengths).fill(np.full(spec.value_dim, np.nan, np.float32))
+        vectors = filled.values.reshape(-1, spec.value_dim)
         return DenseData(vectors) if items is None else SequenceDenseData(vectors, items)
     if items is None:
         return SparseData(cells.values, cells.lengths, cast("NDArray[np.float32] | None", cells.paired))

@@ -19,9 +19,10 @@ from rec.features.decoder import Decoder
 from rec.features.encoder import Encoder
 from rec.features.fitting.fitted import unfitted_parts
 from rec.features.kernels import NOT_AN_INTEGER
+from rec.features.limits import MAX_VALUES_PER_CELL, most_values
 from rec.features.outputs import DenseData, FeatureData, SequenceSparseData, SparseData
 from rec.features.ragged import Ragged, ones
-from rec.features.text import MAX_VALUES_PER_CELL, Int64s, Lengths, Text
+from rec.features.text import Int64s, Lengths, Text
 from rec.features.types.id import IdFeature
 from rec.features.types.raw import RawFeature
 from rec.features.values import Numbers, as_float32, as_integers, as_numbers
@@ -41,7 +42,7 @@ def decoding_shortcut(feature: BaseFeature, decoder: Decoder, separator: str) ->
     if not _is_plain(feature):
         return None
     if not feature.bucketizer:
-        return _OneNumber(decoder.fill)
+        return _OneNumber(decoder.fill, feature.spec.marks_missing)
     delimiter = (feature.config.sequence_delim or ";") if feature.spec.is_sequence else None
     return _Ids.of(decoder.fill, separator, delimiter)
 
@@ -52,12 +53,14 @@ def generating_shortcut(feature: BaseFeature, encoder: Encoder, source: Source) 
     if not _is_plain(feature) or source.kind != "column":
         return None
     if kind is RawFeature and not bucketizer and not feature.normalizer:
-        return _OneNumber(as_numbers(encoder.default))
-    if kind is not IdFeature or not bucketizer or unfitted_parts(feature):
+        return _OneNumber(as_numbers(encoder.default), feature.spec.marks_missing)
+    if kind is not IdFeature or not bucketizer or unfitted_parts(feature) or encoder.counts_unknown:
         return None
     default = as_numbers(encoder.default)
     if source.delimiter and not len(default):
         return None
+    if source.delimiter and feature.config.keeps_missing:  # An empty history stays empty.
+        default = default[:0]
     limit = source.limit if source.delimiter else feature.value_dim
     return _Ids.of(default, feature.config.separator, source.delimiter, limit, bucketizer)
 
@@ -73,7 +76,8 @@ def _is_plain(feature: BaseFeature) -> bool:
 
 
 class _OneNumber:
-    def __init__(self, default: Numbers) -> None:
+    def __init__(self, default: Numbers, marks_missing: bool) -> None:
+        self._refuses_missing = not len(default) and not marks_missing
         self._default = np.array(default if len(default) else [np.nan], np.float32)
 
     def __call__(self, array: pa.Array) -> DenseData | None:
@@ -85,7 +89,9 @@ class _OneNumber:
         floats = numbers if dtype == np.float32 else as_float32(numbers)
         filled = np.empty(rows, np.float32)
         is_sound = array_kernels.fill_floats(floats, _bits(array, bitmap), first, self._default, filled)
-        return DenseData(filled[:, None]) if is_sound else None
+        if not is_sound or (self._refuses_missing and np.isnan(filled).any()):
+            return None
+        return DenseData(filled[:, None])
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,7 +146,14 @@ class _Ids:
         cuts = array_kernels.count_cuts(data[offsets.item(0) : offsets.item(rows)], self.cut, self.foreign)
         if cuts < 0 or (cuts >= MAX_VALUES_PER_CELL and np.diff(offsets).max() >= MAX_VALUES_PER_CELL):
             return None
-        starts, ends = np.empty(rows + cuts, np.int64), np.empty(rows + cuts, np.int64)
+        room = rows + cuts
+        if (
+            room > MAX_VALUES_PER_CELL
+        ):  # The kernel finds up to 64 parts beyond a row's limit before it stops.
+            room = min(room, rows * self.limit + 64)
+        if room > most_values(rows):
+            return None
+        starts, ends = np.empty(room, np.int64), np.empty(room, np.int64)
         lengths = np.empty(rows, np.int32)
         if cuts:
             count = array_kernels.cut_spans(

@@ -19,6 +19,10 @@ class EmbeddingSpec:
     pretrained: str | None = None
     trainable: bool = True
     zch: ZchConfig | None = None
+    spare_rows: int = 0
+    """How many of `rows` follow the bucketizer's own, for a missing number or an id outside the table."""
+    unknown_row: int | None = None
+    """The row of unknown values, if no known value has it too."""
 
 
 @dataclass(frozen=True)
@@ -34,3 +38,9 @@ class FeatureSpec:
     is_weighted: bool = False
     is_user: bool = False
     """Whether it has one value per request, being fed only by `user` inputs."""
+    marks_missing: bool = False
+    """Whether a dense feature's missing cell is parsed as NaN, and reaches the model with a flag."""
+    keeps_empty: bool = False
+    """Whether an empty sequence may stay empty, where pyfg's conventions give it one default item."""
+    skips_unknown: bool = False
+    """Whether a model leaves out the items of this sequence that have the table's `unknown_row`."""

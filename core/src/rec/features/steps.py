@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from rec.errors import RecError
 from rec.features.base import BaseFeature
 from rec.features.decoder import Decoder
 from rec.features.encoder import Encoder
 from rec.features.ragged import Ragged, ones
-from rec.features.rows import RowCells, aligned
+from rec.features.rows import RowCells, computed
 from rec.features.values import Values
 from rec.features.weights import with_weights, without_weights
 from rec.features.wiring import Source
@@ -42,6 +44,8 @@ class Generate:
         """Its finished cells, and how many ids were outside the table."""
         values, items = self.operate(workspace)
         cells, strays = self.encoder.encode(values)
+        if self.encoder.counts_unknown and (unknown := self.encoder.count_unknown(values)):
+            workspace.unknown[self._feature.config.name] = unknown
         if self._feature.items_from_values:
             return RowCells(Ragged(cells.values, ones(len(cells.values))), cells.lengths), strays
         return RowCells(cells, items), strays
@@ -54,8 +58,13 @@ class Generate:
         if len(inputs) == 1 and inputs[0].items is None:
             return RowCells(self._compute([inputs[0].cells]))
         rows = common_rows([given.rows for given in inputs])
-        cells, items = aligned([given.broadcast(rows) for given in inputs])
-        return RowCells(self._compute(cells), items)
+        result = computed(inputs, rows, self._compute)
+        if result.items is None or not self._feature.config.keeps_missing:
+            return result
+        # An empty history was given one empty item, which only a default can fill.
+        counts = [np.broadcast_to(given.items, rows) for given in inputs if given.items is not None]
+        is_empty = np.maximum.reduce(counts) == 0
+        return result.nulled(is_empty) if is_empty.any() else result
 
     def _compute(self, inputs: list[Ragged[Values]]) -> Ragged[Values]:
         feature = self._feature

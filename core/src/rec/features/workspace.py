@@ -5,11 +5,11 @@ from threading import Lock
 from typing import Any, TypeVar
 
 from rec.errors import RecError
-from rec.features.columns import ArrowColumn, Column
+from rec.features.columns import ArrowColumn, Column, shortened
 from rec.features.ragged import Ragged, sum_runs
 from rec.features.rows import RowCells
 from rec.features.text import Mask, Text
-from rec.features.values import Values
+from rec.features.values import Conventions, Values
 from rec.features.wiring import Source
 
 T = TypeVar("T")
@@ -19,20 +19,27 @@ class Workspace:
     """Lives for one batch. The names in `shared` have several readers, and are read and cut only once."""
 
     def __init__(
-        self, columns: Mapping[str, ArrowColumn], mask: Mask | None, shared: Collection[str]
+        self,
+        columns: Mapping[str, ArrowColumn],
+        mask: Mask | None,
+        shared: Collection[str],
+        conventions: Conventions,
     ) -> None:
         self.mask = mask
         self.outputs: dict[str, RowCells] = {}
         """By feature, its finished cells."""
+        self.unknown: dict[str, int] = {}
+        """See `Generated.unknown`."""
         self._columns = columns
         self._shared = shared
+        self._conventions = conventions
         self._results: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, Lock] = {}
 
     def column(self, name: str) -> Column:
         if name not in self._shared:
-            return Column.read(self._columns[name])
-        return self._once(name, lambda: Column.read(self._columns[name]))
+            return Column.read(self._columns[name], self._conventions)
+        return self._once(name, lambda: Column.read(self._columns[name], self._conventions))
 
     def read(self, source: Source) -> RowCells:
         if source.name not in self._shared:
@@ -49,11 +56,14 @@ class Workspace:
     def _cut(self, source: Source) -> RowCells:
         if source.kind == "feature":
             return _cut_output(self.outputs[source.name], source)
-        column = (
-            Column.of_text(Text.of([source.name])) if source.kind == "const" else self.column(source.name)
-        )
+        if source.kind == "const":
+            column = Column.of_text(Text.of([source.name]))
+        elif (array := shortened(self._columns[source.name], source.limit)) is not self._columns[source.name]:
+            column = Column.read(array, self._conventions)
+        else:
+            column = self.column(source.name)
         if source.delimiter:
-            return column.sequences(source.delimiter, source.separator, gaps=source.gaps).head(source.limit)
+            return column.sequences(source.delimiter, source.separator, gaps=source.gaps, limit=source.limit)
         return RowCells(column.cells(source.separator, gaps=source.gaps))
 
 

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from rec.errors import RecError
+from rec.features.builtin import BuiltinEngine
+from rec.features.fitting.default_scaling import LARGE, fit_scalings
 from rec.features.fitting.fit import Fitted, dump_fitted, fit, load_fitted, needs_fitting
 from rec.features.graph import build_features
 from rec.job.catalogue import with_catalogue
@@ -14,6 +16,7 @@ from rec.job.compare import content_of, portable_uris
 from rec.job.dump import job_options
 from rec.job.first_rows import first_training_rows
 from rec.job.schema import EncodeJob, FeatureJob, Job
+from rec.model.match import SequentialModel
 from rec.storage import write_whole
 from rec.world import World
 
@@ -25,6 +28,8 @@ FITTED = "fitted.arrow"
 """The name of the file in a checkpoint and in an export."""
 
 _TABLE_OPTIONS = {"embedding_dim", "pooling", "pretrained", "trainable", "use_mask"}
+_LEAST_ROWS_TO_SCALE_BY = 1_000_000
+"""A run that may end long before its source does need not read all of it first."""
 
 
 def with_fitted(
@@ -35,17 +40,28 @@ def with_fitted(
     anew: bool = False,
     previous: Fitted | None = None,
     limit: int | None = None,
+    scale: bool = True,
 ) -> JobT:
     """A copy of `job` that can parse. It takes what was saved in `model_dir`, unless asked to fit `anew`.
 
-    With a `limit`, only so many rows are fitted on.
+    With a `limit`, only so many rows are fitted on. Only a model's input is scaled, and only with `scale`.
     """
+    if job.fitted is not None:
+        return job
+    _refuse_rows_of_other_conventions(job)
     conventions = job.data.conventions
-    if job.fitted is not None or not (
-        names := needs_fitting(build_features(job.features, None, conventions))
-    ):
+    features = build_features(job.features, None, conventions)
+    names = needs_fitting(features)
+    scale = scale and isinstance(job, Job) and any(feature.is_scalable for feature in features)
+    if not names and not scale:
         return job
     job = with_catalogue(job)
+
+    def fit_all() -> bytes:
+        fitted = load_fitted(find_or_fit()) if names else {}
+        if scale and isinstance(job, Job):
+            fitted |= _default_scalings(job, fitted, previous or {}, limit)
+        return dump_fitted(fitted)
 
     def find_or_fit() -> bytes:
         path = _record(job, ".arrow")
@@ -74,18 +90,48 @@ def with_fitted(
             write_whole(path, content)
         return content
 
-    return job.knowing(load_fitted(world.from_leader(find_or_fit)))
+    return job.knowing(load_fitted(world.from_leader(fit_all)))
+
+
+def _default_scalings(job: Job, fitted: Fitted, previous: Fitted, limit: int | None) -> Fitted:
+    """They are not kept in `model_dir`, since encoded rows hold unscaled numbers."""
+    data = job.data
+    if not issubclass(data.fg_engine.component, BuiltinEngine):
+        return {}
+    if not limit and (job.train.num_steps or data.train.is_endless):
+        limit = max(_LEAST_ROWS_TO_SCALE_BY, (job.train.num_steps or 0) * data.batch_size)
+    engine = BuiltinEngine(
+        None,
+        build_features(job.features, fitted, data.conventions),
+        fg_mode=data.fg_mode,
+        multival_sep=data.fg_encoded_multival_sep,
+        training=True,
+        threads=1,
+    )
+    scalings = fit_scalings(engine, lambda columns: first_training_rows(job, columns, limit), previous)
+    if issubclass(job.model.component, SequentialModel):
+        # A history's items are compared with the catalogue's, so both need one scale.
+        from rec.job.assemble import create_layout  # That module builds on this one.
+
+        items = create_layout(job, engine.specs).groups["item"]
+        for name, item in zip(job.model.history, items, strict=True):
+            if name in scalings and item in scalings:
+                scalings[name] = scalings[item]
+    for name, state in scalings.items():
+        if state.scaling:
+            logger.info(
+                "%s has values beyond ±%s and no normalizer, so it is scaled by %s. "
+                "Set normalizer: none to keep the numbers.",
+                name,
+                f"{LARGE:,}",
+                state.scaling.option.partition("expr=")[2],
+            )
+    return scalings
 
 
 def fitted_file(job: FeatureJob) -> dict[str, bytes]:
     """What a checkpoint or an export must carry, by file name."""
     return {FITTED: dump_fitted(job.fitted)} if job.fitted else {}
-
-
-def note_encoding(job: EncodeJob) -> None:
-    if path := _record(job, ".encoded"):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch()
 
 
 def warn_if_encoded_otherwise(job: Job) -> None:
@@ -98,6 +144,22 @@ def warn_if_encoded_otherwise(job: Job) -> None:
             "The features, or their files, have changed since rec encode ran in this model_dir. "
             "If these rows came from it, encode them again, or the export will give raw rows other ids."
         )
+
+
+def _refuse_rows_of_other_conventions(job: Job | EncodeJob) -> None:
+    """Rows that an earlier release encoded bear no mark, and only `model_dir` tells of them."""
+    if job.data.conventions == "pyfg" or job.data.fg_mode not in ("none", "bucketize"):
+        return
+    if not (own := _record(job, ".arrow")) or own.exists():
+        return
+    under_pyfg = job.model_copy(update={"data": job.data.model_copy(update={"conventions": "pyfg"})})
+    for path in (_record(under_pyfg, suffix) for suffix in (".encoded", ".arrow")):
+        if path and path.exists():
+            raise RecError(
+                "rec encode ran for these features under pyfg's conventions, and the job has rec's",
+                where=str(path),
+                remedy="Set data.conventions: pyfg, or encode the rows again and delete this file.",
+            )
 
 
 def _is_of_this_source(job: Job | EncodeJob, path: Path, *, must: bool) -> bool:
@@ -126,5 +188,7 @@ def _record(job: Job | EncodeJob, suffix: str) -> Path | None:
         return None
     features = job_options(job, assets=content_of)["features"]
     options = [{key: value for key, value in each.items() if key not in _TABLE_OPTIONS} for each in features]
+    if job.data.conventions != "pyfg":
+        options.append({"conventions": job.data.conventions})
     digest = hashlib.blake2b(json.dumps(options, sort_keys=True).encode(), digest_size=6).hexdigest()
     return Path(job.model_dir, "fitted", digest + suffix)

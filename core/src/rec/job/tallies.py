@@ -68,7 +68,7 @@ def tally(
 
 
 def _encoded_cells(feature: BaseFeature, array: pa.Array, separator: str) -> Ragged[Values]:
-    column = Column.read(array)
+    column = Column.read(array, feature.conventions)
     if feature.spec.is_sequence:
         return column.sequences(feature.config.sequence_delim or ";", separator).merged()
     return with_weights(column.cells(separator)) if feature.spec.is_weighted else column.cells(separator)
@@ -79,8 +79,8 @@ def _comparable(feature: BaseFeature, values: Values, is_encoded: bool, training
     bucketizer = feature.bucketizer
     if bucketizer and (is_encoded or not bucketizer.is_bounded):
         ids = as_integers(values) if is_encoded else bucketizer(values)
-        IdRange.of(feature, training=training).confine(ids, values)
+        IdRange.of(feature, training=training, is_encoded=is_encoded).confine(ids, values)
         return pa.array(ids)
     if feature.gives_numbers:
         return pa.array(as_float32(as_numbers(values)))
-    return as_text(values).to_arrow()
+    return as_text(values, feature.conventions).to_arrow()

@@ -1,15 +1,16 @@
 """A batch after its look-ups, arranged in the model's groups."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torchrec import JaggedTensor, KeyedTensor
 
 from rec.data.batch import Batch
-from rec.errors import RecError
+from rec.model.histories import aligned_with, needs_aligning
 from rec.model.layout import GroupKind, Layout
 from rec.model.tables import Table
 from rec.nn.jagged import Jagged
@@ -39,11 +40,12 @@ class Embedded:
         self._vectors: dict[str, _Span] = {}
         self._first_order: dict[str, _Span] = {}
         self._sequences = {
-            name: Jagged(items.values(), items.lengths())
+            name: Jagged(self._with_flags([name], items.values(), name), items.lengths())
             for name, items in batch.sequence_dense_features.items()
         }
-        for dense in batch.dense_features.values():
-            block, offsets = self._for_each_row(dense.values().unsqueeze(2)), dense.offset_per_key()
+        for group, dense in batch.dense_features.items():
+            block = self._for_each_row(self._with_flags(dense.keys(), dense.values(), group).unsqueeze(2))
+            offsets = list(accumulate(map(layout.dim, dense.keys()), initial=0))
             for index, name in enumerate(dense.keys()):
                 self._vectors[name] = _Span(block, offsets[index], offsets[index + 1])
         for result in looked_up:
@@ -81,27 +83,72 @@ class Embedded:
         return _join([part.flatten(1) for part in _slices(spans)])
 
     def history(self, features: Sequence[str]) -> Jagged:
-        """The items that these sequences share, each with their vectors side by side."""
-        first, *others = parts = [self._items_of(name) for name in features]
-        for name, other in zip(features[1:], others, strict=True):
-            if len(unequal := (first.lengths != other.lengths).nonzero()):
-                row = int(unequal[0])
-                raise RecError(
-                    f"a row has {first.lengths[row]} items of {features[0]!r} "
-                    f"and {other.lengths[row]} of {name!r}",
-                    where="model.sequences",
-                    remedy="The features of one history need the same items, and the same sequence_length.",
-                )
-        return Jagged(_join([part.values for part in parts]), first.lengths)
+        """The known items that these sequences share, each with their vectors side by side."""
+        first = self._items_of(features[0])
+        parts = [self._beside(first, features[0], name, self._sequences[name]) for name in features[1:]]
+        return self._without_unknown(features, Jagged(_join([first.values, *parts]), first.lengths))
+
+    def history_ids(self, features: Sequence[str]) -> Jagged:
+        """The same items, each as its row in the first feature's table: [items, 1]."""
+        return self._without_unknown(features, self._in_each_row(self._item_ids(features[0])))
+
+    def _without_unknown(self, features: Sequence[str], items: Jagged) -> Jagged:
+        """An item is named by the first feature with ids, and by the one with the largest table."""
+        specs = self._layout.specs
+        tables = {name: embedding for name in features if (embedding := specs[name].embedding)}
+        naming = dict.fromkeys([*tables][:1] + sorted(tables, key=lambda name: -tables[name].rows)[:1])
+        marks = []
+        for name in (name for name in naming if specs[name].skips_unknown):
+            ids = self._item_ids(name)
+            known = Jagged((ids.values != tables[name].unknown_row).float(), ids.lengths)
+            if (ids_per_item := self._batch.sequence_key_lengths.get(name)) is not None:
+                known = Jagged(Jagged(known.values, ids_per_item.values()).sum(), ids_per_item.lengths())
+            unknown = Jagged((known.values == 0).float(), known.lengths)
+            marks.append(self._beside(items, features[0], name, unknown)[:, 0])
+        if not marks:
+            return items
+        is_known = torch.stack(marks).sum(0) == 0
+        return items if not torch.compiler.is_exporting() and is_known.all() else items.keep(is_known)
+
+    def _item_ids(self, sequence: str) -> Jagged:
+        ids = self._ids(sequence)
+        return Jagged(ids.values().unsqueeze(1), ids.lengths()[: len(self._sequences[sequence].lengths)])
+
+    def _beside(self, first: Jagged, first_name: str, name: str, items: Jagged) -> Tensor:
+        """A vector of `items` for each item of `first`."""
+        items = self._in_each_row(items)
+        if name == first_name or not needs_aligning(first, items, (first_name, name)):
+            return items.values
+        return aligned_with(first, items, is_flagged=self._layout.specs[name].marks_missing)
 
     def _items_of(self, feature: str) -> Jagged:
-        items, rows = self._sequences[feature], self._batch.size
-        if len(items.lengths) != rows:
-            return Jagged(items.values.repeat(rows, 1), items.lengths.expand(rows))
-        return items
+        return self._in_each_row(self._sequences[feature])
+
+    def _in_each_row(self, items: Jagged) -> Jagged:
+        """A tiled user's one history, repeated."""
+        if len(items.lengths) == (rows := self._batch.size):
+            return items
+        return Jagged(items.values.repeat(rows, 1), items.lengths.expand(rows))
 
     def _mean_of(self, sequence: str) -> _Span:
-        return _Span(self._for_each_row(self._sequences[sequence].mean().unsqueeze(1)), 0, 1)
+        return _Span(self.history([sequence]).mean().unsqueeze(1), 0, 1)
+
+    def _with_flags(self, names: Sequence[str], values: Tensor, key: str) -> Tensor:
+        """Dense features' numbers, and after those of each that `marks_missing`, 1 where it is missing."""
+        specs, width = [self._layout.specs[name] for name in names], values.shape[1]
+        if not any(spec.marks_missing for spec in specs):
+            return values
+        columns: list[int] = []
+        for spec, start in zip(specs, accumulate((x.value_dim for x in specs), initial=0), strict=False):
+            columns += [*range(start, start + spec.value_dim), *[width + start] * spec.marks_missing]
+        if torch.compiler.is_exporting():  # A portable network takes the parser's NaN.
+            missing = values.isnan()
+            both = torch.cat([values.masked_fill(missing, 0), missing.to(values.dtype)], dim=1)
+        elif key in self._batch.missing:
+            both = torch.cat([values, self._batch.missing[key].to(values.dtype)], dim=1)
+        else:
+            both = functional.pad(values, (0, width))
+        return both.index_select(1, torch.tensor(columns, device=values.device))
 
     def _for_each_row(self, block: Tensor) -> Tensor:
         """A tiled user's one row, seen as many."""

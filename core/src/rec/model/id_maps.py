@@ -32,7 +32,7 @@ class IdMap:
         self._pending: list[Tensor] = []
 
     def rows_of(self, ids: Tensor) -> Tensor:
-        rows: Tensor = self._module.remap(_one_bag(ids))["ids"].values()
+        rows: Tensor = self._module.remap(_one_bag(ids.to(self._device)))["ids"].values()
         return rows
 
     def observe(self, ids: Tensor) -> Tensor | None:

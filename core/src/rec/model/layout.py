@@ -80,8 +80,11 @@ class Layout:
                 self._require_one_width(group)
 
     def dim(self, feature: str) -> int:
-        """The width of one feature's vector, or of one item's in a sequence."""
-        return self._dims.get(feature) or self.specs[feature].value_dim
+        """The width of one feature's vector, or of one item's in a sequence.
+
+        A dense feature with no `default_value` has one number more than its `value_dim`: 1 if it is missing.
+        """
+        return self._dims.get(feature) or self.specs[feature].value_dim + self.specs[feature].marks_missing
 
     def width(self, group: str) -> int:
         """The width of a group's features side by side."""

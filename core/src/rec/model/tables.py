@@ -56,7 +56,8 @@ class Table:
 
     def pretrained_vectors(self) -> Callable[[int, int], torch.Tensor] | None:
         path = next((embedding.pretrained for embedding in self._embeddings if embedding.pretrained), None)
-        return open_vectors(path, self.rows, self.dim) if path else None
+        spare_rows = max((embedding.spare_rows for embedding in self._embeddings), default=0)
+        return open_vectors(path, self.rows, self.dim, spare_rows) if path else None
 
     def draw(self, rows: int, seed: str) -> torch.Tensor:
         """Fresh rows: small random vectors, and zeros after them."""

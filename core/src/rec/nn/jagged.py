@@ -55,6 +55,10 @@ class Jagged:
             return self
         return Jagged(self.values[self.positions < limit], self.lengths.clamp(max=limit))
 
+    def keep(self, mask: Tensor) -> "Jagged":
+        """The items that `mask`, [items], marks."""
+        return Jagged(self.values[mask], self._sum(mask.to(self.lengths.dtype)))
+
     def padded(self) -> tuple[Tensor, Tensor]:
         """[rows, longest, dim] with zeros after each row's items, and [rows, longest]: which are items."""
         longest = int(self.lengths.max()) if len(self.values) else 0

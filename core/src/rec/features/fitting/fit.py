@@ -43,7 +43,8 @@ def fit(
     It takes one pass, and one more for each fitted feature in a chain of them. Of `previous`, words keep
     their ids and new ones follow, while boundaries and constants stay as they are.
     """
-    features, previous = build_features(configs, None, conventions), previous or {}
+    features = build_features(configs, None, conventions)
+    previous = {name: state for name, state in (previous or {}).items() if not state.is_default_scaling}
     wiring = Wiring(features, fg_mode)
     unfitted = {feature.config.name: feature for feature in features if unfitted_parts(feature)}
     fitted: Fitted = {}

@@ -20,9 +20,9 @@ from rec.features.bucketizers import (
     WordIds,
     not_fitted,
 )
-from rec.features.normalizers import Scaling, UnfittedNormalizer
+from rec.features.normalizers import DEFAULT_METHOD, Scaling, UnfittedNormalizer
 from rec.features.text import Text
-from rec.features.values import as_text
+from rec.features.values import Conventions, as_text
 
 _VERSION_KEY, _VERSION = b"rec.fitted", b"1"
 _SCHEMA = pa.schema(
@@ -45,6 +45,11 @@ class Learned:
     """Large binary. Word i has row `FIRST_WORD_ROW + i`."""
     boundaries: tuple[float, ...] | None = None
     scaling: Scaling | None = None
+
+    @property
+    def is_default_scaling(self) -> bool:
+        """Whether it records the default scaling of a dense feature, or that it needed none."""
+        return self.parts in ([], [DEFAULT_METHOD])
 
     @property
     def parts(self) -> list[str]:
@@ -84,9 +89,14 @@ def check_suits(feature: BaseFeature, state: Learned) -> None:
 
 def apply_fitted(feature: BaseFeature, state: Learned) -> None:
     """Give an unfitted feature its bucketizer and normalizer."""
+    if state.is_default_scaling:
+        feature.default_scaling = state.scaling if feature.is_scalable else None
+        return
     check_suits(feature, state)
     if state.words is not None:
-        feature.bucketizer = _vocabulary(state.words, as_text(feature.default_cell()).to_arrow())
+        feature.bucketizer = _vocabulary(
+            state.words, as_text(feature.default_cell()).to_arrow(), feature.conventions
+        )
     if state.boundaries is not None:
         assert feature.bucketizer
         feature.bucketizer = Boundaries(state.boundaries, rows=feature.bucketizer.rows)
@@ -95,11 +105,11 @@ def apply_fitted(feature: BaseFeature, state: Learned) -> None:
     vars(feature).pop("spec", None)  # One that is cached has the placeholder's rows.
 
 
-def _vocabulary(words: pa.Array, defaults: pa.Array) -> Vocabulary:
+def _vocabulary(words: pa.Array, defaults: pa.Array, conventions: Conventions) -> Vocabulary:
     rows = FIRST_WORD_ROW + len(words)
     ids = np.concatenate([np.full(len(defaults), DEFAULT_ROW), np.arange(FIRST_WORD_ROW, rows)])
     entries = WordIds(Text.from_arrow(pa.concat_arrays([defaults, words])), ids)
-    return Vocabulary(entries, unknown=UNKNOWN_ROW, rows=rows)
+    return Vocabulary(entries, unknown=UNKNOWN_ROW, rows=rows, conventions=conventions)
 
 
 def words_of(feature: BaseFeature) -> pa.Array:
@@ -129,7 +139,11 @@ def as_options(feature: BaseFeature) -> dict[str, Any]:
     """See `BaseFeature.fitted_options`."""
     if parts := unfitted_parts(feature):
         raise not_fitted(" and ".join(parts))
-    config, bucketizer, scaling = feature.config, feature.bucketizer, feature.normalizer
+    config, bucketizer, scaling = (
+        feature.config,
+        feature.bucketizer,
+        feature.normalizer or feature.default_scaling,
+    )
     options: dict[str, Any] = {}
     if isinstance(bucketizer, Vocabulary) and getattr(config, "vocab", None):
         words, rows = bucketizer.entries
@@ -143,9 +157,8 @@ def as_options(feature: BaseFeature) -> dict[str, Any]:
     if isinstance(bucketizer, Boundaries) and hasattr(getattr(config, "boundaries", None), "quantiles"):
         # A list cannot be empty, so with no cuts there is one that no measurement reaches.
         options["boundaries"] = bucketizer.boundaries.tolist() or [float(np.finfo(np.float32).max)]
-    if isinstance(scaling, Scaling):  # A minmax too: its range is exact, and min + range would not be.
-        origin, unit = float(scaling.origin), float(scaling.unit)
-        options["normalizer"] = f"method=zscore,mean={origin!r},standard_deviation={unit!r}"
+    if isinstance(scaling, Scaling):
+        options["normalizer"] = scaling.option
     return options
 
 

@@ -64,22 +64,28 @@ class WordLearner(Learner):
         super().__init__(features, previous)
         self.watched = list(self.features)
         self._options = options
+        self._conventions = features[0].conventions
         self._old_words = self._inherited("words")
         self._counts = WordCounts(max(EXACT_WORDS, 2 * (options.max_size or 0)))
         # A default has row 0, and empty text is no value.
         self._reserved = {
-            name: pa.concat_arrays([as_text(feature.default_cell()).to_arrow(), Text.of([""]).to_arrow()])
+            name: pa.concat_arrays(
+                [as_text(feature.default_cell(), self._conventions).to_arrow(), Text.of([""]).to_arrow()]
+            )
             for name, feature in self.features.items()
         }
 
     def add(self, name: str, values: Values) -> None:
-        words = as_text(values).to_arrow()
+        words = as_text(values, self._conventions).to_arrow()
         self._counts.add(words.filter(pc.invert(pc.is_in(words, self._reserved[name]))))
 
     def finish(self) -> Fitted:
         words, size = self._counts.most_frequent(self._options.min_count), self._options.max_size
         if (old := self._old_words) is not None:
-            words = pa.concat_arrays([old, words.filter(pc.invert(pc.is_in(words, old)))])
+            known = as_text(
+                Text.from_arrow(old), self._conventions
+            ).to_arrow()  # An old `True` keeps its row.
+            words = pa.concat_arrays([old, words.filter(pc.invert(pc.is_in(words, known)))])
             size = size and max(size, len(old))
         words = pa.concat_arrays([words[:size]])  # A slice would keep all the rest alive.
         if not len(words):

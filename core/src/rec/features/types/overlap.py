@@ -5,6 +5,7 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import model_validator
 
+from rec.errors import RecError
 from rec.features.base import BaseFeature
 from rec.features.config import Expression, Input
 from rec.features.operators.terms import Matches
@@ -41,18 +42,21 @@ class OverlapConfig(NumberOptions):
         given = {"query": self.query, "title": self.title, "method": self.method}
         if any(given.values()) and (missing := [option for option, value in given.items() if not value]):
             raise ValueError(f"an overlap feature needs {' and '.join(missing)}")
-        if self.default_value != "0":
-            raise ValueError("default_value has no effect: an empty input gives 0")
         if self.value_dim not in (None, 1):
             raise ValueError("an overlap is one number, so value_dim can only be 1")
         return self
 
 
 class OverlapFeature(BaseFeature):
-    """One number that compares a query with a title, or 0 if either is empty."""
+    """One number that compares a query with a title. It is missing if either is empty."""
 
     Config = OverlapConfig
     config: OverlapConfig
+
+    def __init__(self, config: OverlapConfig) -> None:
+        super().__init__(config)
+        if self.conventions == "pyfg" and config.default_value != "0":
+            raise RecError("default_value has no effect: under pyfg's conventions an empty input gives 0")
 
     @property
     def inputs(self) -> list[Input]:
@@ -61,9 +65,10 @@ class OverlapFeature(BaseFeature):
     def compute(self, *inputs: Ragged[Values]) -> Ragged[Values]:
         query, title = inputs
         assert self.config.method
-        scores = _measure(self.config.method, Matches(query, title))
+        scores = _measure(self.config.method, Matches(query, title, self.conventions))
         both = (query.lengths > 0) & (title.lengths > 0)
-        return Ragged(np.where(both, scores, 0).astype(np.float64), ones(len(query)))
+        cells = Ragged(np.where(both, scores, 0).astype(np.float64), ones(len(query)))
+        return cells if self.conventions == "pyfg" else cells.keep(both)
 
 
 def _measure(method: Method, matches: Matches) -> Numbers:

@@ -4,6 +4,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import model_validator
 
 from rec.errors import RecError
@@ -11,6 +12,7 @@ from rec.features.assets import read_asset
 from rec.features.base import BaseFeature
 from rec.features.bucketizers import Identity
 from rec.features.config import Input, OneInputOptions
+from rec.features.limits import MAX_VALUES_PER_CELL, check_size
 from rec.features.operators.text_normalizer import TextNormalizer, TextNormalizerConfig
 from rec.features.operators.tokenizers import HuggingFace, SentencePiece, Tokenizer
 from rec.features.ragged import Ragged, sum_runs
@@ -101,9 +103,12 @@ class TokenizeFeature(BaseFeature):
             strings = distinct.dictionary.cast(pa.large_string())
         except pa.ArrowInvalid:
             raise RecError("its text is not UTF-8", remedy="Convert the column to UTF-8.") from None
+        longest = pc.max(pc.binary_length(strings)).as_py() or 0
+        check_size(longest, MAX_VALUES_PER_CELL, "bytes to tokenize in one text")
         if self._clean:
             strings = self._clean(strings)
-        tokens = self._encode(strings.to_pylist()).take(np.asarray(distinct.indices, np.int64))
+        limit = self.config.sequence_length if self.items_from_values else self.value_dim
+        tokens = self._encode(strings.to_pylist()).head(limit).take(np.asarray(distinct.indices, np.int64))
         return Ragged(tokens.values, sum_runs(tokens.lengths, cells.lengths))
 
     def _encode(self, texts: list[str]) -> Ragged[Int64s]:

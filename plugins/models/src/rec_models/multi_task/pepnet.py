@@ -76,7 +76,7 @@ class PEPNet(MultiTaskRank):
         prior = (
             torch.cat([self._context(features, "prior"), shared.detach()], dim=1) if self.has_prior else None
         )
-        domains = self._domains(features["domain_index"]) if self.num_domains > 1 else None
+        domains = self._domains(features["domain_index"][:, :1]) if self.num_domains > 1 else None
         return [branch(shared, prior, domains) for branch in self.branches]
 
     def _context(self, features: Embedded, group: str) -> Tensor:
@@ -137,7 +137,9 @@ def _check(config: PEPNet.Config, inputs: Layout) -> None:
     if config.ppnet and not config.hidden_units:
         remedy = "Give it a layer, or set ppnet: null."
         raise RecError("ppnet has no layer to gate", where="hidden_units", remedy=remedy)
-    if config.num_domains > 1 and (width := inputs.width("domain_index")) != 1:
+    names = inputs.groups.get("domain_index", [])
+    width = sum(inputs.specs[name].value_dim if name in inputs.specs else inputs.dim(name) for name in names)
+    if config.num_domains > 1 and width != 1:
         raise RecError(
             f"the group 'domain_index' must hold one number, not {width}",
             where="num_domains",
