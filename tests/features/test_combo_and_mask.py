@@ -15,7 +15,7 @@ MASK = {"type": "bool_mask", "num_buckets": 10}
 
 def generate(columns, **options):
     feature = {"name": "f", "expression": list(columns), "separator": "|", **options}
-    parser = DataParser.from_config(features=[feature], fg_mode="dag")
+    parser = DataParser.from_config(features=[feature], fg_mode="dag", conventions="pyfg")
     tensors = parser.parse({name: pa.array(column) for name, column in columns.items()})
     return {key.removeprefix("f."): tensor.tolist() for key, tensor in tensors.items()}
 

@@ -4,6 +4,7 @@ import re
 from importlib.metadata import distribution
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pytest
 import yaml
@@ -40,7 +41,7 @@ def test_an_example_gives_what_it_says(example, tmp_path, monkeypatch):
 
     assert example["gives"]
     for key, expected in example["gives"].items():
-        assert tensors[key].tolist() == expected, key
+        np.testing.assert_equal(tensors[key].tolist(), expected, key)
 
 
 def test_every_type_has_an_example():

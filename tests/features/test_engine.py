@@ -59,7 +59,7 @@ def engine_of(tmp_path_factory):
         configs = validate(list[Annotated[ComponentConfig, Component("rec.features")]], features, plugins)
         config = validate(Annotated[ComponentConfig, Component("rec.fg_engines")], kind, plugins)
         options = {"fg_mode": fg_mode, "multival_sep": "|", "training": True, "threads": threads}
-        return config.component(config, build_features(configs), **options)
+        return config.component(config, build_features(configs, conventions="pyfg"), **options)
 
     return build
 
@@ -117,7 +117,7 @@ def test_a_shared_node_runs_once_and_outputs_keep_the_jobs_order(engine_of, thre
 @pytest.mark.parametrize("threads", [1, 3])
 def test_a_shared_column_is_read_and_cut_once(engine_of, monkeypatch, threads):
     calls, read, cells = [], Column.read, Column.cells
-    monkeypatch.setattr(Column, "read", lambda array: calls.append("read") or read(array))
+    monkeypatch.setattr(Column, "read", lambda *args: calls.append("read") or read(*args))
     monkeypatch.setattr(
         Column, "cells", lambda *args, **options: calls.append("cut") or cells(*args, **options)
     )

@@ -1,5 +1,7 @@
 """Every route from raw rows to tensors gives the same ones, for every type of feature."""
 
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -136,19 +138,18 @@ COLUMNS = {
 SCHEMA = pa.schema({name: kind for name, (kind, _) in COLUMNS.items()})
 row = st.fixed_dictionaries({name: values | st.none() for name, (_, values) in COLUMNS.items()})
 batches = st.lists(row, min_size=1, max_size=8).map(lambda rows: pa.RecordBatch.from_pylist(rows, SCHEMA))
-seeded = settings(derandomize=True, max_examples=60, deadline=None, database=None)
+seeded = settings(derandomize=True, max_examples=30, deadline=None, database=None)
 
 
-@pytest.fixture(scope="module")
-def parsers():
+@pytest.fixture(scope="module", params=["rec", "pyfg"])
+def parsers(request):
     modes = ("dag", "normal", "none", "bucketize")
-    return {mode: rec.DataParser.from_config(FEATURES, fg_mode=mode) for mode in modes} | {
-        "threads": rec.DataParser.from_config(FEATURES, fg_threads=3)
-    }
+    parser = partial(rec.DataParser.from_config, FEATURES, conventions=request.param)
+    return {mode: parser(fg_mode=mode) for mode in modes} | {"threads": parser(fg_threads=3)}
 
 
 def assert_same(found, expected):
-    torch.testing.assert_close(found, expected, atol=0, rtol=0)
+    torch.testing.assert_close(found, expected, atol=0, rtol=0, equal_nan=True)
 
 
 @seeded

@@ -12,7 +12,9 @@ from rec import DataParser, RecError
 
 def run(expression, columns, **options):
     feature = {"name": "f", "type": "expr", "expression": expression, "separator": ","}
-    parser = DataParser.from_config(features=[feature | {"variables": list(columns)} | options])
+    parser = DataParser.from_config(
+        features=[feature | {"variables": list(columns)} | options], conventions="pyfg"
+    )
     tensors = parser.parse({name.rpartition(":")[2]: pa.array(rows) for name, rows in columns.items()})
     return {key.removeprefix("f."): tensor.tolist() for key, tensor in tensors.items()}
 

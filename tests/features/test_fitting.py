@@ -31,11 +31,12 @@ def learn(features, columns, *, rows=3, fg_mode="dag", previous=None, passes=Non
             passes.append(names)
         return iter(pa.table(columns).select(names).to_batches(rows))
 
-    return load_fitted(dump_fitted(fit(configs(features), read, fg_mode=fg_mode, previous=previous)))
+    fitted = fit(configs(features), read, fg_mode=fg_mode, conventions="pyfg", previous=previous)
+    return load_fitted(dump_fitted(fitted))
 
 
 def apply(features, fitted, columns, **options):
-    parser = rec.DataParser.from_config(features=features, fitted=fitted, **options)
+    parser = rec.DataParser.from_config(features=features, fitted=fitted, conventions="pyfg", **options)
     tensors = parser.parse({name: pa.array(column) for name, column in columns.items()})
     return {key: tensor.flatten().tolist() for key, tensor in tensors.items()}
 

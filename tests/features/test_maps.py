@@ -11,7 +11,9 @@ NESTED = "a^x:1,y:2|b^x:3,z:4"
 
 
 def run(kind, columns, *, fg_mode="dag", **options):
-    parser = rec.DataParser.from_config(features=[{"name": "f", "type": kind, **options}], fg_mode=fg_mode)
+    parser = rec.DataParser.from_config(
+        features=[{"name": "f", "type": kind, **options}], fg_mode=fg_mode, conventions="pyfg"
+    )
     arrays = {name: pa.array(rows) if isinstance(rows, list) else rows for name, rows in columns.items()}
     return {key.removeprefix("f."): tensor.tolist() for key, tensor in parser.parse(arrays).items()}
 

@@ -27,7 +27,9 @@ BY_HAND = {
 
 def overlap(queries, titles, method, **options):
     feature = {"name": "f", "type": "overlap", "query": "user:q", "title": "item:t", "separator": " "}
-    parser = DataParser.from_config(features=[feature | {"method": method} | options], fg_mode="dag")
+    parser = DataParser.from_config(
+        features=[feature | {"method": method} | options], fg_mode="dag", conventions="pyfg"
+    )
     return parser.parse({"q": pa.array(queries), "t": pa.array(titles)})["f.values"].flatten().tolist()
 
 

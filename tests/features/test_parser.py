@@ -45,7 +45,7 @@ def test_specs_and_columns(parser):
     user, price, seen, *_ = parser.specs
     assert (user.is_user, user.embedding.rows, user.embedding.pooling, user.value_dim) == (
         True,
-        10,
+        11,
         "mean",
         0,
     )
@@ -117,7 +117,7 @@ def test_an_id_outside_its_table_stops_training_and_is_counted_elsewhere(fg_mode
 
     with pytest.raises(RecError, match="feature 'x', column 'x': 5 is not an id from 0 to 4"):
         batch(training=True)
-    assert batch(training=False) == ([4, 0, 0], {"x": 2})
+    assert batch(training=False) == ([4, 5, 5], {"x": 2})
     assert batch(training=True, out_of_range="default", default_bucketize_value=3) == ([4, 3, 3], {"x": 2})
 
 
@@ -183,8 +183,8 @@ def test_columns_must_be_there_and_of_one_length(parser):
     [
         ({"name": "a"}, "2 features are named 'a'"),
         ({"name": "y"}, "both a feature and a label"),
-        ({"name": "b", "embedding_name": "a", "num_buckets": 6}, "'b' has 6 rows"),
-        ({"name": "b", "embedding_name": "a", "embedding_dim": 8}, "'b' has 5 rows and embedding_dim 8"),
+        ({"name": "b", "embedding_name": "a", "num_buckets": 6}, "'b' has 7 rows"),
+        ({"name": "b", "embedding_name": "a", "embedding_dim": 8}, "'b' has 6 rows and embedding_dim 8"),
         ({"name": "b", "colour": "red"}, "colour"),
     ],
 )

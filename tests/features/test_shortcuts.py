@@ -32,7 +32,8 @@ NUMBERS = [
     ("none", {"type": "raw"}),
     ("none", {"type": "raw", "fg_encoded_default_value": "-2"}),
 ]
-CASES = IDS + NUMBERS
+CASES = [(mode, options, "rec") for mode, options in IDS + NUMBERS]
+CASES += [(*case, "pyfg") for case in (IDS[2], IDS[5], NUMBERS[0], NUMBERS[2])]
 
 
 def texts(words, separators):
@@ -63,9 +64,11 @@ columns = st.one_of(
 
 @cache
 def parsers(case):
-    mode, options = CASES[case]
+    mode, options, conventions = CASES[case]
     quick, full = (
-        rec.DataParser.from_config([{"name": "x", **options}], fg_mode=mode, fg_encoded_multival_sep="|")
+        rec.DataParser.from_config(
+            [{"name": "x", **options}], fg_mode=mode, fg_encoded_multival_sep="|", conventions=conventions
+        )
         for _ in range(2)
     )
     full.engine._shortcuts.clear()
@@ -74,7 +77,7 @@ def parsers(case):
 
 def outcome(parser, column):
     try:
-        return {name: (each.dtype, each.tolist()) for name, each in parser.parse({"x": column}).items()}
+        return {name: (each.dtype, str(each.tolist())) for name, each in parser.parse({"x": column}).items()}
     except rec.RecError as error:
         return str(error)
 

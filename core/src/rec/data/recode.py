@@ -60,7 +60,13 @@ class Recoder:
             raise RecError("a cell has several values, and value_dim is 1", remedy="Set value_dim: 0.")
         separator = self._multival_sep if self._target == "none" else feature.config.separator
         column = self._nested(values, cells.lengths, separator)
-        return column if items is None else self._nested(column, items, feature.config.sequence_delim or ";")
+        if items is None:
+            return column
+        if (
+            self._as_text and feature.config.keeps_missing
+        ):  # A lone empty item would read as an empty history.
+            column = pc.if_else(pc.equal(column, ""), "nan" if feature.gives_numbers else separator, column)
+        return self._nested(column, items, feature.config.sequence_delim or ";")
 
     def _values(self, feature: BaseFeature, cells: Ragged[Values]) -> pa.Array:
         values = _to_arrow(cells.values)

@@ -134,18 +134,6 @@ def fitted_file(job: FeatureJob) -> dict[str, bytes]:
     return {FITTED: dump_fitted(job.fitted)} if job.fitted else {}
 
 
-def warn_if_encoded_otherwise(job: Job) -> None:
-    """Encoded rows do not say which features made them, but `model_dir` may."""
-    if job.data.fg_mode not in ("none", "bucketize"):
-        return
-    path = _record(job, ".encoded")
-    if path and not path.exists() and any(path.parent.glob("*.encoded")):
-        logger.warning(
-            "The features, or their files, have changed since rec encode ran in this model_dir. "
-            "If these rows came from it, encode them again, or the export will give raw rows other ids."
-        )
-
-
 def _refuse_rows_of_other_conventions(job: Job | EncodeJob) -> None:
     """Rows that an earlier release encoded bear no mark, and only `model_dir` tells of them."""
     if job.data.conventions == "pyfg" or job.data.fg_mode not in ("none", "bucketize"):

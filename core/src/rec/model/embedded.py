@@ -84,27 +84,31 @@ class Embedded:
 
     def history(self, features: Sequence[str]) -> Jagged:
         """The known items that these sequences share, each with their vectors side by side."""
-        first = self._items_of(features[0])
-        parts = [self._beside(first, features[0], name, self._sequences[name]) for name in features[1:]]
-        return self._without_unknown(features, Jagged(_join([first.values, *parts]), first.lengths))
+        first = self._items_of(lead := self._layout.lead_of(features))
+        parts = [
+            first.values if name == lead else self._beside(first, lead, name, self._sequences[name])
+            for name in features
+        ]
+        return self._without_unknown(features, Jagged(_join(parts), first.lengths))
 
     def history_ids(self, features: Sequence[str]) -> Jagged:
-        """The same items, each as its row in the first feature's table: [items, 1]."""
-        return self._without_unknown(features, self._in_each_row(self._item_ids(features[0])))
+        """The same items, each as its id in the first feature that has ids: [items, 1]."""
+        ids = self._item_ids(self._layout.lead_of(features))
+        return self._without_unknown(features, self._in_each_row(ids))
 
     def _without_unknown(self, features: Sequence[str], items: Jagged) -> Jagged:
         """An item is named by the first feature with ids, and by the one with the largest table."""
-        specs = self._layout.specs
+        specs, lead = self._layout.specs, self._layout.lead_of(features)
         tables = {name: embedding for name in features if (embedding := specs[name].embedding)}
-        naming = dict.fromkeys([*tables][:1] + sorted(tables, key=lambda name: -tables[name].rows)[:1])
+        largest = max(tables, key=lambda name: tables[name].rows, default=lead)
         marks = []
-        for name in (name for name in naming if specs[name].skips_unknown):
+        for name in (name for name in dict.fromkeys([lead, largest]) if specs[name].skips_unknown):
             ids = self._item_ids(name)
             known = Jagged((ids.values != tables[name].unknown_row).float(), ids.lengths)
             if (ids_per_item := self._batch.sequence_key_lengths.get(name)) is not None:
                 known = Jagged(Jagged(known.values, ids_per_item.values()).sum(), ids_per_item.lengths())
             unknown = Jagged((known.values == 0).float(), known.lengths)
-            marks.append(self._beside(items, features[0], name, unknown)[:, 0])
+            marks.append(self._beside(items, lead, name, unknown)[:, 0])
         if not marks:
             return items
         is_known = torch.stack(marks).sum(0) == 0

@@ -1,7 +1,7 @@
 """Reading several sequences side by side, when one of them is empty in a row.
 
 Text cannot tell an empty history from one item with a missing value. So a row in which a sequence has no
-items counts as missing for each item, and the first sequence says which items there are.
+items counts as missing for each item, and one of the sequences, `first`, says which items there are.
 """
 
 import torch

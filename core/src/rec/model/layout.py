@@ -98,6 +98,10 @@ class Layout:
         """The width of its query, and of one item."""
         return sum(map(self.dim, sequence.query)), sum(map(self.dim, sequence.history))
 
+    def lead_of(self, history: Sequence[str]) -> str:
+        """The sequence that says which items a history has: its first with ids, or else its first."""
+        return next((name for name in history if self.specs[name].embedding), history[0])
+
     def _check_sequence(self, sequence: SequenceConfig, where: str) -> None:
         for key, names in (("history", sequence.history), ("query", sequence.query)):
             for name in names:
