@@ -1,6 +1,6 @@
 """A network as one graph of torch's own operators, for any number of rows and ids."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
@@ -12,8 +12,8 @@ from rec.export.open_sizes import open_sizes
 from rec.export.precision import StoredTable
 from rec.export.signature import used_specs
 from rec.model.embedded import Embedded
+from rec.model.histories import are_at_odds
 from rec.model.network import Head
-from rec.nn.jagged import Jagged
 
 
 def trace(head: Head, tables: Mapping[str, StoredTable], example: dict[str, Tensor]) -> ExportedProgram:
@@ -42,7 +42,7 @@ class _Scorer(nn.Module):
                 for table, stored in zip(self._layout.tables, self.tables, strict=True)
                 for spec in table.features
             }
-            features = _Unchecked(self._layout, batch, [looked_up], self.model.sequence_encoders)
+            features = Embedded(self._layout, batch, [looked_up], self.model.sequence_encoders)
             outputs = self.model.predict(features)
             scores = {}
             for task, output in zip(
@@ -76,13 +76,8 @@ class _Scorer(nn.Module):
     def _spoiled_by_unequal_histories(self, scores: Tensor, tensors: Mapping[str, Tensor]) -> Tensor:
         """A graph cannot raise the error that `Embedded.history` does."""
         for sequence in self._layout.sequences.values():
-            first, *others = (tensors[f"{name}.lengths"] for name in sequence.history)
-            for other in others:
-                scores = scores.masked_fill((first != other).sum() > 0, torch.nan)
+            lead = tensors[f"{self._layout.lead_of(sequence.history)}.lengths"]
+            for name in sequence.history:
+                at_odds = are_at_odds(lead, tensors[f"{name}.lengths"])
+                scores = scores.masked_fill(at_odds.sum() > 0, torch.nan)
         return scores
-
-
-class _Unchecked(Embedded):
-    def history(self, features: Sequence[str]) -> Jagged:
-        parts = [self._items_of(name) for name in features]
-        return Jagged(torch.cat([part.values for part in parts], dim=1), parts[0].lengths)

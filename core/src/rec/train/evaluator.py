@@ -1,6 +1,5 @@
 """Metrics over the whole evaluation data."""
 
-from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
 from typing import Any
@@ -8,7 +7,6 @@ from typing import Any
 import torch
 
 from rec.data.batch import Batch
-from rec.data.unknown_ids import describe_out_of_range
 from rec.errors import RecError
 from rec.job.assemble import Rows, create_blank, create_dataloader
 from rec.job.schema import Job
@@ -16,6 +14,7 @@ from rec.job.tasks import metrics_of
 from rec.metrics.evaluator import MetricSet
 from rec.model.task import Task
 from rec.model.towers import MatchNetwork
+from rec.model.unknown import UnknownTotals
 from rec.plugins.events import Evaluation
 from rec.train.learner import Learner, diverged
 from rec.train.lockstep import lockstep
@@ -44,7 +43,7 @@ class Evaluator:
             ranker = Ranker(self._job, network, learner.device, measured[0][1].depth)
             _require_finite(ranker.items, step)
             predict = lambda batch: [network.user_vectors(batch)]  # noqa: E731
-        rows, out_of_range = 0, Counter[str]()
+        rows, unknown = 0, UnknownTotals(network)
         with closing(self._loader.batches()) as batches:
             for turn in lockstep(batches, self._blank, self._world):
                 predictions = predict(turn.batch.to(learner.device))
@@ -52,7 +51,7 @@ class Evaluator:
                 after_batch()
                 if turn.is_blank:
                     continue
-                out_of_range.update(turn.batch.out_of_range)
+                unknown.add(turn.batch)
                 for (task, metrics), scores in zip(measured, predictions, strict=True):
                     _require_finite(scores, step)
                     metrics.update(*(ranker.rank if ranker else _in_space)(scores, turn.batch, task))
@@ -62,7 +61,7 @@ class Evaluator:
             )
 
         values: dict[str, float] = {}
-        notes = describe_out_of_range(sum(self._world.gather(out_of_range), Counter[str]()))
+        notes = unknown.warnings(self._world)
         notes += ranker.notes(self._world) if ranker else []
         for task, metrics in measured:
             task_values, task_notes = metrics.compute(self._world)
