@@ -50,7 +50,9 @@ class FeatureChanges:
         self.before = dict(_flattened(source.job))
         self._now = dict(_flattened(job_record(job)))
         self._fitted_before, self._fitted_now = source.fitted or {}, job.fitted or {}
-        self._features = {feature.config.name: feature for feature in build_features(job.features)}
+        features = build_features(job.features, conventions=job.data.conventions)
+        self._features = {feature.config.name: feature for feature in features}
+        self._was_pyfg = source.job["data"]["conventions"] == "pyfg"
 
     def specs_before(self) -> list[FeatureSpec]:
         """As much of the source's features as decides the members and widths of groups."""
@@ -58,11 +60,16 @@ class FeatureChanges:
         for name, options in self.before.items():
             if not options.get("stub_type"):
                 dim = options.get("embedding_dim")
-                embedding = EmbeddingSpec(options.get("embedding_name") or name, 1, dim) if dim else None
+                table, embedding = options.get("embedding_name") or name, None
+                if dim:
+                    has_spare = not self._was_pyfg and any(map(options.get, ("num_buckets", "boundaries")))
+                    embedding = EmbeddingSpec(table, 1, dim, spare_rows=int(has_spare))
                 is_sequence = any(
                     map(options.get, ("sequence_length", "sequence_delim", "tokens_as_sequence"))
                 )
-                specs.append(FeatureSpec(name, embedding, options.get("value_dim") or 1, is_sequence))
+                marks_missing = not (dim or self._was_pyfg or options.get("default_value"))
+                width = options.get("value_dim") or 1
+                specs.append(FeatureSpec(name, embedding, width, is_sequence, marks_missing=marks_missing))
         return specs
 
     def of_meaning(self, name: str, former: str) -> str | None:
@@ -106,6 +113,8 @@ class FeatureChanges:
             return True
         if key == "expression":  # A column may be renamed. In other types this is a formula or a cross.
             return now["type"] in ("id", "raw", "tokenize") and "feature:" not in f"{old}{new}"
+        if key == "normalizer":  # Whether a default scaling has changed shows in what was fitted.
+            return {old, new} <= {None, "none"}
         if key == "default_bucketize_value":
             return not any(map(now.get, _VOCABULARIES))
         if old is None or new is None:

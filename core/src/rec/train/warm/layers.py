@@ -60,11 +60,15 @@ class MarkedFeatures:
             for width in (self._layout.width(group), len(names))
         }
 
-    def _members(self, group: str) -> list[str]:
-        return [self._origins[name] for name in self._layout.groups[group]]
+    def _members(self, group: str) -> list[tuple[str, int]]:
+        return [(self._origins[name], self._layout.dim(name)) for name in self._layout.groups[group]]
 
     def _vectors(self, feature: str) -> Tensor:
-        return _marks(self._origins[feature], (_ROWS, self._layout.dim(feature)))
+        origin, spec = self._origins[feature], self._layout.specs.get(feature)
+        # The flag of a missing number is an input of its own, which only one of the two models may have.
+        flags = int(spec is not None and spec.marks_missing)
+        numbers = _marks(origin, (_ROWS, self._layout.dim(feature) - flags))
+        return torch.cat([numbers, _marks(f"missing/{origin}", (_ROWS, flags))], dim=1)
 
 
 def layers_of(model: nn.Module) -> dict[str, list[str]]:

@@ -111,6 +111,15 @@ class _Transfer:
             if spec.embedding and spec.embedding.table == table.name
         }
 
+    def _spare_before(self, table: Table) -> int:
+        embedding = self._specs_before[next(iter(self._users_before(table)))].embedding
+        return embedding.spare_rows if embedding else 0
+
+    def _rows_kept(self, table: Table) -> int:
+        """A spare row is the last one, so it is kept only where the table has kept its size."""
+        rows, spare = self._source.shapes[table.key][0], self._spare_before(table)
+        return rows if (rows, spare) == (table.rows, _spare_rows(table)) else rows - spare
+
     def _require_same_ids(self, table: Table) -> None:
         users, rows = self._users_before(table), self._source.shapes[table.key][0]
         first, dim = next(iter(users.items()))
@@ -118,7 +127,7 @@ class _Transfer:
         reasons = [self._changes.of_meaning(name, name if name in users else first) for name in names]
         reasons += [
             "its embedding_dim differs" if dim != table.dim else None,
-            "it has shrunk" if table.rows < rows else None,
+            "it has shrunk" if table.rows - _spare_rows(table) < rows - self._spare_before(table) else None,
         ]
         if reason := next(filter(None, reasons), None):
             raise RecError(
@@ -146,7 +155,7 @@ class _Transfer:
             if table not in shared:
                 self._notes["Fresh"].append(f"table {table.name}: {table.rows:,} rows")
                 continue
-            rows, columns = shapes[table.key][0], self._columns_kept(table)
+            rows, columns = self._rows_kept(table), self._columns_kept(table)
             self._fill(weights[table.key], table.key, rows, columns)
             if rows < table.rows:
                 self._notes["Grown"].append(f"table {table.name}: {rows:,} to {table.rows:,} rows")
@@ -196,7 +205,7 @@ class _Transfer:
             if name in self._source.shapes and table.trainable:
                 carried.append(table.name)
                 if name in state:
-                    self._fill(state[name], name, self._source.shapes[name][0], self._columns_kept(table))
+                    self._fill(state[name], name, self._rows_kept(table), self._columns_kept(table))
         if carried:
             note = f"{kind}'s accumulators are kept for the old rows of {', '.join(carried)}; all else is new"
         else:
@@ -246,8 +255,9 @@ class _Transfer:
             before = Layout(specs, layout.kinds, groups, outputs, sequences, layout.sides, layout.history)
             encoders = self._kept_encoders(before, kept)
             kept = [*kept, *encoders]
+            as_before = {name for name in kept if before.dim(name) == layout.dim(name)}
             if before.groups == layout.groups and all(
-                set(names) <= set(kept) for names in layout.groups.values()
+                set(names) <= as_before for names in layout.groups.values()
             ):
                 return dict.fromkeys(
                     self._saved_layers(self._learner.network.head.model)
@@ -279,6 +289,7 @@ class _Transfer:
             if name in before.sequences
             and before.sequences[name].model_dump() == sequence.model_dump()
             and {*sequence.query, *sequence.history} <= set(kept)
+            and before.encoder_inputs(sequence) == self._layout.encoder_inputs(sequence)
         }
 
     def _saved_layers(self, model: torch.nn.Module) -> list[str]:
@@ -289,3 +300,7 @@ class _Transfer:
             for layer, names in layers_of(model).items()
             if all(self._source.shapes.get(f"model.{name}") == tuple(state[name].shape) for name in names)
         ]
+
+
+def _spare_rows(table: Table) -> int:
+    return max(spec.embedding.spare_rows for spec in table.features if spec.embedding)
