@@ -16,7 +16,6 @@ from rec.plugins.config import confined_to
 from rec.plugins.registry import Plugins
 from rec.storage import checksum
 
-FORMAT_VERSION = EXPORT_FORMAT
 MANIFEST = "export.json"
 JOB = "job.yaml"
 LAYERS = "layers.safetensors"
