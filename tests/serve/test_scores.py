@@ -183,3 +183,10 @@ def test_recommendations_are_those_of_rec_recommend(exports, predicted, client):
         ]:
             assert server.post({"rows": users} | options, "/v1/recommend").status == status
     assert "is a ranking model" in client.post({"user": {}}, "/v1/recommend").json["detail"]
+
+
+def test_unknown_values_are_counted_by_feature(exports):
+    with serving(exports("ranking")) as client:
+        client.scores({"rows": [ROWS[0] | {"tags": tags} for tags in ("a|z", "y|x|b")]})
+        names = ("rec_unknown_values_total", "rec_feature_values_total")
+        assert [client.figure(name, feature="tags") for name in names] == [3, 5]

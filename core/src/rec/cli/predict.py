@@ -39,6 +39,6 @@ def predict(
         reader, writer = read_endpoints(source, sink, model.job.registry)
         require_export_kept(export, writer)
         started = time.perf_counter()
-        rows = write_scores(model, Route(reader, writer, read_keep(keep), batch_size))
+        rows = write_scores(model, Route(reader, writer, read_keep(keep), batch_size, model.job))
         seconds = time.perf_counter() - started
         logger.info("Scored %s rows in %.1f s, %s rows/s", f"{rows:,}", seconds, f"{rows / seconds:,.0f}")

@@ -65,7 +65,8 @@ def recommend(
         towers = towers_of(model)
         reader, writer = read_endpoints(source, sink, model.job.registry)
         require_export_kept(export, writer)
-        route = Route(reader, writer, read_keep(_or_id(keep, towers.config.user_id_field)), batch_size)
+        kept = read_keep(_or_id(keep, towers.config.user_id_field))
+        route = Route(reader, writer, kept, batch_size, model.job)
         rows = write_recommendations(Search(towers, k, exclude_seen, index.value, probes), route)
         logger.info("Searched %s items for %s users.", f"{len(towers.item_ids):,}", f"{rows:,}")
 
@@ -108,7 +109,10 @@ def vectors(
             tower = tower or Tower.USER
             id_field = towers.config.user_id_field if tower is Tower.USER else towers.config.item_id_field
             route = Route(
-                *read_endpoints(source, sink, plugins), read_keep(_or_id(keep, id_field)), batch_size
+                *read_endpoints(source, sink, plugins),
+                read_keep(_or_id(keep, id_field)),
+                batch_size,
+                model.job,
             )
             rows = write_vectors(towers, tower.value, route)
         logger.info("Wrote the vectors of %s %ss.", f"{rows:,}", tower.value)

@@ -220,6 +220,8 @@ def _brief(value: Any) -> str:
 
 
 def _digest_of(learned: Learned, fg_mode: str) -> str | None:
+    if learned.is_default_scaling:  # Encoded numbers are not scaled by it yet.
+        return None
     parts: list[Any] = [json.dumps(asdict(learned.scaling)).encode()] if learned.scaling else []
     if fg_mode == "none" and learned.boundaries is not None:
         parts.append(json.dumps(learned.boundaries).encode())

@@ -33,6 +33,10 @@ class Metrics:
         self._rows = counter("rows", "Rows, items or users scored.")
         self._absent = counter("absent_columns", "Requests that never named a column.", "column")
         self._out_of_range = counter("out_of_range_ids", "Ids outside their feature's table.", "feature")
+        self._values = counter(
+            "feature_values", "Values of the features that can tell an unknown one.", "feature"
+        )
+        self._unknown = counter("unknown_values", "Values that their feature does not know.", "feature")
         self._warned: set[str] = set()
         for result in ("ok", "failed"):
             self.loads.labels(result)
@@ -46,7 +50,12 @@ class Metrics:
     def count_out_of_range(self, counts: Mapping[str, int]) -> None:
         for name, count in counts.items():
             self._out_of_range.labels(name).inc(count)
-            self._warn_once(f"An id of {name!r} lay outside its table and took its default row.")
+            self._warn_once(f"An id of {name!r} lay outside its table and counted as unknown.")
+
+    def count_unknown_values(self, counts: Mapping[str, tuple[int, int]]) -> None:
+        for name, (unknown, total) in counts.items():
+            self._unknown.labels(name).inc(unknown)
+            self._values.labels(name).inc(total)
 
     def count_unknown_items(self, count: int) -> None:
         self._unknown_items.inc(count)

@@ -56,7 +56,9 @@ def load_version(source: Source) -> Version:
     except rec.RecError as error:
         raise error.within("--items") from None
     version = Version(model, items)
+    warn, model.on_unknown = model.on_unknown, lambda counts: None  # The trial rows are made up.
     _warm(version)
+    model.on_unknown = warn
     return version
 
 

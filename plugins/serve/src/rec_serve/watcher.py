@@ -3,7 +3,7 @@
 import gc
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import rec
@@ -71,6 +71,13 @@ class Watcher:
         gc.collect()  # Gives the old tables back now.
 
     def _serve(self, version: Version) -> None:
+        warn = version.model.on_unknown
+
+        def count_and_warn(counts: Mapping[str, tuple[int, int]]) -> None:
+            self._metrics.count_unknown_values(counts)
+            warn(counts)
+
+        version.model.on_unknown = count_and_warn
         version.model.on_out_of_range = self._metrics.count_out_of_range
         if version.items is not None:
             version.items.on_unknown = self._metrics.count_unknown_items
