@@ -69,6 +69,7 @@ class SequentialModel(MatchModel):
     def __init__(self, config: Any, inputs: Layout) -> None:
         super().__init__(config, inputs)
         self.history = list(config.history)
+        self._keeps_empty = inputs.specs[self.history[0]].keeps_empty
 
     @abstractmethod
     def states(self, history: Jagged) -> Tensor:
@@ -82,15 +83,17 @@ class SequentialModel(MatchModel):
         """The histories. An empty one is one fixed vector, from which the model learns how users start."""
         history = features.history(self.history)
         # It is as small as a new item's vector, and not constant, which a layer norm would turn into zeros.
-        return with_start(history, torch.linspace(-0.02, 0.01, history.values.shape[1]))
+        return self._started(history, torch.linspace(-0.02, 0.01, history.values.shape[1]))
 
+    def step_ids(self, features: Embedded) -> Tensor:
+        """[items]: the row in the table of each of `steps`, or -1 for the fixed vector."""
+        return self._started(features.history_ids(self.history), torch.tensor([-1])).values[:, 0]
 
-def with_start(history: Jagged, start: Tensor) -> Jagged:
-    """`history`, with `start` as the only item of each empty row."""
-    is_empty = history.lengths == 0
-    if not is_empty.any():
-        return history
-    lengths = history.lengths.clamp(min=1)
-    is_item = ~is_empty.repeat_interleave(lengths.long())
-    values = start.to(history.values).expand(len(is_item), *start.shape)
-    return Jagged(values.index_put((is_item,), history.values), lengths)
+    def _started(self, history: Jagged, start: Tensor) -> Jagged:
+        is_empty = history.lengths == 0
+        if not self._keeps_empty or not is_empty.any():
+            return history
+        lengths = history.lengths.clamp(min=1)
+        is_item = ~is_empty.repeat_interleave(lengths.long())
+        values = start.to(history.values).repeat(len(is_item), 1)
+        return Jagged(values.index_put((is_item,), history.values), lengths)

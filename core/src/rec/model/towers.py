@@ -12,11 +12,10 @@ from torchrec import JaggedTensor, KeyedTensor
 from rec.data.batch import BASE_DATA_GROUP, NEG_DATA_GROUP, Batch
 from rec.errors import RecError
 from rec.model.embedded import Embedded
-from rec.model.match import MatchModel, SequentialModel, with_start
+from rec.model.match import MatchModel, SequentialModel
 from rec.model.match_task import MatchTask
 from rec.model.network import Head, Network
 from rec.model.softmax import Masks, log_partition
-from rec.nn.jagged import Jagged
 
 
 class MatchHead(Head):
@@ -30,9 +29,9 @@ class MatchHead(Head):
         count = len(candidates.places) if candidates else batch.size
         with self.in_training_precision():
             items = self.item_vectors(self.side(batch, looked_up, NEG_DATA_GROUP, count)["item"])
-            rows = torch.arange(batch.size, device=items.device)
+            rows, step_ids = torch.arange(batch.size, device=items.device), None
             if isinstance(model, SequentialModel) and candidates and candidates.learns_history:
-                history = model.steps(users)
+                history, step_ids = model.steps(users), model.step_ids(users)
                 queries, rows = self._finished(model.states(history)), history.owners
                 is_newest = history.positions == 0
                 newer = self.item_vectors(history.values).roll(1, 0)
@@ -45,7 +44,7 @@ class MatchHead(Head):
         if not candidates:
             return [queries.sum() + items.sum()]
         queries = queries.float() / model.temperature
-        return [self._loss(batch, queries, targets, items, rows, is_newest)]
+        return [self._loss(batch, queries, targets, items, rows, is_newest, step_ids)]
 
     def user_vectors(self, features: Embedded) -> Tensor:
         vectors = self._finished(self.model.user_vectors(features))
@@ -70,7 +69,14 @@ class MatchHead(Head):
         return functional.normalize(vectors.float(), dim=-1) if self.model.is_cosine else vectors.float()
 
     def _loss(
-        self, batch: Batch, queries: Tensor, targets: Tensor, items: Tensor, rows: Tensor, is_newest: Tensor
+        self,
+        batch: Batch,
+        queries: Tensor,
+        targets: Tensor,
+        items: Tensor,
+        rows: Tensor,
+        is_newest: Tensor,
+        step_ids: Tensor | None,
     ) -> Tensor:
         (task,), candidates, hard = self.tasks, batch.candidates, batch.hard_neg_indices
         assert isinstance(task, MatchTask)
@@ -88,13 +94,10 @@ class MatchHead(Head):
             logits = logits[rows].masked_fill(~is_newest.unsqueeze(1), -torch.inf)
             own = torch.cat([positive.unsqueeze(1), logits], dim=1).logsumexp(1)
         of_items, of_targets = candidates.places, candidates.places[rows]
-        if task.history and candidates.learns_history:
+        if step_ids is not None:
             # A history's items are known only by their rows in the table.
             of_items = _first_ids(batch.sparse_features[NEG_DATA_GROUP][self.layout.groups["item"][0]])
-            ids = batch.sparse_features[BASE_DATA_GROUP][task.history]
-            history = Jagged(ids.values(), ids.lengths()[: batch.size])
-            newer = with_start(history, torch.tensor(-1)).values.roll(1)
-            of_targets = torch.where(is_newest, of_items[rows], newer)
+            of_targets = torch.where(is_newest, of_items[rows], step_ids.roll(1))
         masks = Masks(of_targets, of_items[shared], candidates.excluded, rows)
         weights = task.row_weights(batch)[rows]
         return (
