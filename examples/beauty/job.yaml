@@ -1,6 +1,8 @@
 # Which product will a user review next?
 # The data is Amazon Beauty, 5-core (McAuley et al., 2015), as Beauty.txt of RUCAIBox/CIKM2020-S3Rec.
 #   python prepare.py Beauty.txt prepared && DATA=$PWD/prepared rec run job.yaml
+# The split is the papers' leave-one-out, for comparing with them. It trains on other users' later reviews,
+# so a split in time, as `rec split-log` makes by default, is the better guide to live quality.
 model_dir: runs/beauty
 
 data:

@@ -9,6 +9,9 @@ A line of SRC_FILE is a user and then that user's items in time order, with spac
     items.csv     every item, with a weight to draw negatives by: one more than its rows in prefixes.csv
 
 Histories are newest first. A user with fewer than four items is only trained on.
+
+This is the papers' protocol, as `rec split-log --leave-one-out --ties order` gives it. Training sees other
+users' later events, so the metrics are for comparing with papers, and are optimistic for a live system.
 """
 
 import csv

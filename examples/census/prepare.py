@@ -1,4 +1,4 @@
-"""Write Census-Income (KDD) as train.parquet and a held-out fifth, valid.parquet: prepare.py SRC DST.
+"""Write Census-Income (KDD) as train.parquet and a random fifth, valid.parquet: prepare.py SRC DST.
 
 SRC is a file such as census-income.test.gz, or a folder of them.
 """

@@ -1,6 +1,7 @@
 # Will a user open this app in this context? Ten ids a row.
 # The data is Frappe (Baltrunas, Church, Karatzoglou and Oliver, 2015; for research only), in the form of
 # Frappe_x1 of the BARS benchmark. DATA is the folder of its train.csv and valid.csv.
+# That benchmark splits its rows at random, so the metrics are for comparing with its figures.
 model_dir: runs/frappe
 
 data:

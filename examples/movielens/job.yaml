@@ -1,6 +1,7 @@
 # Will a user rate a film 4 or 5?
 # The data is MovieLens-100k (ml-100k at grouplens.org; Harper and Konstan, 2015; for research only).
 #   python prepare.py ml-100k prepared && DATA=$PWD/prepared rec run job.yaml
+# The ratings are split at random, not in time, so the metrics are optimistic for later ratings.
 model_dir: runs/movielens
 
 data:

@@ -1,6 +1,9 @@
 """Write MovieLens-100k as train.csv and valid.csv, 80% and 10% of its ratings: prepare.py SRC DST.
 
 SRC is the ml-100k folder. One that already holds the two files is copied as it is.
+
+The split is random, so training sees later ratings than evaluation does, and the metrics are optimistic.
+`rec init` and `rec split-log` split a log in time instead.
 """
 
 import csv

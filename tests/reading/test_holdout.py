@@ -55,6 +55,57 @@ def test_by_time(project, spell, since):
     assert sides(job) == (list(range(600)), list(range(600, 640)))
 
 
+def test_a_test_part_comes_out_of_the_training_rows_and_gives_the_result(project):
+    before, held = sides(project.job(*BY_ROW))
+    with_test = (*BY_ROW, "data.holdout.test_fraction=0.2")
+    job = project.job(*with_test)
+    trained, evaluated, tested = *sides(job), numbers_in(job.data.test)
+    assert (evaluated, sorted(trained + tested)) == (held, before)
+    assert 100 < len(tested) < 160
+    assert project.run(*with_test).step == -(-len(trained) // 64)
+    assert numbers_in(rec.load_job(project.model_dir / "job.yaml").data.test) == tested
+    other = project.job(*with_test, f"data.test={job.data.train.uri[0]}")
+    assert (sides(other), numbers_in(other.data.test)) == ((trained, held), list(range(640)))
+
+
+def parts_by(project, cells, **options):
+    project.replace("train", "day", cells)
+    holdout = json.dumps({"by": "day", "since": "2026-08-24", "test_since": "2026-09-13", **options})
+    job = project.job("data.eval=null", f"data.holdout={holdout}")
+    return *sides(job), numbers_in(job.data.test)
+
+
+DAYS = [datetime.datetime(2025, 1, 1, tzinfo=datetime.UTC) + datetime.timedelta(day) for day in range(640)]
+PARTS = (list(range(600)), list(range(600, 620)), list(range(620, 640)))
+
+
+@pytest.mark.parametrize("per_second", [1, 1.0, 10**3, 10**6, 10**9])
+@pytest.mark.parametrize("kind", [lambda number: number, str])
+def test_dates_cut_unix_times_in_any_unit(project, per_second, kind):
+    assert parts_by(project, [kind(int(day.timestamp()) * per_second) for day in DAYS]) == PARTS
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["%d.%m.%Y", "%m/%d/%Y %H:%M", "%b %d, %Y", "%Y%m%d", "%Y%m%d%H", "%y%m%d%H", "%F %T UTC", "%F %T %z"],
+)
+def test_dates_cut_times_in_the_common_spellings(project, form):
+    assert parts_by(project, [day.strftime(form) for day in DAYS]) == PARTS
+
+
+def test_days_that_could_be_months_need_a_format(project):
+    cells = ["01/02/2026"] * 600 + ["01/09/2026"] * 20 + ["01/10/2026"] * 20
+    with pytest.raises(rec.RecError, match="may be written as %d/%m/%Y or %m/%d/%Y"):
+        parts_by(project, cells)
+    assert parts_by(project, cells, format="%d/%m/%Y") == PARTS
+
+
+def test_rows_without_a_time_are_trained_on_only_if_the_job_says_so(project):
+    with pytest.raises(rec.RecError, match="each row needs one time"):
+        parts_by(project, [None, *DAYS[1:]])
+    assert parts_by(project, [None, *DAYS[1:]], train_undated=True) == PARTS
+
+
 def test_a_run_resumes_from_its_saved_job_and_keeps_its_holdout(project):
     held = len(sides(project.job(*BY_ROW))[1])
     project.run(*BY_ROW, "train.num_steps=3")
@@ -71,6 +122,14 @@ def test_a_run_resumes_from_its_saved_job_and_keeps_its_holdout(project):
     [
         ("data.holdout={by: row}", "either fraction or since"),
         ("data.holdout={by: [row, user], since: 3}", "one column"),
+        ("data.holdout={by: row, fraction: 0.1, test_since: 3}", "either fraction or since"),
+        ("data.holdout={by: row, fraction: 0.5, test_fraction: 0.5}", "no rows are left"),
+        ("data.holdout={by: row, since: 3, test_since: 3}", "later than since"),
+        ("data.holdout={by: row, since: 3, test_since: 2024-01-01}", "both be numbers"),
+        ("data.holdout={by: row, since: soon}", "'soon' is not a date"),
+        ("data.holdout={by: row, since: 2024-01-01}", "neither a date nor a Unix time"),
+        ("data.holdout={by: row, since: 3, format: '%Y%m%d'}", "no effect"),
+        ("data.holdout={by: row, fraction: 0.1, train_undated: true}", "no effect"),
         ("data.holdout={by: rov, since: 3}", "no column 'rov'"),
         ("data.holdout={by: item, since: 3}", r"train.parquet, data.holdout by item: .* not a number"),
         ("data.holdout={by: tags, since: 3}", "each row needs one time"),

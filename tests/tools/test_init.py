@@ -11,6 +11,7 @@ from pathlib import Path
 
 import fsspec
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -101,14 +102,8 @@ def test_each_kind_of_column_gets_its_features_and_the_job_learns(init):
     assert features["age"].normalizer == "method=zscore"
     text = Path("job.yaml").read_text()
     assert set(re.findall(r"# Left out (\w+)", text)) == {"RowId", "country", "nothing", "private"}
-    assert job.data.holdout.by == ["RowId"]
+    assert job.data.holdout.by == ["day"]
     assert run(epochs=4)["auc"] > 0.75
-
-    Path("later.yaml").write_text(re.sub(r"  holdout: .*\n", "", text).replace("# holdout:", "holdout:"))
-    held = rec.load_job("later.yaml").data.eval
-    (later,) = held.component(held, columns=["day"]).to_batches(rows)
-    assert 0.2 <= len(later) / rows < 0.26
-    assert max(later["day"].to_pylist()) == "2024-03-20"
 
 
 @pytest.mark.parametrize(
@@ -237,6 +232,41 @@ def test_parquet_types(init):
     assert run(epochs=1)["log_loss"] < 1
 
 
+def test_a_name_that_ends_in_id_is_an_id_unless_it_is_a_word(init):
+    ids, numbers = ["visitorid", "ADID", "heroid2"], ["paid", "amountpaid", "days_valid", "maxbid", "humid"]
+    job = init({name: np.arange(ROWS) % 70 * 701 for name in ids + numbers} | {"y": CLICKS})
+    assert [each.type for each in job.features] == ["id"] * len(ids) + ["raw"] * len(numbers)
+
+
+@pytest.mark.parametrize("path", ["rows.csv", "twice.csv", "rows.parquet"])
+def test_the_index_of_a_frame_is_no_feature(init, path):
+    frame = pd.DataFrame({"size": SIZES, "y": CLICKS}, index=np.arange(ROWS) % 100 * 7)
+    frame.to_parquet("rows.parquet")
+    frame.to_csv("rows.csv")
+    pd.read_csv("rows.csv").to_csv("twice.csv")
+    assert columns_of(init(path)) == {"size"}
+
+
+def test_lists_in_brackets_are_read_as_lists(init):
+    random = np.random.default_rng(0)
+    lists = {
+        "history": [random.integers(0, 50, row % 4).tolist() for row in range(ROWS)],
+        "tags": [random.choice(["a b", "c", "d"], 2).tolist() for _ in range(ROWS)],
+        "seen": [random.integers(0, 50, 3) for _ in range(ROWS)],
+        "vector": list(random.random((ROWS, 2)).round(3)),
+    }
+    job = init(lists | {"cast": [[{"id": row % 9}] for row in range(ROWS)], "y": CLICKS})
+    assert {each.name: (each.type, each.is_sequence) for each in job.features} == {
+        "history": ("id", True),
+        **dict.fromkeys(["tags", "seen"], ("id", False)),
+        "vector": ("raw", False),
+    }
+    run(epochs=1)
+    model = rec.load_model(Path(job.model_dir) / "export")
+    printed = {name: list(map(str, cells)) for name, cells in lists.items()}
+    assert model.predict(pa.table(printed)) == model.predict(pa.table(lists))
+
+
 def test_a_late_word_makes_a_column_categories(init, monkeypatch):
     monkeypatch.setattr(source, "_BATCH", 64)
     monkeypatch.setattr(profile, "SAMPLE_ROWS", 100)
@@ -310,7 +340,7 @@ def test_large_data_gets_hashes_and_a_fused_optimizer(init, monkeypatch):
 def test_columns_names_a_file_with_no_header(init):
     job = init(write({"a": COLOURS, "b": SIZES, "c": CLICKS}, header=False), "--columns=colour, size,y")
     assert columns_of(job) == {"colour", "size"}
-    parts = (part.component(part).to_batches(ROWS) for part in (job.data.train, job.data.eval))
+    parts = (part.component(part).to_batches(ROWS) for part in (job.data.train, job.data.eval, job.data.test))
     assert sum(len(rows) for part in parts for rows in part) == ROWS
 
 
@@ -348,7 +378,14 @@ def test_paths_start_at_the_job_and_nothing_is_replaced_unasked(init, cli):
     assert cli("init", data, "--label=y", "--output=jobs/a.yaml")[0] == 2
     assert Path("jobs/a.yaml").read_text() == "mine"
     assert columns_of(init(data, "--force", output="jobs/a.yaml")) == {"size"}
-    assert "this is the data" in cli("init", data, "--label=y", "--output", data, "--force")[1]
+    Path("link.yaml").symlink_to(data)
+    for spelling, output in [
+        (data, data),
+        (data, "link.yaml"),
+        ("*.csv", data),
+        (f"file://{Path(data).resolve()}", data),
+    ]:
+        assert "this is the data" in cli("init", spelling, "--label=y", "--output", output, "--force")[1]
 
 
 def test_no_credential_is_written(cli):

@@ -15,6 +15,7 @@ import rec
 from rec_tools.logs import events, histories
 
 PARTS = ("train", "valid", "test")
+ACADEMIC = ["--leave-one-out", "--ties", "order"]
 
 
 @pytest.fixture(autouse=True)
@@ -50,23 +51,57 @@ def random_log():
     ]
 
 
-def in_order_with_histories(log, length):
+def in_order_with_histories(log, length, orders_ties=False):
     seen = defaultdict(list)
     for event in sorted(log, key=lambda event: event["timestamp"]):
-        yield event | {"history": ";".join(seen[event["user"]][::-1][:length])}
-        seen[event["user"]].append(event["item"])
+        earlier = [
+            other["item"]
+            for other in seen[event["user"]]
+            if (orders_ties or other["timestamp"] < event["timestamp"]) and other.get("clicked", 1)
+        ]
+        yield event | {"history": ";".join(earlier[::-1][:length])}
+        seen[event["user"]].append(event)
+
+
+@pytest.mark.parametrize("parts", [PARTS, PARTS[:2]])
+def test_each_later_part_takes_a_tenth_in_time_by_default(split, parts):
+    log = [event | {"timestamp": 7 * n % 200 // 4} for n, event in enumerate(random_log()[:200])]
+    pq.write_table(pa.Table.from_pylist(log), "log.parquet")
+    rows = list(in_order_with_histories(log, 3))
+    expected = [rows[:160], rows[160:180], rows[180:]] if "test" in parts else [rows[:180], rows[180:]]
+    assert split("log.parquet", "--history-length", 3, parts=parts) == expected
+
+
+def test_a_last_time_with_most_of_the_events_is_not_cut(split):
+    pq.write_table(
+        pa.table({"user": [1] * 9, "item": list("abcdefghi"), "timestamp": [1, 2, *[3] * 7]}), "log.parquet"
+    )
+    assert [[row["history"] for row in part] for part in split("log.parquet")] == [[""], ["a"], ["b;a"] * 7]
+
+
+def test_only_clicks_enter_histories_with_a_label(split):
+    log = [event | {"clicked": n % 3 == 0} for n, event in enumerate(random_log())]
+    pq.write_table(pa.Table.from_pylist(log), "log.parquet")
+    train, valid, test = split("log.parquet", "--label", "clicked", "--history-length", 2)
+    assert train + valid + test == list(in_order_with_histories(log, 2))
+    fewer, *_ = split("log.parquet", "--label", "clicked", "--history-length", 2, "--train-every", 2)
+    clicks = [row for row in train if row["clicked"]]
+    assert all(row in clicks for row in fewer)
+    assert 0.5 <= len(fewer) / len(clicks) < 0.7
 
 
 @pytest.mark.parametrize("parts", [PARTS, PARTS[:2]])
 @pytest.mark.parametrize("length", [1, 4, 50])
 def test_leave_one_out_takes_each_users_last_events(split, parts, length):
     pq.write_table(pa.Table.from_pylist(log := random_log()), "log.parquet")
-    rows, expected = list(in_order_with_histories(log, length)), [[] for _ in parts]
+    rows, expected = list(in_order_with_histories(log, length, orders_ties=True)), [[] for _ in parts]
     for row in rows:
         own = [other for other in rows if other["user"] == row["user"]]
         last = own[-len(parts) :] if len(own) >= len(parts) else []
         expected[last.index(row) if row in last else 0].append(row)
-    assert split("log.parquet", "--history-length", length, "--memory", 0.2, parts=parts) == expected
+    assert (
+        split("log.parquet", "--history-length", length, "--memory", 0.2, *ACADEMIC, parts=parts) == expected
+    )
 
 
 def test_no_training_row_is_later_than_the_cut(split):
@@ -85,6 +120,12 @@ def test_no_training_row_is_later_than_the_cut(split):
     [
         (["100", "9", "20.5"], "100"),
         (["1700000000000000003", "1700000000000000001", "1700000000000000002"], "1700000000000000003"),
+        *(
+            ([str(time * 10**n) for time in (1709337600, 1709251200, 1709337599)], "2024-03-02")
+            for n in (0, 3, 6, 9)
+        ),
+        (["20240302", "20231231", "20240301"], "2024-03-02"),
+        (["2024030200", "2023123100", "2024030123"], "2024-03-02"),
         (["2024-03-02", "2024-03-02T01:00:00+08:00", "2024-03-01 18:00:00"], "2024-03-02"),
         (["2024/03/02 0:00 UTC", " 2024-03-02 01:00:00 +0800", "2024-03-01T18:00Z"], "2024-03-02"),
         ([f"2024-03-01T10:00:00.123456{n}Z" for n in ("9", "001", "5")], "2024-03-01 10:00:00.1234569"),
@@ -133,13 +174,14 @@ def test_typed_times_pass_through_and_the_rows_feed_a_sequence_feature(split):
     assert parser.parse(valid)["history.values"].tolist() == [9, 8]
 
 
-CUTS = [[], ["--valid-from", 80, "--test-from", 100]]
+CUTS = [[], ["--leave-one-out"], ["--valid-from", 80, "--test-from", 100]]
 
 
 @pytest.mark.parametrize("cuts", CUTS)
 def test_train_every_history_length_trains_each_transition_once(split, cuts):
     log = [event | {"item": f"i{n}"} for n, event in enumerate(random_log())]
     pq.write_table(pa.Table.from_pylist(log), "log.parquet")
+    cuts = [*cuts, "--ties", "order"]
     every, *later = split("log.parquet", "--history-length", 4, *cuts)
     train, *same = split("log.parquet", "--history-length", 4, "--train-every", 4, *cuts)
     own = defaultdict(list)
@@ -151,6 +193,18 @@ def test_train_every_history_length_trains_each_transition_once(split, cuts):
     assert Counter(step for window in windows for step in pairwise(window)) == Counter(
         (one["item"], next_one["item"]) for rows in own.values() for one, next_one in pairwise(rows)
     )
+
+
+def test_train_every_loses_no_event_that_shares_its_time(split):
+    log = [
+        event | {"item": f"i{n}", "timestamp": event["timestamp"] // 10}
+        for n, event in enumerate(random_log())
+    ]
+    pq.write_table(pa.Table.from_pylist(log), "log.parquet")
+    every, train = (split("log.parquet", "--history-length", 4, "--train-every", n)[0] for n in (1, 4))
+    assert len(train) < len(every)
+    trained = {item for row in train for item in (row["item"], *row["history"].split(";"))}
+    assert trained - {""} == {row["item"] for row in every}
 
 
 @pytest.mark.parametrize("cuts", CUTS)
@@ -184,9 +238,35 @@ def test_whole_histories_are_for_evaluation_and_a_feature_takes_their_newest(spl
 def test_histories_and_the_items_of_every_part_follow_the_rule_for_ids(split, cells, ids):
     log = pa.table({"user": ["u"] * len(ids), "sku": cells, "timestamp": range(len(ids))})
     pq.write_table(log, "log.parquet")
-    _, valid = split("log.parquet", "--item", "sku", "--items", "items.parquet", parts=PARTS[:2])
+    _, valid = split("log.parquet", "--item=sku", "--delimiter=;", "--items=items.parquet", parts=PARTS[:2])
     assert valid[0]["history"] == ";".join(ids[-2::-1])
-    assert pq.read_table("items.parquet").to_pydict() == {"sku": sorted(set(ids))}
+    items = pq.read_table("items.parquet")["sku"]
+    assert (items.type, len(items)) == (
+        rec.open_reader("log.parquet").schema.field("sku").type,
+        len(set(ids)),
+    )
+    parser = rec.DataParser.from_config([{"name": "sku", "type": "id", "hash_bucket_size": 10**9}])
+    written, logged = (
+        set(parser.parse({"sku": each})["sku.values"].tolist()) for each in (items, log["sku"])
+    )
+    assert written == logged
+
+
+def test_ids_keep_their_type_and_are_joined_only_where_there_are_no_lists(cli, split, tmp_path):
+    log = pa.table({"user": [1, 1, 1], "item": pa.array([9, 8, 7], pa.int32()), "timestamp": [1, 2, 3]})
+    pq.write_table(log, "log.parquet")
+    split("log.parquet", "--items", "items.parquet", parts=PARTS[:2])
+    history = pa.array([[8, 9]], pa.list_(pa.int32()))
+    assert pq.read_table("valid.parquet") == log.slice(2).append_column("history", history)
+    assert pq.read_table("items.parquet") == log.select(["item"]).sort_by("item")
+    cli("split-log", "log.parquet", "--train", "train.csv", "--valid", "valid.csv")
+    assert (tmp_path / "valid.csv").read_text().split()[1] == "1,7,3,8;9"
+
+
+def test_ids_that_look_like_formulas_stay_as_they_are(cli, tmp_path):
+    (tmp_path / "log.csv").write_text("user,item,timestamp\nu,=a,1\nu,=b,2\n")
+    cli("split-log", "log.csv", "--train", "train.csv", "--valid", "valid.csv")
+    assert (tmp_path / "valid.csv").read_text().split()[1] == "u,=b,2,=a"
 
 
 def test_columns_of_any_type_pass_through_and_a_float_at_the_cut_is_not_before_it(split):
@@ -203,7 +283,8 @@ def test_columns_of_any_type_pass_through_and_a_float_at_the_cut_is_not_before_i
     )
     pq.write_table(log, "log.parquet")
     split("log.parquet", "--valid-from", "1700000000.1", parts=PARTS[:2])
-    assert pq.read_table(["train.parquet", "valid.parquet"]) == log.append_column("history", [["", ""]])
+    empty = pa.array([[], []], pa.list_(pa.int64()))
+    assert pq.read_table(["train.parquet", "valid.parquet"]) == log.append_column("history", empty)
 
 
 @pytest.mark.parametrize(("items", "message"), [([[1], [2]], "not single ids"), ([1.0, np.nan], "is empty")])
@@ -220,7 +301,7 @@ def test_ties_are_reported_and_earlier_outputs_are_replaced_only_by_a_run_that_s
     command = ["split-log", "log.csv", "--train", "train.csv", "--valid", "valid.csv"]
     assert cli(*command, "--valid-from", 9)[0] == 2
     assert train.read_text() == "earlier"
-    _, printed = cli(*command)
+    _, printed = cli(*command, *ACADEMIC)
     assert "time of an earlier row: 2." in printed
     assert "its item too: 1." in printed
     assert [row["history"] for row in csv.DictReader(train.read_text().splitlines())] == ["", "b", ""]
@@ -251,7 +332,13 @@ GOOD = "user,item,timestamp\nu,a,1\nu,b,2\n"
         (GOOD, ["--delimiter", ""], "is not one character"),
         (GOOD, ["--valid-from", 9], "the valid part would be empty"),
         (GOOD, ["--valid-from", "2024-01-01"], "the time '2024-01-01' is not a number"),
-        (GOOD, ["--test", "test.csv"], "No user has 3 events"),
+        (GOOD, ["--test", "test.csv", "--leave-one-out"], "No user has 3 events"),
+        (GOOD, ["--test", "test.csv"], "fewer than 3 different times"),
+        (GOOD, ["--leave-one-out", "--valid-from", 2], "splits at no time"),
+        (GOOD, ["--label", "item"], "a column of numbers"),
+        ("user,item,timestamp,y\nu,a,1,\n", ["--label", "y"], "event 1, column 'y': it is empty"),
+        (GOOD, ["--items", "file://HERE/valid.csv"], "the same output"),
+        (GOOD, ["--items", "file://HERE/log.csv"], "would replace the input"),
         (GOOD, ["--test", "test.csv", "--valid-from", 2], "--test-from exactly when"),
         (GOOD, ["--test", "test.csv", "--valid-from", 2, "--test-from", 1], "later than --valid-from"),
         (GOOD, ["--test", "log.csv"], "would replace the input"),
@@ -262,6 +349,7 @@ GOOD = "user,item,timestamp\nu,a,1\nu,b,2\n"
 )
 def test_bad_input_is_named_and_leaves_no_output(cli, tmp_path, log, options, message):
     (tmp_path / "log.csv").write_text(log)
+    options = [str(option).replace("HERE", str(tmp_path)) for option in options]
     status, printed = cli("split-log", "log.csv", "--train", "train.csv", "--valid", "valid.csv", *options)
     assert status == 2
     assert message in printed

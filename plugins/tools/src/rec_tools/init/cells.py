@@ -52,14 +52,20 @@ def as_numbers(text: pa.Array) -> Floats:
 
 def as_seconds(text: pa.Array) -> Floats | None:
     """Since 1970, with NaN for null, or None unless all of it is ISO 8601."""
+    if not matches(text.drop_null()[:1], r"^\d{4}-\d\d-\d\d").all():  # Failing on every cell is slow.
+        return None
     text = pc.replace_substring_regex(text, r"(:\d\d:\d\d)[.,]\d+", r"\1")
-    for kind in (pa.timestamp("s"), pa.timestamp("s", "UTC")):
+    text = pc.replace_substring_regex(text, " ?UTC$", "Z")
+    text = pc.replace_substring_regex(text, r" (Z|[+-][\d:]+)$", r"\1")
+    has_offset = matches(text, r"[T ][\d:]+(Z|[+-][\d:]+)$")
+    seconds = np.empty(len(text))
+    for rows, kind in ((has_offset, pa.timestamp("s", "UTC")), (~has_offset, pa.timestamp("s"))):
         try:
-            text.drop_null()[:1].cast(kind)  # Failing on every cell is slow.
-            return np.asarray(text.cast(kind).cast(pa.int64()).cast(pa.float64()).fill_null(np.nan))
+            times = text.filter(rows).cast(kind)
         except pa.ArrowInvalid:
-            continue
-    return None
+            return None
+        seconds[rows] = times.cast(pa.int64()).cast(pa.float64()).fill_null(np.nan)
+    return seconds
 
 
 def as_codes(text: pa.Array) -> Codes:

@@ -1,12 +1,15 @@
 """Every decision about a job, before it is written out."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import pyarrow as pa
+
 import rec
 from rec_tools.init import cells, leaks
-from rec_tools.init.features import Feature, Reading, read_column
+from rec_tools.init.features import NESTED, Feature, Reading, read_column
 from rec_tools.init.holdout import Holdout, choose_holdout
 from rec_tools.init.labels import Label, read_label
 from rec_tools.init.names import excluded_in, labels_in
@@ -14,12 +17,16 @@ from rec_tools.init.profile import Column, Profile
 from rec_tools.init.recipe import Recipe, choose_recipe
 from rec_tools.init.source import Source
 from rec_tools.init.spelling import shown
+from rec_tools.init.times import has_a_times_name
+
+_FRAME_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0(\.\d+)*")
 
 
 @dataclass(frozen=True)
 class Draft:
     train: Source
     eval: Source | None
+    test: Source | None
     rows: int
     labels: list[Label]
     features: list[Feature]
@@ -40,14 +47,16 @@ def draft_job(train: Source, valid: Source | None, label: Sequence[str], exclude
             cells.is_list(train.schema.field(name).type) and "it holds lists"
         ):
             raise rec.RecError(f"this cannot be a label: {reason}", where=f"column {name!r}")
-    profile = train.profile([name for name in names if name not in left_out], positives)
+    # A time that is no feature may still say which rows are the latest.
+    wanted = [name for name in names if name not in left_out or _may_be_a_time(train, name)]
+    profile = train.profile(wanted, positives)
     profiles = [profile, valid.profile(list(positives), positives)] if valid else [profile]
     labels = [read_label(name, values, profiles) for name, values in positives.items()]
 
     readings: dict[str, Reading] = {}
     suspects: dict[str, str] = {}
     for name, column in profile.columns.items():
-        if name not in positives:
+        if name not in positives and name not in left_out:
             readings[name], remark = _without_leak(column, profile, labels)
             suspects |= {name: remark} if remark else {}
     left_out |= {name: reading.left_out for name, reading in readings.items() if reading.left_out}
@@ -56,17 +65,33 @@ def draft_job(train: Source, valid: Source | None, label: Sequence[str], exclude
         reasons = "; ".join(f"{shown(name)}: {reason}" for name, reason in left_out.items())
         raise rec.RecError("no column is left to learn from", remedy=reasons or "Add some beside the label.")
 
-    holdout = None if valid else choose_holdout(profile, readings)
-    held_out = profiles[1].rows / profile.rows if valid else holdout.fraction if holdout else 0
+    holdout = choose_holdout(profile, readings, labels, with_test=not valid)
+    recipe, test = choose_recipe(profile.rows, holdout.share if holdout else 0, features, labels), None
+    if valid and "early_stopping" in recipe.train:
+        valid, test = None, valid  # The rows that give the result must not choose the epoch.
+    elif valid:
+        holdout = None
     as_ids = {feature.column for feature in features if feature.options["type"] == "id"}
-    as_ids |= {label.column for label in labels if label.values} | set(holdout.by if holdout else ())
+    as_ids |= {label.column for label in labels if label.values}
+    as_ids |= set(holdout.options["by"] if holdout and "fraction" in holdout.options else ())
     declared = [
         name
         for name, column in profile.columns.items()
         if name in as_ids and (name in positives or readings[name].is_number) and _is_respelt(column, train)
     ]
-    recipe = choose_recipe(profile.rows, held_out, features, labels)
-    return Draft(train, valid, profile.rows, labels, features, left_out, suspects, declared, holdout, recipe)
+    return Draft(
+        train, valid, test, profile.rows, labels, features, left_out, suspects, declared, holdout, recipe
+    )
+
+
+def _may_be_a_time(source: Source, name: str) -> bool:
+    if source.schema.names.count(name) > 1:
+        return False
+    kind = source.schema.field(name).type
+    is_text = pa.types.is_string(kind) or pa.types.is_large_string(kind)
+    return bool(
+        is_text or pa.types.is_temporal(kind) or (pa.types.is_primitive(kind) and has_a_times_name(name))
+    )
 
 
 def _unread(train: Source, valid: Source | None, excluded: set[str]) -> dict[str, str]:
@@ -77,10 +102,12 @@ def _unread(train: Source, valid: Source | None, excluded: set[str]) -> dict[str
             reasons[""] = "it has no name"
         elif column.name in excluded:
             reasons[column.name] = "named by --exclude"
+        elif _FRAME_INDEX.fullmatch(column.name):
+            reasons[column.name] = "the index of a pandas frame"
         elif uses[column.name] > 1:
             reasons[column.name] = "several columns have this name"
         elif not cells.is_usable(column.type):
-            reasons[column.name] = "a map, a struct or nested lists need a feature written by hand"
+            reasons[column.name] = NESTED
         elif valid and column.name not in valid.schema.names:
             reasons[column.name] = "the evaluation rows lack it"
     return reasons

@@ -1,6 +1,7 @@
 """The features that suit a column."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,16 +13,22 @@ import pyarrow.compute as pc
 from rec_tools.init import cells
 from rec_tools.init.amounts import why_not_numbers
 from rec_tools.init.labels import Label
-from rec_tools.init.lists import Lists, lists_in
+from rec_tools.init.lists import Lists, are_nested, lists_in
 from rec_tools.init.profile import Column, Profile
 from rec_tools.init.spelling import quoted, rounded, shown, words_of
-from rec_tools.init.times import Times, times_in
+from rec_tools.init.times import Times, times_in, why_not_times
 
 EMBEDDING_DIM = 16
+NESTED = "a map, a struct or nested lists need a feature written by hand"
 _ID_WORDS = {"id", "ids", "uid", "uuid", "key", "code", "zip", "zipcode", "userid", "itemid", "movieid"}
 _ID_WORDS |= {"categorical", "category", "cat", "sku", "isbn"}
 _ID_NAMES = {"user", "item", "movie", "product", "customer", "session", "ad", "shop", "store", "brand"}
 _ID_NAMES |= {"city", "country", "region", "type", "index"}
+_WORD_IN_ID = re.compile(
+    r"((paid|valid|void|acid|fluid|liquid|lipid|solid|humid|hybrid|covid|android|thyroid|steroid|medicaid|rapid|rigid)"
+    r"|^(max|min|avg|num|top|last|high|low|win|winning|opening|pay)?(bid|kid|grid|aid|mid|did|said|laid|resid))s?$"
+)
+"""English words that only happen to end in `id`."""
 _HISTORY_WORDS = {"history", "hist", "seq", "sequence", "recent"}
 _LARGEST_VOCABULARY = 1_000_000
 _LARGEST_HASHED_TABLE = 10_000_000
@@ -58,7 +65,9 @@ def read_column(column: Column, profile: Profile, labels: Sequence[Label]) -> Re
     if times := times_in(column):
         parts = [_time(column, times, part) for part in times.varying_parts()]
         return Reading(parts, "" if parts else "its hour, weekday and month never vary", times=times)
-    doubt = _why_not_times(column) or ("" if _is_coded(column) else why_not_numbers(column))
+    if column.word is not None and are_nested(column):
+        return Reading(left_out=NESTED)
+    doubt = why_not_times(column) or ("" if _is_coded(column) else why_not_numbers(column))
     if not doubt and (column.word is not None or cells.is_list(column.type)) and (lists := lists_in(column)):
         return _several(column, lists, profile)
     if column.word is not None and not _is_coded(column) and np.isfinite(column.numbers).mean() > 0.9:
@@ -72,12 +81,6 @@ def read_column(column: Column, profile: Profile, labels: Sequence[Label]) -> Re
         return Reading(_numbers(column, profile, labels), is_number=True)
     remark = f"{column.distinct:,} value{'s' * (column.distinct > 1)}"
     return Reading([_id(column.name, column.distinct, f"{remark}, {doubt}" if doubt else remark)])
-
-
-def _why_not_times(column: Column) -> str:
-    if column.word is None or len(column.time_formats) < 2:
-        return ""
-    return f"not read as times, since their `format` may be {' or '.join(column.time_formats)}"
 
 
 def _id(name: str, distinct: int, remark: str, suffix: str = "", **options: Any) -> Feature:
@@ -105,9 +108,17 @@ def _is_whole(column: Column) -> bool:
 
 def _is_coded(column: Column) -> bool:
     """Whether its digits name things, going by how they are written or by the column's name."""
-    words = words_of(column.name)
-    is_named = words & _ID_WORDS or (len(words) == 1 and words <= _ID_NAMES)
-    return _is_whole(column) and bool(is_named or cells.matches(column.sample, r"^(0\d+|-?\d{16,})$").any())
+    if not _is_whole(column):
+        return False
+    return has_an_ids_name(column.name) or bool(cells.matches(column.sample, r"^(0\d+|-?\d{16,})$").any())
+
+
+def has_an_ids_name(name: str) -> bool:
+    """`user_id`, `visitorid` and `user` have, but not `paid` or `amountpaid`."""
+    words = words_of(name)
+    last_words = (word for word in words if name.lower().rstrip("0123456789_ ").endswith(word))
+    ends_in_id = any(word.endswith(("id", "ids")) and not _WORD_IN_ID.search(word) for word in last_words)
+    return bool(ends_in_id or words & _ID_WORDS or (len(words) == 1 and words <= _ID_NAMES))
 
 
 def _is_unique(column: Column, profile: Profile) -> bool:
@@ -166,9 +177,7 @@ def _numbers(column: Column, profile: Profile, labels: Sequence[Label]) -> list[
     features = []
     if is_bucketed:
         quantiles = {"boundaries": {"quantiles": _QUANTILES}, "embedding_dim": EMBEDDING_DIM}
-        # With no default, a missing number is not mistaken for 0.
-        default = {"default_value": ""} if np.isnan(column.numbers).any() else {}
-        features.append(Feature(column.name, {"type": "raw", **quantiles, **default}, remark, "", _QUANTILES))
+        features.append(Feature(column.name, {"type": "raw", **quantiles}, remark, "", _QUANTILES))
     if column.is_finite and len(numbers) and not (is_bucketed and all(label.classes for label in labels)):
         options = {"type": "raw", "normalizer": _normalizer(numbers)}
         features.append(Feature(column.name, options, *(("", "scaled") if features else (remark, ""))))

@@ -1,6 +1,6 @@
-"""Which rows to evaluate on, when there is one source."""
+"""Which rows to evaluate and to test on."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,41 +8,106 @@ import numpy as np
 import pyarrow as pa
 
 from rec_tools.init import cells
+from rec_tools.init.event_time import EventTime, event_times, is_named_as_an_event
 from rec_tools.init.features import Reading
+from rec_tools.init.labels import Label
 from rec_tools.init.profile import Profile
-from rec_tools.init.spelling import rounded
+from rec_tools.init.spelling import rounded, shown
+from rec_tools.init.times import why_not_times
 
 _MOST_COLUMNS = 8
 _MOST_CANDIDATES = 40
 _LEAST_GROUPS = 30
 _MOST_ROWS = 500_000
+_LEAST_TRAINING_SHARE = 0.25
 
 
 @dataclass(frozen=True)
 class Holdout:
-    by: list[str]
-    fraction: float
-    in_time: dict[str, Any] | None
-    """Another holdout, of the latest rows."""
+    options: dict[str, Any]
+    """The job's `data.holdout`."""
+    share: float
+    """Of the rows, or of a class if that is less, that are evaluated on."""
+    remark: str
 
 
-def choose_holdout(profile: Profile, readings: Mapping[str, Reading]) -> Holdout | None:
-    """By as few columns as tell the rows apart, so that no user or item is held out whole."""
-    fraction = 0.2 if profile.rows < 20_000 else min(0.1, rounded(_MOST_ROWS / profile.rows))
-
+def choose_holdout(
+    profile: Profile, readings: Mapping[str, Reading], labels: Sequence[Label], *, with_test: bool
+) -> Holdout | None:
+    """The latest rows where they have a time, since a model is used on later rows than it learns from."""
+    fraction = 0.15 if profile.rows < 20_000 else min(0.1, rounded(_MOST_ROWS / profile.rows))
+    names = [name for name in profile.columns if name not in {label.column for label in labels}]
+    times = event_times(profile, names)
+    for time in times:
+        if holdout := _in_time(time, profile, labels, fraction, 1 + with_test):
+            return holdout
     by, count = _key(profile, readings)
     if count < _LEAST_GROUPS:
         return None
-    in_time = (
-        {"by": name, "since": reading.times.start_of_last(fraction)}
-        for name, reading in readings.items()
-        if reading.times and not reading.times.format and profile.columns[name].filled == profile.rows
-    )
-    return Holdout(by, fraction, next(in_time, None))
+    options = {"by": by, "fraction": fraction} | ({"test_fraction": fraction} if with_test else {})
+    remark = f"Holds out rows by a hash, since {_why_not_in_time(times, profile, names)}."
+    return Holdout(options, fraction, f"{remark} On later rows, the model may do worse than on these.")
+
+
+def _why_not_in_time(times: Sequence[EventTime], profile: Profile, names: Collection[str]) -> str:
+    if times:
+        return f"the times in {shown(times[0].column.name)} are too few to split into usable parts"
+    for name in filter(is_named_as_an_event, names):
+        if why_not_times(profile.columns[name]):
+            return f"day and month could change places in {shown(name)}"
+    return "no column says when every row happened"
+
+
+def _in_time(
+    time: EventTime, profile: Profile, labels: Sequence[Label], fraction: float, parts: int
+) -> Holdout | None:
+    """None if the times do not give that many later parts, and enough rows to learn from."""
+    starts = _starts(time.moments[~np.isnan(time.moments)], fraction, parts)
+    if not starts:
+        return None
+    part = sum((time.moments >= start).astype(np.int64) for start in starts)
+    trained, evaluated = np.equal(part, 0), np.equal(part, 1)
+    if trained.mean() < _LEAST_TRAINING_SHARE or any(
+        np.ptp(each.target.values[trained]) == 0 for each in labels
+    ):
+        return None
+    share, first = float(evaluated.mean()), labels[0]
+    if first.classes == 2:
+        is_positive = first.target.values == 1
+        share = min(float(evaluated[rows].mean()) for rows in (is_positive, ~is_positive) if rows.any())
+    column = time.column
+    options = {
+        "by": column.name,
+        **dict(zip(("since", "test_since"), map(time.written, starts), strict=False)),
+    }
+    remark = f"Holds out the latest rows by {shown(column.name)}."
+    if time.format:
+        options["format"] = time.format
+    if undated := profile.rows - column.filled:
+        options["train_undated"] = True
+        remark += f" The {undated:,} without a time are trained on."
+    return Holdout(options, share, remark)
+
+
+def _starts(moments: cells.Floats, fraction: float, parts: int) -> list[float]:
+    """Where each later part begins, so that it comes as near to `fraction` of the rows as ties allow."""
+    distinct, counts = np.unique(moments, return_counts=True)
+    wanted = fraction * len(moments)
+    starts: list[float] = []
+    for earlier_parts in range(parts, 0, -1):
+        rows_from = np.cumsum(counts[::-1])[::-1]
+        # A few stray rows after the last full day would measure nothing.
+        places = np.flatnonzero(rows_from >= wanted / 4)[earlier_parts:]
+        if not len(places):
+            return []
+        place = places[np.abs(rows_from[places] - wanted).argmin()]
+        starts.insert(0, float(distinct[place]))
+        counts = counts[:place]
+    return starts
 
 
 def _key(profile: Profile, readings: Mapping[str, Reading]) -> tuple[list[str], int]:
-    """The columns, each the one that adds most, and how many groups they make of the sample."""
+    """As few columns as tell rows apart, so that no user or item is held out whole, and their groups."""
     columns = [
         profile.columns[name]
         for name, reading in readings.items()

@@ -35,8 +35,6 @@ class Label:
     """Its `label_values`, if it needs any."""
     rarest: int = 0
     """The rows of the smallest class."""
-    mean: float = 0
-    deviation: float = 0
 
 
 def read_label(name: str, positives: Sequence[str], profiles: Sequence[Profile]) -> Label:
@@ -140,7 +138,7 @@ def _number(column: Column, where: str) -> Label:
         raise rec.RecError("it holds an infinite number", where=where, remedy="Mend or remove those rows.")
     mean, deviation = float(column.numbers.mean()), float(column.numbers.std()) or 1.0
     remark = f"a number, with mean {rounded(mean):g} and standard deviation {rounded(deviation):g}"
-    return Label(column.name, remark, Target.of_numbers(column.numbers), mean=mean, deviation=deviation)
+    return Label(column.name, remark, Target.of_numbers(column.numbers))
 
 
 def _listed(values: Sequence[str]) -> str:

@@ -8,10 +8,7 @@ from typing import Any
 from rec_tools.init.draft import Draft
 from rec_tools.init.spelling import flow, new_name, shown
 
-_REMARKS = {
-    "parameter_groups": "These rates, and any weight_decay, are scaled to the number to predict.",
-    "early_stopping": "The best weights are kept.",
-}
+_REMARKS = {"early_stopping": "The best weights are kept."}
 
 
 def job_text(draft: Draft, output: Path) -> str:
@@ -38,7 +35,7 @@ def job_text(draft: Draft, output: Path) -> str:
 
 def summary(draft: Draft) -> str:
     lines = [f"Read {draft.rows:,} rows, and chose {len(draft.features):,} features.", *_predicts(draft)]
-    lines += _left_out(draft)
+    lines += [*_held_out(draft), *_left_out(draft)]
     lines += [f"Kept {shown(name)}. {remark}" for name, remark in draft.suspects.items()]
     return "\n".join(lines)
 
@@ -54,6 +51,14 @@ def _predicts(draft: Draft) -> list[str]:
     return [f"Predicts {shown(label.column)}: {label.remark}." for label in draft.labels]
 
 
+def _held_out(draft: Draft) -> list[str]:
+    if not draft.holdout:
+        return [] if draft.eval else ["Too few rows differ to hold any out. Set `eval` to measure the model."]
+    if draft.test:
+        return [draft.holdout.remark, "They choose the epoch, and the rows of --eval give the result."]
+    return [draft.holdout.remark, "One part is evaluated on in training, and the test part gives the result."]
+
+
 def _left_out(draft: Draft) -> list[str]:
     by_reason: dict[str, list[str]] = {}
     for name, reason in draft.left_out.items():
@@ -62,26 +67,20 @@ def _left_out(draft: Draft) -> list[str]:
 
 
 def _data(draft: Draft, folder: Path) -> Iterator[str]:
-    for key, source in (("train", draft.train), ("eval", draft.eval)):
+    for key, source in (("train", draft.train), ("eval", draft.eval), ("test", draft.test)):
         if source:
             if source.has_credentials:
                 yield f"  # Credentials are left out. Give them in the environment, or override data.{key}."
             yield f"  {key}: {flow(source.for_job(folder, draft.declared))}"
-    if holdout := draft.holdout:
-        yield f"  holdout: {flow({'by': holdout.by, 'fraction': holdout.fraction})}"
-        if holdout.in_time:
-            yield "  # To see how well it predicts the future, hold out the latest rows instead:"
-            yield f"  # holdout: {flow(holdout.in_time)}"
-    elif not draft.eval:
-        yield "  # Too few rows differ to hold any out. Set `eval` to measure the model."
+    yield from (f"  # {line}" for line in _held_out(draft))
+    if draft.holdout:
+        yield f"  holdout: {flow(draft.holdout.options)}"
     yield from (f"  # {line}" for line in _predicts(draft))
     yield f"  label_fields: {flow([label.column for label in draft.labels])}"
     if worded := [label for label in draft.labels if label.values]:
         yield "  label_values:"
         yield from (f"    {flow({label.column: label.values})[1:-1]}" for label in worded)
     yield f"  batch_size: {draft.recipe.batch_size}"
-    yield "  shuffle: true"
-    yield "  shuffle_buffer_size: 128"
 
 
 def _features(draft: Draft) -> Iterator[str]:

@@ -7,7 +7,6 @@ from rec_tools.init.evidence import Target
 from rec_tools.init.labels import Label
 from rec_tools.init.profile import Column
 from rec_tools.init.spelling import shown
-from rec_tools.init.time_formats import seconds_in
 
 _LEAK = {True: 0.95, False: 0.98}
 """The share of a label's variance, for classes and for numbers."""
@@ -35,7 +34,7 @@ def _explained(target: Target, column: Column) -> float:
     share = target.explained_by_groups(column.codes)
     numbers = as_seconds(column.sample) if column.is_iso_time else column.numbers
     if column.word is not None and column.time_formats:
-        numbers = seconds_in(column.sample, column.time_formats[0])
+        numbers = column.seconds_in(column.time_formats[0])
     return share if numbers is None else max(share, target.explained_by_order(numbers))
 
 

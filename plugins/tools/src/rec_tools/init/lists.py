@@ -1,6 +1,6 @@
 """Cells that hold several values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,8 @@ from rec_tools.init.profile import Column
 _MOST_CELLS = 20_000
 _CONTROLS = [cells.LIST_SEPARATOR, "\x03", "\x02", "\x01"]
 _LEAST_WORDS = 6
+_BRACKETS = "[]"
+"""The separator with which a feature reads `[18, 20]`."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ def lists_in(column: Column) -> Lists | None:
         return None
     if cells.is_list(column.type):
         return _split(distinct, cells.LIST_SEPARATOR)
+    if cells.matches(distinct, r"(?s)^\[.*\]$").mean() > 0.9:
+        return _in_brackets(distinct)
     for separator in [*_CONTROLS, "|", ";", "^", ",", " "]:
         share = np.asarray(pc.match_substring(distinct, separator)).mean()
         if share > (0 if separator in _CONTROLS else 0.1) and _are_lists(
@@ -44,6 +48,21 @@ def lists_in(column: Column) -> Lists | None:
         ):
             return lists
     return None
+
+
+def are_nested(column: Column) -> bool:
+    """Whether its text spells lists of lists or of mappings."""
+    return bool(cells.matches(column.sample[:_MOST_CELLS], r"^\[\s*[\[{(]").mean() > 0.1)
+
+
+def _in_brackets(text: pa.Array) -> Lists | None:
+    """Near enough to how the feature will cut them to count their values."""
+    text = text.filter(~cells.matches(text, r"^\[\s*\]$"))
+    inner = pc.replace_substring_regex(text, r"""^\[\s*['"]?|['"]?\s*\]$|np\.\w+\(|\)""", "")
+    are_words = cells.matches(text, "['\"]").any()
+    between = r"""['"],?\s*['"]""" if are_words else r"[,\s]+"
+    lists = _split(pc.replace_substring_regex(inner, between, cells.LIST_SEPARATOR), cells.LIST_SEPARATOR)
+    return replace(lists, separator=_BRACKETS) if len(text) else None
 
 
 def _split(text: pa.Array, separator: str) -> Lists:

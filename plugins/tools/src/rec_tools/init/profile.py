@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+import rec
 from rec_tools.init import cells
-from rec_tools.init.time_formats import FORMATS, fits
 
 SAMPLE_ROWS = 100_000
 SAMPLE_BYTES = 128 << 20
@@ -35,7 +35,7 @@ class Column:
     """One of its marks for none, if it has any."""
     is_finite: bool = True
     is_iso_time: bool = True
-    time_formats: Sequence[str] = FORMATS
+    time_formats: Sequence[str] = ()
     """Those that every value fits."""
     _least_hashes: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64))
 
@@ -54,9 +54,14 @@ class Column:
     def codes(self) -> cells.Codes:
         return cells.as_codes(self.sample)
 
+    def seconds_in(self, pattern: str) -> cells.Floats:
+        """Since 1970, for one of its `time_formats`."""
+        return rec.times_by_format(self.sample, [pattern])[pattern]
+
     def add(self, text: pa.Array, database: duckdb.DuckDBPyConnection) -> None:
-        self.filled += len(text) - text.null_count
         values, counts = text.drop_null().value_counts().flatten()
+        self.time_formats = list(rec.times_by_format(values, self.time_formats if self.filled else None))
+        self.filled += len(text) - text.null_count
         if self.counts is not None:
             self.counts.update(dict(zip(values.to_pylist(), counts.to_pylist(), strict=True)))
             self.counts = self.counts if len(self.counts) <= MOST_COUNTED else None
@@ -65,9 +70,6 @@ class Column:
             hashes = hashes[hashes < self._least_hashes[-1]]
         self._least_hashes = np.union1d(self._least_hashes, np.asarray(hashes, np.uint64))[:SKETCH_SIZE]
         self.is_iso_time = self.is_iso_time and cells.as_seconds(values) is not None
-        self.time_formats = [
-            each for each in self.time_formats if fits(values[:1], each) and fits(values, each)
-        ]
         if self.word is None:
             numbers = cells.as_numbers(values)
             others = values.filter(np.isnan(numbers))

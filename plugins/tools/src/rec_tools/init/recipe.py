@@ -24,7 +24,7 @@ class Recipe:
 
 
 def choose_recipe(rows: int, held_out: float, features: Sequence[Feature], labels: Sequence[Label]) -> Recipe:
-    """`held_out` is the number of evaluation rows for each row of the data."""
+    """`held_out` is the share of the rows that are evaluated on."""
     table_rows = sum(feature.table_rows for feature in features)
     batch_size = min(max(2 ** round(math.log2(rows / 64)), 32), 1024 if rows < _MOST_ROWS_FOR_DECAY else 4096)
     units = [64, 32] if rows < 5000 else [128, 64] if rows < 150_000 else [256, 128]
@@ -45,12 +45,10 @@ def choose_recipe(rows: int, held_out: float, features: Sequence[Feature], label
     schedule = {"schedule": {"type": "cosine", "period": epochs, "by_epoch": True}} if decays else {}
     train["dense_optimizer"] = {"type": "adam", "lr": _RATE if decays else _RATE / 2, **schedule}
     if table_rows and decays:
-        decay = 0.02 * max(1 if label.classes else 4 * label.deviation**2 for label in labels)
+        decay = 0.02 * max(1 if label.classes else 4 for label in labels)
         train["sparse_optimizer"] = {"type": "adam", "lr": _RATE, "weight_decay": rounded(decay), **schedule}
     elif table_rows:
         train["sparse_optimizer"] = {"type": "adagrad", "lr": 0.02}
-    if groups := _output_groups(labels, schedule):
-        train["parameter_groups"] = groups
     if held_out and not decays:
         train["eval_every_steps"] = math.ceil(steps / 4)
     # On a handful of rows, the best evaluation is the luckiest.
@@ -77,17 +75,5 @@ def _tasks(labels: Sequence[Label]) -> list[dict[str, Any]]:
             {"name": name} | ({} if name == label.column else {"label": label.column}) | _objective(label)
         )
         if not label.classes:
-            tasks[-1]["weight"] = rounded(0.25 / label.deviation**2)
+            tasks[-1]["weight"] = 0.25
     return tasks
-
-
-def _output_groups(labels: Sequence[Label], schedule: dict[str, Any]) -> list[dict[str, Any]]:
-    """Adam moves a weight by about its rate, so the last layer's must suit the size of the label."""
-    groups = []
-    for place, label in enumerate(labels):
-        if not label.classes:
-            layer = "model.output" if len(labels) == 1 else f"towers.{place}.1"
-            for part, size in (("weight", label.deviation), ("bias", 10 * abs(label.mean) + label.deviation)):
-                optimizer = {"type": "adam", "lr": rounded(_RATE * size), **schedule}
-                groups.append({"pattern": f"{layer}.{part}", "optimizer": optimizer})
-    return groups

@@ -40,7 +40,7 @@ class Source:
         return Path(rec.without_credentials(self._config.uri[0])).name.partition(".")[0]
 
     def is_at(self, path: Path) -> bool:
-        return any(Path(uri).resolve() == path.resolve() for uri in self._config.uri)
+        return rec.overlaps(str(path), self._config.uri)
 
     def profile(self, columns: Sequence[str], labels: Collection[str]) -> Profile:
         """Columns are read as text, since their first rows may not show what they hold."""

@@ -29,6 +29,25 @@ def as_ids(cells: pa.Array, column: str) -> pa.Array:
     return pc.if_else(pc.equal(text, ""), None, text)
 
 
+def are_positive(cells: pa.Array, column: str) -> pa.Array:
+    """Which labels are above 0, or true."""
+    try:
+        text = pc.ascii_lower(pc.ascii_trim_whitespace(cells.cast(pa.string())))
+        numbers = pc.replace_substring_regex(text, "^(true|yes)$", "1")
+        numbers = pc.replace_substring_regex(numbers, "^(false|no)$", "0")
+        return pc.greater(
+            pc.if_else(pc.is_in(text, pa.array(["", "nan"])), None, numbers).cast(pa.float64()), 0
+        )
+    except pa.ArrowException as error:
+        remedy = "Give --label a column of numbers, or of true and false."
+        raise rec.RecError(str(error), where=f"column {column!r}", remedy=remedy) from None
+
+
+def is_text(kind: pa.DataType) -> bool:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+
+
 def carried(kind: pa.DataType) -> pa.DataType:
     """A type that survives DuckDB, and casts back to `kind` without loss."""
     if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):

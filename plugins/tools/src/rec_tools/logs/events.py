@@ -1,6 +1,7 @@
 """A log in DuckDB, which sorts it on disk. No text of the user's ever enters the SQL."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
 from decimal import Decimal
 from itertools import pairwise
 from typing import Any
@@ -10,10 +11,14 @@ import numpy as np
 import pyarrow as pa
 
 import rec
-from rec_tools.logs.cells import as_ids, carried
+from rec_tools.logs.cells import are_positive, as_ids, carried
+from rec_tools.logs.histories import with_histories
 from rec_tools.logs.options import LogSplit
 
 _BATCH = 32768
+_HELD_OUT_SHARE = Decimal("0.1")
+_UNITS = {10**exponent: 10 ** (exponent - 8) for exponent in (8, 11, 14, 17)}
+"""The least Unix time in s, ms, us and ns, which is a day in 1973, and how many of each make a second."""
 _ISO_TIME = "an ISO 8601 date or time, such as 2024-03-01 or 2024-03-01T18:30:00+01:00"
 
 # The pattern keeps DuckDB from guessing: it would take 01/02/24 for the year 1, and IST for India.
@@ -35,11 +40,12 @@ class Events:
         self._database, self._split = database, split
         names = reader.selected_schema.names
         self._columns = [f"c{index}" for index in range(len(names))]
+        self._item = self._columns[names.index(split.item)]
         database.execute(_MACROS)
         if not self._load("log", self._numbered(reader)):
             raise rec.RecError("the log has no rows", remedy="Point at the events.")
 
-        when = f"trim({self._columns[names.index(split.time)]}::VARCHAR)"
+        self._when = when = f"trim({self._columns[names.index(split.time)]}::VARCHAR)"
         self._are_numbers = self._one(f"SELECT as_number({when}) IS NOT NULL FROM log WHERE row = 0")[0]
         self._read_time = "as_number" if self._are_numbers else "as_moment"
         database.execute(
@@ -48,49 +54,80 @@ class Events:
         self._refuse("who IS NULL", split.user, "who", "")
         self._refuse("what IS NULL", split.item, "what", "")
         self._refuse("moment IS NULL", split.time, when, f"is not {self._kind_of_time}")
+        self._refuse("enters IS NULL", split.label or "", "NULL", "")
+
+    def refuse_delimiter(self, delimiter: str) -> None:
+        """No item may hold what joins a history."""
         self._refuse(
             "contains(what, ?)",
-            split.item,
+            self._split.item,
             "what",
-            f"holds the delimiter {split.delimiter!r}",
+            f"holds the delimiter {delimiter!r}",
             "Choose another --delimiter, and give it to the job as sequence_delim and item_id_delim.",
-            [split.delimiter],
+            [delimiter],
         )
 
-    def by_user(self, parts: int) -> Iterator[pa.RecordBatch]:
-        """Each user's events in order, with their item (`what`), `part`, and what `with_histories` needs."""
-        split = self._split
-        starts = [self._time_of(cut) for cut in split.cuts]
+    def starts(self, parts: int) -> list[Decimal]:
+        """The moment at which each part after the first begins. Leave-one-out has none."""
+        if self._split.leave_one_out:
+            return []
+        starts = [self._time_of(cut) for cut in self._split.cuts] or self._tenths(parts)
         if any(later <= earlier for earlier, later in pairwise(starts)):
             raise rec.RecError("this must be later than --valid-from", where="--test-from")
+        return starts
+
+    def first_time_from(self, start: Decimal) -> str:
+        """As the log writes it."""
+        query = f"SELECT arg_min({self._when}, moment) FROM events WHERE moment >= {_literal(start)}"
+        return str(self._one(query)[0])
+
+    def add_histories(self, parts: int, starts: Sequence[Decimal], delimiter: str | None) -> None:
+        """Give each row its part and its history: the ids' text joined, or else a list in the log's type."""
+        events = self._stream(self._by_user(parts, starts))
+        self._load("histories", with_histories(events, "what" if delimiter else self._item, delimiter))
+
+    def _by_user(self, parts: int, starts: Sequence[Decimal]) -> str:
+        """A query for each user's events in order, with their `part` and what `with_histories` needs."""
+        split = self._split
         if starts:
-            part = " + ".join(f"(moment >= '{start:f}'::DECIMAL(38, 9))::INTEGER" for start in starts)
-            in_train = f"count(*) FILTER ({part} = 0) OVER in_time"
+            part = " + ".join(f"(moment >= {_literal(start)})::INTEGER" for start in starts)
         else:
             # A user with too few events to spare one for each part stays whole in the first.
-            part = "greatest(0, before - in_train + 1)"
-            in_train = f"count(*) OVER in_time - if(count(*) OVER in_time < {parts}, 0, {parts - 1})"
-        whole, limit = split.whole_histories, split.history_length
-        query = f"""
-            SELECT * EXCLUDE (who, before, in_train), {part} AS part,
-                before >= in_train OR (in_train - 1 - before) % {split.train_every} = 0 AS kept,
-                if({whole} AND before >= in_train, before, least(before, {limit}))::BIGINT AS length,
-                if({whole}, before + 1, least(before + 1, {limit})) AS reach
+            part = f"if(events < {parts}, 0, greatest(0, place - events + {parts - 1}))"
+        whole, limit, every = split.whole_histories, split.history_length, split.train_every
+        # Among a user's events that enter histories, `before` precede this row and `earlier` its time.
+        # Events at one time are in none of each other's histories, so they are kept together.
+        return f"""
+            SELECT * EXCLUDE (who, place, events, before, earlier, so_far, in_train),
+                (before - earlier)::BIGINT AS tied,
+                part > 0 OR {every} = 1
+                    OR enters AND (in_train - 1 - earlier) % {every} < least(so_far, in_train) - earlier
+                    AS kept,
+                if({whole} AND part > 0, earlier, least(earlier, {limit}))::BIGINT AS length,
+                (before + enters::INTEGER - if({whole}, 0, greatest(0, earlier - {limit})))::BIGINT AS reach
             FROM (
-                SELECT *, row_number() OVER in_time - 1 AS before, {in_train} AS in_train
-                FROM events
-                WINDOW in_time AS (
-                    PARTITION BY who ORDER BY moment, row
-                    ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING
+                SELECT *, count(*) FILTER (enters AND part = 0) OVER (PARTITION BY who) AS in_train,
+                    min(before) OVER at_once AS earlier,
+                    max(before + enters::INTEGER) OVER at_once AS so_far
+                FROM (
+                    SELECT *, {part} AS part
+                    FROM (
+                        SELECT *, row_number() OVER in_time AS place,
+                            count(*) OVER (PARTITION BY who) AS events,
+                            count(*) FILTER (enters) OVER in_time - enters::INTEGER AS before
+                        FROM events
+                        WINDOW in_time AS (PARTITION BY who ORDER BY moment, row ROWS UNBOUNDED PRECEDING)
+                    )
                 )
+                WINDOW at_once AS (PARTITION BY who, {"row" if split.orders_ties else "moment"})
             )
-            ORDER BY who, before
+            ORDER BY who, place
         """
-        return self._stream(query)
 
-    def items(self) -> Iterator[pa.RecordBatch]:
+    def items(self, *, typed: bool) -> Iterator[pa.RecordBatch]:
         """In the order of their text, which says nothing of when or how often they occur."""
-        return self._stream("SELECT DISTINCT what FROM events ORDER BY what")
+        item = f"arg_min({self._item}, row)" if typed else "what"
+        return self._stream(f"SELECT {item} FROM events GROUP BY what ORDER BY what")
 
     def ties(self) -> tuple[int, int]:
         """How many events have the user and time of an earlier row, and how many its item too."""
@@ -101,10 +138,6 @@ class Events:
             for key in ("who, moment", "who, moment, what")
         )
         return tied[0], repeated[0]
-
-    def annotate(self, histories: Iterable[pa.RecordBatch]) -> None:
-        """Take back what `by_user` gave, with a `history`."""
-        self._load("histories", histories)
 
     def of_part(self, part: int) -> Iterator[pa.RecordBatch]:
         """The log's columns, then the history."""
@@ -117,13 +150,52 @@ class Events:
     def _kind_of_time(self) -> str:
         return "a number, as the first event's time is" if self._are_numbers else _ISO_TIME
 
+    def _tenths(self, parts: int) -> list[Decimal]:
+        """From the end, as near to a tenth each as whole moments come, leaving one for each earlier part."""
+        total = self._one("SELECT count(*) FROM events")[0]
+        starts: list[Decimal] = []
+        for earlier_parts in range(parts - 1, 0, -1):
+            before_next = f"WHERE moment < {_literal(starts[0])}" if starts else ""
+            query = f"""
+                SELECT arg_min(moment, (abs(rows - {total * _HELD_OUT_SHARE}), moment)) FROM (
+                    SELECT moment, sum(count(*)) OVER (ORDER BY moment DESC) AS rows,
+                        row_number() OVER (ORDER BY moment) - 1 AS earlier
+                    FROM events {before_next} GROUP BY moment
+                ) WHERE earlier >= {earlier_parts}
+            """
+            if (start := self._one(query)[0]) is None:
+                raise rec.RecError(
+                    f"the log has fewer than {parts} different times, so it cannot be split in time",
+                    where=f"column {self._split.time!r}",
+                    remedy="Check --time, or split by the log's order with --leave-one-out --ties order.",
+                )
+            starts.insert(0, start)
+        return starts
+
     def _time_of(self, cut: str) -> Decimal:
-        moment: Decimal | None = self._one(f"SELECT {self._read_time}(?)", [cut.strip()])[0]
+        number, microseconds = self._one("SELECT as_number($1), as_moment($1)", [cut.strip()])
+        moment: Decimal | None = number if self._are_numbers else microseconds
+        if moment is None and microseconds is not None:
+            moment = self._as_logs_number(microseconds)
         if moment is None:
             raise rec.RecError(
                 f"the time {cut!r} is not {self._kind_of_time}", remedy="Write it as the log does."
             )
         return moment
+
+    def _as_logs_number(self, microseconds: Decimal) -> Decimal | None:
+        """A date as the log's numbers spell it, if they are Unix times or digits such as 20240301."""
+        first, last = self._one("SELECT min(moment), max(moment) FROM events")
+        ends, seconds = pa.array([f"{first:.0f}", f"{last:.0f}"]), microseconds / 10**6
+        numbers = {}
+        for pattern, times in rec.times_by_format(ends).items():
+            digits = datetime.fromtimestamp(float(seconds), UTC).strftime(pattern)
+            numbers[Decimal(digits)] = times
+        for least, per_second in _UNITS.items():
+            if least <= last < 1000 * least:
+                numbers[seconds * per_second] = np.array([first / per_second, last / per_second], float)
+        # 2024030112 is both an hour in 2024 and a Unix time in 2034. The one nearer to the date is meant.
+        return min(numbers, key=lambda number: abs(numbers[number][1] - float(seconds)), default=None)
 
     def _refuse(
         self,
@@ -143,7 +215,7 @@ class Events:
             raise rec.RecError(what + others, where=f"event {row + 1:,}, column {column!r}", remedy=remedy)
 
     def _numbered(self, reader: rec.BaseReader) -> Iterator[pa.RecordBatch]:
-        start, user, item = 0, self._split.user, self._split.item
+        start, user, item, label = 0, self._split.user, self._split.item, self._split.label
         for rows in reader.to_batches(_BATCH):
             cells = (column.cast(carried(column.type)) for column in rows.columns)
             yield pa.record_batch(
@@ -151,6 +223,7 @@ class Events:
                     **dict(zip(self._columns, cells, strict=True)),
                     "who": as_ids(rows[user], user),
                     "what": as_ids(rows[item], item),
+                    "enters": are_positive(rows[label], label) if label else np.ones(len(rows), np.bool_),
                     "row": np.arange(start, start + len(rows)),
                 }
             )
@@ -174,3 +247,7 @@ class Events:
 
     def _one(self, query: str, parameters: Sequence[object] = ()) -> tuple[Any, ...]:
         return self._database.execute(query, parameters).fetchall()[0]
+
+
+def _literal(moment: Decimal) -> str:
+    return f"'{moment:f}'::DECIMAL(38, 9)"

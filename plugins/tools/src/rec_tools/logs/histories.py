@@ -10,23 +10,30 @@ import pyarrow.compute as pc
 _ITEMS_AT_A_TIME = 2_000_000
 
 
-def with_histories(events: Iterable[pa.RecordBatch], delimiter: str) -> Iterator[pa.RecordBatch]:
-    """The rows that are `kept`, each with `length` items: newest first, as a feature keeps the start.
+def with_histories(
+    events: Iterable[pa.RecordBatch], item: str, delimiter: str | None
+) -> Iterator[pa.RecordBatch]:
+    """The rows that are `kept`, each with `length` values of the column `item`, as a list or joined.
 
-    Only the items of one user, as far as a history may `reach`, outlive a batch.
+    A history is newest first, since a feature keeps the start. It holds only events that `enter`, and passes
+    over the latest `tied` of them. Only the items of one user, as far as a later history may `reach`, outlive
+    a batch.
     """
-    recent = pa.array([], pa.string())
+    recent = None
     for batch in events:
-        items = pa.concat_arrays([recent, batch["what"]])
-        previous = len(recent) - 1 + np.flatnonzero(batch["kept"].to_numpy(zero_copy_only=False))
-        rows = batch.filter(batch["kept"])
-        lengths = rows["length"].to_numpy()
-        rows = rows.drop_columns(["what", "kept", "length", "reach"])
+        enters, kept = (batch[name].to_numpy(zero_copy_only=False) for name in ("enters", "kept"))
+        recent = batch[item][:0] if recent is None else recent
+        items = pa.concat_arrays([recent, batch[item].filter(enters)])
+        newest = (len(recent) - 1 + enters.cumsum() - enters - batch["tied"].to_numpy())[kept]
+        lengths = batch["length"].to_numpy()[kept]
+        rows = batch.drop_columns(["what", "enters", "kept", "tied", "length", "reach"]).filter(kept)
         _, starts = np.unique(lengths.cumsum() // _ITEMS_AT_A_TIME, return_index=True)
         for start, end in pairwise([*starts, len(rows)]):
             sizes = lengths[start:end]
             offsets = np.concatenate([[0], sizes.cumsum()])
-            places = np.repeat(previous[start:end] + offsets[:-1], sizes) - np.arange(offsets[-1])
+            places = np.repeat(newest[start:end] + offsets[:-1], sizes) - np.arange(offsets[-1])
             lists = pa.ListArray.from_arrays(offsets.astype(np.int32), items.take(places))
-            yield rows[start:end].append_column("history", pc.binary_join(lists, delimiter))
-        recent = items[-batch["reach"][-1].as_py() :]
+            yield rows[start:end].append_column(
+                "history", pc.binary_join(lists, delimiter) if delimiter else lists
+            )
+        recent = items[len(items) - batch["reach"][-1].as_py() :]

@@ -2,18 +2,16 @@
 
 import tempfile
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import permutations
-from pathlib import Path
+from itertools import combinations
 
 import duckdb
 import pyarrow as pa
-import yaml
 
 import rec
+from rec_tools.logs.cells import is_text
 from rec_tools.logs.events import Events
-from rec_tools.logs.histories import with_histories
 from rec_tools.logs.options import LogSplit
 
 PARTS = ("train", "valid", "test")
@@ -23,8 +21,10 @@ PARTS = ("train", "valid", "test")
 class Counts:
     rows: dict[str, int]
     """Of each output."""
+    starts: dict[str, str]
+    """The first time of each later part, in a split in time."""
     tied: int
-    """Events with the user and time of an earlier row."""
+    """Events with the user and time of an earlier row, where the log's order decides between them."""
     repeated: int
     """Those of them that have its item too."""
 
@@ -33,7 +33,7 @@ def write_split(
     log: str, sinks: Sequence[str], items: str | None, split: LogSplit, memory_gib: float
 ) -> Counts:
     """Write each part in time order, and the distinct items. No output appears until all are written."""
-    if len(split.delimiter) != 1:
+    if split.delimiter is not None and len(split.delimiter) != 1:
         raise rec.RecError(f"{split.delimiter!r} is not one character", where="--delimiter")
     if len({split.user, split.item, split.time}) < 3:
         raise rec.RecError("--user, --item and --time must be three different columns")
@@ -41,40 +41,51 @@ def write_split(
     if split.history in names:
         remedy = "Name the new one with --history."
         raise rec.RecError(f"the log already has a column {split.history!r}", remedy=remedy)
-    # Cells pass through as they were written. Asking for the three by name checks that they are there.
-    reader = rec.open_reader(
-        log, columns=list(dict.fromkeys([*names, split.user, split.item, split.time])), text_columns=names
-    )
-    schema = reader.selected_schema.append(pa.field(split.history, pa.string()))
+    # Cells pass through as they were written. Asking for columns by name checks that they are there.
+    named = [split.user, split.item, split.time, *filter(None, [split.label])]
+    reader = rec.open_reader(log, columns=list(dict.fromkeys([*names, *named])), text_columns=names)
+    uris = dict(zip(PARTS, sinks, strict=False)) | ({} if items is None else {"items": items})
+    configs = {name: rec.sink_config(sink) for name, sink in uris.items()}
+    for (one, first), (other, second) in combinations(configs.items(), 2):
+        if rec.overlaps(first.uri, [second.uri]):
+            raise rec.RecError(f"--{one} and --{other} have the same output", remedy="Give each its own.")
 
-    targets = {part: (sink, schema) for part, sink in zip(PARTS, sinks, strict=False)}
-    if items is not None:
-        targets["items"] = items, pa.schema({split.item: pa.string()})
-    _require_apart([sink for sink, _ in targets.values()])
+    item = reader.selected_schema.field(split.item)
+    is_typed = not is_text(item.type)
+    have_lists = all(config.component.has_lists for name, config in configs.items() if name in PARTS)
+    delimiter = split.delimiter or (None if is_typed and have_lists else ";")
+    history = pa.field(split.history, pa.string() if delimiter else pa.list_(item.type))
+    schemas = {
+        name: reader.selected_schema.append(history) if name in PARTS else pa.schema([item]) for name in uris
+    }
 
     with ExitStack() as stack:
         outputs = {
-            name: stack.enter_context(rec.open_writer(*target, apart_from=reader.config))
-            for name, target in targets.items()
+            name: stack.enter_context(rec.open_writer(sink, schemas[name], apart_from=reader.config))
+            for name, sink in uris.items()
         }
         database = stack.enter_context(
             _database(stack.enter_context(tempfile.TemporaryDirectory()), memory_gib)
         )
-        counts = dict.fromkeys(targets, 0)
+        counts = dict.fromkeys(uris, 0)
         try:
             events = Events(database, reader, split)
-            events.annotate(with_histories(events.by_user(parts=len(sinks)), split.delimiter))
-            for name, (_, columns) in targets.items():
-                for rows in events.items() if name == "items" else events.of_part(PARTS.index(name)):
-                    outputs[name].write(rows.rename_columns(columns.names).cast(columns))
+            if delimiter:
+                events.refuse_delimiter(delimiter)
+            starts = events.starts(len(sinks))
+            events.add_histories(len(sinks), starts, delimiter)
+            for name, schema in schemas.items():
+                for rows in (
+                    events.of_part(PARTS.index(name)) if name in PARTS else events.items(typed=is_typed)
+                ):
+                    outputs[name].write(rows.rename_columns(schema.names).cast(schema))
                     counts[name] += len(rows)
                 if not counts[name]:
-                    remedy = f"No user has {len(sinks)} events."
                     raise rec.RecError(
-                        f"the {name} part would be empty",
-                        remedy="Choose times within the log's, in its unit." if split.cuts else remedy,
+                        f"the {name} part would be empty", remedy=_why_empty(split, len(sinks))
                     )
-            return Counts(counts, *events.ties())
+            first_times = dict(zip(PARTS[1:], map(events.first_time_from, starts), strict=False))
+            return Counts(counts, first_times, *(events.ties() if split.orders_ties else (0, 0)))
         except (duckdb.OutOfMemoryException, duckdb.IOException) as error:
             remedy = "Raise --memory, or set TMPDIR to a disk with more room."
             raise rec.RecError(f"sorting failed: {str(error).splitlines()[0]}", remedy=remedy) from error
@@ -83,17 +94,10 @@ def write_split(
             raise rec.RecError(f"a column's type cannot be sorted: {error}", remedy=remedy) from error
 
 
-def _require_apart(sinks: Sequence[str]) -> None:
-    for one, other in permutations(map(_place, sinks), 2):
-        if one.is_relative_to(other):
-            raise rec.RecError("two parts have the same output", remedy="Give each its own.")
-
-
-def _place(sink: str) -> Path:
-    # Options that are malformed are the writer's to report.
-    with suppress(yaml.YAMLError, KeyError, TypeError):
-        return Path(yaml.safe_load(sink)["uri"] if sink.startswith("{") else sink).resolve()
-    return Path(sink)
+def _why_empty(split: LogSplit, parts: int) -> str:
+    if split.leave_one_out:
+        return f"No user has {parts} events."
+    return "Choose times within the log's, in its unit." if split.cuts else "No label in it is above 0."
 
 
 def _database(folder: str, memory_gib: float) -> duckdb.DuckDBPyConnection:
