@@ -388,6 +388,11 @@ def test_paths_start_at_the_job_and_nothing_is_replaced_unasked(init, cli):
         assert "this is the data" in cli("init", spelling, "--label=y", "--output", output, "--force")[1]
 
 
+def test_the_job_may_lie_in_the_folder_of_its_data(init):
+    write({"size": SIZES, "y": CLICKS})
+    assert columns_of(init(".")) == columns_of(init(".", "--force")) == {"size"}
+
+
 def test_no_credential_is_written(cli):
     uri = "memory://me:hunter2@init/rows.csv"
     with fsspec.open(uri, "wb") as file:

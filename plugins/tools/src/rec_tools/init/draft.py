@@ -1,6 +1,5 @@
 """Every decision about a job, before it is written out."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,14 +11,12 @@ from rec_tools.init import cells, leaks
 from rec_tools.init.features import NESTED, Feature, Reading, read_column
 from rec_tools.init.holdout import Holdout, choose_holdout
 from rec_tools.init.labels import Label, read_label
-from rec_tools.init.names import excluded_in, labels_in
+from rec_tools.init.names import excluded_in, is_frame_index, labels_in
 from rec_tools.init.profile import Column, Profile
 from rec_tools.init.recipe import Recipe, choose_recipe
 from rec_tools.init.source import Source
 from rec_tools.init.spelling import shown
 from rec_tools.init.times import has_a_times_name
-
-_FRAME_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0(\.\d+)*")
 
 
 @dataclass(frozen=True)
@@ -102,7 +99,7 @@ def _unread(train: Source, valid: Source | None, excluded: set[str]) -> dict[str
             reasons[""] = "it has no name"
         elif column.name in excluded:
             reasons[column.name] = "named by --exclude"
-        elif _FRAME_INDEX.fullmatch(column.name):
+        elif is_frame_index(column.name, train.schema.names):
             reasons[column.name] = "the index of a pandas frame"
         elif uses[column.name] > 1:
             reasons[column.name] = "several columns have this name"

@@ -1,6 +1,7 @@
 """The columns that `--label` and `--exclude` name. A name may itself hold a comma or `=`."""
 
 import difflib
+import re
 from collections.abc import Sequence
 
 import rec
@@ -34,6 +35,12 @@ def excluded_in(arguments: Sequence[str], names: Sequence[str]) -> set[str]:
 def is_unnamed(names: Sequence[str]) -> bool:
     """Whether they are those that a reader gives a file with no header."""
     return list(names) == [f"c{place}" for place in range(len(names))]
+
+
+def is_frame_index(name: str, names: Sequence[str]) -> bool:
+    """Whether pandas stored a frame's index there. In a CSV header it is the first name, and empty."""
+    is_nameless = name == names[0] == "c0" and "c1" not in names
+    return is_nameless or bool(re.fullmatch(r"__index_level_\d+__|Unnamed: 0(\.\d+)*", name))
 
 
 def _pieces(argument: str, names: Sequence[str]) -> list[str]:

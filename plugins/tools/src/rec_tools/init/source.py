@@ -40,7 +40,10 @@ class Source:
         return Path(rec.without_credentials(self._config.uri[0])).name.partition(".")[0]
 
     def is_at(self, path: Path) -> bool:
-        return rec.overlaps(str(path), self._config.uri)
+        """Whether one of its files is there, under any spelling."""
+        reader = self._open()
+        files = reader.files if isinstance(reader, rec.FileReader) else []
+        return path.exists() and rec.overlaps(str(path), [file.uri for file in files])
 
     def profile(self, columns: Sequence[str], labels: Collection[str]) -> Profile:
         """Columns are read as text, since their first rows may not show what they hold."""

@@ -61,7 +61,9 @@ def write_split(
 
     with ExitStack() as stack:
         outputs = {
-            name: stack.enter_context(rec.open_writer(sink, schemas[name], apart_from=reader.config))
+            name: stack.enter_context(
+                rec.open_writer(sink, schemas[name], apart_from=reader.config, verbatim=True)
+            )
             for name, sink in uris.items()
         }
         database = stack.enter_context(
