@@ -1,6 +1,5 @@
 """A log's columns in forms that DuckDB takes."""
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -9,18 +8,9 @@ import rec
 
 def as_ids(cells: pa.Array, column: str) -> pa.Array:
     """By the features' own rule, so that an item is the same id in a history as in its row. Empty is null."""
-    if pa.types.is_dictionary(cells.type):
-        cells = cells.dictionary_decode()
     try:
-        if pa.types.is_floating(cells.type):
-            numbers = cells.to_numpy(zero_copy_only=False)
-            numbers = numbers.astype(np.promote_types(numbers.dtype, np.float32))
-            text = pc.if_else(np.isnan(numbers), b"", rec.as_text(numbers).to_arrow())
-        else:
-            cells = cells.cast(pa.int8()) if pa.types.is_boolean(cells.type) else cells
-            text = rec.as_text(rec.Text.from_arrow(cells.cast(pa.large_string()))).to_arrow()
-        text = text.cast(pa.string())
-    except pa.ArrowException:
+        text = rec.id_text(cells).to_arrow().cast(pa.string())
+    except (rec.RecError, pa.ArrowException):
         raise rec.RecError(
             f"its cells, of type {cells.type}, are not single ids",
             where=f"column {column!r}",
