@@ -11,8 +11,6 @@ data:
   test: ${DATA}/test.csv
   batch_size: 128
   eval_batch_size: 1024
-  shuffle: true
-  shuffle_buffer_size: 2048
 
 retrieval:
   item_id_field: item

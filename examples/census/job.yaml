@@ -8,7 +8,6 @@ data:
   eval: ${DATA}/valid.parquet
   label_fields: [income, marital]
   batch_size: 1024
-  shuffle: true
 
 # household_detail is left out, since values such as "Child 18+ never marr" spell out a label.
 features:

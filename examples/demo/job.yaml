@@ -6,7 +6,6 @@ data:
   eval: data/eval.parquet
   label_fields: [clicked]
   batch_size: 512
-  shuffle: true
 
 features:
   - {name: user_id, type: id, expression: "user:user_id", hash_bucket_size: 5000, embedding_dim: 8}

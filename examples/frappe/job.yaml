@@ -9,8 +9,6 @@ data:
   eval: ${DATA}/valid.csv
   label_fields: [label]
   batch_size: 2048
-  shuffle: true
-  shuffle_buffer_size: 128
 
 features:
   - &id {name: user, type: id, vocab: {min_count: 1}, embedding_dim: 15}

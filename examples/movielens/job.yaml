@@ -9,8 +9,6 @@ data:
   eval: ${DATA}/valid.csv
   label_fields: [liked]
   batch_size: 1024
-  shuffle: true
-  shuffle_buffer_size: 128
 
 features:
   - &id {name: user_id, type: id, expression: "user:user_id", vocab: {min_count: 1}, embedding_dim: 15}

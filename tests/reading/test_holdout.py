@@ -156,7 +156,7 @@ def test_mistakes(project, override, message):
 def test_labels_in_words(project, no, yes, values):
     expected = project.train_rows["label"].to_pylist()
     project.replace("train", "label", [yes if label else no for label in expected])
-    batches = rec.create_dataloader(project.job(f"data.label_values={values}"), "train")
+    batches = rec.create_dataloader(project.job(f"data.label_values={values}", "data.shuffle=false"), "train")
     assert [label for batch in batches for label in batch.labels["label"].tolist()] == expected
 
 

@@ -238,10 +238,11 @@ def test_a_name_that_ends_in_id_is_an_id_unless_it_is_a_word(init):
     assert [each.type for each in job.features] == ["id"] * len(ids) + ["raw"] * len(numbers)
 
 
-@pytest.mark.parametrize("path", ["rows.csv", "twice.csv", "rows.parquet"])
+@pytest.mark.parametrize("path", ["rows.csv", "twice.csv", "rows.parquet", "named.parquet"])
 def test_the_index_of_a_frame_is_no_feature(init, path):
     frame = pd.DataFrame({"size": SIZES, "y": CLICKS}, index=np.arange(ROWS) % 100 * 7)
     frame.to_parquet("rows.parquet")
+    frame.set_index(pd.Index(np.arange(ROWS) ** 2, name="line")).to_parquet("named.parquet")
     frame.to_csv("rows.csv")
     pd.read_csv("rows.csv").to_csv("twice.csv")
     assert columns_of(init(path)) == {"size"}

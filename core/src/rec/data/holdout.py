@@ -124,12 +124,7 @@ class Part:
     """The rows that a holdout gives to one use."""
 
     holdout: Holdout
-    name: PartName = "train"
-    is_held_out: bool = False
-
-    def __post_init__(self) -> None:
-        if self.is_held_out:  # Until data/config.py names the parts.
-            object.__setattr__(self, "name", "eval")
+    name: PartName
 
     @property
     def share(self) -> float | None:

@@ -18,6 +18,8 @@ from rec_tools.init.source import Source
 from rec_tools.init.spelling import shown
 from rec_tools.init.times import has_a_times_name
 
+_FRAME_INDEX = "the index of a pandas frame"
+
 
 @dataclass(frozen=True)
 class Draft:
@@ -49,6 +51,11 @@ def draft_job(train: Source, valid: Source | None, label: Sequence[str], exclude
     profile = train.profile(wanted, positives)
     profiles = [profile, valid.profile(list(positives), positives)] if valid else [profile]
     labels = [read_label(name, values, profiles) for name, values in positives.items()]
+
+    # A named index may be data, such as a user's id. If it only numbers the rows, it is none.
+    for name in (train.schema.pandas_metadata or {}).get("index_columns", ()):
+        if name in wanted and name not in positives and _numbers_rows(profile.columns[name], profile):
+            left_out.setdefault(name, _FRAME_INDEX)
 
     readings: dict[str, Reading] = {}
     suspects: dict[str, str] = {}
@@ -91,6 +98,10 @@ def _may_be_a_time(source: Source, name: str) -> bool:
     )
 
 
+def _numbers_rows(column: Column, profile: Profile) -> bool:
+    return bool(pa.types.is_integer(column.type) and column.distinct > 0.95 * profile.rows)
+
+
 def _unread(train: Source, valid: Source | None, excluded: set[str]) -> dict[str, str]:
     """The columns that are left out whatever they hold, and why."""
     reasons, uses = {}, Counter(train.schema.names)
@@ -100,7 +111,7 @@ def _unread(train: Source, valid: Source | None, excluded: set[str]) -> dict[str
         elif column.name in excluded:
             reasons[column.name] = "named by --exclude"
         elif is_frame_index(column.name, train.schema.names):
-            reasons[column.name] = "the index of a pandas frame"
+            reasons[column.name] = _FRAME_INDEX
         elif uses[column.name] > 1:
             reasons[column.name] = "several columns have this name"
         elif not cells.is_usable(column.type):
