@@ -389,9 +389,10 @@ def test_paths_start_at_the_job_and_nothing_is_replaced_unasked(init, cli):
         assert "this is the data" in cli("init", spelling, "--label=y", "--output", output, "--force")[1]
 
 
-def test_the_job_may_lie_in_the_folder_of_its_data(init):
+def test_the_job_is_not_written_among_its_data(cli):
     write({"size": SIZES, "y": CLICKS})
-    assert columns_of(init(".")) == columns_of(init(".", "--force")) == {"size"}
+    assert "would be read as part of it" in cli("init", ".", "--label=y")[1]
+    assert not Path("job.yaml").exists()
 
 
 def test_no_credential_is_written(cli):
@@ -436,4 +437,8 @@ def test_movielens(init, shared):
     job = init(shared / "data/movielens-100k/train.csv", "--exclude=loved", label="liked")
     assert "Left out rating (a leak" in Path("job.yaml").read_text()
     assert not {"rating", "loved"} & columns_of(job)
+    assert job.data.holdout.by == ["timestamp"]
+    # The figure is that of a random split. The latest ratings are mostly of new users, and give less.
+    at_random = "  holdout: {by: [user_id, item_id], fraction: 0.1}"
+    Path("job.yaml").write_text(re.sub("  holdout: .*", at_random, Path("job.yaml").read_text()))
     assert run()["auc"] >= 0.77

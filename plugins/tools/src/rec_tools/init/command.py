@@ -40,7 +40,11 @@ def init(
         raise rec.RecError("the file exists", where=str(output), remedy=remedy)
     train, valid = Source(data, columns), Source(evaluation, columns) if evaluation else None
     if train.is_at(output) or (valid and valid.is_at(output)):
-        raise rec.RecError("this is the data", where=str(output), remedy="Choose another --output.")
+        raise rec.RecError(
+            "this is the data, or would be read as part of it",
+            where=str(output),
+            remedy="Choose another --output.",
+        )
     draft = draft_job(train, valid, label, exclude or [])
     text = job_text(draft, output)
     try:

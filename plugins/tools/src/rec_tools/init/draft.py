@@ -53,7 +53,7 @@ def draft_job(train: Source, valid: Source | None, label: Sequence[str], exclude
     labels = [read_label(name, values, profiles) for name, values in positives.items()]
 
     # A named index may be data, such as a user's id. If it only numbers the rows, it is none.
-    for name in (train.schema.pandas_metadata or {}).get("index_columns", ()):
+    for name in train.frame_index():
         if name in wanted and name not in positives and _numbers_rows(profile.columns[name], profile):
             left_out.setdefault(name, _FRAME_INDEX)
 

@@ -40,10 +40,16 @@ class Source:
         return Path(rec.without_credentials(self._config.uri[0])).name.partition(".")[0]
 
     def is_at(self, path: Path) -> bool:
-        """Whether one of its files is there, under any spelling."""
+        """Whether a file there would replace one of its own, or be read among them."""
+        return rec.overlaps(str(path), self._config.uri)
+
+    def frame_index(self) -> list[str]:
+        """The columns that pandas noted as the index of the frame that it stored."""
         reader = self._open()
-        files = reader.files if isinstance(reader, rec.FileReader) else []
-        return path.exists() and rec.overlaps(str(path), [file.uri for file in files])
+        if self._is_text or not isinstance(reader, rec.FileReader):
+            return []
+        noted = reader.file_schema(reader.files[0]).pandas_metadata or {}
+        return [name for name in noted.get("index_columns", ()) if isinstance(name, str)]
 
     def profile(self, columns: Sequence[str], labels: Collection[str]) -> Profile:
         """Columns are read as text, since their first rows may not show what they hold."""
