@@ -5,6 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import torch
 
 from rec import DataParser, RecError
 from rec.data import whole_tables
@@ -217,9 +218,7 @@ def test_a_drawn_item_is_encoded_as_in_a_training_row(write, load, tags):
     )
     drawn = parser.parse(catalogue.take(catalogue.index.find(pa.array(train["item"]))))
     logged = parser.parse(pa.record_batch(train))
-    assert {key: each.tolist() for key, each in drawn.items()} == {
-        key: each.tolist() for key, each in logged.items()
-    }
+    torch.testing.assert_close(drawn, logged, rtol=0, atol=0, equal_nan=True)
 
 
 @pytest.mark.parametrize("header", ["ID;Weight;Attrs", "ID:int64; Weight:float; Attrs:string"])

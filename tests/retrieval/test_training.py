@@ -40,8 +40,8 @@ def negatives_of(row, softmax, has_sampler, log_q):
 
 def tables_after_a_step(job):
     weights, options, is_sequential = tables(), job.retrieval, job.model.type == "markov"
-    # An empty history is one item, the table's default row, which is put last.
-    users, items = weights["user"], weights["item"][[*range(2, 14), 0]]
+    # An empty history is one fixed vector, which is put last.
+    users, items = weights["user"], torch.cat([weights["item"][2:], torch.tensor([[-0.02, -0.01, 0, 0.01]])])
     if job.model.similarity == "cosine":
         users, items = (each / each.norm(dim=1, keepdim=True) for each in (users, items))
     total, count = 0, 0
@@ -51,6 +51,8 @@ def tables_after_a_step(job):
         weight = ROWS["weight"][row] * ROWS["label"][row] if job.data.label_fields else 1
         history = [ITEMS.index(item) for item in ROWS["history"][row].split(";") if item][:3] or [-1]
         queries = [items[place] for place in history] if is_sequential else [users[ROWS["user"][row]]]
+        if job.data.label_fields and not options.positive_histories:
+            queries = queries[:1]
         for position, (query, target) in enumerate(zip(queries, [own, *history], strict=False)):
             scores = items @ query / job.model.temperature
             negatives = negatives_of(row, options.softmax, bool(options.sampler), options.log_q)
@@ -70,9 +72,10 @@ def tables_after_a_step(job):
         ["retrieval.log_q=false", *WEIGHTED],
         ["retrieval.softmax=full", "model.similarity=cosine", "model.temperature=0.2"],
         [SAMPLER, *WEIGHTED],
+        [SAMPLER, *WEIGHTED, "retrieval.positive_histories=true"],
         [SAMPLER, "retrieval.softmax=in_batch"],
     ],
-    ids=["in_batch", "uncorrected", "full", "sampled", "mixed"],
+    ids=["in_batch", "uncorrected", "full", "sampled", "positive_histories", "mixed"],
 )
 def test_a_step_follows_the_softmax_with_accidental_hits_masked(shop, overrides, is_sequential):
     if is_sequential:
@@ -80,7 +83,18 @@ def test_a_step_follows_the_softmax_with_accidental_hits_masked(shop, overrides,
     job = shop.job(*overrides)
     found = exported_weights(rec.run(job).export_dir)
     for name, expected in tables_after_a_step(job).items():
-        torch.testing.assert_close(found[name], expected, atol=1e-5, rtol=1e-4)
+        torch.testing.assert_close(found[name][: len(expected)], expected, atol=1e-5, rtol=1e-4)
+
+
+def test_unknown_items_in_histories_teach_what_leaving_them_out_does(shop):
+    shop.make_sequential()
+    # Gradients are a mean over the steps as written, so this compares their direction.
+    steps = []
+    for name, histories in [("clean", ["i1;i2", ""]), ("unknown", ["i1;new;i2", "new"])]:
+        shop.replace("train", "history", histories * 4)
+        step = exported_weights(shop.run_in(name).export_dir)["tables.item"] - tables()["item"].detach()
+        steps.append(step / step.norm())
+    torch.testing.assert_close(*steps, atol=1e-5, rtol=1e-4)
 
 
 def test_blocks_of_queries_give_the_loss_of_the_whole():
@@ -190,7 +204,7 @@ CROSS = {"name": "pair", "type": "combo", "expression": ["user:user", "item:item
         ),
         (MARKOV | {"features": [ITEM, HISTORY | {"embedding_name": "own"}]}, "does not match the item's"),
         (MARKOV | {"features": [ITEM, HISTORY | {"value_dim": 0}]}, "must hold one item for each"),
-        ({"features": [USER, ITEM, {"name": "price", "type": "raw"}]}, "has 4 numbers, and an item's has 5"),
+        ({"features": [USER, ITEM, {"name": "price", "type": "raw"}]}, "has 4 numbers, and an item's has 6"),
     ],
 )
 def test_a_job_that_cannot_work_is_refused_with_the_cause(shop, keys, message):
@@ -199,9 +213,40 @@ def test_a_job_that_cannot_work_is_refused_with_the_cause(shop, keys, message):
         shop.run()
 
 
-def test_rows_of_unknown_items_alone_teach_nothing_and_say_so(shop, cli):
-    shop.replace("train", "item", np.array(["gone"] * 8))
+@pytest.mark.parametrize("known", [0, 3])
+def test_a_catalogue_that_lacks_the_items_of_most_rows_is_refused(shop, cli, known):
+    shop.replace("train", "item", np.array(["i1"] * known + ["gone"] * (8 - known)))
     status, printed = cli("run", shop.job_file)
     assert status == 2
-    assert "not in the catalogue, such as 'gone'" in printed
-    assert "nothing to learn from" in printed
+    assert f"{8 - known} of 8 training rows are not in the catalogue, such as 'gone'" in printed
+
+
+def test_fewer_rows_of_unknown_items_are_counted_and_only_positives_count(shop, caplog):
+    shop.replace("train", "item", ["i1", "i2", "lost", *["gone"] * 5])
+    shop.replace("train", "label", [1, 1, 1, 0, 0, 0, 0, 0])
+    list(rec.create_dataloader(shop.job("data.label_fields=[label]")))
+    (warning,) = [each.getMessage() for each in caplog.records if each.levelname == "WARNING"]
+    assert "1 of 3 training rows are not in the catalogue, such as 'lost'" in warning
+
+
+@pytest.mark.parametrize(("last", "learns_history"), [("yes", True), ("no", False)])
+def test_one_label_of_zero_anywhere_decides_for_every_batch(shop, last, learns_history):
+    shop.make_sequential()
+    shop.replace("train", "label", ["yes"] * 7 + [last])
+    batches = rec.create_dataloader(shop.job("data.label_fields=[label]", "data.batch_size=2"))
+    assert [batch.candidates.learns_history for batch in batches] == [learns_history] * 4
+
+
+@pytest.mark.parametrize("model", ["sasrec", "hstu", "mind", "dssm"])
+def test_a_model_learns_how_users_without_a_history_start(shop, model):
+    rows = {"item": ["i7", "i3", "i4"] * 16, "history": ["", "i7", "i3;i7"] * 16}
+    shop.write("train", pa.table(rows))
+    shop.define(
+        data={"train": "train.parquet", "batch_size": 6},
+        features=[each | {"pretrained": None, "embedding_dim": 8} for each in (ITEM, HISTORY)],
+        model={"type": model} | ({} if model == "dssm" else {"history": ["history"]}),
+    )
+    rates = ["train.sparse_optimizer={type: adam, lr: 0.1}", "train.dense_optimizer={type: adam, lr: 0.005}"]
+    result = shop.run(*rates, "retrieval.softmax=full", "train.num_epochs=4")
+    users = pa.table({"history": ["", None, "unheard-of", "i7"]})
+    assert rec.load_model(result.export_dir).recommend(users, k=1)["item"].to_pylist() == ["i7"] * 3 + ["i3"]
