@@ -52,6 +52,7 @@ def parts_of(job):
         ("seen", TIMES.tz_localize("Asia/Tokyo"), "log.parquet"),
         ("event_time", TIMES.strftime("%F %T UTC"), "log.csv"),
         ("created_at", TIMES.strftime("%F %T +0100"), "log.csv"),
+        ("ts", TIMES.strftime("%F %T.5 +0000 UTC"), "log.csv"),
         ("Datum", TIMES.strftime("%d.%m.%Y %H:%M"), "log.csv"),
         ("hour", TIMES.strftime("%y%m%d%H"), "log.csv"),
         ("clicktime", SECONDS * 1000, "log.parquet"),
@@ -98,6 +99,7 @@ def test_dates_of_users_and_items_are_not_event_times(init):
 @pytest.mark.parametrize(
     ("columns", "reason"),
     [
+        ({"ts": [*TIMES[1:].astype(str), "soon"]}, "not every value of ts"),
         (ATTRIBUTES, "no column says when"),
         ({"day": ["2024-03-01", "2024-03-02"] * 500}, "the times in day are too few"),
         ({"day": ["2024-03-01"] * 998 + ["2024-03-02", "2024-03-03"]}, "the times in day are too few"),

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from decimal import Decimal
 from itertools import pairwise
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -261,6 +262,14 @@ def test_ids_keep_their_type_and_are_joined_only_where_there_are_no_lists(cli, s
     assert pq.read_table("items.parquet") == log.select(["item"]).sort_by("item")
     cli("split-log", "log.parquet", "--train", "train.csv", "--valid", "valid.csv")
     assert (tmp_path / "valid.csv").read_text().split()[1] == "1,7,3,8;9"
+
+
+def test_uuids_stay_uuids(split):
+    items = [UUID(int=number) for number in (3, 2, 1)]
+    cells = pa.array([item.bytes for item in items], pa.uuid())
+    pq.write_table(pa.table({"user": [1, 1, 1], "item": cells, "timestamp": [1, 2, 3]}), "log.parquet")
+    _, (row,) = split("log.parquet", "--items", "items.parquet", parts=PARTS[:2])
+    assert [row["item"], *row["history"]] == items[::-1] == pq.read_table("items.parquet")["item"].to_pylist()
 
 
 def test_ids_that_look_like_formulas_stay_as_they_are(cli, tmp_path):

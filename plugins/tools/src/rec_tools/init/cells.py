@@ -55,8 +55,8 @@ def as_seconds(text: pa.Array) -> Floats | None:
     if not matches(text.drop_null()[:1], r"^\d{4}-\d\d-\d\d").all():  # Failing on every cell is slow.
         return None
     text = pc.replace_substring_regex(text, r"(:\d\d:\d\d)[.,]\d+", r"\1")
-    text = pc.replace_substring_regex(text, " ?UTC$", "Z")
-    text = pc.replace_substring_regex(text, r" (Z|[+-][\d:]+)$", r"\1")
+    text = pc.replace_substring_regex(text, r"(:\d\d) +(?:UTC|GMT)?(Z|[+-][\d:]+)(?: [A-Z]+)?$", r"\1\2")
+    text = pc.replace_substring_regex(text, r"(:\d\d) *(?:UTC|GMT)$", r"\1Z")
     has_offset = matches(text, r"[T ][\d:]+(Z|[+-][\d:]+)$")
     seconds = np.empty(len(text))
     for rows, kind in ((has_offset, pa.timestamp("s", "UTC")), (~has_offset, pa.timestamp("s"))):

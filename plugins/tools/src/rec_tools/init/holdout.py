@@ -13,7 +13,7 @@ from rec_tools.init.features import Reading
 from rec_tools.init.labels import Label
 from rec_tools.init.profile import Profile
 from rec_tools.init.spelling import rounded, shown
-from rec_tools.init.times import why_not_times
+from rec_tools.init.times import has_a_times_name, times_in, why_not_times
 
 _MOST_COLUMNS = 8
 _MOST_CANDIDATES = 40
@@ -53,8 +53,11 @@ def _why_not_in_time(times: Sequence[EventTime], profile: Profile, names: Collec
     if times:
         return f"the times in {shown(times[0].column.name)} are too few to split into usable parts"
     for name in filter(is_named_as_an_event, names):
-        if why_not_times(profile.columns[name]):
+        column = profile.columns[name]
+        if why_not_times(column):
             return f"day and month could change places in {shown(name)}"
+        if has_a_times_name(name) and column.word is not None and not times_in(column):
+            return f"not every value of {shown(name)} could be read as a time"
     return "no column says when every row happened"
 
 

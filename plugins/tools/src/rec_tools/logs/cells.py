@@ -42,6 +42,8 @@ def carried(kind: pa.DataType) -> pa.DataType:
     """A type that survives DuckDB, and casts back to `kind` without loss."""
     if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
         return pa.large_list(carried(kind.value_type))
+    if isinstance(kind, pa.BaseExtensionType):
+        return carried(kind.storage_type)
     if pa.types.is_float16(kind):
         return pa.float32()
     if pa.types.is_duration(kind):
