@@ -63,17 +63,20 @@ def test_old_ids_keep_their_vectors_in_tables_that_grew(project, yesterday, sour
     for name, added in {"user": 30, "tags": 2, "fitted": 5, "item": 0}.items():
         then, now = old[f"tables.{name}"], weights[f"tables.{name}"]
         assert len(now) == len(then) + added
+        if name == "user":  # The row for ids outside the table stays the last.
+            assert_close(now[-1], then[-1])
+            then = then[:-1]
         assert_close(now[: len(then)], then)
         assert now[len(then) :, :4].all()
     assert_close(scores(project), scores(yesterday))
-    assert "Grown:\n  table user: 20 to 50 rows" in summary
+    assert "Grown:\n  table user: 21 to 51 rows" in summary
     assert project.checkpoint_steps() == [1]
 
 
 def test_reordered_and_added_features_leave_the_scores_as_they_were(project, yesterday, source):
     _, summary = warm(project, source, [WEIGHT, *reversed(FEATURES)])
     assert_close(scores(project), scores(yesterday))
-    assert "layer deep.0.0: 25 inputs kept, 1 new" in summary
+    assert "layer deep.0.0: 26 inputs kept, 2 new" in summary
 
 
 def test_a_group_reordered_in_place_has_its_columns_moved(project, yesterday):
@@ -100,12 +103,12 @@ def test_a_wider_layer_starts_afresh(project, yesterday):
     [
         ("item", {"hash_bucket_size": 400}, "200 rows of 4 .* 400 rows of 4", "hash_bucket_size was 200"),
         ("item", {"hash": "farm"}, "200 rows of 4 .* 200 rows of 4", 'hash was "std"'),
-        ("user", {"num_buckets": 10}, "20 rows of 4 .* 10 rows of 4", "num_buckets was 20"),
-        ("user", {"embedding_dim": 8}, "20 rows of 4 .* 20 rows of 8", "embedding_dim"),
+        ("user", {"num_buckets": 10}, "21 rows of 4 .* 11 rows of 4", "num_buckets was 20"),
+        ("user", {"embedding_dim": 8}, "21 rows of 4 .* 21 rows of 8", "embedding_dim"),
         ("tags", {"vocab_list": list("bacde")}, "6 rows of 4 .* 7 rows of 4", "vocab_list"),
         ("tags", {"default_bucketize_value": 0, "vocab_list": list("abcdefg")}, "6 rows .* 7", "default_b"),
-        ("band", {"boundaries": [0.3, 0.7]}, "3 rows of 4 .* 3 rows of 4", "boundaries"),
-        ("band", {"expression": "weight", "normalizer": "method=zscore"}, "3 rows .* 3 rows", "normalizer"),
+        ("band", {"boundaries": [0.3, 0.7]}, "4 rows of 4 .* 4 rows of 4", "boundaries"),
+        ("band", {"expression": "weight", "normalizer": "method=zscore"}, "4 rows .* 4 rows", "normalizer"),
         ("own", {"zch": {"zch_size": 128}}, "64 rows of 4 .* 128 rows of 4", "zch"),
     ],
 )
@@ -140,8 +143,8 @@ def test_accumulators_come_from_a_checkpoint_on_any_file_system(project, yesterd
     name = "optimizer.sum.tables.user"
     then = Checkpoint.open(str(saved / "step-000000010")).read(name.__eq__)[name]
     now = Checkpoint.open(str(project.model_dir / "checkpoints/step-000000001")).read(name.__eq__)[name]
-    assert then[1:, :5].all()
-    assert torch.equal(now[1:20], then[1:])
+    assert then[1:20, :5].all()
+    assert torch.equal(now[1:20], then[1:20])
     assert not now[20:].any()
     assert "adagrad's accumulators are kept" in summary
 
@@ -214,8 +217,8 @@ def test_statistics_follow_their_columns_and_weights_that_cannot_be_followed_sta
     weights, summary = warm(project, first, [PRICE, USER], "model.momentum=0", **keys)
     old = exported_weights(first)
     for name in ("norm.running_mean", "norm.running_var", "norm.weight", "linear.weight"):
-        assert_close(weights[f"model.{name}"], old[f"model.{name}"].roll(1, -1))
-    assert old["model.by_place"].all()
+        assert_close(weights[f"model.{name}"], old[f"model.{name}"].roll(2, -1))
+    assert old["model.by_place"][:5].all()
     assert_close(weights["model.by_place"], 0)
     assert "layer gate" in summary.partition("Fresh:\n  layer Normed")[2]
 
@@ -235,5 +238,5 @@ def test_column_wise_shards_on_two_ranks_get_their_parts(project, yesterday):
         project.export = project.folder / f"run{index}/export"
         assert "column_wise" in (project.export.parent / "sharding.txt").read_text()
         user = exported_weights(project.export)["tables.user"]
-        assert_close(user[:20], exported_weights(yesterday.export)["tables.user"])
+        assert_close(user[[*range(20), 50]], exported_weights(yesterday.export)["tables.user"])
         assert_close(scores(project), scores(yesterday))

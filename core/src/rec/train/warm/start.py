@@ -18,7 +18,7 @@ from rec.plugins.config import validate
 from rec.storage import write_whole
 from rec.train.checkpoint import accessing
 from rec.train.learner import Learner
-from rec.train.sharding import local_shards
+from rec.train.sharding import fill_rows, local_shards
 from rec.train.task_state import carry_task_state
 from rec.train.warm.features import FeatureChanges
 from rec.train.warm.layers import Columns, MarkedFeatures, follow_inputs, layers_of, rearranged
@@ -116,7 +116,7 @@ class _Transfer:
         return embedding.spare_rows if embedding else 0
 
     def _rows_kept(self, table: Table) -> int:
-        """A spare row is the last one, so it is kept only where the table has kept its size."""
+        """The rows that stay in their place. A spare row is the last one, so it moves if the table grows."""
         rows, spare = self._source.shapes[table.key][0], self._spare_before(table)
         return rows if (rows, spare) == (table.rows, _spare_rows(table)) else rows - spare
 
@@ -157,10 +157,14 @@ class _Transfer:
                 continue
             rows, columns = self._rows_kept(table), self._columns_kept(table)
             self._fill(weights[table.key], table.key, rows, columns)
-            if rows < table.rows:
-                self._notes["Grown"].append(f"table {table.name}: {rows:,} to {table.rows:,} rows")
+            if (saved := shapes[table.key][0]) < table.rows:
+                self._notes["Grown"].append(f"table {table.name}: {saved:,} to {table.rows:,} rows")
             else:
                 self._notes["Loaded"].append(f"table {table.name}: {rows:,} rows")
+            if rows < saved and _spare_rows(table):
+                spare, device = torch.zeros(1, table.width), self._learner.device
+                self._source.fill(spare[:, :columns], table.key, [saved - 1, 0])
+                fill_rows(weights[table.key], torch.tensor([table.rows - 1], device=device), spare.to(device))
             if columns < table.dim + table.first_order:
                 self._notes["Fresh"].append(f"the first-order weights of table {table.name}")
         self._notes["Left behind"] += [
