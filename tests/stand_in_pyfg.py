@@ -51,6 +51,7 @@ class FgArrowHandler:
             [_in_this_environment(feature) for feature in features],
             fg_mode="bucketize" if bucketize_only else "dag",
             fg_engine="builtin",
+            conventions="pyfg",
             fg_threads=threads,
         ).engine
 

@@ -112,7 +112,7 @@ def test_an_fg_json_gives_features(convert):
     status, printed = convert(json.dumps({"features": [entry | {"novelty": 1}]}), name="fg.json")
     text = Path("job.yaml").read_text()
     feature = {"name": "a", "type": "id", "expression": "user:a", "num_buckets": 5}
-    assert (status, yaml.safe_load(text)) == (0, {"features": [feature]})
+    assert (status, yaml.safe_load(text)) == (0, {"data": {"conventions": "pyfg"}, "features": [feature]})
     assert "novelty" in printed
     assert "novelty" in text
 

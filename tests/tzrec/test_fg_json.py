@@ -6,7 +6,7 @@ import sys
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from toy import HISTORY
+from toy import HISTORY, JOB
 
 import rec
 from rec_tzrec.fg_json import features_from
@@ -107,8 +107,12 @@ def ids(parser, columns):
     return {key: tensor.tolist() for key, tensor in parser.parse(columns).items()}
 
 
+def like_pyfg(features):
+    return rec.DataParser.from_config(features, conventions="pyfg")
+
+
 def written(folder, *features, fg_mode="dag"):
-    notes = write_fg_json(rec.DataParser.from_config(features).features, fg_mode, folder / "fg")
+    notes = write_fg_json(like_pyfg(features).features, fg_mode, folder / "fg")
     return json.loads((folder / "fg/fg.json").read_text())["features"], notes
 
 
@@ -122,12 +126,12 @@ def test_a_round_trip_gives_the_same_ids(case, folder):
     feature = {"name": "f"} | CASES[case]
     if feature["type"] == "tokenize":
         pytest.importorskip("tokenizers")
-    expected = ids(rec.DataParser.from_config([feature]), pa.table(COLUMNS))
+    expected = ids(like_pyfg([feature]), pa.table(COLUMNS))
     written(folder, feature)
     for original in folder.glob("*.*"):
         original.unlink()
     features, notes = features_from(folder / "fg/fg.json")
-    assert ids(rec.DataParser.from_config(features), pa.table(COLUMNS)) == expected
+    assert ids(like_pyfg(features), pa.table(COLUMNS)) == expected
     assert len(notes) == (case == "zch")
 
 
@@ -182,6 +186,25 @@ def test_one_error_names_all_that_fg_cannot_express(folder):
     ]:
         assert part in str(raised.value)
     assert not (folder / "fg").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"type": "raw"}, "missing value"),
+        ({"type": "raw", "boundaries": [1]}, "missing value"),
+        ({"type": "id", "sequence_length": 3, **HASHED}, "missing value"),
+        ({"type": "raw", "default_value": 0}, "scaled"),
+        ({"type": "id", "separator": "[]", **HASHED}, "brackets"),
+        ({"type": "raw", "default_value": 0, "normalizer": "none"}, None),
+        ({"type": "id", **HASHED}, None),
+    ],
+)
+def test_under_recs_conventions_only_what_fg_generates_alike_is_written(project, cli, options, reason):
+    project.job_file.write_text(json.dumps({"features": [{"name": "f", **options}], "output": "out.csv"}))
+    status, printed = cli("fg-json", project.job_file, "--output", project.folder / "fg")
+    assert (status, (project.folder / "fg").exists()) == ((2, False) if reason else (0, True))
+    assert (reason or "fg.json") in printed
 
 
 def test_what_fg_json_cannot_say_is_told(folder):
@@ -257,7 +280,9 @@ def test_an_export_scores_what_fg_makes_of_its_fitted_features(project, cli):
         {"name": "square", **PRICE, "expression": "price^2", "normalizer": "method=zscore"},
     ]
     project.define(
-        features=features, model={"type": "din", "sequences": [{"history": ["history"], "query": ["item"]}]}
+        data=JOB["data"] | {"conventions": "pyfg"},
+        features=features,
+        model={"type": "din", "sequences": [{"history": ["history"], "query": ["item"]}]},
     )
     fg = project.folder / "fg"
     status, printed = cli("fg-json", project.job_file, "--output", fg)
@@ -268,7 +293,7 @@ def test_an_export_scores_what_fg_makes_of_its_fitted_features(project, cli):
     assert cli("fg-json", project.export, "--output", fg, "--keep", "row") == (0, f"{fg / 'fg.json'}\n")
     features, notes = features_from(fg / "fg.json")
     assert notes == ["reserves: no equivalent"]
-    service = rec.DataParser.from_config(features)
+    service = like_pyfg(features)
     assert ids(service, rows) | {"__tile_size__": 1} == ids(model.parser, rows)
 
     # FG's output is text: ids joined by \x03, and the items of a sequence by its delimiter.

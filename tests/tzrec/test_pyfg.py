@@ -137,6 +137,6 @@ def test_a_job_fits_trains_and_scores_as_with_the_builtin_engine(pyfg, project):
         ]
     )
     theirs = rec.load_model(project.run_in("pyfg", "data.fg_engine=pyfg", "train.num_steps=3").export_dir)
-    ours = rec.load_model(project.run("train.num_steps=3").export_dir)
+    ours = rec.load_model(project.run("data.conventions=pyfg", "train.num_steps=3").export_dir)
     assert type(theirs.parser.engine).__name__ == "PyfgEngine"
     assert theirs.predict(project.eval_rows) == ours.predict(project.eval_rows)

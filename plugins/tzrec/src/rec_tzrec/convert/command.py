@@ -27,7 +27,9 @@ def convert(
     _write(output, job, [f"Converted from {config.name!r} by rec convert.", "", *lines], force=force)
     typer.echo("\n".join(lines))
     if not is_whole_job:
-        typer.echo(f"Wrote {output}. Next: add model_dir, data, a model and each table's embedding_dim.")
+        typer.echo(
+            f"Wrote {output}. Next: add model_dir, the sources, a model and each table's embedding_dim."
+        )
         return
     try:
         rec.load_job(output)
@@ -53,7 +55,7 @@ def _features(path: Path) -> tuple[dict[str, Any], list[str]]:
     if _strip_credentials(features):
         notes.append("the credentials of its files' URIs are left out")
     lines = [line for note in notes for line in bullet(note)]
-    return {"features": features}, lines and [f"{Kind.CHECK.value}:", *lines]
+    return {"data": {"conventions": "pyfg"}, "features": features}, lines and [f"{Kind.CHECK.value}:", *lines]
 
 
 def _strip_credentials(blocks: list[dict[str, Any]]) -> bool:

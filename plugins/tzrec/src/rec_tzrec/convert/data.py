@@ -40,10 +40,15 @@ def data_of(config: Block, block: Block, locations: Locations) -> Options:
         "eval": _source(evaluation, reader, block) if evaluation else None,
         "label_fields": block.all("label_fields", str),
         "sample_weight_fields": block.all("sample_weight_fields", str) or None,
+        "conventions": "pyfg",
         "fg_mode": block.choice("fg_mode", _MODES, older_mode),
         "fg_threads": unless(block.get("fg_threads", 1) or 1, 1),
+        "shuffle": False,
         **block.given(_AS_THEY_ARE),
     }
+    if data["sample_weight_fields"]:
+        what = "metrics follow them too, unless a metric has weighted: false"
+        block.note(Kind.MEASURE, "sample_weight_fields", what)
     if is_endless(data) and data.pop("shuffle", False):
         block.note(Kind.MODEL, "shuffle", "a topic is read in order")
     return present(data)

@@ -24,11 +24,22 @@ def fg_json(
     """Write the features as an fg.json, for Alibaba's feature generation."""
     from rec_tzrec.fg_json.writing import write_fg_json
 
+    if rec.overlaps(str(output / "fg.json"), [str(source)]) and source.is_file():
+        raise rec.RecError("this output would replace the job", where=str(output), remedy="Choose another.")
     job = rec.load_model(source, trust_plugins=trust_plugins).job if source.is_dir() else rec.load_job(source)
     # Whatever the job reads, FG starts from raw columns.
     fg_mode = "normal" if job.data.fg_mode == "normal" else "dag"
-    features = rec.DataParser(job.features, fg_mode=fg_mode, fitted=job.fitted).features
+    parser = rec.DataParser(
+        job.features, conventions=job.data.conventions, fg_mode=fg_mode, fitted=job.fitted
+    )
+    for feature in parser.features if job.fitted is None else ():
+        if feature.is_scalable and not feature.spec.marks_missing:
+            raise rec.RecError(
+                "whether its numbers are scaled depends on the training data",
+                where=f"feature {feature.config.name!r}",
+                remedy="Give the run's export, or set normalizer: none.",
+            )
     reserves = list(dict.fromkeys(name.strip() for name in keep.split(",") if name.strip()))
-    for note in write_fg_json(features, fg_mode, output, reserves):
+    for note in write_fg_json(parser.features, fg_mode, output, reserves):
         typer.echo(note, err=True)
     typer.echo(output / "fg.json")

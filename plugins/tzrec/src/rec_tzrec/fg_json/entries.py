@@ -19,6 +19,8 @@ def entries_of(feature: rec.BaseFeature, sequences: Collection[str], place: Plac
     kind = config.type
     if kind not in dialect.INPUTS:
         raise rec.RecError(f"FG has no type {kind!r}")
+    if "[]" in (config.separator, config.sequence_delim):
+        raise rec.RecError("FG does not read lists in brackets")
     options = _options_of(feature) | _inputs_of(feature) | _vocabulary_of(config) | feature.fitted_options()
     if fields := _sequence_fields(feature, sequences):
         options["sequence_fields"] = fields
@@ -38,6 +40,8 @@ def _options_of(feature: rec.BaseFeature) -> Json:
     config, kind = feature.config, feature.config.type
     given = {option: getattr(config, option) for option in (*dialect.COMMON, *dialect.OPTIONS[kind])}
     options = {option: value for option, value in given.items() if value is not None and value is not False}
+    if options.get("normalizer") == "none":
+        del options["normalizer"]
     if kind in ("id", "raw", "combo", "bool_mask"):
         options["value_dim"] = feature.value_dim
     is_vector = feature.value_dim > 1 and (feature.gives_numbers or kind == "lookup")

@@ -13,6 +13,8 @@ from rec_tzrec.fg_json import dialect
 from rec_tzrec.fg_json.dialect import Json
 from rec_tzrec.fg_json.entries import PlaceFile, entries_of, sequence_keys
 
+_USE_PYFG = "Train with data.conventions: pyfg"
+
 
 def fg_config(features: Sequence[rec.BaseFeature], fg_mode: str, place: PlaceFile) -> Json:
     """The content of `fg.json`. One error names every feature that FG cannot express."""
@@ -30,6 +32,8 @@ def fg_config(features: Sequence[rec.BaseFeature], fg_mode: str, place: PlaceFil
             if fg_mode == "normal" and any(source.side in ("feature", "const") for source in feature.inputs):
                 raise rec.RecError("FG does not read feature: and const: as columns, as fg_mode: normal does")
             own = entries_of(feature, sequences, place)
+            if difference := _difference_from_pyfg(feature):
+                raise rec.RecError(f"{difference}. {_USE_PYFG}")
             (groups[config.group.name] if config.group else entries).extend(own)
         except rec.RecError as error:
             refusals.append(f"feature {config.name!r}: {error.what}")
@@ -37,6 +41,20 @@ def fg_config(features: Sequence[rec.BaseFeature], fg_mode: str, place: PlaceFil
         remedy = "What is fitted comes from a run's export. The rest can be computed before FG, as columns."
         raise rec.RecError("\n".join(refusals), remedy=remedy)
     return {"features": entries}
+
+
+def _difference_from_pyfg(feature: rec.BaseFeature) -> str | None:
+    """What FG would generate otherwise than a feature under rec's own conventions does."""
+    config, spec = feature.config, feature.spec
+    if feature.conventions == "pyfg":
+        return None
+    if spec.marks_missing or (config.keeps_missing and config.default and spec.embedding):
+        return "FG would give a missing value the default, which rec keeps apart"
+    if spec.keeps_empty and config.keeps_missing:
+        return "FG would give an empty sequence one item"
+    if feature.default_scaling:
+        return "FG would not scale large numbers"
+    return None
 
 
 def uses_farm_hash(features: Sequence[rec.BaseFeature]) -> bool:
@@ -89,6 +107,7 @@ def write_fg_json(
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for name, content in files.items():
+            (folder / name).unlink(missing_ok=True)  # It may be a link to one of the job's own files.
             (folder / name).write_bytes(content)
     except OSError as error:
         raise rec.RecError(f"it cannot be written ({error.strerror})", where=str(folder)) from None

@@ -19,6 +19,8 @@ _BUILTIN = "Set fg_engine: builtin."
 class PyfgEngine(rec.BaseEngine):
     """Runs features in Alibaba's pyfg, which must be installed apart."""
 
+    implied_conventions = "pyfg"
+
     def __init__(self, config: Any, features: Sequence[rec.BaseFeature], **options: Any) -> None:
         super().__init__(config, features, **options)
         if self.fg_mode == "none":
