@@ -3,9 +3,12 @@
 Nothing else in rec knows of earlier formats, and nothing that is stored is rewritten.
 """
 
+import base64
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel
 
 CHECKPOINT_FORMAT = 2
@@ -27,6 +30,33 @@ def upgraded_checkpoint(manifest: dict[str, Any]) -> dict[str, Any]:
             "retrieval.positive_histories": True,
         }
     return manifest
+
+
+def upgraded_position(saved: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A saved position in the present format.
+
+    Format 1 had partly consumed windows, which lay before `places`. Each split of such a window goes back to
+    where the window began, with a bit for each later row that says whether it is consumed.
+    """
+    if saved.get("format") != 1:
+        return saved
+    places, left = dict(saved["places"]), dict[str, list[NDArray[np.int64]]]()
+    for window in saved["windows"]:
+        size = sum(rows for _, _, rows in window["stretches"])
+        order = np.random.RandomState(np.random.PCG64(window["seed"])).permutation(size)
+        untaken = order[window["taken"] :]
+        for split, start, rows in window["stretches"]:
+            left.setdefault(str(split), []).append(start[0] + untaken[(untaken >= 0) & (untaken < rows)])
+            places[str(split)] = min(places[str(split)], start, key=lambda place: place[0])
+            untaken = untaken - rows
+    taken = {}
+    for split, numbers in left.items():
+        first = places[split][0]
+        marks = np.ones(saved["places"][split][0] - first, np.bool_)
+        marks[np.concatenate(numbers) - first] = False
+        taken[split] = [first, base64.b64encode(np.packbits(marks).tobytes()).decode()]
+    added = {"is_small": False, "rounds": [], "taken": taken, "contents": {}}
+    return {**saved, **added, "format": 2, "places": places}
 
 
 def export_overrides(format_version: int) -> list[str]:

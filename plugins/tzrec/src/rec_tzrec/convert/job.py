@@ -43,7 +43,7 @@ def convert_config(path: Path, folder: Path) -> Conversion:
     groups.leave_unused()
     if groups.sequences:
         parts["model"]["sequences"] = groups.sequences
-    _settle_data(parts["model"], draft)
+    _settle_data(parts, draft)
     job = {
         "model_dir": _model_dir(config, locations, path),
         "data": data,
@@ -88,7 +88,7 @@ def _model_parts(key: str, draft: Draft) -> Options:
     return {"model": model, **objective(draft.model_config, draft.features)}
 
 
-def _settle_data(model: Options, draft: Draft) -> None:
+def _settle_data(parts: Options, draft: Draft) -> None:
     """Leave out what TorchEasyRec ignores and rec would refuse."""
     block, data, features = draft.data_config, draft.data, draft.features
     if (share := block.get("sample_mask_prob", 0.0)) and features.has_mask():
@@ -96,7 +96,10 @@ def _settle_data(model: Options, draft: Draft) -> None:
     elif share:
         block.note(Kind.RUNTIME, "sample_mask_prob", "no feature has use_mask")
 
-    tasks = model.get("tasks", [])
+    tasks = parts["model"].get("tasks", [])
+    if data.get("shuffle") and any("grouping_key" in each.get("loss", ()) for each in (parts, *tasks)):
+        data["shuffle"] = False
+        block.note(Kind.MODEL, "shuffle", "a loss that compares a session's rows needs them in order")
     learned = {name for task in tasks for name in (task.get("label", task["name"]), task.get("space"))}
     inputs = {*features.outputs, *map(features.column, features.outputs)}
     for label in sorted(inputs & {*data["label_fields"]} - (learned or {*data["label_fields"][:1]}), key=str):
