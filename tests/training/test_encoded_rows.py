@@ -74,7 +74,7 @@ def test_rows_that_still_need_their_bucketizer_take_any(project, encode):
 
 def test_a_kept_column_is_not_taken_for_an_encoded_one(project, encode):
     path = encode("rows.parquet", "--keep", "price")
-    project.define(features=[*FEATURES, {"name": "price", "type": "raw", "normalizer": "method=log10"}])
+    project.define(features=[*FEATURES, {"name": "price", "type": "raw"}])
     with pytest.raises(rec.RecError, match=r"features.price was not among them"):
         read(project, path, "features.tags.vocab=null", "features.tags.num_buckets=9")
 
