@@ -91,3 +91,21 @@ def test_encoded_text_is_not_escaped(project, encode):
     project.define(features=FEATURES[1:2])
     project.replace("eval", "item", ["=f(x)"] * 200)
     assert set(pyarrow.csv.read_csv(encode("rows.csv", "--to", "bucketize"))["item"].to_pylist()) == {"=f(x)"}
+
+
+def test_a_catalogue_that_other_features_encoded_is_refused(project, encode):
+    user, item = FEATURES[0], {"name": "bucket", "type": "id", "expression": "item:item", "embedding_dim": 4}
+    project.define(features=[user])
+    log = encode("log.parquet", "--keep", "item")
+    project.write("eval", pa.table({"item": [f"i{number}" for number in range(30)]}))
+    project.define(features=[item | {"hash_bucket_size": 50}])
+    items = encode("items.parquet", "--keep", "item")
+    project.define(
+        features=[user, item | {"hash_bucket_size": 50}],
+        data={"train": "train.parquet"},
+        model="dssm",
+        retrieval={"item_id_field": "item", "items": str(items)},
+    )
+    assert read(project, log) == 200
+    with pytest.raises(rec.RecError, match=r"(?s)items.parquet.*hash_bucket_size was 50"):
+        read(project, log, "features.bucket.hash_bucket_size=51")
