@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pyarrow as pa
 
+from rec.data.long_histories import HistoryShortener
 from rec.data.reader import ReaderConfig
 from rec.features.graph import build_features
 from rec.features.number_columns import number_columns
@@ -16,7 +17,8 @@ _ROWS_AT_A_TIME = 65536
 def first_rows(
     job: Job | EncodeJob, source: ReaderConfig, columns: Sequence[str], limit: int | None
 ) -> Iterator[pa.RecordBatch]:
-    numbers = number_columns(build_features(job.features), job.data.fg_mode)
+    features = build_features(job.features, None, job.data.conventions)
+    numbers = number_columns(features, job.data.fg_mode)
     if isinstance(job, Job) and job.retrieval:
         numbers.discard(job.retrieval.item_id_field)
     source = source.up_to_now()
@@ -26,6 +28,7 @@ def first_rows(
         text_columns=columns,
         number_columns=dict.fromkeys(numbers, pa.float64()),
     )
+    reader.shorten = HistoryShortener(features, job.data.fg_mode)
     with closing(reader.to_batches(min(limit or _ROWS_AT_A_TIME, _ROWS_AT_A_TIME))) as batches:
         for rows in batches:
             yield rows.slice(0, limit)
