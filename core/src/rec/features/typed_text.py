@@ -54,11 +54,12 @@ def _decimal_text(array: pa.Array) -> pa.Array:
 def _timestamp_text(array: pa.Array) -> pa.Array:
     """An instant is written in UTC. Midnight with no zone is a date, because pandas stores dates so."""
     unit = array.type.unit
-    text = _clock_text(array.view(pa.timestamp(unit)))
+    counts, per_second = np.asarray(array.view(pa.int64()).fill_null(0)), 10 ** _FRACTION_DIGITS[unit]
+    clocks = array.view(pa.timestamp(unit))
+    text = _clock_text(clocks if (counts % per_second).any() else clocks.cast(pa.timestamp("s")))
     if array.type.tz:
         return pc.binary_join_element_wise(text, "+00:00", "")
-    counts = np.asarray(array.view(pa.int64()).fill_null(1))
-    is_date = counts % (_SECONDS_PER_DAY * 10 ** _FRACTION_DIGITS[unit]) == 0
+    is_date = counts % (_SECONDS_PER_DAY * per_second) == 0
     return pc.if_else(is_date, _without_last(text, len(" 00:00:00")), text) if is_date.any() else text
 
 
@@ -78,7 +79,7 @@ def _clock_text(array: pa.Array) -> pa.Array:
 
 
 def _without_last(text: pa.Array, count: int) -> pa.Array:
-    return pc.utf8_slice_codeunits(text, 0, -count)
+    return pc.binary_slice(text.view(pa.binary()), 0, -count).view(pa.string())
 
 
 def _uuid_text(array: pa.FixedSizeBinaryArray) -> pa.Array:
