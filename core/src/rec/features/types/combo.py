@@ -1,5 +1,6 @@
 """The cross of several columns."""
 
+from itertools import accumulate
 from typing import Annotated, Self
 
 import numpy as np
@@ -75,8 +76,8 @@ class ComboFeature(BaseFeature):
 
 def _crossed(parts: list[Text], offsets: list[Int64s], counts: Int64s) -> Text:
     """The text is measured first, and then written once, with no array of indices for each input."""
-    first_bytes = np.cumsum([0, *(len(part.data) for part in parts[:-1])])
-    first_spans = np.cumsum([0, *(len(part) for part in parts[:-1])])
+    first_bytes = [0, *accumulate(len(part.data) for part in parts[:-1])]
+    first_spans = [0, *accumulate(len(part) for part in parts[:-1])]
     inputs = (
         np.concatenate([part.data for part in parts]),
         np.concatenate([part.starts + first for part, first in zip(parts, first_bytes, strict=True)]),
