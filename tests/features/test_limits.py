@@ -92,7 +92,7 @@ def test_a_long_history_is_cut_before_it_is_expanded(options, form):
 
 def test_a_history_without_a_length_has_a_limit():
     column = pa.array([";" * 500_000] * 40)
-    with pytest.raises(rec.RecError, match="the limit is 16,777,216\n.*set sequence_length"):
+    with pytest.raises(rec.RecError, match=r"the limit is 16,777,216\n.*set sequence_length"):
         parser_of(type="id", sequence_delim=";", **HASHED).parse({"x": column})
 
 

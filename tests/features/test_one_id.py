@@ -202,7 +202,8 @@ def test_every_way_in_gives_the_same_ids(ids_of, given, tmp_path):
 def test_values_match_their_text_wherever_they_are_compared(given):
     words = given.words[:-1]
     known = list(dict.fromkeys(words))
-    places = [known.index(word) for word in words]
+    numbered = {word: number for number, word in enumerate(known)}
+    places = [numbered[word] for word in words]
     features = [
         {"name": "listed", "type": "id", "expression": "x", "vocab_list": known},
         {"name": "crossed", "type": "combo", "expression": ["x", "const:c"],
@@ -210,7 +211,7 @@ def test_values_match_their_text_wherever_they_are_compared(given):
         {"name": "by_key", "type": "lookup", "map": "of_text", "key": "x"},
         {"name": "by_map", "type": "lookup", "map": "of_values", "key": "text"},
         {"name": "equal", "type": "overlap", "query": "x", "title": "text", "method": "is_equal"},
-        {"name": "mapped", "type": "combine", "expression": "x", "value_map": {w: n for n, w in enumerate(known)}},
+        {"name": "mapped", "type": "combine", "expression": "x", "value_map": numbered},
     ]  # fmt: skip
     parser, offsets = rec.DataParser.from_config(features), np.arange(len(words) + 1, dtype=np.int32)
     for column in (column[:-1] for column in given.columns):
@@ -226,7 +227,7 @@ def test_values_match_their_text_wherever_they_are_compared(given):
         assert ItemIndex(column).find_lists(pa.array(words), ";").values.tolist() == list(
             map(words.index, words)
         )
-        assert named_labels(column, {word: n for n, word in enumerate(known)}).to_pylist() == places
+        assert named_labels(column, numbered).to_pylist() == places
 
 
 @pytest.mark.parametrize(
@@ -239,6 +240,7 @@ def test_values_match_their_text_wherever_they_are_compared(given):
     ],
 )
 def test_a_table_may_spell_true_and_false_in_any_way(parse, options, ids):
+    options = {**options, "conventions": "rec"}
     for column in ([True, False], ["tRue", "False"], [1, 0]):
         assert parse(column, **options)["values"] == ids
     assert parse(["TRUE;false"], sequence_length=2, **options)["values"] == ids
@@ -248,7 +250,16 @@ def test_a_table_may_spell_true_and_false_in_any_way(parse, options, ids):
 
 def test_a_duration_is_a_number_of_seconds_in_any_unit(parse):
     for unit in UNITS[1:]:
-        assert parse(pa.array([timedelta(seconds=1.5)], pa.duration(unit)), type="raw")["values"] == [[1.5]]
+        column = pa.array([timedelta(seconds=1.5)], pa.duration(unit))
+        assert parse(column, type="raw", conventions="rec")["values"] == [[1.5]]
+
+
+@pytest.mark.parametrize("column", [[True, False], ["TRUE", "false"]])
+def test_a_vocabulary_of_joined_words_may_spell_booleans_as_words(parse, column):
+    options = {"conventions": "rec", "vocab_list": ["True_a", "0_a"]}
+    assert parse(column, type="combo", expression=["x", "const:a"], **options)["values"] == [2, 3]
+    lookup = {"type": "lookup", "key": "x", "map": "const:true:a|False:a", "separator": "|", "need_key": True}
+    assert parse(column, **lookup, **options)["values"] == [2, 3]
 
 
 @pytest.mark.parametrize(

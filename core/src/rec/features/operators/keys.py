@@ -6,9 +6,10 @@ import pyarrow.compute as pc
 from numpy import uint64
 
 from rec.features import kernels
+from rec.features.bucketizers import Bucketizer, Vocabulary, WordIds
 from rec.features.jit import Bytes, Ints, IntsOut, Kernel
 from rec.features.ragged import Ragged
-from rec.features.text import Int64s, Mask, Text
+from rec.features.text import Int64s, Mask, Text, offsets_of
 from rec.features.values import Conventions, Values, as_text
 
 _HASHES = 2**63 - 1
@@ -40,6 +41,25 @@ def labelled(*parts: str | Values, conventions: Conventions) -> Text:
         )
     )
     return Text.from_arrow(joined)
+
+
+def for_joined_text(bucketizer: Bucketizer | None, conventions: Conventions) -> Bucketizer | None:
+    """Booleans are joined as digits, so a vocabulary that lists `true_red` must also know `1_red`."""
+    if conventions == "pyfg" or not isinstance(bucketizer, Vocabulary):
+        return bucketizer
+    words, ids = bucketizer.entries
+    parts, counts = words.split("_")
+    if (digits := parts.with_booleans_as_digits()) is parts:
+        return bucketizer
+    lists = pa.LargeListArray.from_arrays(offsets_of(counts), digits.to_arrow())
+    respelt = Text.from_arrow(pc.binary_join(lists, pa.scalar(b"_", pa.large_binary())))
+    return Vocabulary(
+        WordIds(Text.joined(words, respelt), np.tile(ids, 2)),
+        unknown=bucketizer.unknown,
+        rows=bucketizer.rows,
+        shares_unknown_row=bucketizer.shares_unknown_row,
+        conventions=conventions,
+    )
 
 
 def _hashed(cells: Ragged[Values], conventions: Conventions) -> tuple[Bytes, Ints, Ints, Ints, Ints]:

@@ -86,4 +86,5 @@ class CombineFeature(HitsFeature):
         """The place of each token, and the number at each place."""
         value_map = self.config.value_map or {}
         places = {token: place for place, token in enumerate(value_map)}
-        return Vocabulary(places, unknown=-1, rows=len(places)), np.array(list(value_map.values()))
+        tokens = Vocabulary(places, unknown=-1, rows=len(places), conventions=self.conventions)
+        return tokens, np.array(list(value_map.values()))

@@ -12,6 +12,7 @@ from rec.features.base import BaseFeature
 from rec.features.config import Expression, Input
 from rec.features.jit import Bytes, BytesOut, Ints, IntsOut, Kernel
 from rec.features.limits import MAX_TEXT_BYTES_PER_BATCH, MAX_VALUES_PER_BATCH, check_size
+from rec.features.operators.keys import for_joined_text
 from rec.features.options import IdOptions
 from rec.features.ragged import Ragged
 from rec.features.text import Int64s, Text
@@ -45,6 +46,10 @@ class ComboFeature(BaseFeature):
 
     Config = ComboConfig
     config: ComboConfig
+
+    def __init__(self, config: ComboConfig) -> None:
+        super().__init__(config)
+        self.bucketizer = for_joined_text(self.bucketizer, self.conventions)
 
     @property
     def inputs(self) -> list[Input]:

@@ -7,7 +7,7 @@ from pydantic import model_validator
 from rec.features.config import Character, Expression, Input
 from rec.features.operators.combiners import Combiner, combine
 from rec.features.operators.hits import HitOptions, HitsFeature, split_values
-from rec.features.operators.keys import find_keys, labelled
+from rec.features.operators.keys import find_keys, for_joined_text, labelled
 from rec.features.operators.pairs import entries_of, values_of
 from rec.features.ragged import Ragged
 from rec.features.text import Text
@@ -48,6 +48,11 @@ class LookupFeature(HitsFeature):
     Config = LookupConfig
     config: LookupConfig
     map_inputs = (0,)
+
+    def __init__(self, config: LookupConfig) -> None:
+        super().__init__(config)
+        if config.need_key:
+            self.bucketizer = for_joined_text(self.bucketizer, self.conventions)
 
     @property
     def inputs(self) -> list[Input]:

@@ -9,7 +9,7 @@ from rec.errors import RecError
 from rec.features.config import Expression, Input
 from rec.features.limits import most_values
 from rec.features.operators.hits import HitOptions, HitsFeature, split_values
-from rec.features.operators.keys import find_keys, is_first, labelled
+from rec.features.operators.keys import find_keys, for_joined_text, is_first, labelled
 from rec.features.operators.pairs import entries_of, values_of
 from rec.features.ragged import Ragged, sum_runs
 from rec.features.text import Text
@@ -47,6 +47,10 @@ class MatchFeature(HitsFeature):
     Config = MatchConfig
     config: MatchConfig
     map_inputs = (0,)
+
+    def __init__(self, config: MatchConfig) -> None:
+        super().__init__(config)
+        self.bucketizer = for_joined_text(self.bucketizer, self.conventions)
 
     @property
     def inputs(self) -> list[Input]:
