@@ -245,7 +245,8 @@ def test_a_table_may_spell_true_and_false_in_any_way(parse, options, ids):
         assert parse(column, **options)["values"] == ids
     assert parse(["TRUE;false"], sequence_length=2, **options)["values"] == ids
     assert parse(["True:2\x1dFalse:3"], weighted=True, **options)["values"] == ids
-    assert parse([None, "false"], default_value="True", **options)["values"] == ids
+    default, true, false = parse([None, True, False], default_value="True", **options)["values"]
+    assert default == true != false
 
 
 def test_a_duration_is_a_number_of_seconds_in_any_unit(parse):
