@@ -42,7 +42,7 @@ def build(project):
 
     def build(name, **options):
         define(project, name, **options)
-        job = project.job()
+        job = project.job("data.conventions=pyfg")  # A number then has no flag, and is one wide.
         layout = create_layout(job, create_parser(job, "train").specs)
         torch.manual_seed(0)
         model = job.model.component(job.model, layout, {t.name: t.loss.outputs for t in tasks_of(job)})

@@ -34,7 +34,7 @@ def build(project):
     def build(name, outputs=1, job=None, **options):
         loss = {"type": "softmax_cross_entropy", "num_classes": outputs} if outputs > 1 else "l2"
         project.define(model={"type": name, **options}, loss=loss, **job or {})
-        loaded = project.job()
+        loaded = project.job("data.conventions=pyfg")  # The number then has no flag, and is one wide.
         layout = create_layout(loaded, create_parser(loaded, "train").specs)
         torch.manual_seed(0)
         model = create_model(loaded, layout).double()

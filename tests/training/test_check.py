@@ -133,7 +133,7 @@ def test_encoded_rows_give_what_can_still_be_seen(project, cli, check, mode):
         assert [found[name] for name in ("user", "tags", "price")] == [
             raw[n] for n in ("user", "tags", "price")
         ]
-        assert (found["item"]["collisions"], found["history"]["nulls"]) == ("-", "0.0%")
+        assert (found["item"]["collisions"], found["history"]["nulls"]) == ("-", raw["history"]["nulls"])
 
 
 def test_a_retrieval_job_takes_item_features_from_its_catalogue(tmp_path, check):

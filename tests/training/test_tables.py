@@ -49,7 +49,7 @@ def test_vectors_are_pooled_as_each_feature_says(project, with_sequence):
     layout, v = create_layout(job, parser.specs), VECTORS
     lookups = PlainLookups(layout.tables, {"t": torch.from_numpy(np.hstack([v, v]))})
 
-    expected = [[v[1] + v[3], v[2], 0.5 * v[2] + 2 * v[4], (v[2] + v[6]) / 2], [v[0] * 0] * 3 + [v[0]]]
+    expected = [[v[1] + v[3], v[2], 0.5 * v[2] + 2 * v[4], (v[2] + v[6]) / 2], [v[0] * 0] * 4]
     deep = Embedded(layout, batch, lookups(batch))["deep"]
     np.testing.assert_allclose(deep, np.array(expected)[:, : 3 + with_sequence].reshape(2, -1), atol=1e-6)
 
@@ -85,7 +85,7 @@ def test_a_frozen_table_keeps_its_pretrained_vectors(project, file):
     project.run(*overrides)
     path.unlink()
     weights = exported_weights(project.run(*overrides, "train.num_epochs=2").export_dir)
-    np.testing.assert_array_equal(weights["tables.user"][:, :4], VECTORS)
+    np.testing.assert_array_equal(weights["tables.user"][:-1, :4], VECTORS)
     assert weights["tables.user"][:, 4:].count_nonzero() == 0
     assert weights["tables.item"][:, 4].count_nonzero() > 0
 
@@ -94,7 +94,7 @@ def test_a_pretrained_table_learns_from_where_it_starts(project):
     np.save(path := project.folder / "vectors.npy", VECTORS)
     export = project.run(f"features.user.pretrained={path}", "train.num_steps=1").export_dir
     # Adagrad's first step is its learning rate.
-    assert np.abs(exported_weights(export)["tables.user"][:, :4].numpy() - VECTORS).max() == pytest.approx(
+    assert np.abs(exported_weights(export)["tables.user"][:-1, :4].numpy() - VECTORS).max() == pytest.approx(
         0.1, rel=1e-3
     )
 
@@ -179,6 +179,8 @@ def test_a_row_that_changes_hands_starts_afresh(project):
     project.replace("train", "item", ["old"] * 576 + ["new"] * 64)
     zch = "features.item.zch={zch_size: 2, eviction_interval: 1, policy: lru}"
     project.replace("train", "label", np.ones(640, int))
-    first_order = exported_weights(project.run(ZCH[0], zch).export_dir)["tables.item"][0, 4]
+    first_order = exported_weights(project.run(ZCH[0], zch, "data.shuffle=false").export_dir)["tables.item"][
+        0, 4
+    ]
     # From zero, with an empty accumulator, Adagrad moves by exactly its learning rate.
     assert first_order.item() == pytest.approx(0.1, rel=1e-2)

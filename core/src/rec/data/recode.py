@@ -62,9 +62,7 @@ class Recoder:
         column = self._nested(values, cells.lengths, separator)
         if items is None:
             return column
-        if (
-            self._as_text and feature.config.keeps_missing
-        ):  # A lone empty item would read as an empty history.
+        if self._as_text and feature.keeps_missing:  # A lone empty item would read as an empty history.
             column = pc.if_else(pc.equal(column, ""), "nan" if feature.gives_numbers else separator, column)
         return self._nested(column, items, feature.config.sequence_delim or ";")
 

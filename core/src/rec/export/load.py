@@ -101,7 +101,7 @@ class ExportedModel:
         towers = towers_of(self)
         inputs, seen = inputs_of(towers.parsers["user"]), towers.config.seen_field
         if seen and seen not in inputs:
-            inputs[seen] = InputColumn(seen, "user", "values", (towers.config.item_id_delim,))
+            inputs[seen] = InputColumn(seen, "user", "values", (towers.config.seen_delimiter,))
         return inputs
 
     def encode_items(self, rows: Any, id_column: str) -> EncodedItems:

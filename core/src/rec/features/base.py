@@ -89,6 +89,11 @@ class BaseFeature(ABC):
         return 1 if self.gives_numbers or self.config.is_sequence else 0
 
     @property
+    def keeps_missing(self) -> bool:
+        """Whether a missing value stays apart from `0`: neither the job nor the type gives it a default."""
+        return self.config.keeps_missing and type(self).default_cell is BaseFeature.default_cell
+
+    @property
     def is_scalable(self) -> bool:
         """Whether it is dense, and the job leaves it to rec to scale large numbers."""
         config = self.config
@@ -125,6 +130,7 @@ class BaseFeature(ABC):
         """Its output, seen alone. An engine's `specs` also follow `is_user` through other features."""
         config, embedding, spare_rows = self.config, None, int(self.spare_row is not None)
         is_sequence = config.is_sequence or self.items_from_values
+        names_items = is_sequence and len(self.inputs) <= 1  # A cross or a look-up only describes them.
         if self.bucketizer:
             table = config.embedding_name or config.name
             embedding = EmbeddingSpec(
@@ -145,9 +151,9 @@ class BaseFeature(ABC):
             is_sequence=is_sequence,
             is_weighted=self.is_weighted,
             is_user=all(source.side == "user" for source in self.inputs),
-            marks_missing=embedding is None and config.keeps_missing,
+            marks_missing=embedding is None and self.keeps_missing,
             keeps_empty=is_sequence and self.conventions == "rec",
-            skips_unknown=is_sequence and self.conventions == "rec" and self._unknown_row() is not None,
+            skips_unknown=names_items and self.conventions == "rec" and self._unknown_row() is not None,
         )
 
     def _unknown_row(self) -> int | None:

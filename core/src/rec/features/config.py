@@ -74,7 +74,11 @@ def _separates(separator: str) -> str:
 Expression = Annotated[str, AfterValidator(_names_an_input)]
 Word = Annotated[str, AfterValidator(_without_zero_fraction)]
 Character = Annotated[str, Field(min_length=1, max_length=1)]
-Separator = Annotated[str, AfterValidator(_separates)]
+Separator = Annotated[
+    str,
+    AfterValidator(_separates),
+    Field(json_schema_extra={"anyOf": [{"minLength": 1, "maxLength": 1}, {"const": "[]"}]}),
+]
 Rows = Annotated[int, Field(gt=0, lt=2**63)]
 
 

@@ -28,7 +28,7 @@ class Decoder:
             self._written_fill = self._read_fill(config.fg_encoded_default_value)
         except RecError as error:
             raise RecError(error.what, where="fg_encoded_default_value") from None
-        stays_empty = self._spec.is_sequence and config.keeps_missing
+        stays_empty = self._spec.is_sequence and feature.keeps_missing
         takes_default = config.use_mask and not config.fg_encoded_default_value and not stays_empty
         self._encoder = Encoder(feature, normalize=False, training=True) if takes_default else None
 

@@ -99,7 +99,7 @@ class Encoder:
 
 def _missing_cell(feature: BaseFeature) -> Numbers | None:
     """What an empty cell becomes, where that is not the encoded default. A dense cell stays empty."""
-    if not feature.config.keeps_missing:
+    if not feature.keeps_missing:
         return None
     if feature.bucketizer is None or feature.items_from_values:
         return np.empty(0, np.int64)

@@ -59,7 +59,7 @@ def generating_shortcut(feature: BaseFeature, encoder: Encoder, source: Source) 
     default = as_numbers(encoder.default)
     if source.delimiter and not len(default):
         return None
-    if source.delimiter and feature.config.keeps_missing:  # An empty history stays empty.
+    if source.delimiter and feature.keeps_missing:  # An empty history stays empty.
         default = default[:0]
     limit = source.limit if source.delimiter else feature.value_dim
     return _Ids.of(default, feature.config.separator, source.delimiter, limit, bucketizer)

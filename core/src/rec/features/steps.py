@@ -59,7 +59,7 @@ class Generate:
             return RowCells(self._compute([inputs[0].cells]))
         rows = common_rows([given.rows for given in inputs])
         result = computed(inputs, rows, self._compute)
-        if result.items is None or not self._feature.config.keeps_missing:
+        if result.items is None or not self._feature.keeps_missing:
             return result
         # An empty history was given one empty item, which only a default can fill.
         counts = [np.broadcast_to(given.items, rows) for given in inputs if given.items is not None]

@@ -101,6 +101,8 @@ class Embedded:
         specs, lead = self._layout.specs, self._layout.lead_of(features)
         tables = {name: embedding for name in features if (embedding := specs[name].embedding)}
         largest = max(tables, key=lambda name: tables[name].rows, default=lead)
+        if largest in tables and tables[largest].spare_rows:  # There a missing value looks unknown too.
+            largest = lead
         marks = []
         for name in (name for name in dict.fromkeys([lead, largest]) if specs[name].skips_unknown):
             ids = self._item_ids(name)

@@ -53,15 +53,17 @@ class UnknownTotals:
             self._all[name] += total
 
     def warnings(self, world: World) -> list[str]:
-        """Every rank calls this. The counts that call for no warning are logged."""
+        """Log the counts, and give the caller those of ids outside a table. All ranks call this."""
         gathered = world.gather((self._unknown, self._all, self._out_of_range))
         unknown, totals, out_of_range = (sum(each, Counter[str]()) for each in zip(*gathered, strict=True))
         most = [name for name in sorted(unknown) if 2 * unknown[name] > totals[name]]
         few = [f"{name} {unknown[name]:,} of {totals[name]:,}" for name in sorted(unknown.keys() - most)]
-        if few and world.is_leader:
-            logger.info("Unknown values: %s.", ", ".join(few))
-        notes = [_describe(name, unknown[name], totals[name]) for name in most]
-        return describe_out_of_range(out_of_range) + notes
+        if world.is_leader:
+            if few:
+                logger.info("Unknown values: %s.", ", ".join(few))
+            for name in most:
+                _warn(name, unknown[name], totals[name])
+        return describe_out_of_range(out_of_range)
 
 
 class UnknownWatch:
@@ -82,11 +84,12 @@ class UnknownWatch:
                 self._recent[name] = unknown, total
             elif 2 * unknown > total:
                 self._warned.add(name)
-                logger.warning("%s", _describe(name, unknown, total))
+                _warn(name, unknown, total)
 
 
-def _describe(feature: str, unknown: int, total: int) -> str:
-    return (
-        f"{unknown:,} of {total:,} values of {feature!r} are unknown to the model. "
-        "Check that the column is the one that it was trained on, and is spelled alike"
+def _warn(feature: str, unknown: int, total: int) -> None:
+    logger.warning(
+        "%s values of %r are unknown to the model. Check that they are spelled as they were in training.",
+        f"{unknown:,} of {total:,}",
+        feature,
     )

@@ -22,7 +22,7 @@ def check_feature(
     """`feature`, as a job writes it, must turn `columns` into `expected` in any batch and any Arrow form.
 
     `expected` has a list for each row: its ids or numbers or, in a sequence, such a list for each item. Of
-    a grouped sequence, that is the last member's.
+    a grouped sequence, that is the last member's. A missing dense number may be written as NaN or as 0.
     """
     table = pa.table(columns).combine_chunks()
     require(table.num_rows > 1, "the sample has fewer than 2 rows", "Check with several rows that differ.")
@@ -111,6 +111,8 @@ def _close(found: Any, expected: Any) -> bool:
         )
     if isinstance(expected, Collection):
         return False
+    if np.isnan(found):
+        return bool(expected == 0 or np.isnan(expected))
     return bool(found == expected if isinstance(found, int) else np.isclose(found, expected, atol=1e-6))
 
 

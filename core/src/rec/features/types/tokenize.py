@@ -87,6 +87,11 @@ class TokenizeFeature(BaseFeature):
     def value_dim(self) -> int:
         return 1 if self.items_from_values else super().value_dim
 
+    @property
+    def keeps_missing(self) -> bool:
+        """Its `default_cell` only spells out the job's."""
+        return self.config.keeps_missing
+
     def default_cell(self) -> Values:
         texts = [text for text in self.config.default.split(self.config.separator) if text]
         ids = self._encode(texts).values
