@@ -66,6 +66,11 @@ class LookupFeature(HitsFeature):
     def keeps_every_hit(self) -> bool:
         return self.config.need_discrete or not self.config.combiner or not self.gives_numbers
 
+    @property
+    def keeps_missing(self) -> bool:
+        """Its `default_cell` only spells out the job's."""
+        return self.config.keeps_missing
+
     def default_cell(self) -> Values:
         config = self.config
         if not config.gives_vectors:
