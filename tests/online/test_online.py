@@ -158,10 +158,10 @@ def test_evaluation_on_a_timer(project, capsys, minutes, steps):
 def test_a_bounded_run_reads_the_same_rows_in_each_epoch_though_it_has_committed_them(tmp_path):
     send(tmp_path / "topic", 0, 1, 20)
     send(tmp_path / "topic", 0, 21, 40)
-    rec.run(load(tmp_path, 50, bounded=True))
+    rec.run(load(tmp_path, 50, "data.shuffle=false", bounded=True))
     assert committed(tmp_path / "topic") == {"p0": 2}
     send(tmp_path / "topic", 0, 41, 50)
-    rec.run(load(tmp_path, 50, "train.num_steps=7", bounded=True))
+    rec.run(load(tmp_path, 50, "train.num_steps=7", "data.shuffle=false", bounded=True))
     assert times_seen(tmp_path) == [3] * 16 + [2] * 24 + [0] * 10
     assert committed(tmp_path / "topic") == {"p0": 2}
 

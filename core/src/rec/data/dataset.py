@@ -46,7 +46,7 @@ class BaseDataset(IterableDataset[Batch]):
             source, columns=list(dict.fromkeys(columns)), text_columns=text, number_columns=numbers
         )
         # A subclass's own parsing may need all of a history.
-        if type(self).parse is BaseDataset.parse and hasattr(parser, "engine"):
+        if type(self).parse is BaseDataset.parse:
             whole = [*kept, *parser.label_fields, *parser.sample_weight_fields]
             self.reader.shorten = HistoryShortener(parser.features, parser.engine.fg_mode, whole)
 

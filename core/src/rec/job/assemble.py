@@ -15,6 +15,7 @@ from rec.data.towers import TowerParser
 from rec.errors import RecError
 from rec.features.spec import FeatureSpec
 from rec.job.catalogue import with_catalogue
+from rec.job.encoded import require_encoded_alike
 from rec.job.fitting import with_fitted
 from rec.job.histories import require_sound_holdout
 from rec.job.parsing import feature_parser, tower_parser
@@ -66,7 +67,7 @@ def create_dataloader(job: Job, mode: Rows = "train", *, world: World | None = N
         parser = sampling_parser(job, parser) if training else parser.users
         seen = [retrieval.seen_field] if retrieval.exclude_seen and retrieval.seen_field else []
         measured += [retrieval.item_id_field, *seen]
-    return Loader(
+    loader = Loader(
         source,
         parser,
         batch_size=data.batch_size if training else data.eval_batch_size or data.batch_size,
@@ -81,6 +82,8 @@ def create_dataloader(job: Job, mode: Rows = "train", *, world: World | None = N
         world=world,
         pin_memory=True,
     )
+    world.from_leader(lambda: require_encoded_alike(job, loader.reader))
+    return loader
 
 
 def shuffles(job: Job) -> bool:
