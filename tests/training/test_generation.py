@@ -41,7 +41,7 @@ def test_only_training_rows_are_fitted_on(project):
     assert unseen["item.values"].tolist() == [1] * 200
     assert unseen["price.values"][0].item() == pytest.approx((5 - prices.mean()) / prices.std(), rel=1e-3)
     assert np.bincount(seen["tier.values"]).tolist() == pytest.approx([160] * 4, abs=1)
-    batch = next(iter(rec.create_dataloader(project.job(), "train")))
+    batch = next(iter(rec.create_dataloader(project.job("data.shuffle=false"), "train")))
     assert torch.equal(batch.sparse_features[rec.BASE_DATA_GROUP]["item"].values(), seen["item.values"][:64])
 
 
@@ -81,7 +81,7 @@ def test_an_id_column_that_pandas_made_floats_keeps_its_ids(project, extension):
     path = project.folder / f"floats.{extension}"
     getattr(frame, f"to_{extension}")(path, index=False)
     project.define(features=JOB["features"][:2])
-    (batch,) = rec.create_dataloader(project.job(f"data.train={path}"), "train")
+    (batch,) = rec.create_dataloader(project.job(f"data.train={path}", "data.shuffle=false"), "train")
     as_written = rec.DataParser.from_config(JOB["features"][1:2]).parse(pa.table({"item": ["42", "5"]}))
     assert batch.group().sparse.values().tolist() == [7, 12, *as_written["item.values"].tolist()]
 
