@@ -1,6 +1,6 @@
 """Reading tables that are held in memory whole, such as those of items and of edges."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 
 import numpy as np
@@ -21,7 +21,7 @@ _MOST_STRING_BYTES = 2**31 - 1
 
 def read_batches(
     source: ReaderConfig, columns: Sequence[str], numbers: Collection[str] = ()
-) -> Iterator[pa.RecordBatch]:
+) -> Generator[pa.RecordBatch, None, None]:
     """One pass over these columns. A format without types gives them as text, but for `numbers`."""
     reader = source.component(
         source,

@@ -73,7 +73,9 @@ def _require_cut_histories(job: Job) -> None:
     source = job.data.train.up_to_now()
     with closing(read_batches(source, list(histories))) as batches:
         rows = next(batches, None)
-    for name, delimiter in histories.items() if rows else ():
+    if rows is None:
+        return
+    for name, delimiter in histories.items():
         if not pa.types.is_nested(rows[name].type):
             with in_column(name_of(source), name):
                 find_seen(job.catalogue.index, rows[name][:1024], delimiter)

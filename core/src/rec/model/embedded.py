@@ -106,7 +106,7 @@ class Embedded:
         marks = []
         for name in (name for name in dict.fromkeys([lead, largest]) if specs[name].skips_unknown):
             ids = self._item_ids(name)
-            known = Jagged((ids.values != tables[name].unknown_row).float(), ids.lengths)
+            known = Jagged(ids.values.ne(tables[name].unknown_row or 0).float(), ids.lengths)
             if (ids_per_item := self._batch.sequence_key_lengths.get(name)) is not None:
                 known = Jagged(Jagged(known.values, ids_per_item.values()).sum(), ids_per_item.lengths())
             unknown = Jagged((known.values == 0).float(), known.lengths)

@@ -32,7 +32,7 @@ def count_unknown(batch: Batch, network: Network) -> UnknownCounts:
             unknown = batch.out_of_range.get(name, 0) + batch.unknown.get(name, 0)
             if embedding.zch:
                 mapped = network.id_maps.by_table[embedding.table].rows_of(values[start:stop])
-                unknown = int((mapped == embedding.unknown_row).sum())
+                unknown = int(mapped.eq(embedding.rows - 1).sum())
             elif embedding.unknown_row is not None and not embedding.spare_rows:  # Missing values share one.
                 unknown = max(unknown, int(np.count_nonzero(rows[start:stop] == embedding.unknown_row)))
             counts[name] = unknown, stop - start

@@ -112,4 +112,4 @@ def _sources_in(options: Any, key: str) -> Iterator[tuple[str, ReaderConfig]]:
         yield key, options
     elif isinstance(options, Config | dict | list):
         for name, inner in enumerate(options) if isinstance(options, list) else dict(options).items():
-            yield from _sources_in(inner, f"{key}.{name}" if key else name)
+            yield from _sources_in(inner, f"{key}.{name}" if key else str(name))

@@ -41,7 +41,7 @@ class Task:
             return math.nan
         labels, weights = (each[: len(scores)][rows] for each in (self.labels, self.weights))
         state = self.metric.measure(scores[rows], labels, pa.record_batch({}), weights)
-        return self.metric.finish(state).value
+        return float(self.metric.finish(state).value)
 
 
 def score(model: rec.ExportedModel, batch: rec.Batch) -> list[Array]:
