@@ -190,7 +190,7 @@ def test_features_read_numbers_by_the_files_rules(put, keep):
     [rows] = dataset.reader.to_batches(8)
     tensors = dataset.parse(rows)
     assert tensors["price.values"].flatten().tolist() == [1.5, 9, 1]
-    assert tensors["twice.values"].flatten().tolist() == [0, 5, 8]
+    assert tensors["twice.values"].flatten().tolist() == pytest.approx([float("nan"), 5, 8], nan_ok=True)
     assert tensors["vec.values"].tolist() == [[1, 2], [3, 4], [5, 6]]
     assert rows["id"].to_pylist() == ["007", "NA", "8"]
     kept = {"PRICE": ["1,50", "\\N", "true"]} if keep == ["PRICE"] else {"price": ["1.50", "", "true"]}
