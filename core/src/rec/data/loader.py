@@ -70,8 +70,9 @@ class Loader:
     ) -> None:
         if batch_size < 1:
             raise RecError(f"batch_size must be at least 1, not {batch_size}")
-        self._new_dataset: Callable[[], BaseDataset] = partial(
-            source.dataset or BaseDataset, source, parser, batch_size=batch_size, keep=keep, world=world
+        dataset_cls: type[BaseDataset] = source.dataset or BaseDataset
+        self._new_dataset = partial(
+            dataset_cls, source, parser, batch_size=batch_size, keep=keep, world=world
         )
         self._window_rows = shuffle_buffer_size * batch_size if shuffle else None
         self._drop_remainder = drop_remainder

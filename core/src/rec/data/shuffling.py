@@ -177,11 +177,11 @@ class _Pile:
                     if piece.end.done:
                         self.ends[split] = piece.end
                     for part in _parts_of(piece):
-                        if size + part.rows.nbytes > RUN_BYTES and held:
+                        if size + _bytes(part) > RUN_BYTES and held:
                             yield self._add(held, in_memory=False)
                             held, size = [], 0
                         held.append(part)
-                        size += part.rows.nbytes
+                        size += _bytes(part)
                     yield 0
         if held:  # So a small source never touches the disk.
             yield self._add(held, in_memory=True)
@@ -210,10 +210,14 @@ class _Pile:
         return is_left
 
 
+def _bytes(piece: Piece) -> int:
+    return 0 if piece.rows is None else int(piece.rows.nbytes)
+
+
 def _parts_of(piece: Piece) -> Iterator[Piece]:
     """Its rows, in parts no larger than a run."""
     rest: Piece | None = piece
-    count = math.ceil(piece.size / (piece.rows.nbytes // RUN_BYTES + 1)) if piece.size else 0
+    count = math.ceil(piece.size / (_bytes(piece) // RUN_BYTES + 1))
     while rest and count:
         part, rest = rest.cut(count)
         yield part
