@@ -57,13 +57,14 @@ def test_a_moved_export_scores_unlabelled_rows_in_a_fresh_process(trained, tmp_p
 
     scored = pq.read_table(tmp_path / "scores.parquet")
     assert scored.column_names == ["row", "item", "score"]
-    labels = trained.eval_rows["label"].to_numpy()[[int(row) for row in scored["row"].to_pylist()]]
-    assert roc_auc_score(labels, scored["score"]) == pytest.approx(trained.result.metrics["auc"], abs=1e-9)
+    rows = trained.eval_rows.take([int(row) for row in scored["row"].to_pylist()])
+    auc = roc_auc_score(rows["label"], scored["score"], sample_weight=rows["weight"])
+    assert auc == pytest.approx(trained.result.metrics["auc"], abs=1e-9)
 
 
 def test_an_export_names_no_source_and_holds_no_pickle(trained):
     files = [path for path in trained.export.rglob("*") if path.is_file()]
-    assert {path.suffix for path in files} == {".json", ".yaml", ".safetensors"}
+    assert {path.suffix for path in files} == {".json", ".yaml", ".safetensors", ".arrow"}
     assert len({path.stat().st_mode for path in files}) == 1
     assert [path for path in files if str(trained.folder).encode() in path.read_bytes()] == []
 
