@@ -23,7 +23,9 @@ GPUS = Cluster("cuda", 2, 2, 2**34, 2**34)
 @pytest.fixture
 def project(project):
     project.write("train", rows(48))
-    project.define(data={"train": "train.parquet", "label_fields": ["label"], "batch_size": 16})
+    project.define(
+        data={"train": "train.parquet", "label_fields": ["label"], "batch_size": 16, "shuffle": False}
+    )
     return project
 
 
