@@ -78,6 +78,7 @@ def test_a_plateau_shrinks_the_rate(project, options, higher_is_better, expected
 @pytest.mark.parametrize("sharding", ["table_wise", "data_parallel"])
 def test_schedules_reach_layers_groups_and_tables(project, sharding):
     job = project.job(
+        "data.shuffle=false",
         "train.num_epochs=2",
         f"train.sharding={{'*': {sharding}}}",
         "train.dense_optimizer={type: sgd, lr: 0.4, schedule: {type: cosine, period: 2, by_epoch: true}}",
