@@ -24,8 +24,10 @@ def plain_deepfm(weights, batch):
         fields[2] = fields[2] / max(len(per_row["tags"][row]), 1)
         pairs = sum(fields[a][:4] @ fields[b][:4] for a in range(3) for b in range(a))
         flat = [field[:4] for field in fields] + [batch.dense_features[rec.BASE_DATA_GROUP]["price"][row]]
+        flat.append(torch.zeros(1))  # The price is not missing.
         if "history" in per_row:
-            flat.append(weights["tables.item"][per_row["history"][row], :4].mean(0))
+            items = weights["tables.item"][per_row["history"][row], :4]
+            flat.append(items.sum(0) / max(len(items), 1))
         hidden = (weights["model.deep.0.0.weight"] @ torch.cat(flat) + weights["model.deep.0.0.bias"]).relu()
         deep = weights["model.output.weight"][0] @ hidden + weights["model.output.bias"][0]
         logits.append(sum(field[4] for field in fields) + pairs + deep)

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import rec
+from rec.features.types.raw import RawFeature
 
 NAN = float("nan")
 RAW = {"type": "raw"}
@@ -101,6 +102,11 @@ def test_an_encoded_id_outside_its_table_takes_the_row_for_unknown_values(table,
     assert torch.equal(batch.group().sparse.values(), torch.tensor([0, row, row]))
     assert batch.out_of_range == {"x": 2}
     assert row < parser.specs[0].embedding.rows
+
+
+def test_a_type_keeps_a_default_of_its_own(monkeypatch):
+    monkeypatch.setattr(RawFeature, "default_cell", lambda self: np.array([7.0]))
+    assert parsed([{"name": "x", **RAW}], {"x": [0, None]})["x.values"] == [0, 7]
 
 
 def test_unknown_conventions_are_refused():

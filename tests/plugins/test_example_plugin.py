@@ -89,7 +89,8 @@ def test_one_step_moves_layers_and_tables_by_their_rates(folder):
     )
     before, after = initial_weights(job), exported_weights(rec.run(job).export_dir)
     for name, rate in {"tables.item": 0.02, "model.output.bias": 0.005}.items():
-        np.testing.assert_allclose((after[name] - before[name]).abs(), rate, rtol=1e-4)
+        # The table's eleventh row is for ids outside it.
+        np.testing.assert_allclose((after[name] - before[name])[:10].abs(), rate, rtol=1e-4)
 
 
 def test_a_resumed_run_ends_with_the_same_weights_and_the_hooks_tell_of_it(folder, result):

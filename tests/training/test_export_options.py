@@ -98,9 +98,9 @@ def test_a_finished_run_exports_smaller_tables(trained, cli, precision, error, s
         return sum(file.stat().st_size for file in trained.export.glob("tables/*"))
 
     tables, before, full_size = widened_tables(trained), scores(trained), size()
-    assert manifest(trained)["format_version"] == 1
+    assert manifest(trained)["format_version"] == 3
     assert cli("export", trained.job_file, f"export.tables={precision}")[0] == 0
-    assert manifest(trained)["format_version"] == 2
+    assert manifest(trained)["format_version"] == 3
     assert size() < share * full_size
     for name, table in widened_tables(trained).items():
         bound = 1.001 * error * tables[name].abs().amax(1, keepdim=True)

@@ -63,6 +63,7 @@ def test_layers_accumulate_while_tables_learn_from_each_batch(project, sharding,
 
 def test_an_optimizer_with_no_kernel_accumulates_so_l2_applies_once(project):
     same = ["train.sparse_optimizer={type: adam, lr: 0.1, weight_decay: 0.5}", "train.num_steps=3"]
+    same += ["data.shuffle=false"]
     whole = project.run_in("whole", *same)
     parts = project.run("data.batch_size=16", "train.gradient_accumulation_steps=4", *same)
     torch.testing.assert_close(
@@ -114,7 +115,7 @@ def test_mixed_precision_takes_nearly_the_same_step(project, precision, error, s
 
 def test_an_overflow_in_fp16_skips_the_update_and_the_lowered_scale_is_resumed(project):
     project.replace("train", "price", np.full(640, 500.0))
-    fp16 = ["train.mixed_precision=fp16", "data.batch_size=1", "data.eval=null"]
+    fp16 = ["train.mixed_precision=fp16", "data.batch_size=1", "data.eval=null", "data.shuffle=false"]
     layers, tables = changes(project, "first", *fp16)
     assert layers.count_nonzero() == 0
     assert tables.isfinite().all()

@@ -38,6 +38,23 @@ def test_a_model_learns_that_a_missing_number_is_not_zero(project, model):
     assert zero > 0.8
 
 
+def test_a_default_of_zero_is_kept_apart_from_none_in_an_export(project):
+    filled = PRICE | {"name": "filled", "expression": "price", "default_value": 0}
+    project.define(features=[ITEM, PRICE, filled])
+    project.run("train.num_steps=1")
+
+    found = numbers_of(project.export, price=[None, 0.0, 1.0])
+    np.testing.assert_equal([found["price"], found["filled"]], [[np.nan, 0, 1], [0, 0, 1]])
+
+
+def test_a_vocabulary_that_was_fitted_under_other_conventions_is_refused(project, cli):
+    project.define(features=[{"name": "item", "type": "id", "vocab": {}, "embedding_dim": 4}])
+    files = ["--input", project.folder / "train.parquet", "--output", project.folder / "encoded.parquet"]
+    assert cli("encode", project.job_file, "data.conventions=pyfg", *files)[0] == 0
+    with pytest.raises(rec.RecError, match=r"Set data\.conventions: pyfg"):
+        project.run(f"data.train={files[-1]}", "data.fg_mode=none", "data.eval=null")
+
+
 def test_an_id_outside_a_pretrained_table_has_a_row_of_its_own(project):
     vectors = np.arange(80, dtype=np.float32).reshape(20, 4) / 80 + 1
     np.save(project.folder / "user.npy", vectors)
@@ -158,7 +175,7 @@ def test_a_warm_start_keeps_the_earlier_scaling(timed):
 
 
 @pytest.mark.parametrize("mode", ["none", "bucketize"])
-def test_encoded_rows_are_scaled_as_raw_ones_are_and_the_run_says_so(timed, cli, caplog, mode):
+def test_encoded_rows_are_scaled_as_raw_ones_are_and_the_run_says_so(timed, cli, mode):
     encoded = timed.folder / f"{mode}.parquet"
     source = ["--input", timed.folder / "train.parquet"]
     assert cli("encode", timed.job_file, *source, "--output", encoded, "--to", mode)[0] == 0
