@@ -249,6 +249,21 @@ def test_a_table_may_spell_true_and_false_in_any_way(parse, options, ids):
     assert default == true != false
 
 
+def test_timestamps_have_one_id_however_pandas_or_arrow_wrote_them(ids_of):
+    words = ["2026-03-01", "2026-03-01 06:00:00", "2026-03-01 00:00:10", "2026-03-10 00:00:00.500"]
+    for count, units in [(3, UNITS), (4, UNITS[1:])]:
+        expected = ids_of(pa.array(words[:count]), "pyfg")
+        for unit in units:
+            typed = pa.array(words[:count]).cast(pa.timestamp(unit))
+            by_pandas = pa.array(typed.to_pandas().to_csv(index=False, header=False).splitlines())
+            for column in (typed, typed.cast(pa.string()), by_pandas, by_pandas.dictionary_encode()):
+                assert ids_of(column) == expected
+    others = pa.array(
+        ["sale-03-01 00:00:00", "2026-03-01 00:00:00.5", "2026-03-01 00:00:00.000001", "00:00:00"]
+    )
+    assert ids_of(others) == ids_of(others, "pyfg")
+
+
 def test_a_duration_is_a_number_of_seconds_in_any_unit(parse):
     for unit in UNITS[1:]:
         column = pa.array([timedelta(seconds=1.5)], pa.duration(unit))

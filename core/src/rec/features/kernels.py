@@ -11,6 +11,8 @@ from rec.features.jit import Bytes, BytesOut, Flags, Ints, IntsOut, Kernel, Leng
 NOT_AN_INTEGER = np.iinfo(np.int64).min
 
 _MINUS, _PLUS, _POINT, _ZERO, _NINE, _E = b"-+.09e"
+_MIDNIGHT = np.frombuffer(b"0000-00-00 00:00:00.000000000", np.uint8)
+_DATE_END, _SECONDS_END = 10, 19
 _LOWER_CASE = 0x20
 _TRUE, _FALS = (uint64(int.from_bytes(word, "little")) for word in (b"true", b"fals"))
 _LARGEST = np.iinfo(np.int64).max
@@ -162,6 +164,29 @@ def point_booleans_at_digits(data: Bytes, starts: IntsOut, ends: IntsOut) -> Non
             if truth >= 0:
                 starts[i] = len(data) - 2 + truth
                 ends[i] = starts[i] + 1
+
+
+@inlined
+def _usual_length(data: Bytes, start: int, length: int) -> int:
+    """The length of the usual text of a timestamp like `2026-03-01 00:00:00.000`. Other text stays whole."""
+    if length not in (19, 23, 26, 29):
+        return length
+    last = 0  # Where its last digit other than 0 ends.
+    for at in range(length):
+        byte = data[uint64(start + at)]
+        if byte != _MIDNIGHT[at]:
+            if _MIDNIGHT[at] != _ZERO or not _ZERO < byte <= _NINE:
+                return length
+            last = at + 1
+    if last <= _SECONDS_END:
+        return _DATE_END if last <= _DATE_END else _SECONDS_END
+    return last + (length - last) % 3
+
+
+@Kernel
+def trim_timestamps(data: Bytes, starts: Ints, ends: Ints, trimmed: IntsOut) -> None:
+    for i in range(len(starts)):
+        trimmed[i] = starts[i] + _usual_length(data, starts[i], ends[i] - starts[i])
 
 
 @inlined

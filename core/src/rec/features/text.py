@@ -148,6 +148,16 @@ class Text:
         kernels.point_booleans_at_digits(data, starts, ends)
         return Text(data, starts, ends, self.codes, self.may_hold_points)
 
+    def with_usual_timestamps(self) -> "Text":
+        """A timestamp loses the zeros that only show its column's unit, and midnight becomes its date."""
+        if not self.may_hold(":"):
+            return self
+        ends = np.empty_like(self.ends)
+        kernels.trim_timestamps(self.data, self.starts, self.ends, ends)
+        if np.array_equal(ends, self.ends):
+            return self
+        return Text(self.data, self.starts, ends, self.codes, self.may_hold_points)
+
     def map(self, kernel: Callable[..., None], *arguments: Any) -> Int64s:
         """Run `kernel(data, starts, ends, *arguments, results)`, once for each entry of a dictionary."""
         results = np.empty(len(self.starts), np.int64)

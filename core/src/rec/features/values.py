@@ -41,12 +41,12 @@ def is_present(values: Values) -> Mask:
 def as_text(values: Values, conventions: Conventions | None = None) -> Text:
     """The text that names each id: `42`, `42.0` and `"42.0"` are all `42`.
 
-    Given the `conventions` `rec`, true and false in any case are `1` and `0`, as booleans are, and no
-    float has an exponent.
+    Given the `conventions` `rec`, true and false in any case are `1` and `0`, as booleans are, the text of
+    a timestamp is that of the typed one, and no float has an exponent.
     """
     if isinstance(values, Text):
         text = values.without_zero_fractions()
-        return text.with_booleans_as_digits() if conventions == "rec" else text
+        return text.with_usual_timestamps().with_booleans_as_digits() if conventions == "rec" else text
     integers = as_integers(values)
     text = pa.array(integers).cast(pa.string())
     if values.dtype.kind == "f" and (others := integers == kernels.NOT_AN_INTEGER).any():

@@ -49,9 +49,9 @@ def for_joined_text(bucketizer: Bucketizer | None, conventions: Conventions) -> 
         return bucketizer
     words, ids = bucketizer.entries
     parts, counts = words.split("_")
-    if (digits := parts.with_booleans_as_digits()) is parts:
+    if (usual := parts.with_usual_timestamps().with_booleans_as_digits()) is parts:
         return bucketizer
-    lists = pa.LargeListArray.from_arrays(offsets_of(counts), digits.to_arrow())
+    lists = pa.LargeListArray.from_arrays(offsets_of(counts), usual.to_arrow())
     respelt = Text.from_arrow(pc.binary_join(lists, pa.scalar(b"_", pa.large_binary())))
     return Vocabulary(
         WordIds(Text.joined(words, respelt), np.tile(ids, 2)),
