@@ -14,6 +14,7 @@ FAULTS = """
 import os, pathlib, signal, time
 
 import rec
+import torch.distributed.checkpoint
 from rec import watchdog
 from rec_models.rank.deepfm import DeepFM
 from rec_parquet import ParquetReader, ParquetWriter
@@ -34,6 +35,15 @@ class Model(DeepFM):
                 os.kill(PID, signal.SIGSTOP)
             time.sleep(600)
         return super().predict(*arguments)
+
+
+def freeze(*arguments, **options):
+    pathlib.Path("hanging").touch()
+    os.kill(PID, signal.SIGSTOP)
+
+
+if RANK == "1" and FAULT == "freeze in a save":
+    torch.distributed.checkpoint.save = freeze
 
 
 class Reader(ParquetReader):
@@ -128,7 +138,10 @@ def test_ranks_and_workers_die_with_a_killed_launcher(faulty, project):
         assert command.finish()[0] == -signal.SIGKILL
 
 
-@pytest.mark.parametrize(("fault", "verdict"), [("hang", "faults.py:"), ("freeze", "does not answer")])
+@pytest.mark.parametrize(
+    ("fault", "verdict"),
+    [("hang", "faults.py:"), ("freeze", "does not answer"), ("freeze in a save", "does not answer")],
+)
 def test_a_hung_rank_is_named_and_sigterm_ends_the_job(faulty, project, fault, verdict):
     with faulty(fault) as command:
         command.wait_for(project.folder / "hanging")

@@ -29,6 +29,7 @@ class Whereabouts(NamedTuple):
     is_waiting: bool
     """Whether it is in an exchange with the other ranks."""
     is_moving: bool
+    """Whether it has moved since the last look, or is saving."""
     looks: int
     """How often its watchdog has looked. The count stands still in a process that is frozen."""
 
@@ -39,7 +40,7 @@ Exchange = Callable[[Whereabouts, bool], dict[int, Whereabouts | None]]
 
 @contextmanager
 def saving() -> Iterator[None]:
-    """A checkpoint is never cut short, however slow its storage is."""
+    """A checkpoint is not cut short however slow its storage is, but only if a rank cannot join in it."""
     _saving.set()
     try:
         yield
@@ -86,12 +87,14 @@ class _Watchdog(threading.Thread):
                     stop, since = number, time.monotonic()
             looks += 1
             before, (position, line, is_waiting) = position, _look()
-            if is_moving := position != before or _saving.is_set():
+            if has_moved := position != before:
                 since, patience = time.monotonic(), SECONDS_TO_WARN
-            seconds = time.monotonic() - since
-            others = self._exchange(Whereabouts(line, is_waiting, is_moving, looks), not is_moving)
-            late = self._late(others, looks) if is_waiting else {}
-            if stop and seconds >= SECONDS_TO_STOP:
+            seconds, is_saving = time.monotonic() - since, _saving.is_set()
+            own = Whereabouts(line, is_waiting, has_moved or is_saving, looks)
+            others = self._exchange(own, not has_moved)
+            late = self._late(others, looks, is_saving) if is_waiting else {}
+            is_hopeless = not is_saving or any(not (other and other.is_moving) for other in late.values())
+            if stop and seconds >= SECONDS_TO_STOP and is_hopeless:
                 self._give_up(stop, _describe(late, seconds) or f"stuck for {seconds:.0f} s at {line}")
             if seconds >= patience:
                 patience *= 4
@@ -99,13 +102,17 @@ class _Watchdog(threading.Thread):
                 if late and not (late.keys() == {0} and late[0] and late[0].is_moving):
                     logger.warning("%s", _describe(late, seconds))
 
-    def _late(self, others: dict[int, Whereabouts | None], looks: int) -> dict[int, Whereabouts | None]:
+    def _late(
+        self, others: dict[int, Whereabouts | None], looks: int, is_saving: bool
+    ) -> dict[int, Whereabouts | None]:
         """The ranks that are not waiting too. One that has fallen silent has no whereabouts."""
         late: dict[int, Whereabouts | None] = {}
+        # Writing a large table may keep a rank's watchdog from running for a while.
+        most_missed = SECONDS_TO_STOP / _SECONDS_PER_LOOK if is_saving else _LOOKS_TO_MISS
         for rank, other in others.items():
             if other and (rank not in self._heard or self._heard[rank][0] != other.looks):
                 self._heard[rank] = other.looks, looks
-            if not other or looks - self._heard[rank][1] >= _LOOKS_TO_MISS:
+            if not other or looks - self._heard[rank][1] >= most_missed:
                 late[rank] = None
             elif not other.is_waiting:
                 late[rank] = other
