@@ -126,3 +126,17 @@ def test_a_catalogue_from_the_log_knows_nothing_of_held_out_rows(shop):
     assert batch.group(rec.NEG_DATA_GROUP).dense["price"].flatten().tolist() == [1, 2, 1, 2]
     (batch,) = rec.create_dataloader(shop.job(*overrides))
     assert batch.candidates.log_q.exp().tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("key", "options"),
+    [("positive_edges", "type: unseen_negative"), ("hard_edges", "type: hard_negative, num_hard_sample: 1")],
+)
+def test_edges_of_no_training_user_are_refused(shop, key, options):
+    define_with_users(shop)
+    sampler = f"retrieval.sampler={{{options}, num_sample: 4, {key}: {shop.folder}/edges.parquet}}"
+    shop.write("edges", pa.table({"user": ["u28", "u29"], "item": ITEMS[:2]}))
+    with pytest.raises(rec.RecError, match=rf"{key}: no user of data\.train"):
+        rec.create_dataloader(shop.job(sampler), "train")
+    shop.write("edges", pa.table({"user": ["u28", "29"], "item": ITEMS[:2]}))
+    assert sum(batch.size for batch in rec.create_dataloader(shop.job(sampler), "train")) == 180

@@ -131,3 +131,10 @@ def test_the_rows_of_eval_do_not_choose_the_epoch(init):
     job, _ = init(LOG.assign(ts=SECONDS), "--eval=later.csv")
     assert job.train.early_stopping
     assert parts_of(job) == (list(range(850)), list(range(850, ROWS)), list(range(ROWS, 2 * ROWS)))
+
+
+@pytest.mark.parametrize(("step", "has_month"), [("3h", False), ("17h", True)])
+def test_the_month_is_a_feature_only_where_the_log_spans_a_year(init, step, has_month):
+    job, _ = init(LOG.assign(timestamp=pd.date_range("2024-01-01", periods=ROWS, freq=step)))
+    parts = {feature.part for feature in job.features if feature.type == "time"}
+    assert parts == {"hour", "weekday"} | ({"month"} if has_month else set())

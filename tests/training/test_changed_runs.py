@@ -95,7 +95,7 @@ def test_files_that_only_moved_are_still_the_runs_own(project):
 
 
 def test_a_longer_run_measures_its_best_again_and_trains_on_from_its_newest(project):
-    same = [STOPPING, "train.ema_decay=0.5", "train.checkpoint.keep=9"]
+    same = [STOPPING, "train.ema_decay=0.5", "train.checkpoint.keep=9", "data.shuffle=false"]
     best = project.run(*same, "train.num_epochs=2").step
     flip_labels(project, "eval")
     # The newest weights are now no better than the best, so the two differ when the rows next change.
@@ -105,7 +105,7 @@ def test_a_longer_run_measures_its_best_again_and_trains_on_from_its_newest(proj
     assert result.metrics["auc"] == pytest.approx(true_auc(project.export, project.eval_rows))
     assert result.metrics["auc"] < 0.5
 
-    unbroken = project.run_in("unbroken", "train.ema_decay=0.5", "train.num_epochs=4")
+    unbroken = project.run_in("unbroken", "train.ema_decay=0.5", "train.num_epochs=4", "data.shuffle=false")
     last = project.run_in(
         "last",
         f"train.warm_start={project.model_dir}/checkpoints/step-000000040",
@@ -170,6 +170,32 @@ def test_a_warm_start_that_training_only_harms_is_what_is_exported(project):
     assert project.checkpoint_steps() == [0, 10]
 
 
+def test_weights_are_not_measured_on_a_file_that_they_were_trained_on(project, cli):
+    for seed, name in enumerate(["day-1", "day-2"], start=2):
+        project.write(name, rows(64, seed))
+    project.define(data=JOB["data"] | {"train": "day-*.parquet"})
+    project.run()
+    project.write("day-3", rows(64, seed=4))
+    for name, status in {"day-1": 2, "day-3": 0, "day-*": 0}.items():
+        found, printed = cli("eval", project.job_file, f"data.eval={project.folder}/{name}.parquet")
+        assert (found, "were trained on rows of" in printed) == (status, bool(status)), printed
+
+    shutil.copy(project.folder / "day-2.parquet", project.folder / "recent.parquet")
+    project.define(data=JOB["data"] | {"eval": "recent.parquet"})
+    for source in (project.model_dir, project.export):
+        with pytest.raises(rec.RecError, match=r"data\.eval: .* trained on rows of .*recent\.parquet"):
+            project.run_in("next", f"train.warm_start={source}")
+
+
+def test_a_warm_start_may_hold_out_only_rows_that_its_source_did_not_learn(project):
+    project.define(data=JOB["data"] | {"eval": None, "holdout": {"by": "row", "since": 500}})
+    project.run()
+    warm = f"train.warm_start={project.model_dir}"
+    with pytest.raises(rec.RecError, match=r"trained on rows of .*train\.parquet"):
+        project.run_in("earlier", warm, "data.holdout.since=499")
+    assert project.run_in("later", warm, "data.holdout.since=550").eval.rows == 90
+
+
 def test_old_weights_are_never_paired_with_edited_code(project, cli):
     model, hook = project.folder / "line.py", project.folder / "hook.py"
     model.write_text(MODEL)
@@ -198,6 +224,16 @@ def test_the_saved_job_of_a_moved_run_means_that_run(project, cli):
 
     shutil.copy(kept / "job.yaml", project.job_file)
     assert project.job().model_dir == str(project.model_dir)
+
+
+def test_the_saved_job_of_a_moved_project_finds_the_files_that_moved_with_it(project, tmp_path_factory):
+    (project.folder / "line.py").write_text(MODEL)
+    project.define(plugins=["line.py"], model="line", data=JOB["data"] | {"train": "tr*.parquet"})
+    first, moved = project.run(), tmp_path_factory.mktemp("moved")
+    for name in ("run", "line.py", "train.parquet", "eval.parquet"):
+        (project.folder / name).rename(moved / name)
+    again = rec.run(rec.load_job(moved / "run" / "job.yaml"))
+    assert (again.metrics, again.export_dir) == (first.metrics, moved / "run" / "export")
 
 
 def test_a_model_whose_output_has_no_gradient_is_refused(project):

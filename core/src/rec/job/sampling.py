@@ -23,6 +23,7 @@ from rec.job.histories import item_histories
 from rec.job.schema import Job
 from rec.model.match import SequentialModel
 from rec.samplers.edges import Edges
+from rec.samplers.hard import HardNegativeSampler
 from rec.samplers.unseen import UnseenNegativeSampler
 
 logger = logging.getLogger(__name__)
@@ -53,7 +54,10 @@ def sampling_parser(job: Job, towers: TowerParser) -> SamplingParser:
     if config.sampler:
         sampler = config.sampler.component(_without_held_out_rows(config.sampler, job), job.catalogue)
         if isinstance(sampler, UnseenNegativeSampler):
+            _require_training_users(job, sampler.positives, "positive_edges")
             _require_no_held_out_pairs(job, sampler.positives)
+        if isinstance(sampler, HardNegativeSampler):
+            _require_training_users(job, sampler.hard_edges, "hard_edges")
     # An endless source may bring a label of 0 at any time.
     has_negatives = survey.has_negatives or bool(job.data.label_fields and job.data.train.is_endless)
     learns_history = config.positive_histories or not has_negatives
@@ -152,6 +156,25 @@ def _files_of(source: ReaderConfig) -> set[str]:
         return {uri.partition("?")[0] for uri in source.uri}
     uris = (file.uri.removeprefix("file://") for file in DatasetScanner(source.uri).scan())
     return {uri if "://" in uri else os.path.realpath(uri) for uri in uris}
+
+
+def _require_training_users(job: Job, edges: Edges, key: str) -> None:
+    """Refuse edges that could have no effect. An endless source may still bring their users."""
+    source, user, example = job.data.train, job.catalogue.user_id_field or "", None
+    if source.is_endless or user not in schema_of(source, [user]).names:
+        return
+    with closing(read_batches(source, [user])) as batches:
+        for rows in batches:
+            with in_column(name_of(source), user):
+                if (edges.users.find(rows[user]) >= 0).any():
+                    return
+            example = rows[user][0].as_py() if len(rows) else example
+    if example is not None:
+        raise RecError(
+            f"no user of data.train, such as {example!r}, has one of these edges",
+            where=f"retrieval.sampler.{key}",
+            remedy=f"Give the edges' users the ids that they have in data.train's {user!r}.",
+        )
 
 
 def _require_no_held_out_pairs(job: Job, edges: Edges) -> None:

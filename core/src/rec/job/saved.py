@@ -1,7 +1,10 @@
 """The copy of its job that a run keeps in its folder."""
 
+import glob
 import json
 import logging
+import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -32,10 +35,28 @@ def relocating_overrides(path: Path) -> list[str]:
         return []
     logger.info("This job was saved by the run in %s, so that is its model_dir, not %s.", now, then)
     moved = {"model_dir": now}
+    for key, written in _paths_in(job, ""):
+        # Data and plugins that moved along with the run lie where they did, as seen from its folder.
+        beside = Path(os.path.normpath(now / os.path.relpath(written, then)))
+        if key not in ("model_dir", "train.warm_start") and not _exists(written) and _exists(str(beside)):
+            moved[key] = beside
     checkpoints = Path(str(_checkpoint_uri(job)).removeprefix("file://"))
     if checkpoints.is_relative_to(then):
         moved["train.checkpoint.uri"] = now / checkpoints.relative_to(then)
     return [f"{key}={json.dumps(escape_variables(str(to)), ensure_ascii=False)}" for key, to in moved.items()]
+
+
+def _paths_in(options: Any, key: str) -> Iterator[tuple[str, str]]:
+    """Each absolute path in a saved job, with its key."""
+    if isinstance(options, str) and options.startswith("/"):
+        yield key, options.replace("$${", "${")
+    elif isinstance(options, dict | list) and not key.endswith(("vocab_list", "vocab_dict")):
+        for name, inner in options.items() if isinstance(options, dict) else enumerate(options):
+            yield from _paths_in(inner, f"{key}.{name}" if key else name)
+
+
+def _exists(pattern: str) -> bool:
+    return os.path.lexists(pattern) or any(glob.iglob(pattern, recursive=True))  # noqa: PTH207
 
 
 def _checkpoint_uri(job: dict[str, Any]) -> Any:

@@ -40,14 +40,14 @@ class HardNegativeSampler(NegativeSampler):
         super().__init__(config, catalogue)
         table = EdgeTable.of(config.hard_edges, config.hard_user_field, config.hard_item_field, catalogue)
         table = replace(table, weight_field=config.hard_weight_field or table.weight_field)
-        self._hard, weights = table.read(catalogue, without=self._never_hard())
-        users = self._hard.keys // len(catalogue)
+        self.hard_edges, weights = table.read(catalogue, without=self._never_hard())
+        users = self.hard_edges.keys // len(catalogue)
         # Each user's weights sum to 1, so that one's large ones do not round away another's small ones.
         self._bounds = np.append(0.0, np.cumsum(weights / np.bincount(users, weights)[users]))
         self._draw_edges = draw_edges.compiled  # Once, rather than in each worker.
 
     def sample(self, items: Int64s, users: pa.Array | None, rng: np.random.Generator) -> Negatives:
-        drawn, edges = super().sample(items, users, rng), self._hard
+        drawn, edges = super().sample(items, users, rng), self.hard_edges
         places = edges.users.find(users)
         starts, ends = edges.spans(places)
         own = edges.find(places, items)

@@ -27,6 +27,7 @@ from rec.train.check import check_placement
 from rec.train.checkpoint import Checkpoint
 from rec.train.earlier_items import with_earlier_catalogue
 from rec.train.evaluator import Evaluator
+from rec.train.learned_rows import require_unlearned
 from rec.train.learner import Learner
 from rec.train.model_dir import ModelDir
 from rec.train.profiling import Profiling
@@ -116,6 +117,8 @@ def _train(
     files = sources.files(*sources.training_keys)
     require_sound_holdout(job)
     warm = WarmStart(job.train.warm_start, world) if job.train.warm_start and not start else None
+    if earlier := warm.source.checkpoint if warm else start:
+        require_unlearned(job, earlier, world)
     job = with_earlier_catalogue(job, warm.source) if warm else with_catalogue(job)
     # Encoded rows go with what was fitted when they were encoded. Raw ones may have changed since.
     is_raw = job.data.fg_mode in ("dag", "normal")
@@ -156,6 +159,7 @@ def evaluate(job: Job) -> Evaluation:
     with joined_world() as world:
         store = CheckpointStore(job, world)
         checkpoint = _kept(store)
+        require_unlearned(store.job, checkpoint, world, [EVAL])
         return _measure(store.job, checkpoint, "eval", world)
 
 

@@ -4,6 +4,7 @@ import io
 import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,8 @@ class WarmSource(ABC):
     description: str
     job: dict[str, Any]
     """The options that trained it, as `job_record` gives them."""
+    checkpoint: Checkpoint | None = None
+    """That of these weights. An export has one only while it lies in its run's folder."""
     fitted: Fitted | None = None
     shapes: dict[str, tuple[int, ...]]
 
@@ -80,6 +83,9 @@ class _Export(WarmSource):
         manifest = world.from_leader(lambda: export.read_manifest(folder))
         self.uri = str(folder)
         self.description = f"the export of step {manifest.step} in {folder}"
+        with suppress(RecError):
+            beside = folder.parent / "checkpoints" / f"step-{manifest.step:09d}"
+            self.checkpoint = world.from_leader(lambda: Checkpoint.open(str(beside)))
         if FITTED in manifest.checksums:
             self.fitted = load_fitted((folder / FITTED).read_bytes())
 
@@ -115,7 +121,7 @@ class _Checkpoint(WarmSource):
     def __init__(self, uri: str, world: World) -> None:
         checkpoint = world.from_leader(lambda: Checkpoint.open(uri))
         checkpoint.verify(world)
-        self.uri = uri
+        self.uri, self.checkpoint = uri, checkpoint
         self.description = f"the checkpoint of step {checkpoint.state.step} in {checkpoint.place}"
         self.job = checkpoint.job
         fs, path = locate(uri)

@@ -70,6 +70,8 @@ def draft_job(train: Source, valid: Source | None, label: Sequence[str], exclude
         raise rec.RecError("no column is left to learn from", remedy=reasons or "Add some beside the label.")
 
     holdout = choose_holdout(profile, readings, labels, with_test=not valid)
+    if holdout and "since" in holdout.options:
+        features = _without_new_months(features, holdout.options["by"], readings)
     recipe, test = choose_recipe(profile.rows, holdout.share if holdout else 0, features, labels), None
     if valid and "early_stopping" in recipe.train:
         valid, test = None, valid  # The rows that give the result must not choose the epoch.
@@ -86,6 +88,15 @@ def draft_job(train: Source, valid: Source | None, label: Sequence[str], exclude
     return Draft(
         train, valid, test, profile.rows, labels, features, left_out, suspects, declared, holdout, recipe
     )
+
+
+def _without_new_months(features: list[Feature], name: str, readings: dict[str, Reading]) -> list[Feature]:
+    """In a log shorter than a year, the months that the model is used in are ones that it never learned."""
+    times = readings[name].times if name in readings else None
+    if not times or times.spans_a_year:
+        return features
+    others = [each for each in features if (each.column, each.options.get("part")) != (name, "month")]
+    return others or features
 
 
 def _may_be_a_time(source: Source, name: str) -> bool:

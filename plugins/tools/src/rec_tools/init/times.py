@@ -25,6 +25,10 @@ class Times:
     """What the column counts, if it holds numbers."""
     format: str | None = None
 
+    @property
+    def spans_a_year(self) -> bool:
+        return bool(np.nanmax(self.seconds) - np.nanmin(self.seconds) >= 365 * _DAY)
+
     def varying_parts(self) -> list[str]:
         seconds = self.seconds[~np.isnan(self.seconds)]
         days = seconds // _DAY
