@@ -22,7 +22,7 @@ Columns = list[int | None]
 """For each of a layer's inputs, its former place. None for a new one."""
 
 _ROWS = 16
-_BY_COLUMN = (nn.BatchNorm1d, nn.LayerNorm)
+BY_COLUMN = (nn.BatchNorm1d, nn.LayerNorm)
 
 
 class MarkedFeatures:
@@ -150,7 +150,7 @@ def _marks(origin: str, shape: Sequence[int]) -> Tensor:
 def _marked_output(origin: str, module: nn.Module, inputs: list[Any], output: Any) -> Any:
     if isinstance(module, nn.Linear):
         return _marks(f"layer/{origin}", output.shape)
-    return inputs[0].clone() if isinstance(module, _BY_COLUMN) else output
+    return inputs[0].clone() if isinstance(module, BY_COLUMN) else output
 
 
 def _are_equal(then: Any, now: Any) -> bool:
@@ -167,7 +167,7 @@ def _columns(module: nn.Module, former: nn.Module, then: Any, now: Any) -> Colum
     if isinstance(module, nn.Linear):
         if module.out_features != former.out_features:
             return None
-    elif not isinstance(module, _BY_COLUMN) or now.ndim != 2:
+    elif not isinstance(module, BY_COLUMN) or now.ndim != 2:
         return None
     places = defaultdict(list)
     for place, column in enumerate(then.flatten(0, -2).T.tolist()):

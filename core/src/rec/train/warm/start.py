@@ -21,6 +21,7 @@ from rec.train.learner import Learner
 from rec.train.sharding import fill_rows, local_shards
 from rec.train.task_state import carry_task_state
 from rec.train.warm.features import FeatureChanges
+from rec.train.warm.flags import widened
 from rec.train.warm.layers import Columns, MarkedFeatures, follow_inputs, layers_of, rearranged
 from rec.train.warm.source import WarmSource, open_source
 from rec.world import World
@@ -29,6 +30,9 @@ logger = logging.getLogger(__name__)
 
 SUMMARY = "warm_start.txt"
 _KEY = "train.warm_start"
+Plan = dict[str, Columns | dict[str, torch.Tensor] | None]
+"""For each layer to load: its moved columns, or its widened tensors, or None if it stays as it was."""
+
 _HEADINGS = ("Loaded", "Grown", "Rearranged", "Fresh", "Left behind", "Changed since", "Optimizer state")
 
 
@@ -228,6 +232,9 @@ class _Transfer:
             tensors = {name.rpartition(".")[2]: self._source.read(f"model.{name}") for name in names}
             if (columns := plan[layer]) is None:
                 self._notes["Loaded"].append(title)
+            elif isinstance(columns, dict):
+                tensors = columns
+                self._notes["Rearranged"].append(f"{title}: widened for the flags of missing numbers")
             else:
                 tensors, new = rearranged(module, tensors, columns), columns.count(None)
                 self._notes["Rearranged"].append(f"{title}: {len(columns) - new} inputs kept, {new} new")
@@ -242,7 +249,7 @@ class _Transfer:
             if name.startswith("model.") and name not in present
         ]
 
-    def _plan_layers(self, kept: list[str]) -> tuple[dict[str, Columns | None], str]:
+    def _plan_layers(self, kept: list[str]) -> tuple[Plan, str]:
         """The layers to load, and why any others start afresh."""
         layout, job, outputs, saved = self._layout, self._job, self._outputs, self._source.job
         if (kind := saved["model"]["type"]) != job.model.type:
@@ -267,7 +274,8 @@ class _Transfer:
                     self._saved_layers(self._learner.network.head.model)
                 ), "its shape changed"
             former = create_model(job, before)
-            plan = follow_inputs(
+            plan: Plan = {}
+            plan |= follow_inputs(
                 former,
                 MarkedFeatures(before, outputs, kept, "before"),
                 create_model(job, layout),
@@ -279,11 +287,32 @@ class _Transfer:
                 for layer in self._saved_layers(former)
                 if f"{layer}.".startswith(tuple(encoders.values()))
             }
+            is_kept = all(set(names) <= set(kept) for names in layout.groups.values())
+            if before.groups == layout.groups and is_kept and not self._keeps_every_layer(plan):
+                plan = self._plan_for_flags(before) or plan
         except Exception as error:  # A plugin's model may refuse the former features in any way.
             reason = f"the model could not be run on the source's features ({type(error).__name__}: {error})"
             logger.warning("No layer is warm-started, since %s", reason)
             return {}, reason
         return plan, "its shape or its inputs changed"
+
+    def _keeps_every_layer(self, plan: Plan) -> bool:
+        return plan.keys() >= layers_of(self._learner.network.head.model).keys()
+
+    def _plan_for_flags(self, before: Layout) -> Plan:
+        """Empty unless the flags of missing numbers explain every changed shape."""
+        model, source = create_model(self._job, self._layout), self._source
+        saved = {
+            name: source.read(key) for name in model.state_dict() if (key := f"model.{name}") in source.shapes
+        }
+        if not (tensors := widened(model, saved, before, self._layout, self._outputs)):
+            return {}
+        return {
+            layer: {name.rpartition(".")[2]: tensors[name] for name in names}
+            if any(tensors[name].shape != saved[name].shape for name in names)
+            else None
+            for layer, names in layers_of(model).items()
+        }
 
     def _kept_encoders(self, before: Layout, kept: list[str]) -> dict[str, str]:
         """The histories that are encoded as they were, each with the prefix of its encoder's layers."""
