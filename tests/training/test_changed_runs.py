@@ -236,6 +236,23 @@ def test_the_saved_job_of_a_moved_project_finds_the_files_that_moved_with_it(pro
     assert (again.metrics, again.export_dir) == (first.metrics, moved / "run" / "export")
 
 
+def test_a_warm_started_run_is_still_finished_after_its_project_moves(project, tmp_path_factory):
+    project.run_in("first")
+    project.define(train=JOB["train"] | {"warm_start": "first"})
+    result, moved = project.run(), tmp_path_factory.mktemp("moved") / "project"
+    shutil.copytree(project.folder, moved)
+    assert rec.run(rec.load_job(moved / "job.yaml")).metrics == result.metrics
+    with pytest.raises(rec.RecError, match=r"train\.warm_start was"):
+        rec.run(rec.load_job(moved / "job.yaml", [f"train.warm_start={moved}/other"]))
+
+
+def test_a_run_that_ended_within_an_epoch_is_not_told_to_go_on_through_other_files(project):
+    project.run("train.num_steps=4")
+    flip_labels(project, "train")
+    with pytest.raises(rec.RecError, match="To learn from the present files, train in another model_dir"):
+        project.run("train.num_steps=4")
+
+
 def test_a_model_whose_output_has_no_gradient_is_refused(project):
     (project.folder / "line.py").write_text(MODEL.replace('["deep"])', '["deep"]).detach()'))
     project.define(plugins=["line.py"], model="line")

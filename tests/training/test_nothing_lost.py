@@ -46,6 +46,16 @@ def test_a_failing_hook_costs_no_step(project, unbroken, hook, step):
     assert_same_export(project.run(IN_ORDER, "train.eval_every_steps=4").export_dir, unbroken)
 
 
+def test_a_hook_that_exits_costs_no_step(project):
+    (project.folder / "quit.py").write_text(
+        "import rec, sys\n@rec.hookimpl\ndef rec_step():\n    sys.exit(3)"
+    )
+    project.define(plugins=["quit.py"])
+    with pytest.raises(SystemExit, match="3"):
+        project.run()
+    assert project.checkpoint_steps() == [1]
+
+
 def run_into_failure(job_file):
     with pytest.raises(ConnectionError):
         rec.run(rec.load_job(job_file))

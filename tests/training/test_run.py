@@ -231,7 +231,7 @@ def test_early_stopping_never_compares_different_evaluation_sets(project, cli):
     other = f"data.eval={project.folder / 'train.parquet'}"
     with pytest.raises(rec.RecError, match=r"data\.eval\.uri was"):
         project.run("train.early_stopping.metric=auc", "train.num_epochs=3", other)
-    assert json.loads(cli("eval", project.job_file, other)[1])["rows"] == 640
+    assert json.JSONDecoder().raw_decode(cli("eval", project.job_file, other)[1])[0]["rows"] == 640
 
 
 def test_a_run_never_replaces_files_that_it_did_not_write(project):
@@ -247,8 +247,9 @@ def test_a_run_never_replaces_files_that_it_did_not_write(project):
 @pytest.mark.parametrize("data", ["data.eval=null", "data.shuffle=false"])
 def test_weights_that_the_last_step_ruined_are_not_exported(project, data):
     project.replace("train", "price", np.full(640, 1e30))
+    ruinous = ["features.price.normalizer=none", "train.dense_optimizer={type: sgd, lr: 1e30}"]
     with pytest.raises(rec.RecError, match="NaN or infinite"):
-        project.run("train.num_steps=1", "train.dense_optimizer={type: sgd, lr: 1e30}", data)
+        project.run("train.num_steps=1", *ruinous, data)
     assert project.checkpoint_steps() == []
 
 

@@ -17,6 +17,8 @@ from rec.storage import checksum
 
 PLUGIN_CODE = "plugin_code"
 """The key of a job's record that lists the checksums of the local plugin files that its model needs."""
+SAVED_FROM = "saved_from"
+"""The key of a checkpoint's job record that names the `model_dir` of its run."""
 MODEL_KEYS = (
     "features",
     "feature_order",
@@ -121,7 +123,17 @@ def require_resumable(
 
 def require_same_result(saved: dict[str, Any], job: Job, *, moved: Collection[str] = ()) -> None:
     what = "this run has finished, so these changes would have no effect"
+    if has_same_warm_start(saved, job):
+        saved = saved | {"train": saved["train"] | {"warm_start": job_record(job)["train"]["warm_start"]}}
     _require_same(saved, job, list(saved), what, moved)
+
+
+def has_same_warm_start(saved: dict[str, Any], job: Job) -> bool:
+    """Whether it names the same place, or one that has moved along with `model_dir`."""
+    then, now = saved["train"].get("warm_start"), job_record(job)["train"]["warm_start"]
+    if then == now or not (then and now and SAVED_FROM in saved):
+        return bool(then == now)
+    return portable_uris([then], saved[SAVED_FROM]) == portable_uris([now], job.model_dir)
 
 
 def portable_uris(uris: Sequence[str], model_dir: str) -> list[str]:

@@ -15,7 +15,7 @@ class HeldFailure:
 
     def __init__(self, world: World) -> None:
         self._world = world
-        self._error: Exception | None = None
+        self._error: BaseException | None = None
         self.is_of_input = False
 
     @contextmanager
@@ -23,7 +23,7 @@ class HeldFailure:
         """Keep the first error that such a block raises."""
         try:
             yield
-        except Exception as error:
+        except (Exception, SystemExit) as error:  # A hook may call sys.exit.
             self._error = self._error or error
 
     def guard(self, batches: Iterator[Batch]) -> Iterator[Batch]:
@@ -41,11 +41,14 @@ class HeldFailure:
             self._error, self.is_of_input = self._error or error, True
         raise StopIteration
 
-    def shared(self) -> Exception | None:
+    def shared(self) -> BaseException | None:
         """The error of any rank. Every rank must ask at the same point."""
         failed, of_input = sum_over_ranks([self._error is not None, self.is_of_input], self._world)
         if not failed:
             return None
         self.is_of_input = bool(of_input)
-        errors = self._world.gather(self._error and portable(self._error, f"On rank {self._world.rank}"))
+        own = self._error
+        errors = self._world.gather(
+            portable(own, f"On rank {self._world.rank}") if isinstance(own, Exception) else own
+        )
         return self._error or next(filter(None, errors))

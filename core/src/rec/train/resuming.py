@@ -66,10 +66,12 @@ def require_same_files(state: RunState, job: Job, world: World) -> None:
         more = [f"and {len(changes) - _FILES_SHOWN:,} more"] if len(changes) > _FILES_SHOWN else []
         limit = "num_steps" if state.step >= (job.train.num_steps or state.step + 1) else "num_epochs"
         limit = "early_stopping.patience" if state.is_stale(job.train) else limit
+        # A run that ended within an epoch can go on only through the files of that epoch.
+        longer = f"raise train.{limit}, or " if state.position is None else ""
         raise RecError(
             "\n    ".join(["this run has finished, on other files:", *changes[:_FILES_SHOWN], *more]),
             where=job.model_dir,
-            remedy=f"To learn from the present files, raise train.{limit}, or train in another model_dir "
+            remedy=f"To learn from the present files, {longer}train in another model_dir "
             "with this one as train.warm_start. To measure these weights on them, use rec eval.",
         )
 

@@ -15,7 +15,7 @@ from rec.export.portable import try_portable
 from rec.export.write import repair_export, write_export
 from rec.job.assemble import Rows
 from rec.job.catalogue import with_catalogue
-from rec.job.compare import job_record, require_same_model, require_same_result
+from rec.job.compare import has_same_warm_start, require_same_model, require_same_result
 from rec.job.encode import encode
 from rec.job.fitting import with_fitted
 from rec.job.histories import require_sound_holdout
@@ -108,8 +108,7 @@ def _train(
 ) -> RunResult:
     if start:
         logger.info("Resuming after step %d.", start.state.step)
-        warm_start = job_record(job)["train"]["warm_start"]
-        if warm_start and warm_start != start.job["train"].get("warm_start"):
+        if job.train.warm_start and not has_same_warm_start(start.job, job):
             logger.warning("train.warm_start has no effect, since this model_dir already holds a run.")
         job = start.knowing_job(job)
     world.from_leader(lambda: try_portable(job))

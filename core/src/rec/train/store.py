@@ -15,7 +15,7 @@ from typing import Any
 
 from rec.data.storage import locate
 from rec.errors import RecError
-from rec.job.compare import job_record
+from rec.job.compare import SAVED_FROM, job_record
 from rec.job.schema import Job
 from rec.migrations import with_defaults
 from rec.plugins.secrets import without_credentials
@@ -29,8 +29,6 @@ logger = logging.getLogger(__name__)
 _WRITTEN_BY_A_SAVE = re.compile(
     r"__\d+_\d+\.distcp|\.metadata(\.tmp)?|\.?(checkpoint\.json|fitted\.arrow|items\.arrow)(\.partial)?"
 )
-_MODEL_DIR = "saved_from"
-"""The key of a checkpoint's job record that names the `model_dir` of its run."""
 
 
 class CheckpointStore:
@@ -88,7 +86,7 @@ class CheckpointStore:
 
     def require_own(self, checkpoint: Checkpoint) -> None:
         """Refuse the checkpoint of a run that still lives in another `model_dir`."""
-        here, there = self._folder_of_run.path, Path(checkpoint.job.get(_MODEL_DIR, self.job.model_dir))
+        here, there = self._folder_of_run.path, Path(checkpoint.job.get(SAVED_FROM, self.job.model_dir))
         if "file" in self._fs.protocol and Path(self._path).resolve().is_relative_to(here.resolve()):
             return  # The checkpoints were copied or moved with the folder.
         if self._world.from_leader(lambda: there.resolve() != here.resolve() and holds_run(there)):
@@ -257,4 +255,4 @@ class CheckpointStore:
 
 
 def _record_of(job: Job) -> dict[str, Any]:
-    return job_record(job) | {_MODEL_DIR: job.model_dir}
+    return job_record(job) | {SAVED_FROM: job.model_dir}
