@@ -76,8 +76,9 @@ def test_early_stopping_exports_and_keeps_the_best(project, events, cli):
     scores = rec.load_model(project.export).predict(project.eval_rows)["score"].to_numpy()
     assert log_loss(project.eval_rows["label"], scores) == pytest.approx(losses[best])
     status, printed = cli("eval", project.job_file, *overrides)
-    assert (status, json.loads(printed)["step"]) == (0, best)
-    assert json.loads(printed)["metrics"] == pytest.approx(result.metrics)
+    measured, _ = json.JSONDecoder().raw_decode(printed)  # Notes follow it, on stderr.
+    assert (status, measured["step"]) == (0, best)
+    assert measured["metrics"] == pytest.approx(result.metrics)
 
 
 def test_steps_wrap_round_the_data_and_saves_land_where_asked(project, events):
