@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import rec
+from rec.data.long_histories import HistoryShortener
 from rec.features import rows
 from rec_parquet import ParquetReader
 
@@ -112,6 +113,27 @@ def test_a_reader_drops_what_no_feature_keeps_of_a_history_unless_the_column_is_
     assert parser.parse(short)["x.values"].tolist() == [0, 1, 9, 7]
     (batch,) = Dataset(source, parser, batch_size=3, keep=["x"])
     assert batch.kept_columns["x"].to_pylist() == column
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), "category", pa.list_(pa.int64())], ids=str)
+@pytest.mark.parametrize("first", [[7], None])
+def test_long_histories_after_short_ones_are_decoded_a_few_at_a_time(tmp_path, monkeypatch, kind, first):
+    monkeypatch.setattr("rec_parquet.reader._CHUNK_BYTES", 1 << 16)
+    histories = [first] + [[7]] * 100 + [[1] * 2000] * 400
+    if isinstance(kind, pa.ListType):
+        column = pa.array(histories, kind)
+    else:
+        text = pa.array([each and ";".join(map(str, each)) for each in histories])
+        column = text.dictionary_encode() if isinstance(kind, str) else text.cast(kind)
+    pq.write_table(pa.table({"x": column}), tmp_path / "rows.parquet")
+    reader = ParquetReader(ParquetReader.Config(uri=[str(tmp_path / "rows.parquet")]))
+    parser = parser_of(type="id", num_buckets=10, sequence_length=2)
+    reader.shorten = HistoryShortener(parser.features, "dag")
+    (split,) = reader.make_plan(1).splits
+    chunks = [chunk.rows for chunk in reader.read_chunks(split, None)]
+    assert max(map(len, chunks)) <= 64
+    values = [value for each in chunks for value in parser.parse(each)["x.values"].tolist()]
+    assert values == (first or []) + [7] * 100 + [1] * 800
 
 
 def test_a_users_large_map_is_not_copied_for_all_items_at_once(monkeypatch):

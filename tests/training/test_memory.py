@@ -21,6 +21,14 @@ def test_check_gives_its_figures_for_a_table_that_fits_nowhere_and_points_to_pla
     assert "ready to run" not in printed
 
 
+@pytest.mark.parametrize("command", ["check", "run"])
+def test_the_map_of_a_zero_collision_table_is_not_made_before_it_is_known_to_fit(project, cli, command):
+    item = "features.item={name: item, type: id, zch: {zch_size: 1000000000000}, embedding_dim: 4}"
+    status, printed = cli(command, project.job_file, item)
+    assert status == 2
+    assert "the largest is 'item', with 1,000,000,000,000 rows" in printed
+
+
 def test_layers_that_cannot_be_allocated_are_refused(project):
     with pytest.raises(rec.RecError, match="not enough memory"):
         project.run("model.hidden_units=[1000000000000000]")

@@ -37,6 +37,11 @@ class HistoryShortener:
             if delimiter and all(source.limit and source.delimiter == delimiter for source in sources):
                 self._cuts[name] = _Cut(delimiter, _SLACK * max(source.limit or 0 for source in sources))
 
+    @property
+    def columns(self) -> Collection[str]:
+        """Those that it shortens."""
+        return self._cuts.keys()
+
     def __call__(self, rows: pa.RecordBatch) -> pa.RecordBatch:
         for name, cut in self._cuts.items():
             index = rows.schema.get_field_index(name)

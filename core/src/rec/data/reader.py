@@ -4,11 +4,11 @@ import builtins
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, ClassVar, Final, Literal, Self
+from typing import Any, ClassVar, Final, Literal, Protocol, Self
 
 import pyarrow as pa
 from pydantic import PrivateAttr, field_validator
@@ -88,6 +88,15 @@ def with_part(source: ReaderConfig, part: Part | None) -> ReaderConfig:
     return copy
 
 
+class Shortener(Protocol):
+    """Drops the parts of histories that no feature keeps."""
+
+    @property
+    def columns(self) -> Collection[str]: ...
+
+    def __call__(self, rows: pa.RecordBatch) -> pa.RecordBatch: ...
+
+
 class BaseReader(ABC):
     """Reads one source. A subclass writes `read_schema`, `plan_splits` and `read_split`.
 
@@ -121,7 +130,7 @@ class BaseReader(ABC):
         self.number_columns = {
             name: kind for name, kind in (number_columns or {}).items() if name not in deciding
         }
-        self.shorten: Callable[[pa.RecordBatch], pa.RecordBatch] | None = None
+        self.shorten: Shortener | None = None
         """The core may set this, to drop from each chunk the parts of histories that no feature keeps."""
         self._position: Position | None = None
         self._resume_from: Position | None = None

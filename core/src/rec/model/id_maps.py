@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -24,12 +24,17 @@ class IdMap:
 
     def __init__(self, table: Table, config: ZchConfig, device: torch.device) -> None:
         self.table = table
-        self._interval, self._device = config.eviction_interval, device
-        self._module = mc_modules.MCHManagedCollisionModule(
-            config.zch_size, device, _policy(config), self._interval
-        )
+        self._config, self._interval, self._device = config, config.eviction_interval, device
         # TorchRec's own history is never saved, and drops what exceeds a size guessed from the first batch.
         self._pending: list[Tensor] = []
+
+    @cached_property
+    def _module(self) -> Any:
+        """Made when first used, since a network is also built to learn whether its tables would fit."""
+        with torch.inference_mode(False):  # An evaluation may come before training.
+            return mc_modules.MCHManagedCollisionModule(
+                self._config.zch_size, self._device, _policy(self._config), self._interval
+            )
 
     def rows_of(self, ids: Tensor) -> Tensor:
         rows: Tensor = self._module.remap(_one_bag(ids.to(self._device)))["ids"].values()

@@ -16,6 +16,7 @@ from rec.job.catalogue import with_catalogue
 from rec.job.figures import Figures, feature_figures
 from rec.job.fitting import with_fitted
 from rec.job.schema import Job
+from rec.model.id_maps import IdMaps
 from rec.model.network import Network
 from rec.model.plain_lookups import PlainLookups
 from rec.model.tables import Table
@@ -60,6 +61,7 @@ def check(job: Job, limit: int) -> Checked:
         layout.tables, {table.name: torch.zeros(1, table.width) for table in layout.tables}
     )
     network = create_network(job, layout, lookups, torch.device("cpu")).eval()
+    network.id_maps = IdMaps([], torch.device("cpu"))
     if not start:
         for table in layout.tables:
             table.pretrained_vectors()

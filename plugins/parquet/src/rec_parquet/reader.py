@@ -8,6 +8,7 @@ from itertools import accumulate, islice, pairwise
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from rec import Chunk, DataFile, FileReader, RecError, Split
@@ -19,6 +20,8 @@ _SHARED_CHUNK_ROWS = 16_384
 _CHUNK_BYTES = 32 << 20
 _SAMPLE_ROWS = 32
 """Few, because each of them may be a long history."""
+_WORST_CASE = 4
+"""How many times `_CHUNK_BYTES` a chunk may take if each of its histories is the longest."""
 _COLUMN_BUFFER_BYTES = 1 << 18
 _SPLIT_ROWS = 50_000
 """Cutting between row groups is free and gives shuffling more to order, so it is done this often."""
@@ -82,7 +85,7 @@ class ParquetReader(FileReader):
             for group, (row, group_stop) in enumerate(pairwise(_group_starts(parquet.metadata))):
                 if max(row, start) >= min(group_stop, stop):
                     continue
-                chunk_rows = self._chunk_rows(parquet, group, schema.names)
+                chunk_rows = self._chunk_rows(file, parquet, group, schema.names)
                 for rows in parquet.iter_batches(chunk_rows, [group], schema.names, use_threads=False):
                     first, row = row, row + rows.num_rows
                     self._row_bytes = _bytes_per_row(rows)
@@ -94,13 +97,19 @@ class ParquetReader(FileReader):
                 if row != group_stop:
                     raise pa.ArrowInvalid(f"row group {group} holds fewer rows than the footer says")
 
-    def _chunk_rows(self, parquet: pq.ParquetFile, group: int, columns: list[str]) -> int:
+    def _chunk_rows(self, file: DataFile, parquet: pq.ParquetFile, group: int, columns: list[str]) -> int:
         """A power of two, so that chunks tend to end where batches do."""
         if not self._row_bytes:
             for sample in islice(parquet.iter_batches(_SAMPLE_ROWS, [group], columns, use_threads=False), 1):
                 self._row_bytes = _bytes_per_row(sample)
         described = parquet.metadata.row_group(group)
-        row_bytes = max(self._row_bytes, described.total_byte_size / described.num_rows, 1)
+        histories = [name for name in columns if self.shorten and name in self.shorten.columns]
+        row_bytes = max(
+            self._row_bytes,
+            described.total_byte_size / described.num_rows,
+            _history_bytes(file, parquet, group, histories),
+            1,
+        )
         most = _CHUNK_ROWS if len(self._open_reads) == 1 else _SHARED_CHUNK_ROWS
         return min(most, 1 << max(int(_CHUNK_BYTES / row_bytes).bit_length() - 1, 0))
 
@@ -117,8 +126,29 @@ class ParquetReader(FileReader):
             self._open_reads.discard(read)
 
 
+def _history_bytes(file: DataFile, parquet: pq.ParquetFile, group: int, names: list[str]) -> float:
+    """For each row. A sample may miss long histories, which come late in a log and compress to nothing."""
+    if not names:
+        return 0
+    described, listed, texts = parquet.metadata.row_group(group), 0, []
+    for column in map(described.column, range(described.num_columns)):
+        path = column.path_in_schema
+        if path in names and column.physical_type == "BYTE_ARRAY" and column.has_dictionary_page:
+            texts.append(path)
+        elif any(path.startswith(f"{name}.") for name in names):
+            listed += column.num_values
+    longest = 0
+    if texts:
+        with _opened(file, metadata=parquet.metadata, read_dictionary=texts) as coded:
+            # The first row comes with its row group's whole dictionary.
+            for words in next(coded.iter_batches(1, [group], texts, use_threads=False)).columns:
+                if pa.types.is_dictionary(words.type):
+                    longest += pc.max(pc.binary_length(words.dictionary)).as_py() or 0
+    return float(8 * listed / described.num_rows + longest / _WORST_CASE)
+
+
 @contextmanager
-def _opened(file: DataFile) -> Iterator[pq.ParquetFile]:
+def _opened(file: DataFile, **options: Any) -> Iterator[pq.ParquetFile]:
     with file.open() as stream:
         try:
             # By path, Arrow reads a local file without the GIL. Buffered, it never holds a whole row group.
@@ -129,6 +159,7 @@ def _opened(file: DataFile) -> Iterator[pq.ParquetFile]:
                 page_checksum_verification=True,
                 # In nanoseconds, times after 2262 would wrap round, and 9999-12-31 often means "never".
                 coerce_int96_timestamp_unit="us",
+                **options,
             ) as parquet:
                 yield parquet
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
