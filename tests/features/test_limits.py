@@ -91,6 +91,28 @@ def test_a_long_history_is_cut_before_it_is_expanded(options, form):
     assert tensors["x.values"].tolist() == [0, 1, 2, 3, 4, 9] * 40
 
 
+def test_features_that_are_each_within_the_limit_have_one_together(monkeypatch):
+    for module in ("limits", "workspace"):
+        monkeypatch.setattr(f"rec.features.{module}.MAX_VALUES_PER_BATCH", 10_000)
+    crosses = [{"name": f"x{number}", **COMBO} for number in range(4)]
+    columns = {"a": pa.array([words(60)]), "b": pa.array([words(60)] * 2)}
+    assert len(rec.DataParser.from_config(crosses[:2]).parse(columns)["x1.values"]) == 7200
+    with pytest.raises(rec.RecError, match=r"feature 'x2'.*21,600 values, with the features before it"):
+        rec.DataParser.from_config(crosses).parse(columns)
+
+    vectors = [
+        {
+            "name": name,
+            "type": "raw",
+            "value_dim": 9000,
+            "normalizer": "method=zscore,mean=0,standard_deviation=1",
+        }
+        for name in "abc"
+    ]
+    wide = dict.fromkeys("abc", pa.array([[1.0] * 9000]))
+    assert rec.DataParser.from_config(vectors).parse(wide)["c.values"].sum() == 9000
+
+
 def test_a_history_without_a_length_has_a_limit():
     column = pa.array([";" * 500_000] * 40)
     with pytest.raises(rec.RecError, match=r"the limit is 16,777,216\n.*set sequence_length"):

@@ -75,6 +75,12 @@ def test_an_encoding_is_never_guessed(put, encoding, cities, line, on_bad_row):
     assert read(path, encoding=encoding)["city"] == cities * 20
 
 
+def test_a_first_row_in_another_encoding_is_not_taken_for_a_doubtful_header(put):
+    path = put("a.csv", "城市,国家\n北京,中国\n".encode("gbk"))
+    with pytest.raises(RecError, match=r"(?s)line 1\b.*`encoding: gbk`"):
+        read(path)
+
+
 def test_rows_that_are_not_in_the_declared_encoding_can_be_skipped(put):
     path = put("a.csv", b"n,city\n1,Rome\n2,\xff\n")
     assert read(path, encoding="utf-8", on_bad_row="skip") == {"n": [1], "city": ["Rome"]}

@@ -122,9 +122,15 @@ class BuiltinEngine(BaseEngine):
 
     def _finish(self, stages: list[list[str]], workspace: Workspace) -> dict[str, int]:
         """Put these features' outputs in `workspace`, and count their ids outside a table."""
+
+        def run(step: Decode | Generate) -> tuple[RowCells, int]:
+            output, count = step.run(workspace)
+            workspace.count(output)
+            return output, count
+
         strays = {}
         for stage in stages:
-            for name, (output, count) in self._each(stage, lambda step: step.run(workspace)).items():
+            for name, (output, count) in self._each(stage, run).items():
                 workspace.outputs[name] = output
                 if count:
                     strays[name] = count

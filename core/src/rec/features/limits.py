@@ -1,4 +1,4 @@
-"""How much one feature may generate from a batch. A few bytes of input can stand for gigabytes."""
+"""How much features may generate from a batch. A few bytes of input can stand for gigabytes."""
 
 from rec.errors import RecError
 
@@ -9,11 +9,17 @@ MAX_COPIES_PER_BATCH = 1 << 27
 """Of values that are repeated for each row or item, a slice at a time. This bounds time, not memory."""
 
 _VALUES_PER_ROW = 2048
+_FEATURES_AT_THE_LIMIT = 2
 
 
 def most_values(rows: int) -> int:
     """The limit grows with very large batches, such as a whole table of items."""
     return max(MAX_VALUES_PER_BATCH, _VALUES_PER_ROW * rows)
+
+
+def most_values_in_all(rows: int, input_bytes: int) -> int:
+    """Of all features together. Values that the input itself holds, as wide vectors, are allowed for."""
+    return _FEATURES_AT_THE_LIMIT * most_values(rows) + input_bytes
 
 
 def check_size(count: int, limit: int = MAX_VALUES_PER_BATCH, noun: str = "values") -> None:

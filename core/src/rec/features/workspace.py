@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from rec.errors import RecError
 from rec.features.columns import ArrowColumn, Column, shortened
+from rec.features.limits import MAX_VALUES_PER_BATCH, check_size, most_values_in_all
 from rec.features.ragged import Ragged, sum_runs
 from rec.features.rows import RowCells
 from rec.features.text import Mask, Text
@@ -35,6 +36,15 @@ class Workspace:
         self._conventions = conventions
         self._results: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, Lock] = {}
+        self._sizes: list[int] = []
+
+    def count(self, output: RowCells) -> None:
+        """Refuse a batch whose features are each within their limit, but are too much together."""
+        self._sizes.append(len(output.cells.values))
+        if (values := sum(self._sizes)) > MAX_VALUES_PER_BATCH:
+            columns = self._columns.values()
+            limit = most_values_in_all(max(map(len, columns)), sum(column.nbytes for column in columns))
+            check_size(values, limit, "values, with the features before it,")
 
     def column(self, name: str) -> Column:
         if name not in self._shared:

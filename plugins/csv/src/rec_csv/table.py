@@ -42,12 +42,15 @@ def find_table(file: DataFile, config: CsvReaderConfig, names: Collection[str], 
             raise RecError("the file is empty", where=file.uri, remedy="Write it again, or leave it out.")
         return Table(source, len(declared), places_of(declared, names), False, 0, 0, [])
     first, has_header = layout.rows[0], config.with_header
+    is_undecodable = bool(re.search("[\udc80-\udcff]", "".join(first.cells)))
+    if is_undecodable and has_header is None and not (declared or by_name):
+        raise undecodable(source, source.place(first.start))  # Such a row cannot be judged.
     if has_header is None:
         has_header = _has_header(layout, source, declared, names, by_name)
     if has_header:
         next(source.blocks(first.start, first.stop))  # This refuses a stray quote.
         header = first.cells
-        if re.search("[\udc80-\udcff]", "".join(header)):
+        if is_undecodable:
             raise undecodable(source, source.place(first.start))
     else:
         header = declared or [f"c{place}" for place in range(layout.width)]
