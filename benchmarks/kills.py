@@ -33,11 +33,11 @@ import pyarrow.parquet as pq
 import torch.distributed as dist
 
 import rec
+from rec.checkpoint.store import CheckpointStore
+from rec.runtime.world import World
 from rec.train import run
 from rec.train.evaluator import Evaluator
-from rec.train.store import CheckpointStore
 from rec.train.trainer import Trainer
-from rec.world import World
 
 JOB = {
     "model_dir": "run",

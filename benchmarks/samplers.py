@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from rec.config.base import validate
 from rec.data.catalogue import load_catalogue
 from rec.data.retrieval import RetrievalConfig
-from rec.plugins.config import validate
 from rec.plugins.registry import Plugins
 
 BATCH = 1024

@@ -12,9 +12,9 @@ from typing import Any
 from pydantic import BaseModel
 
 from rec.cli.options import Option, options_of
-from rec.data.source import DATASETS
+from rec.config.base import config_class
+from rec.io.source import DATASETS
 from rec.job.schema import EncodeJob, Job
-from rec.plugins.config import config_class
 from rec.plugins.registry import GROUPS, Offer, Plugins
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -7,7 +7,7 @@ import torch.distributed as dist
 import yaml
 
 import rec
-from rec.train.checkpoint import Checkpoint
+from rec.checkpoint.checkpoint import Checkpoint
 from rec_models.rank.deepfm import DeepFM
 
 

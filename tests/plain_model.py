@@ -3,7 +3,7 @@
 import torch
 
 import rec
-from rec.ranks import joined_world
+from rec.runtime.ranks import joined_world
 from rec.train.learner import Learner
 from rec.train.sharding import local_shards
 

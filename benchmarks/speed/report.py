@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from rec.cores import usable_cores
+from rec.runtime.resources import usable_cores
 
 _MEETS = {"≥": operator.ge, "≤": operator.le, ">": operator.gt, "±": lambda gap, bound: abs(gap) <= bound}
 _FORMATS = {"rows/s": ",.0f", "s": ".2f", "GB": ".2f", "AUC": ".4f", "modules": ".0f"}

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 import rec
-from rec.features.jit import Kernel
+from rec.columns.jit import Kernel
 
 
 @cache

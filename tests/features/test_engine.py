@@ -11,10 +11,10 @@ import pyarrow as pa
 import pytest
 
 from rec import RecError
-from rec.features.columns import Column
+from rec.columns.column import Column
+from rec.config.base import Component, ComponentConfig, validate
+from rec.features.engine.id_range import IdRange
 from rec.features.graph import build_features
-from rec.features.id_range import IdRange
-from rec.plugins.config import Component, ComponentConfig, validate
 from rec.plugins.registry import Plugins
 
 OUTSIDE = """

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rec
-from rec.data.recode import Recoder
+from rec.parsing.recode import Recoder
 
 HASHED = {"hash_bucket_size": 1000}
 CUTS = {"boundaries": [-1, 0.5, 2]}

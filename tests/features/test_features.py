@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from rec import BaseFeature, DataParser, Input, NumberOptions, Ragged, RecError
-from rec.plugins.config import configure
+from rec.config.base import configure
 from rec.plugins.registry import Plugins
 
 IDS = {"num_buckets": 10, "separator": "|"}
@@ -205,7 +205,7 @@ def test_an_operator_gains_sequences_defaults_and_bucketizers():
 
 
 def test_features_load_without_torch_or_numba():
-    modules = "rec.features.types.id, rec.features.types.raw, rec.features.engine"
+    modules = "rec.features.types.id, rec.features.types.raw, rec.features.engine.base"
     code = f"import sys, {modules}; print(sorted({{'torch', 'numba'}} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 

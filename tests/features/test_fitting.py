@@ -10,10 +10,10 @@ import pytest
 
 import rec
 from rec import RecError
+from rec.config.base import configure
 from rec.features.fitting import learners
 from rec.features.fitting.fit import dump_fitted, fit, load_fitted, needs_fitting, words_of
 from rec.features.graph import build_features
-from rec.plugins.config import configure
 from rec.plugins.registry import Plugins
 
 CITY = {"name": "x", "type": "id", "vocab": {}}

@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rec.columns.ragged import Ragged
 from rec.features.formula.functions import FUNCTIONS, OPERATORS
 from rec.features.formula.parse import MAX_LENGTH, MAX_NESTING, parse_formula
-from rec.features.ragged import Ragged
 
 
 def evaluate(text, fill=math.nan, **columns):

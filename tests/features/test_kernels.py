@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rec.features import kernels
+from rec.columns import kernels
+from rec.columns.column import Column
+from rec.columns.text import Text
+from rec.columns.values import as_integers, as_text
 from rec.features.bucketizers import Hash, Vocabulary
-from rec.features.columns import Column
-from rec.features.text import Text
-from rec.features.values import as_integers, as_text
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 words = st.one_of(

@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import rec
-from rec.data.long_histories import HistoryShortener
-from rec.features import rows
+from rec.columns import rows
+from rec.loading.long_histories import HistoryShortener
 from rec_parquet import ParquetReader
 
 HASHED = {"hash_bucket_size": 1000}

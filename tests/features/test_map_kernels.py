@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rec.columns.ragged import Ragged
+from rec.columns.text import Text
 from rec.features.operators import keys, pairs
-from rec.features.ragged import Ragged
-from rec.features.text import Text
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 words = st.one_of(st.text(max_size=20), st.text("10.:€", max_size=4), st.sampled_from(["1", "1.0", "a"]))

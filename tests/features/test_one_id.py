@@ -14,9 +14,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import rec
-from rec.data.item_index import ItemIndex
-from rec.data.labels import named_labels
 from rec.export.columns import as_rows, to_column
+from rec.features.item_index import ItemIndex
+from rec.parsing.labels import named_labels
 from rec_csv import CsvReader
 from rec_kafka.json_messages import infer_json, read_json
 from rec_parquet import ParquetReader

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 import rec
 from rec import DataParser, RecError
-from rec.data.recode import Recoder
 from rec.features.operators import text_normalizer
 from rec.features.operators.text_normalizer import TextNormalizer, TextNormalizerConfig
+from rec.parsing.recode import Recoder
 
 VOCAB = {"?": 0, "[CLS]": 1, "a": 2, "b": 3, "c": 4, "ab": 5, "0": 6}
 

@@ -4,10 +4,10 @@ import json
 
 import pyarrow as pa
 
-from rec.data.source import resolve_source
-from rec.data.writer import open_writer, resolve_sink
+from rec.io.source import resolve_source
+from rec.io.writer import open_writer, resolve_sink
 from rec.plugins.registry import Plugins
-from rec.world import World
+from rec.runtime.world import World
 
 
 def reader_of(uri, columns="ALL_COLUMNS", text=(), numbers=(), **options):

@@ -12,9 +12,9 @@ import pytest
 from files.reading import read, reader_of, saved, table_of, write
 
 from rec import RecError, Split, open_writer
-from rec.data.dataset import BaseDataset
-from rec.data.parser import DataParser
-from rec.data.source import resolve_source
+from rec.io.source import resolve_source
+from rec.loading.dataset import BaseDataset
+from rec.parsing.parser import DataParser
 from rec.plugins.registry import Plugins
 from rec_csv import CsvReader
 

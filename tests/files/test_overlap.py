@@ -8,7 +8,7 @@ import pytest
 from toy import JOB, rows
 
 import rec
-from rec.data.overlap import require_unseen
+from rec.io.overlap import require_unseen
 
 
 @pytest.fixture

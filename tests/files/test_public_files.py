@@ -8,7 +8,7 @@ import pytest
 from files.reading import read, reader_of, table_of
 
 from rec import RecError
-from rec.data.parser import DataParser
+from rec.parsing.parser import DataParser
 
 
 def as_text(path, **options):

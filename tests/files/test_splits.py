@@ -13,7 +13,7 @@ import rec
 import rec_csv
 import rec_parquet
 from rec import RecError, Split
-from rec.world import World
+from rec.runtime.world import World
 
 
 @pytest.fixture(params=["csv", "parquet"])

@@ -11,7 +11,7 @@ import pytest
 from files.reading import read, write, writing
 
 from rec import FileWriter, RecError, World
-from rec.data.writer import resolve_sink
+from rec.io.writer import resolve_sink
 from rec.plugins.registry import Plugins
 
 TABLE = pa.table({"id": ["007", "a,b", 'say "hi"\n'], "score": [0.1, None, 2.5]})

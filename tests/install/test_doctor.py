@@ -16,7 +16,7 @@ LAY_CPU = "install --force-reinstall --no-deps fbgemm-gpu-cpu==1.8.0"
 REQUIRE = """
 import sys
 from rec.cli import jobs, main
-from rec.installation import require_torchrec
+from rec.runtime.installation import require_torchrec
 jobs.run = require_torchrec.__wrapped__
 sys.exit(main.main(["run"]))
 """
@@ -61,7 +61,9 @@ def test_the_real_installation_is_well(capsys):
 
 
 def test_the_real_torchrec_loads_in_silence_and_leaves_logging_alone():
-    program = "import logging, rec.installation as i; i.require_torchrec(); print(logging.root.handlers)"
+    program = (
+        "import logging, rec.runtime.installation as i; i.require_torchrec(); print(logging.root.handlers)"
+    )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("[]\n", "")
 

@@ -11,7 +11,7 @@ from dist_info import write_dist_info
 from rec import RecError
 from rec.cli import jobs
 from rec.cli.main import main
-from rec.installation import require_torchrec
+from rec.runtime.installation import require_torchrec
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from rec.installation import RELEASES
+from rec.runtime.installation import RELEASES
 
 ROOT = Path(__file__).resolve().parents[2]
 PLUGINS = sorted(path.parent for path in ROOT.glob("plugins/*/pyproject.toml"))

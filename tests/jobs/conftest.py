@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pydantic import PositiveInt, SecretStr, field_validator
 
 import rec
-from rec.plugins.config import Location
+from rec.config.base import Location
 
 
 class Head(rec.Config):

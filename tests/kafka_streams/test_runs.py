@@ -15,7 +15,7 @@ from counting import numbered_rows, times_seen, write_job
 from kafka_streams.topics import read, stream
 
 import rec
-from rec.data.writer import open_writer, resolve_sink
+from rec.io.writer import open_writer, resolve_sink
 from rec.plugins.registry import Plugins
 
 SECRETS = "sasl.username=LTAIuser&sasl.password=a@hunter+2#%26hunter"

@@ -10,7 +10,7 @@ from maxcompute.tables import ids, numbers, read, reader
 from odps.config import option_context
 
 from rec import RecError, World
-from rec.data.sharing import parts_wanted, share_of
+from rec.io.stream.sharing import parts_wanted, share_of
 from rec_odps import keeper
 
 TABLE = "odps://shop/tables/clicks"

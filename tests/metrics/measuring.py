@@ -3,10 +3,10 @@
 import numpy as np
 import pyarrow as pa
 
+from rec.config.base import configure
 from rec.metrics.evaluator import MetricSet
-from rec.plugins.config import configure
 from rec.plugins.registry import Plugins
-from rec.world import World
+from rec.runtime.world import World
 
 
 def metric_set(*metrics):

@@ -13,8 +13,8 @@ from metrics.measuring import evaluate, metric_set
 from sklearn import metrics as sk
 
 from rec import BaseMetric, MetricValue, RecError, World
+from rec.config.base import configure
 from rec.metrics.evaluator import MetricSet
-from rec.plugins.config import configure
 from rec.plugins.registry import Plugins
 
 NDCG = {"type": "ndcg", "grouping_key": "user"}

@@ -13,10 +13,10 @@ from metrics.measuring import evaluate, metric_set
 from sklearn.metrics import log_loss, roc_auc_score
 
 from rec import BaseMetric, MetricValue, RecError
+from rec.config.base import configure
 from rec.metrics.evaluator import MetricSet
-from rec.plugins.config import configure
 from rec.plugins.registry import Plugins
-from rec.world import World
+from rec.runtime.world import World
 
 BY_USER = {"type": "grouped_auc", "grouping_key": "user"}
 BY_USER_ROWS = {**BY_USER, "weighting": "rows", "name": "weighted"}

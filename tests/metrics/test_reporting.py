@@ -7,8 +7,8 @@ import pluggy
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from rec.plugins import hookspecs
-from rec.plugins.events import Evaluation, Step
+from rec.plugins import hooks as hookspecs
+from rec.plugins.hooks import Evaluation, Step
 from rec.train import step_meter
 from rec.train.progress import Progress
 from rec.train.tensorboard import TensorBoard

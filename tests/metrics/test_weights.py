@@ -12,7 +12,7 @@ from toy import JOB
 
 import rec
 from rec.metrics.ranking import as_ranking, as_truth
-from rec.world import World
+from rec.runtime.world import World
 
 RANDOM = np.random.default_rng(0)
 ROWS = 600

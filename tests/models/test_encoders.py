@@ -5,8 +5,8 @@ import torch
 from toy import HISTORY, JOB, Project
 
 from rec import RecError
+from rec.config.base import configure
 from rec.nn import MLP, Jagged
-from rec.plugins.config import configure
 from rec.plugins.registry import Plugins
 
 NAMES = Plugins().names("rec.encoders")

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from rec import LabelRange, RecError
-from rec.plugins.config import configure
+from rec.config.base import configure
 from rec.plugins.registry import Plugins
 
 LOGITS = [[log(4)], [log(4)]]  # A probability of 0.8.

@@ -9,8 +9,8 @@ from torch.nn import functional
 from toy import exported_weights, rows
 
 import rec
+from rec.checkpoint.state import Reading, RunState
 from rec.train.rates import learning_rate
-from rec.train.state import Reading, RunState
 
 LISTENER = """
 import json, pathlib, rec

@@ -9,8 +9,8 @@ from dist_info import write_dist_info
 
 from rec import RecError
 from rec.cli.plugins import plugins as show_plugins
+from rec.config.base import Component, validate
 from rec.plugins import installed, registry
-from rec.plugins.config import Component, validate
 from rec.plugins.registry import Plugins
 
 MODEL = '''

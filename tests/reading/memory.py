@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from rec import BaseReader, Chunk, ReaderConfig, Split
-from rec.data.position import Position
-from rec.plugins.config import configure
+from rec.config.base import configure
+from rec.io.stream.position import Position
 from rec.plugins.registry import Plugins
-from rec.world import World
+from rec.runtime.world import World
 
 
 class MemoryReader(BaseReader):

@@ -10,7 +10,7 @@ from toy import rows
 
 import rec
 from rec import RecError
-from rec.data import digests
+from rec.io.files import digests
 
 
 def text(middle=0):

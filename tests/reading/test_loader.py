@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from reading.memory import MemoryReader, Rank, saved, source
 
 from rec import ALL_COLUMNS, DataParser, RecError
-from rec.data.loader import Loader
+from rec.loading.loader import Loader
 
 pytestmark = pytest.mark.timeout(120)
 
@@ -127,7 +127,7 @@ def test_closing_early_leaves_no_thread_or_process(num_workers):
 
 
 def test_closing_a_shuffled_pass_stops_the_reading_of_its_next_round(monkeypatch):
-    monkeypatch.setattr("rec.data.shuffling.ROUND_BYTES", 1)
+    monkeypatch.setattr("rec.io.stream.shuffled.ROUND_BYTES", 1)
     before = loader_threads()
     batches = load(source(*[30] * 3000), shuffle=True).batches()
     next(batches)
@@ -167,7 +167,7 @@ def test_a_source_may_change_between_epochs():
 
 
 def test_a_checkpoint_tells_the_reader_only_of_consumed_rows(monkeypatch):
-    monkeypatch.setattr("rec.data.shuffling.ROUND_BYTES", 1)
+    monkeypatch.setattr("rec.io.stream.shuffled.ROUND_BYTES", 1)
 
     class Told(MemoryReader):
         def on_checkpoint(self, cursors):

@@ -8,10 +8,10 @@ import pytest
 from reading.memory import MemoryReader, source
 
 from rec import Chunk, RecError, Split
-from rec.data.fields import InputField
-from rec.data.position import Position
-from rec.data.sharing import Shuffle, share_of
-from rec.world import World
+from rec.io.reader import InputField
+from rec.io.stream.position import Position
+from rec.io.stream.sharing import Shuffle, share_of
+from rec.runtime.world import World
 
 
 def rows_of(batches):
@@ -129,7 +129,7 @@ def test_bad_input_fields_are_refused(fields, message):
 
 
 def test_validating_a_source_does_not_load_torch():
-    code = "import sys, rec.data.config; sys.exit('torch' in sys.modules)"
+    code = "import sys, rec.loading.config; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

@@ -13,8 +13,10 @@ from reading.memory import MemoryReader, saved, source
 
 import rec
 from rec import RecError, World
-from rec.data import file_reader, shuffling, spill
-from rec.data.position import Position
+from rec.io.files import reader as file_reader
+from rec.io.stream import shuffled as shuffling
+from rec.io.stream import spill
+from rec.io.stream.position import Position
 from rec.job.assemble import shuffles
 
 ROWS, POSITIVES = 120_000, 1200

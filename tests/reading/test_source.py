@@ -7,10 +7,10 @@ import pytest
 from reading.memory import Rank, saved
 
 from rec import DataParser, RecError
-from rec.data.config import DataConfig
-from rec.data.loader import Loader
-from rec.data.source import resolve_source
-from rec.plugins.config import validate
+from rec.config.base import validate
+from rec.io.source import resolve_source
+from rec.loading.config import DataConfig
+from rec.loading.loader import Loader
 from rec.plugins.registry import Plugins
 from rec_csv import CsvDataset, CsvReader
 from rec_parquet import ParquetReader

@@ -8,12 +8,12 @@ import pytest
 import torch
 
 from rec import DataParser, RecError
-from rec.data import whole_tables
+from rec.config.base import configure, validate
 from rec.data.catalogue import load_catalogue
-from rec.data.item_index import ItemIndex
 from rec.data.retrieval import RetrievalConfig
-from rec.data.source import resolve_source
-from rec.plugins.config import configure, validate
+from rec.features.item_index import ItemIndex
+from rec.io import whole_tables
+from rec.io.source import resolve_source
 from rec.plugins.registry import Plugins
 
 PLUGINS = Plugins()

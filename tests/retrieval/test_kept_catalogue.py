@@ -9,7 +9,7 @@ from retrieval.shop import Shop
 
 import rec
 from rec.data.catalogue import load_items
-from rec.storage import checksum
+from rec.runtime.files import checksum
 from rec.train.run import evaluate, export
 
 STILL = ["train.sparse_optimizer.lr=1e-12", "train.dense_optimizer.lr=1e-12"]

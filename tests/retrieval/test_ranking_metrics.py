@@ -8,9 +8,9 @@ import pyarrow as pa
 import pytest
 
 from rec import RecError, World
+from rec.config.base import Component, validate
 from rec.metrics.evaluator import MetricSet
 from rec.metrics.ranking import as_ranking, as_truth
-from rec.plugins.config import Component, validate
 from rec.plugins.registry import Plugins
 
 ITEMS = 400

@@ -10,10 +10,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from rec import RecError
-from rec.data import whole_tables
+from rec.config.base import validate
 from rec.data.catalogue import load_catalogue
 from rec.data.retrieval import RetrievalConfig
-from rec.plugins.config import validate
+from rec.io import whole_tables
 from rec.plugins.registry import Plugins
 
 PLUGINS = Plugins()

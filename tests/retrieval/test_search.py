@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from rec.features.ragged import Ragged
+from rec.columns.ragged import Ragged
 from rec.model import search
 from rec.model.approximate import Clusters
 

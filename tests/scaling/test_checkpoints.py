@@ -13,7 +13,8 @@ from interruptions import assert_same_export, on_call
 from toy import Project
 
 import rec
-from rec.train import checkpoint, timers
+from rec.checkpoint import checkpoint
+from rec.train import timers
 from rec.train.stepper import Stepper
 
 RANDOM = ["data.shuffle=true", "data.shuffle_buffer_size=3", "model.dropout=0.2"]

@@ -8,14 +8,14 @@ from commands import REC, Command, wait_until, write_parts
 from toy import JOB
 
 import rec
-from rec.ranks import joined_world
+from rec.runtime.ranks import joined_world
 
 FAULTS = """
 import os, pathlib, signal, time
 
 import rec
 import torch.distributed.checkpoint
-from rec import watchdog
+from rec.runtime import watchdog
 from rec_models.rank.deepfm import DeepFM
 from rec_parquet import ParquetReader, ParquetWriter
 

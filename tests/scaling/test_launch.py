@@ -21,8 +21,8 @@ from toy import JOB, rows
 
 import rec
 from rec.cli.main import main
-from rec.cores import usable_cores
-from rec.ranks import joined_world, local_device
+from rec.runtime.ranks import joined_world, local_device
+from rec.runtime.resources import usable_cores
 
 SLOW_TO_SAVE = """
 import os, pathlib, time

@@ -13,8 +13,8 @@ from cluster import run_on_ranks
 from scaling.watched import Watched, assert_same_tensors, numbered_rows, start_each, zero_collision
 
 import rec
-from rec.ranks import joined_world
-from rec.train.checkpoint import Checkpoint
+from rec.checkpoint.checkpoint import Checkpoint
+from rec.runtime.ranks import joined_world
 from rec.train.learner import Learner
 from rec.train.run import evaluate
 

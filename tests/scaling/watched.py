@@ -11,7 +11,7 @@ import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from toy import JOB, Project, rows
 
-from rec.train.checkpoint import Checkpoint
+from rec.checkpoint.checkpoint import Checkpoint
 
 _IDS = {"type": "id", "hash_bucket_size": 50, "embedding_dim": 7}
 FEATURES = [

@@ -14,10 +14,10 @@ from safetensors.torch import load_file, save_file
 from toy import HISTORY, JOB, Project, exported_weights, rows
 
 import rec
+from rec.embedding.tables import Table
 from rec.export.format import ExportedTable
 from rec.export.network import open_tables
 from rec.export.precision import StoredTable, narrowed
-from rec.model.tables import Table
 from rec.train.run import export
 
 

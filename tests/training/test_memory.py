@@ -7,7 +7,7 @@ import torch
 
 import rec
 from rec.cli.failure import Failure
-from rec.cores import usable_memory
+from rec.runtime.resources import usable_memory
 from rec.train import placement
 
 HUGE = 1 << 60

@@ -8,7 +8,7 @@ from torch.nn import functional
 from toy import HISTORY, JOB, exported_weights, rows
 
 import rec
-from rec.model.tables import Table
+from rec.embedding.tables import Table
 
 OPTIMIZERS = {
     "{type: sgd, lr: 0.5}": lambda weights: torch.optim.SGD(weights, 0.5),

@@ -9,13 +9,13 @@ from sklearn.metrics import log_loss
 from toy import JOB, exported_weights
 
 import rec
+from rec.embedding.plain_lookups import PlainLookups
+from rec.embedding.tables import Table
+from rec.embedding.zero_collision import IdMap
 from rec.features.spec import EmbeddingSpec, FeatureSpec
 from rec.features.table_options import ZchConfig
 from rec.job.assemble import create_layout, create_parser
 from rec.model.embedded import Embedded
-from rec.model.id_maps import IdMap
-from rec.model.plain_lookups import PlainLookups
-from rec.model.tables import Table
 
 VECTORS = np.arange(80, dtype=np.float32).reshape(20, 4) / 100
 

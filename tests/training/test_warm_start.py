@@ -11,8 +11,8 @@ from cluster import run_on_ranks
 from toy import JOB, Project, exported_weights, rows
 
 import rec
-from rec.train.checkpoint import Checkpoint
-from rec.world import World
+from rec.checkpoint.checkpoint import Checkpoint
+from rec.runtime.world import World
 
 STILL = ("train.sparse_optimizer.lr=1e-12", "train.dense_optimizer.lr=1e-12", "train.num_steps=1")
 USER, ITEM, TAGS, PRICE = JOB["features"]

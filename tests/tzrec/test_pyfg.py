@@ -34,7 +34,7 @@ def parsed(parser, **columns):
 
 def failed_vectors(shared, monkeypatch):
     check = runpy.run_path(str(shared / "conformance/check.py"))["check"]
-    monkeypatch.setattr("rec.data.parser.Plugins", cache(Plugins))  # Finding them is most of the work.
+    monkeypatch.setattr("rec.parsing.parser.Plugins", cache(Plugins))  # Finding them is most of the work.
     monkeypatch.setattr(rec.DataParser, "from_config", partial(rec.DataParser.from_config, fg_engine="pyfg"))
     vectors = map(json.loads, (shared / "conformance/vectors.jsonl").read_text("utf-8").splitlines())
     failed, count = {}, 0

@@ -36,7 +36,7 @@ def _check_encoding(job: "EncodeJob", rows: int) -> None:
     from rec.job.encode import try_encoding
     from rec.job.figures import feature_figures
     from rec.job.fitting import with_fitted
-    from rec.world import World
+    from rec.runtime.world import World
 
     job = with_fitted(job, World(), limit=rows) if job.data.train else job
     encoded = try_encoding(job)

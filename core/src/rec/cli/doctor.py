@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from rec.errors import RecError
-from rec.installation import RELEASES, fbgemm_build, is_release, mismatches, registered_version
+from rec.runtime.installation import RELEASES, fbgemm_build, is_release, mismatches, registered_version
 
 _CUDA_BUILD, _CPU_BUILD = "fbgemm-gpu", "fbgemm-gpu-cpu"
 
@@ -19,7 +19,7 @@ _CUDA_BUILD, _CPU_BUILD = "fbgemm-gpu", "fbgemm-gpu-cpu"
 _COUNT_GPUS = "import torch; print(torch.cuda.device_count() if torch.cuda.is_available() else 0)"
 _LOAD = """
 from rec.errors import RecError
-from rec.installation import require_torchrec
+from rec.runtime.installation import require_torchrec
 try:
     require_torchrec()
 except RecError as error:

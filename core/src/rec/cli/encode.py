@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from rec.cli.jobs import JobFile, Overrides
-from rec.cli.scaling import Nproc, on_ranks
+from rec.cli.ranks.scaling import Nproc, on_ranks
 
 logger = logging.getLogger(__name__)
 
@@ -26,10 +26,10 @@ def encode(
     """Write a column for each feature, with labels and kept columns. Needs no model."""
     with on_ranks(context, nproc):
         from rec.cli.endpoints import read_endpoints, read_keep
-        from rec.data.overlap import refuse_replacing
+        from rec.config.base import validate
+        from rec.io.overlap import refuse_replacing
         from rec.job.load import load_for_encoding
         from rec.job.schema import EncodeConfig
-        from rec.plugins.config import validate
 
         job, inputs = load_for_encoding(job_file, overrides or ())
         options = {"to": to or job.encode.to, "keep": read_keep(keep) or job.encode.keep}

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Literal
 
-from rec.data.endpoints import uri_or_options
-from rec.data.overlap import refuse_replacing
-from rec.data.reader import ALL_COLUMNS, ReaderConfig
-from rec.data.source import resolve_source
-from rec.data.writer import WriterConfig, resolve_sink
 from rec.export.format import export_files
+from rec.io.endpoints import uri_or_options
+from rec.io.overlap import refuse_replacing
+from rec.io.reader import ALL_COLUMNS, ReaderConfig
+from rec.io.source import resolve_source
+from rec.io.writer import WriterConfig, resolve_sink
 from rec.plugins.registry import Plugins
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from rec.errors import RecError, explain_failed_allocation
-from rec.installation import explain_failed_import
+from rec.runtime.installation import explain_failed_import
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rec.cli.scaling import Nproc, on_ranks
+from rec.cli.ranks.scaling import Nproc, on_ranks
 from rec.errors import RecError
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def evaluate(
     """Print the metrics of a run's weights on data.eval, as JSON."""
     with on_ranks(context, nproc) as is_leader:
         job = load_training_job(job_file, overrides)
-        from rec.train.model_dir import evaluation_json
+        from rec.checkpoint.model_dir import evaluation_json
         from rec.train.run import evaluate
 
         evaluation = evaluate(job)

@@ -12,10 +12,10 @@ import typer
 
 from rec.cli import check, doctor, encode, jobs, plan, plugins, predict, recommend
 from rec.cli.failure import Failure
-from rec.cli.signals import Terminated
+from rec.cli.ranks.signals import Terminated
 from rec.errors import Stopped
-from rec.installation import registered_version
 from rec.plugins.registry import Plugins
+from rec.runtime.installation import registered_version
 
 logger = logging.getLogger("rec")
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
-from rec.plugins.config import Component
+from rec.config.base import Component
 from rec.plugins.registry import kind_of
 
 # By name, since importing these classes would load the data path.

@@ -21,8 +21,8 @@ def plan(
     job = load_training_job(job_file, overrides)
     from rec.job.assemble import create_layout, create_parser
     from rec.job.fitting import with_fitted
+    from rec.runtime.world import World
     from rec.train.placement import Cluster, Placement
-    from rec.world import World
 
     job = with_fitted(job, World(), scale=False)
     device, gpu_bytes = ("cuda", int(gpu_memory * 2**30)) if gpu_memory else ("cpu", None)

@@ -12,8 +12,8 @@ from rich.console import Console
 from rich.table import Table
 
 from rec.cli.options import options_of
+from rec.config.base import config_class
 from rec.errors import RecError, suggest
-from rec.plugins.config import config_class
 from rec.plugins.installed import absent_package
 from rec.plugins.registry import GROUPS, Offer, Plugins, kind_of
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from rec.cli.scaling import Nproc, on_ranks
+from rec.cli.ranks.scaling import Nproc, on_ranks
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ def predict(
 ) -> None:
     """Write the kept columns and a score for each row. A URI may also be {uri: ..., option: ...}."""
     with on_ranks(context, nproc):
-        from rec.installation import require_torchrec
+        from rec.runtime.installation import require_torchrec
 
         require_torchrec()
         from rec.cli.endpoints import read_endpoints, read_keep, require_export_kept

@@ -5,7 +5,7 @@ import os
 import platform
 import sys
 
-from rec.cores import usable_cores
+from rec.runtime.resources import usable_cores
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 

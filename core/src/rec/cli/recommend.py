@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from rec.cli.predict import BatchSize, Export, TrustPlugins
-from rec.cli.scaling import Nproc, on_ranks
+from rec.cli.ranks.scaling import Nproc, on_ranks
 from rec.errors import RecError
 
 logger = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ def recommend(
 ) -> None:
     """Write each user's best items: the kept columns, rank, the item's id and score."""
     with on_ranks(context, nproc):
-        from rec.installation import require_torchrec
+        from rec.runtime.installation import require_torchrec
 
         require_torchrec()
         from rec.cli.endpoints import read_endpoints, read_keep, require_export_kept
@@ -89,14 +89,14 @@ def vectors(
         flag = "--tower user" if keep is None else "--keep"
         raise RecError("this needs rows to read", where=flag, remedy="Give them with --input.")
     with on_ranks(context, nproc):
-        from rec.installation import require_torchrec
+        from rec.runtime.installation import require_torchrec
 
         require_torchrec()
         from rec.cli.endpoints import read_endpoints, read_keep, require_export_kept
-        from rec.data.endpoints import uri_or_options
-        from rec.data.writer import resolve_sink
         from rec.export.load import load_model, towers_of
         from rec.export.sinks import Route, write_catalogue, write_vectors
+        from rec.io.endpoints import uri_or_options
+        from rec.io.writer import resolve_sink
 
         model = load_model(export, trust_plugins=trust_plugins)
         towers, plugins = towers_of(model), model.job.registry

@@ -6,16 +6,16 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from rec.columns.column import ArrowColumn
+from rec.columns.text import Int64s
+from rec.columns.values import Conventions
 from rec.data.item_attrs import read_attrs
-from rec.data.item_index import ItemIndex
 from rec.data.logged_items import logged_items
-from rec.data.reader import ReaderConfig
 from rec.data.retrieval import RetrievalConfig
-from rec.data.whole_tables import Floats, as_weights, in_column, in_one_chunk, name_of, read_batches
 from rec.errors import RecError
-from rec.features.columns import ArrowColumn
-from rec.features.text import Int64s
-from rec.features.values import Conventions
+from rec.features.item_index import ItemIndex
+from rec.io.reader import ReaderConfig
+from rec.io.whole_tables import Floats, as_weights, in_column, in_one_chunk, name_of, read_batches
 
 ITEMS = "items.arrow"
 """The name of a catalogue's file, in a checkpoint and in an export."""

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rec.data.item_index import id_keys
-from rec.data.reader import ReaderConfig
 from rec.data.retrieval import RetrievalConfig
-from rec.data.whole_tables import in_column, name_of, read_batches, schema_of
 from rec.errors import RecError, suggest
+from rec.features.item_index import id_keys
+from rec.io.reader import ReaderConfig
+from rec.io.whole_tables import in_column, name_of, read_batches, schema_of
 
 _HEADER = ("id", "weight", "attrs")
 _LIST_SEPARATOR = "\x1d"

@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rec.data.item_index import ItemIndex, id_keys
-from rec.data.reader import ReaderConfig
+from rec.columns.values import Conventions
 from rec.data.retrieval import RetrievalColumns
 from rec.data.seen import listed_ids, require_single_ids
-from rec.data.whole_tables import Floats, in_column, in_one_chunk, name_of, read_batches
 from rec.errors import RecError
-from rec.features.values import Conventions
+from rec.features.item_index import ItemIndex, id_keys
+from rec.io.reader import ReaderConfig
+from rec.io.whole_tables import Floats, in_column, in_one_chunk, name_of, read_batches
 
 logger = logging.getLogger(__name__)
 

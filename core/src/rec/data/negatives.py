@@ -8,13 +8,13 @@ import pyarrow as pa
 import torch
 from numpy.typing import NDArray
 
-from rec.data.batch import CROSS_NEG_DATA_GROUP, Batch, Candidates
 from rec.data.catalogue import Catalogue
-from rec.data.parser import SAMPLE_MASK, SAMPLE_SEED, Columns, DataParser
 from rec.data.retrieval import RetrievalConfig
 from rec.data.sampler import BaseSampler, Negatives
 from rec.data.towers import TowerParser, side_by_side
 from rec.errors import RecError
+from rec.parsing.batch import CROSS_NEG_DATA_GROUP, Batch, Candidates
+from rec.parsing.parser import SAMPLE_MASK, SAMPLE_SEED, Columns, DataParser
 
 logger = logging.getLogger(__name__)
 

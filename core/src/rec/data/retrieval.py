@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, PrivateAttr, model_validator
 
-from rec.data.source import Source
-from rec.plugins.config import Component, Config
+from rec.config.base import Component, Config
+from rec.io.source import Source
 
 
 class RetrievalColumns(Config):

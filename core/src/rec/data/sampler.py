@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from rec.config.base import ComponentConfig
 from rec.data.catalogue import Catalogue
-from rec.plugins.config import ComponentConfig
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rec.data.item_index import ItemIndex
+from rec.columns.column import ArrowColumn, Column
+from rec.columns.ragged import Ragged, sum_runs
+from rec.columns.text import Int64s
+from rec.columns.values import Conventions, as_text
 from rec.errors import RecError
-from rec.features.columns import ArrowColumn, Column
-from rec.features.ragged import Ragged, sum_runs
-from rec.features.text import Int64s
-from rec.features.values import Conventions, as_text
+from rec.features.item_index import ItemIndex
 
 _USUAL_DELIMITERS = ";,| \t\x1d\x03"
 _AROUND_AN_ID = " []{}()'\""

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from rec.data.batch import BASE_DATA_GROUP, CROSS_NEG_DATA_GROUP, NEG_DATA_GROUP, Batch
-from rec.data.blank import blank_batch
-from rec.data.parser import Columns, DataParser
-from rec.features.sides import Side, Sides
-from rec.plugins.config import ComponentConfig
+from rec.config.base import ComponentConfig
+from rec.features.engine.sides import Side, Sides
+from rec.parsing.batch import BASE_DATA_GROUP, CROSS_NEG_DATA_GROUP, NEG_DATA_GROUP, Batch
+from rec.parsing.blank import blank_batch
+from rec.parsing.parser import Columns, DataParser
 
 DATA_GROUPS: dict[Side, str] = {
     "user": BASE_DATA_GROUP,

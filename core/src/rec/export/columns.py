@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from rec.columns.column import ArrowColumn
 from rec.errors import RecError, suggest
-from rec.features.columns import ArrowColumn
 
 _VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
 

@@ -8,13 +8,13 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from rec.config.base import confined_to
 from rec.errors import RecError
 from rec.job.load import load_as, saved_options
 from rec.job.schema import ExportConfig, ModelJob, Precision
 from rec.migrations import EXPORT_FORMAT, export_overrides
-from rec.plugins.config import confined_to
 from rec.plugins.registry import Plugins
-from rec.storage import checksum
+from rec.runtime.files import checksum
 
 MANIFEST = "export.json"
 JOB = "job.yaml"

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from typing import Literal, NamedTuple
 
-from rec.data.parser import DataParser
-from rec.features.sides import Sides
-from rec.features.wiring import Wiring
+from rec.features.engine.sides import Sides
+from rec.features.engine.wiring import Wiring
+from rec.parsing.parser import DataParser
 
 Kind = Literal["number", "values", "sequence", "map"]
 

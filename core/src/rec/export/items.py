@@ -8,18 +8,18 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from rec.data.item_index import ItemIndex, id_keys, id_text
-from rec.data.parser import DataParser
-from rec.data.whole_tables import in_one_chunk
+from rec.columns.column import ArrowColumn
+from rec.columns.limits import check_size, most_values
+from rec.columns.ragged import positions, sum_runs
+from rec.columns.text import Int64s, offsets_of
+from rec.columns.values import Conventions, Numbers, as_integers
 from rec.errors import RecError
-from rec.features.columns import ArrowColumn
-from rec.features.limits import check_size, most_values
-from rec.features.ragged import positions, sum_runs
-from rec.features.sides import Sides
-from rec.features.text import Int64s, offsets_of
-from rec.features.values import Conventions, Numbers, as_integers
+from rec.features.engine.sides import Sides
+from rec.features.item_index import ItemIndex, id_keys, id_text
+from rec.io.whole_tables import in_one_chunk
 from rec.job.parsing import feature_parser
 from rec.job.schema import ModelJob
+from rec.parsing.parser import DataParser
 
 logger = logging.getLogger(__name__)
 

@@ -12,8 +12,7 @@ from typing import Any, Literal
 import pyarrow as pa
 import torch
 
-from rec.data.batch import Batch
-from rec.data.parser import DataParser
+from rec.columns.column import ArrowColumn
 from rec.data.unknown_ids import describe_out_of_range
 from rec.errors import RecError, suggest
 from rec.export.columns import as_rows, names_of, slices_of, to_arrow, to_column
@@ -23,15 +22,16 @@ from rec.export.items import EncodedItems
 from rec.export.network import open_network, twin_of
 from rec.export.recommend import Index, Search
 from rec.export.towers import Towers
-from rec.features.columns import ArrowColumn
 from rec.features.fitting.fit import load_fitted
 from rec.job.assemble import create_parser
 from rec.job.encoded import require_rows_encoded_alike
 from rec.job.fitting import FITTED
 from rec.job.schema import ModelJob
 from rec.model.unknown import UnknownCounts, UnknownWatch, count_unknown
+from rec.parsing.batch import Batch
+from rec.parsing.parser import DataParser
 from rec.plugins.registry import Plugins
-from rec.ranks import local_device
+from rec.runtime.ranks import local_device
 
 logger = logging.getLogger(__name__)
 

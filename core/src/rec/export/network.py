@@ -6,13 +6,13 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file
 
-from rec.data.parser import DataParser
+from rec.embedding.plain_lookups import PlainLookups
 from rec.export.format import LAYERS, MANIFEST, ExportedTable, damaged
 from rec.export.precision import StoredTable
 from rec.job.assemble import create_layout, create_network
 from rec.job.schema import ModelJob
 from rec.model.network import Network
-from rec.model.plain_lookups import PlainLookups
+from rec.parsing.parser import DataParser
 
 
 def open_tables(

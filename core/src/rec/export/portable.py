@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.export import ExportedProgram
 
+from rec.embedding.plain_lookups import PlainLookups
 from rec.errors import RecError
 from rec.export.format import ExportedNetwork
 from rec.export.precision import StoredTable, narrowed
@@ -22,7 +23,6 @@ from rec.export.tracing import trace
 from rec.job.assemble import create_layout, create_network, create_parser
 from rec.job.schema import Job
 from rec.model.network import Network
-from rec.model.plain_lookups import PlainLookups
 
 Score = Callable[[dict[str, Tensor]], Mapping[str, Tensor]]
 

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding, pad
 
+from rec.embedding.tables import Table
 from rec.errors import RecError
 from rec.job.schema import Precision
-from rec.model.tables import Table
 
 _ROWS_AT_A_TIME = 65536
 _LARGEST_CODE = 127

@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rec.data.batch import Batch
+from rec.columns.column import ArrowColumn
 from rec.data.seen import find_seen
 from rec.errors import RecError, suggest
 from rec.export.towers import Towers
-from rec.features.columns import ArrowColumn
 from rec.model.approximate import PROBES
 from rec.model.search import Places, top_k
+from rec.parsing.batch import Batch
 
 Index = Literal["exact", "faiss"]
 

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import torch
 
-from rec.data.batch import Batch
+from rec.parsing.batch import Batch
 
 T = TypeVar("T")
 

@@ -11,23 +11,23 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rec.data.batch import Batch
-from rec.data.loader import Loader
-from rec.data.overlap import require_apart
-from rec.data.parser import DataParser
-from rec.data.reader import ALL_COLUMNS, ReaderConfig
-from rec.data.writer import WriterConfig, open_writer
 from rec.errors import RecError
 from rec.export.columns import to_arrow
 from rec.export.load import ExportedModel, copies_for_threads
 from rec.export.recommend import Search
 from rec.export.side_by_side import side_by_side
 from rec.export.towers import Tower, Towers
+from rec.io.overlap import require_apart
+from rec.io.reader import ALL_COLUMNS, ReaderConfig
+from rec.io.writer import WriterConfig, open_writer
 from rec.job.encoded import require_encoded_alike
 from rec.job.schema import FeatureJob
+from rec.loading.loader import Loader
 from rec.model.network import Network
 from rec.model.unknown import UnknownTotals
-from rec.ranks import joined_world
+from rec.parsing.batch import Batch
+from rec.parsing.parser import DataParser
+from rec.runtime.ranks import joined_world
 
 logger = logging.getLogger(__name__)
 

@@ -9,16 +9,16 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from rec.data.batch import Batch
-from rec.data.item_index import ItemIndex
-from rec.data.parser import DataParser
 from rec.data.retrieval import RetrievalColumns
 from rec.data.towers import TowerParser
 from rec.errors import RecError
 from rec.export.format import ITEM_IDS, ITEM_VECTORS
+from rec.features.item_index import ItemIndex
 from rec.model.approximate import Clusters
 from rec.model.network import Network
 from rec.model.towers import MatchNetwork
+from rec.parsing.batch import Batch
+from rec.parsing.parser import DataParser
 
 Tower = Literal["user", "item"]
 

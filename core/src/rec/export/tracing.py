@@ -7,13 +7,13 @@ from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 from torchrec import JaggedTensor, KeyedTensor
 
-from rec.data.batch import BASE_DATA_GROUP, Batch
 from rec.export.open_sizes import open_sizes
 from rec.export.precision import StoredTable
 from rec.export.signature import used_specs
 from rec.model.embedded import Embedded
 from rec.model.histories import are_at_odds
 from rec.model.network import Head
+from rec.parsing.batch import BASE_DATA_GROUP, Batch
 
 
 def trace(head: Head, tables: Mapping[str, StoredTable], example: dict[str, Tensor]) -> ExportedProgram:

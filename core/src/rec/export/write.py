@@ -13,8 +13,8 @@ from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from rec.data.config import EncodingConfig
 from rec.data.retrieval import RetrievalColumns, RetrievalConfig
+from rec.embedding.tables import Table
 from rec.errors import RecError
 from rec.export.format import (
     ITEM_IDS,
@@ -37,11 +37,11 @@ from rec.job.dump import dump_job
 from rec.job.fitting import fitted_file
 from rec.job.parsing import tower_parser
 from rec.job.schema import Job, ModelJob, Precision
+from rec.loading.config import EncodingConfig
 from rec.migrations import EXPORT_FORMAT
 from rec.model.network import LAYER_PREFIXES
-from rec.model.tables import Table
 from rec.model.towers import MatchNetwork
-from rec.storage import naming
+from rec.runtime.files import naming
 
 ReadTensors = Callable[[Callable[[str], bool]], dict[str, Tensor]]
 """Gives the saved tensors whose names pass a test."""

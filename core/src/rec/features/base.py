@@ -5,14 +5,14 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
+from rec.columns.ragged import Ragged
+from rec.columns.text import Text
+from rec.columns.values import Values
 from rec.features.bucketizers import Bucketizer, Vocabulary
 from rec.features.config import Conventions, FeatureConfig, Input
 from rec.features.normalizers import Normalizer, Scaling
 from rec.features.options import NumberOptions
-from rec.features.ragged import Ragged
 from rec.features.spec import EmbeddingSpec, FeatureSpec
-from rec.features.text import Text
-from rec.features.values import Values
 
 
 class BaseFeature(ABC):

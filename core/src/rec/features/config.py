@@ -15,11 +15,11 @@ from pydantic import (
     model_validator,
 )
 
+from rec.columns.values import Conventions as Conventions
+from rec.config.base import ComponentConfig, Location
 from rec.errors import suggest
 from rec.features.bucketizers import Bucketizer
 from rec.features.normalizers import Normalizer
-from rec.features.values import Conventions as Conventions
-from rec.plugins.config import ComponentConfig, Location
 
 PAD = "<PAD>"
 """The word for a missing value in a vocabulary or a hash, where `0` may well be a real one."""

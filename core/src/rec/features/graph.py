@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
+from rec.config.base import ComponentConfig
 from rec.errors import RecError
 from rec.features.base import BaseFeature
 from rec.features.config import Conventions, FeatureConfig
 from rec.features.fitting.fitted import Fitted, apply_fitted
 from rec.features.types.sequence import SequenceConfig
-from rec.plugins.config import ComponentConfig
 
 
 def flatten(configs: Iterable[ComponentConfig]) -> list[FeatureConfig]:

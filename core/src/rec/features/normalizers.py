@@ -9,10 +9,10 @@ from functools import partial
 
 import numpy as np
 
+from rec.columns.values import Numbers
 from rec.errors import suggest
 from rec.features.bucketizers import not_fitted
 from rec.features.formula.parse import parse_formula
-from rec.features.values import Numbers
 
 Normalizer = Callable[[Numbers], Numbers]
 

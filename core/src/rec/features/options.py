@@ -13,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from rec.config.base import Asset, Config
 from rec.features.bucketizers import (
     DEFAULT_ROW,
     UNKNOWN_ROW,
@@ -30,7 +31,6 @@ from rec.features.config import PAD, FeatureConfig, Rows, Word
 from rec.features.normalizers import Normalizer, parse_normalizer
 from rec.features.table_options import ZCH_HASH_SIZE, ZchConfig
 from rec.features.vocab_file import read_vocab_file
-from rec.plugins.config import Asset, Config
 
 TEXT_BUCKETIZERS = ("hash_bucket_size", "zch", "vocab_list", "vocab_dict", "vocab_file", "vocab")
 """The options whose ids follow from a value's text."""

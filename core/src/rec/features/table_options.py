@@ -5,7 +5,7 @@ from typing import Any, Literal, Self, get_args
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from rec.plugins.config import Config
+from rec.config.base import Config
 
 ZCH_HASH_SIZE = 2**63 - 1
 """A zero-collision feature's ids are hashes below this, which the model maps to rows."""

@@ -1,17 +1,17 @@
-"""Reads a vocabulary from lines of `word`, or of `word id`."""
+"""Reads the files that features name in their options, such as vocabularies."""
 
 import codecs
 
+import fsspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rec.columns.text import Text
+from rec.columns.values import as_integers, as_text, show
 from rec.errors import RecError
-from rec.features.assets import read_asset
 from rec.features.bucketizers import WordIds
-from rec.features.text import Text
-from rec.features.values import as_integers, as_text, show
-from rec.plugins.secrets import without_credentials
+from rec.runtime.secrets import without_credentials
 
 _WORD_AND_ID = r"^(?P<word>.*?)[ \t]+(?P<id>\d{1,18})[ \t]*$"
 
@@ -55,3 +55,15 @@ def _parse(lines: pa.Array) -> WordIds:
         first = repeats.argmax()
         raise RecError(f"{show(words, first)} is listed twice", where=f"line {places[first] + 1}")
     return WordIds(words, ids)
+
+
+def read_asset(location: str) -> bytes:
+    """The whole file. The caller adds the option's name to an error."""
+    try:
+        filesystem, path = fsspec.url_to_fs(location)
+        content: bytes = filesystem.cat_file(path)
+    except (OSError, ImportError, ValueError) as error:
+        # A driver's own message may quote a credential.
+        reason = getattr(error, "strerror", None) or type(error).__name__
+        raise RecError(f"it cannot be read ({reason})") from None
+    return content

@@ -1,10 +1,10 @@
 """Weighted ids, which arrive as a map or as `id:weight` text."""
 
+from rec.columns.ragged import Ragged
+from rec.columns.text import Text
+from rec.columns.values import Values, as_finite_float32, as_numbers, show
 from rec.errors import RecError
 from rec.features.operators.pairs import split_pairs
-from rec.features.ragged import Ragged
-from rec.features.text import Text
-from rec.features.values import Values, as_finite_float32, as_numbers, show
 
 
 def with_weights(cells: Ragged[Values]) -> Ragged[Values]:

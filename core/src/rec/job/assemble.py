@@ -6,14 +6,10 @@ from typing import Literal, get_args
 import torch
 from torch import nn
 
-from rec.data.batch import Batch
-from rec.data.blank import blank_batch
-from rec.data.loader import Loader
-from rec.data.parser import DataParser
-from rec.data.reader import refuse_shuffling
 from rec.data.towers import TowerParser
 from rec.errors import RecError
 from rec.features.spec import FeatureSpec
+from rec.io.reader import refuse_shuffling
 from rec.job.catalogue import with_catalogue
 from rec.job.encoded import require_encoded_alike
 from rec.job.fitting import with_fitted
@@ -23,11 +19,15 @@ from rec.job.sampling import sampling_parser
 from rec.job.schema import Job, ModelJob
 from rec.job.tasks import label_ranges, metric_weight_fields, metrics_of, tasks_of
 from rec.job.towers import history_of, sides_of
+from rec.loading.loader import Loader
 from rec.model.base import BaseModel, MultiTaskRank
 from rec.model.layout import Layout
 from rec.model.network import Network
 from rec.model.towers import MatchNetwork
-from rec.world import World
+from rec.parsing.batch import Batch
+from rec.parsing.blank import blank_batch
+from rec.parsing.parser import DataParser
+from rec.runtime.world import World
 
 Mode = Literal["train", "eval", "predict"]
 Rows = Literal["train", "eval", "test"]

@@ -6,11 +6,11 @@ from typing import Any, get_args
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 
-from rec.data.config import EncodingConfig
-from rec.data.reader import ReaderConfig
-from rec.features.engine import FG_MODES
+from rec.config.base import GROUP_KEYWORD
+from rec.features.engine.base import FG_MODES
 from rec.features.table_options import ZchConfig
-from rec.plugins.config import GROUP_KEYWORD
+from rec.io.reader import ReaderConfig
+from rec.loading.config import EncodingConfig
 
 Schema = dict[str, Any]
 

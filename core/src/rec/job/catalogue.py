@@ -7,11 +7,11 @@ import pyarrow as pa
 import torch
 
 from rec.data.catalogue import ITEMS, load_catalogue, load_items
-from rec.data.parser import DataParser
 from rec.errors import RecError
 from rec.job.parsing import tower_parser
 from rec.job.schema import FeatureJob, Job
 from rec.model.towers import MatchNetwork
+from rec.parsing.parser import DataParser
 
 JobT = TypeVar("JobT", bound=FeatureJob)
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import fsspec
 
+from rec.config.base import ComponentConfig, Config
 from rec.errors import RecError
 from rec.job.dump import job_options
 from rec.job.schema import Job
-from rec.plugins.config import ComponentConfig, Config
-from rec.plugins.secrets import without_credentials
-from rec.storage import checksum
+from rec.runtime.files import checksum
+from rec.runtime.secrets import without_credentials
 
 PLUGIN_CODE = "plugin_code"
 """The key of a job's record that lists the checksums of the local plugin files that its model needs."""

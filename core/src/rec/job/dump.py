@@ -7,9 +7,9 @@ import yaml
 from pydantic import Secret, SecretBytes, SecretStr
 from pydantic_core import to_jsonable_python
 
-from rec.job.scalars import escape_variables, is_plain_text, needs_quotes_at
+from rec.config.scalars import escape_variables, is_plain_text, needs_quotes_at
 from rec.job.schema import FeatureJob
-from rec.plugins.secrets import without_credentials
+from rec.runtime.secrets import without_credentials
 
 Relocate = Callable[[str], str]
 

@@ -4,19 +4,19 @@ from contextlib import closing
 
 import pyarrow as pa
 
-from rec.data.loader import Loader
-from rec.data.overlap import refuse_replacing, require_apart
-from rec.data.parser import DataParser
-from rec.data.reader import ALL_COLUMNS, ReaderConfig, with_part
-from rec.data.recode import Recoder
-from rec.data.writer import WriterConfig, open_writer
+from rec.config.base import locations_in
 from rec.errors import RecError
+from rec.io.overlap import refuse_replacing, require_apart
+from rec.io.reader import ALL_COLUMNS, ReaderConfig, with_part
+from rec.io.writer import WriterConfig, open_writer
 from rec.job.encoded import mark_of, require_encoded_alike, save_mark_beside, with_mark
 from rec.job.fitting import with_fitted
 from rec.job.parsing import feature_parser
 from rec.job.schema import EncodeJob
-from rec.plugins.config import locations_in
-from rec.ranks import joined_world
+from rec.loading.loader import Loader
+from rec.parsing.parser import DataParser
+from rec.parsing.recode import Recoder
+from rec.runtime.ranks import joined_world
 
 
 def encode(job: EncodeJob, source: ReaderConfig, sink: WriterConfig) -> int:

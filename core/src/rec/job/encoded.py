@@ -14,15 +14,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel, ValidationError
 
-from rec.data.file_reader import FileReader
-from rec.data.file_writer import FileWriter
-from rec.data.reader import BaseReader
-from rec.data.scanner import DataFile, DatasetScanner
-from rec.data.storage import locate, reporting
-from rec.data.writer import WriterConfig
 from rec.errors import RecError
 from rec.features.fitting.fitted import Learned
 from rec.features.graph import flatten
+from rec.io.file_systems import locate, reporting
+from rec.io.files.reader import FileReader
+from rec.io.files.scanner import DataFile, DatasetScanner
+from rec.io.files.writer import FileWriter
+from rec.io.reader import BaseReader
+from rec.io.writer import WriterConfig
 from rec.job.compare import content_of
 from rec.job.schema import FeatureJob, Job
 

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rec.columns.text import Text
 from rec.features.base import BaseFeature
 from rec.features.bucketizers import Hash, Identity, Vocabulary
-from rec.features.text import Text
 from rec.job.first_rows import first_rows, first_training_rows
 from rec.job.parsing import feature_parser, tower_parser
 from rec.job.schema import EncodeJob, Job

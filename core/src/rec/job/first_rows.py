@@ -5,11 +5,11 @@ from contextlib import closing
 
 import pyarrow as pa
 
-from rec.data.long_histories import HistoryShortener
-from rec.data.reader import ReaderConfig
+from rec.features.engine.number_columns import number_columns
 from rec.features.graph import build_features
-from rec.features.number_columns import number_columns
+from rec.io.reader import ReaderConfig
 from rec.job.schema import EncodeJob, Job
+from rec.loading.long_histories import HistoryShortener
 
 _ROWS_AT_A_TIME = 65536
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from rec.errors import RecError
-from rec.features.builtin import BuiltinEngine
+from rec.features.engine.builtin import BuiltinEngine
 from rec.features.fitting.default_scaling import LARGE, fit_scalings
 from rec.features.fitting.fit import Fitted, dump_fitted, fit, load_fitted, needs_fitting
 from rec.features.graph import build_features
@@ -17,8 +17,8 @@ from rec.job.dump import job_options
 from rec.job.first_rows import first_training_rows
 from rec.job.schema import EncodeJob, FeatureJob, Job
 from rec.model.match import SequentialModel
-from rec.storage import write_whole
-from rec.world import World
+from rec.runtime.files import write_whole
+from rec.runtime.world import World
 
 logger = logging.getLogger(__name__)
 

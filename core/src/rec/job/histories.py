@@ -6,17 +6,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rec.data.holdout import Holdout
-from rec.data.item_index import id_keys
-from rec.data.reader import ReaderConfig
-from rec.data.whole_tables import in_column, name_of, read_batches
+from rec.columns.column import Column
+from rec.columns.farmhash import farm_into_buckets
+from rec.columns.text import Int64s, Text
+from rec.columns.values import as_text
 from rec.errors import RecError
-from rec.features.columns import Column
-from rec.features.farmhash import farm_into_buckets
+from rec.features.engine.wiring import Source, Wiring
 from rec.features.graph import build_features
-from rec.features.text import Int64s, Text
-from rec.features.values import as_text
-from rec.features.wiring import Source, Wiring
+from rec.features.item_index import id_keys
+from rec.io.holdout import Holdout
+from rec.io.reader import ReaderConfig
+from rec.io.whole_tables import in_column, name_of, read_batches
 from rec.job.towers import history_of, sides_of
 from rec.model.match import SequentialModel
 

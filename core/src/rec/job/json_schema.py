@@ -4,11 +4,11 @@ import logging
 import re
 from typing import Any
 
-from rec.data.source import DATASETS, READERS
-from rec.data.writer import WRITERS
+from rec.config.base import AT_K, GROUP_KEYWORD, ComponentConfig, config_class
+from rec.io.source import DATASETS, READERS
+from rec.io.writer import WRITERS
 from rec.job.block_schemas import DEFAULT_TYPE, VARIABLE, BlockSchemas, Schema, requiring
 from rec.job.schema import EncodeJob, Job
-from rec.plugins.config import AT_K, GROUP_KEYWORD, ComponentConfig, config_class
 from rec.plugins.registry import GROUPS, Plugins, kind_of
 
 logger = logging.getLogger(__name__)

@@ -7,17 +7,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rec.data.overlap import refuse_replacing
+from rec.config.base import Location, validate
+from rec.config.document import Node, Parser
+from rec.config.mistakes import Mistake, Mistakes, Unchecked, mistakes_of
+from rec.config.overrides import apply_override
 from rec.errors import RecError
-from rec.installation import require_torchrec
-from rec.job.document import Node, Parser
+from rec.io.overlap import refuse_replacing
 from rec.job.dump import as_saved
-from rec.job.overrides import apply_override
 from rec.job.saved import relocating_overrides
 from rec.job.schema import EncodeJob, FeatureJob, Job
-from rec.plugins.config import Location, validate
-from rec.plugins.mistakes import Mistake, Mistakes, Unchecked, mistakes_of
 from rec.plugins.registry import Plugins
+from rec.runtime.installation import require_torchrec
 
 JobT = TypeVar("JobT", bound=FeatureJob)
 

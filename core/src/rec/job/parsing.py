@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from rec.data.parser import DataParser
 from rec.data.towers import TowerParser
 from rec.job.schema import FeatureJob, ModelJob
 from rec.job.towers import sides_of
+from rec.parsing.parser import DataParser
 
 
 def feature_parser(job: FeatureJob, **options: Any) -> DataParser:

@@ -10,18 +10,18 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from rec.data.file_reader import FileReader
-from rec.data.labels import named_labels, read_labels
 from rec.data.negatives import SamplingParser
-from rec.data.reader import ReaderConfig, with_part
-from rec.data.scanner import DatasetScanner
 from rec.data.seen import find_seen
 from rec.data.towers import TowerParser
-from rec.data.whole_tables import in_column, name_of, read_batches, schema_of
 from rec.errors import RecError
+from rec.io.files.reader import FileReader
+from rec.io.files.scanner import DatasetScanner
+from rec.io.reader import ReaderConfig, with_part
+from rec.io.whole_tables import in_column, name_of, read_batches, schema_of
 from rec.job.histories import item_histories
 from rec.job.schema import Job
 from rec.model.match import SequentialModel
+from rec.parsing.labels import named_labels, read_labels
 from rec.samplers.edges import Edges
 from rec.samplers.hard import HardNegativeSampler
 from rec.samplers.unseen import UnseenNegativeSampler

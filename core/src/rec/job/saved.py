@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from rec.job.scalars import escape_variables
+from rec.config.scalars import escape_variables
 
 logger = logging.getLogger(__name__)
 

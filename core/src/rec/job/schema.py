@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, NonNegativeInt, PrivateAttr, model_validator
 
-from rec.data.config import DataConfig, EncodingConfig
+from rec.config.base import Component, Config, Location
 from rec.data.retrieval import RetrievalColumns, RetrievalConfig
-from rec.data.source import Source
-from rec.data.writer import Sink
 from rec.errors import RecError
+from rec.io.source import Source
+from rec.io.writer import Sink
 from rec.job.training import TrainConfig
-from rec.plugins.config import Component, Config, Location
+from rec.loading.config import DataConfig, EncodingConfig
 from rec.plugins.registry import Plugins
 
 if TYPE_CHECKING:

@@ -7,15 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rec.data.config import EncodingConfig
+from rec.columns.column import Column
+from rec.columns.ragged import Ragged
+from rec.columns.values import Values, as_float32, as_integers, as_numbers, as_text
 from rec.errors import RecError
 from rec.features.base import BaseFeature
-from rec.features.builtin import BuiltinEngine
-from rec.features.columns import Column
-from rec.features.id_range import IdRange
-from rec.features.ragged import Ragged
-from rec.features.values import Values, as_float32, as_integers, as_numbers, as_text
+from rec.features.engine.builtin import BuiltinEngine
+from rec.features.engine.id_range import IdRange
 from rec.features.weights import with_weights
+from rec.loading.config import EncodingConfig
 
 Read = Callable[[list[str]], Iterable[pa.RecordBatch]]
 

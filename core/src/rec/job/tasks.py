@@ -3,9 +3,9 @@
 from collections import Counter
 from typing import TYPE_CHECKING, Annotated, Any
 
-from rec.data.label_range import LabelRange
-from rec.data.reader import ReaderConfig
+from rec.config.base import Component, configure, validate
 from rec.errors import RecError, suggest
+from rec.io.reader import ReaderConfig
 from rec.job.towers import check_kind_of_model
 from rec.metrics.evaluator import MetricSet
 from rec.model.base import BaseModel, MultiTaskRank, TaskConfig
@@ -13,8 +13,8 @@ from rec.model.loss import check_declarations
 from rec.model.match import SequentialModel
 from rec.model.match_task import MatchTask, Similarity
 from rec.model.task import Task
-from rec.plugins.config import Component, configure, validate
-from rec.world import World
+from rec.parsing.labels import LabelRange
+from rec.runtime.world import World
 
 if TYPE_CHECKING:
     from rec.job.schema import Job, ModelJob

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 from rec.errors import RecError
+from rec.features.engine.sides import Side, Sides
 from rec.features.graph import build_features
-from rec.features.sides import Side, Sides
 from rec.model.layout import Layout
 from rec.model.match import MatchModel, SequentialModel
 

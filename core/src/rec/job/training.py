@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
 
+from rec.config.base import Component, Config, Location
 from rec.errors import RecError
-from rec.plugins.config import Component, Config, Location
 
 Sharding = Literal["table_wise", "column_wise", "row_wise", "table_row_wise", "data_parallel"]
 

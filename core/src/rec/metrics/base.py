@@ -12,7 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import Field
 
-from rec.plugins.config import AT_K, ComponentConfig
+from rec.config.base import AT_K, ComponentConfig
 
 PredictionKind = Literal["probability", "classes", "value", "ranking"]
 """What a model predicts: the chance of a 1 `[B]`, the chance of each class `[B, C]`, a number `[B]`, or the

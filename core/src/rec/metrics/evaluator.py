@@ -12,7 +12,7 @@ from rec.metrics.base import BaseMetric, MetricConfig, MetricValue, PredictionKi
 from rec.metrics.ranking import RANKING
 from rec.metrics.slices import Slices
 from rec.metrics.tally import Tally
-from rec.world import World
+from rec.runtime.world import World
 
 _SLICE_NOTES_PER_METRIC = 3
 _DESCRIPTIONS: dict[PredictionKind, str] = {

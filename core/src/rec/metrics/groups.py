@@ -50,7 +50,7 @@ class Groups:
 
 def _spelt(column: pa.Array) -> pa.LargeBinaryArray:
     """Keys as bytes, by the rule for ids: 42, 42.0 and "42.0" are one key, and "042" is another."""
-    from rec.data.item_index import id_keys  # It loads numba, which reading a job must not wait for.
+    from rec.features.item_index import id_keys  # It loads numba, which reading a job must not wait for.
 
     if pa.types.is_dictionary(column.type):
         return _spelt(column.dictionary).take(column.indices)

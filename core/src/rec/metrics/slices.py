@@ -12,7 +12,7 @@ from rec.errors import RecError
 from rec.metrics.base import BaseMetric, MetricValue, Weights, weights_of
 from rec.metrics.groups import NO_GROUP, Groups
 from rec.metrics.tally import Tally
-from rec.world import World
+from rec.runtime.world import World
 
 MAX_SLICES = 100
 _NULL = "null"

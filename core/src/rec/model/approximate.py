@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rec.columns.ragged import Ragged
 from rec.errors import RecError
-from rec.features.ragged import Ragged
 from rec.model.search import Places, best_of, top_k
 
 PROBES = 128

@@ -7,11 +7,11 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from torch import Tensor, nn
 
+from rec.config.base import Component, ComponentConfig, Config
 from rec.metrics.base import PredictionKind
 from rec.model.embedded import Embedded
 from rec.model.encoder import SequenceConfig
 from rec.model.layout import GroupKind, Layout
-from rec.plugins.config import Component, ComponentConfig, Config
 
 
 class BaseModel(nn.Module, ABC):

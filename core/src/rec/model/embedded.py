@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torchrec import JaggedTensor, KeyedTensor
 
-from rec.data.batch import Batch
+from rec.embedding.tables import Table
 from rec.model.histories import aligned_with, needs_aligning
 from rec.model.layout import GroupKind, Layout
-from rec.model.tables import Table
 from rec.nn.jagged import Jagged
+from rec.parsing.batch import Batch
 
 
 class _Span(NamedTuple):

@@ -6,8 +6,8 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
+from rec.config.base import Component, ComponentConfig, Config
 from rec.nn.jagged import Jagged
-from rec.plugins.config import Component, ComponentConfig, Config
 
 
 class SequenceEncoder(nn.Module, ABC):

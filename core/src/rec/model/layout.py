@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from enum import Enum
 
+from rec.embedding.tables import Table, plan_tables
 from rec.errors import RecError, suggest
-from rec.features.sides import Side
+from rec.features.engine.sides import Side
 from rec.features.spec import FeatureSpec
 from rec.model.encoder import SequenceConfig
-from rec.model.tables import Table, plan_tables
 
 
 class GroupKind(Enum):

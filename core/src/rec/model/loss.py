@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rec.data.label_range import LabelRange
+from rec.config.base import ComponentConfig
 from rec.errors import RecError
 from rec.metrics.base import PredictionKind
-from rec.plugins.config import ComponentConfig
+from rec.parsing.labels import LabelRange
 
 
 class BaseLoss(ABC):

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rec.data.batch import BASE_DATA_GROUP, Batch
 from rec.model.loss import BaseLoss
 from rec.model.task import Task
+from rec.parsing.batch import BASE_DATA_GROUP, Batch
 
 
 class Similarity(BaseLoss):

@@ -7,14 +7,14 @@ import torch
 from torch import Tensor, nn
 from torchrec.distributed.types import Awaitable
 
-from rec.data.batch import Batch
+from rec.embedding.lookups import Singles
+from rec.embedding.zero_collision import ID_MAPS, IdMaps
 from rec.errors import RecError
 from rec.model.base import BaseModel
 from rec.model.embedded import Embedded
-from rec.model.id_maps import ID_MAPS, IdMaps
 from rec.model.layout import Layout
-from rec.model.lookups import Singles
 from rec.model.task import Task
+from rec.parsing.batch import Batch
 
 TASK_STATE = ("losses.", "label_scales.")
 LAYER_PREFIXES = ("model.", *TASK_STATE, ID_MAPS)

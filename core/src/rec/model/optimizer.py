@@ -8,8 +8,8 @@ from typing import Annotated, Any, ClassVar, Self
 import torch
 from pydantic import ConfigDict, PositiveFloat, model_validator
 
+from rec.config.base import Component, ComponentConfig
 from rec.errors import RecError
-from rec.plugins.config import Component, ComponentConfig
 
 
 @dataclass(frozen=True)

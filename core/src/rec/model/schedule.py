@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from pydantic import ConfigDict, NonNegativeFloat, NonNegativeInt, model_validator
 
+from rec.config.base import ComponentConfig
 from rec.errors import RecError
-from rec.plugins.config import ComponentConfig
 
 
 class BaseLR(ABC):

@@ -5,7 +5,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rec.features.ragged import Ragged
+from rec.columns.ragged import Ragged
 
 Places = Ragged[NDArray[np.int64]]
 

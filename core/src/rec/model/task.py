@@ -8,10 +8,10 @@ import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
-from rec.data.batch import Batch
 from rec.errors import RecError
 from rec.metrics.groups import Groups
 from rec.model.loss import BaseLoss
+from rec.parsing.batch import Batch
 
 
 class LabelScale(nn.Module):

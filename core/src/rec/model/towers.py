@@ -9,13 +9,13 @@ from torch import Tensor
 from torch.nn import functional
 from torchrec import JaggedTensor, KeyedTensor
 
-from rec.data.batch import BASE_DATA_GROUP, NEG_DATA_GROUP, Batch
 from rec.errors import RecError
 from rec.model.embedded import Embedded
 from rec.model.match import MatchModel, SequentialModel
 from rec.model.match_task import MatchTask
 from rec.model.network import Head, Network
 from rec.model.softmax import Masks, log_partition
+from rec.parsing.batch import BASE_DATA_GROUP, NEG_DATA_GROUP, Batch
 
 
 class MatchHead(Head):

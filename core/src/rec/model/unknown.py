@@ -6,10 +6,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rec.data.batch import Batch
 from rec.data.unknown_ids import describe_out_of_range
 from rec.model.network import Network
-from rec.world import World
+from rec.parsing.batch import Batch
+from rec.runtime.world import World
 
 logger = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, PositiveInt, model_validator
 from torch import nn
 
+from rec.config.base import Config
 from rec.nn.linear import Linear
 from rec.nn.norms import BatchNorm, Dice
-from rec.plugins.config import Config
 
 Activation = Literal[
     "relu", "prelu", "dice", "leaky_relu", "elu", "gelu", "silu", "mish", "tanh", "sigmoid", "none"

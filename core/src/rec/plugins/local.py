@@ -9,7 +9,7 @@ from types import ModuleType
 
 from rec.errors import RecError
 from rec.plugins.installed import remedy_for
-from rec.plugins.secrets import without_credentials
+from rec.runtime.secrets import without_credentials
 
 _SOURCE = "__rec_source__"
 

@@ -12,7 +12,7 @@ from importlib_metadata import EntryPoint, EntryPoints
 
 import rec
 from rec.errors import RecError, suggest
-from rec.plugins import hookspecs
+from rec.plugins import hooks as hookspecs
 from rec.plugins.installed import CORE, absent_package, entry_points, import_entry, package_of
 from rec.plugins.local import import_file, source_of
 

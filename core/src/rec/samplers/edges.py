@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rec.columns.text import Int64s
 from rec.data.catalogue import Catalogue
-from rec.data.item_index import ItemIndex, id_keys
-from rec.data.reader import ReaderConfig
-from rec.data.whole_tables import Floats, as_weights, in_column, name_of, read_batches, schema_of
 from rec.errors import RecError
-from rec.features.text import Int64s
+from rec.features.item_index import ItemIndex, id_keys
+from rec.io.reader import ReaderConfig
+from rec.io.whole_tables import Floats, as_weights, in_column, name_of, read_batches, schema_of
 
 logger = logging.getLogger(__name__)
 

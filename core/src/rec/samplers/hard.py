@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 from pydantic import PositiveInt
 
+from rec.columns.text import Int64s, offsets_of
 from rec.data.catalogue import Catalogue
 from rec.data.sampler import Negatives
-from rec.data.source import Source
-from rec.features.text import Int64s, offsets_of
+from rec.io.source import Source
 from rec.samplers.edges import Edges, EdgeTable
 from rec.samplers.kernels import draw_edges
 from rec.samplers.negative import NegativeSampler

@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 from numpy.typing import NDArray
 
-from rec.features.jit import Ints, IntsOut, Kernel
+from rec.columns.jit import Ints, IntsOut, Kernel
 
 Floats = Annotated[NDArray[np.float64], "float64", "read"]
 FloatsOut = Annotated[NDArray[np.float64], "float64", "write"]

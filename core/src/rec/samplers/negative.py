@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field, PositiveInt
 
+from rec.columns.text import Int64s
 from rec.data.catalogue import Catalogue
 from rec.data.sampler import BaseSampler, Negatives
-from rec.data.whole_tables import Floats
-from rec.features.text import Int64s
+from rec.io.whole_tables import Floats
 from rec.samplers.kernels import pair_aliases
 
 

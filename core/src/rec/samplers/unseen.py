@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
+from rec.columns.text import Int64s
 from rec.data.catalogue import Catalogue
 from rec.data.sampler import Negatives
-from rec.data.source import Source
-from rec.features.text import Int64s
+from rec.io.source import Source
 from rec.samplers.edges import EdgeTable
 from rec.samplers.kernels import mark_edges
 from rec.samplers.negative import NegativeSampler

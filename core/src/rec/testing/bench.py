@@ -7,14 +7,14 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from rec.data.batch import Batch
-from rec.data.parser import DataParser
-from rec.features.sides import Side
+from rec.embedding.plain_lookups import PlainLookups
+from rec.features.engine.sides import Side
 from rec.model.base import BaseModel, MultiTaskRank
 from rec.model.embedded import Embedded
 from rec.model.layout import Layout
 from rec.model.match import MatchModel
-from rec.model.plain_lookups import PlainLookups
+from rec.parsing.batch import Batch
+from rec.parsing.parser import DataParser
 
 _IDS = {"type": "id", "num_buckets": 8, "embedding_dim": 8}
 _FEATURES: list[Mapping[str, Any]] = [

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rec.features.builtin import BuiltinEngine
+from rec.columns.ragged import Ragged
+from rec.features.engine.base import FeatureData
+from rec.features.engine.builtin import BuiltinEngine
 from rec.features.graph import build_features
-from rec.features.outputs import FeatureData
-from rec.features.ragged import Ragged
 from rec.testing.subject import Fault, configured, require, surviving
 
 

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import torch
 from torch import Tensor
 
+from rec.config.base import Component, validate
 from rec.metrics.evaluator import MetricSet
 from rec.model.loss import BaseLoss, check_declarations
-from rec.plugins.config import Component, validate
 from rec.plugins.registry import Plugins
 from rec.testing.subject import Subject, configured, require, surviving
 

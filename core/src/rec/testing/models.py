@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from rec.config.base import configure
 from rec.model.base import BaseModel, MultiTaskRank
 from rec.model.match import SequentialModel
 from rec.nn.jagged import Jagged
-from rec.plugins.config import configure
 from rec.plugins.registry import Plugins
 from rec.testing.bench import ROWS, Bench
 from rec.testing.subject import Subject, configured, require, surviving

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from threading import Barrier, BrokenBarrierError
 from typing import Any, TypeVar
 
-from rec.world import World
+from rec.runtime.world import World
 
 T = TypeVar("T")
 

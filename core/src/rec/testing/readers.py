@@ -9,8 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from rec.data.reader import BaseReader, Chunk, Split
-from rec.data.source import READERS, resolve_source
+from rec.io.reader import BaseReader, Chunk, Split
+from rec.io.source import READERS, resolve_source
 from rec.testing.rows import listed, require_rows
 from rec.testing.subject import Subject, configured, require, surviving
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Annotated, Any, TypeAlias
 
+from rec.config.base import Component, configure, validate
 from rec.errors import RecError
-from rec.plugins.config import Component, configure, validate
 from rec.plugins.registry import Offer, Plugins
 
 Subject: TypeAlias = str | os.PathLike[str] | type[Any] | Mapping[str, Any]

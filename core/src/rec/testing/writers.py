@@ -7,13 +7,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from rec.data.endpoints import open_reader
-from rec.data.writer import WRITERS, BaseWriter, Output, WriterConfig, resolve_sink
 from rec.errors import RecError
+from rec.io.endpoints import open_reader
+from rec.io.writer import WRITERS, BaseWriter, Output, WriterConfig, resolve_sink
+from rec.runtime.world import World
 from rec.testing.ranks import on_ranks
 from rec.testing.rows import listed, require_rows
 from rec.testing.subject import Subject, configured, require, surviving
-from rec.world import World
 
 Read = Callable[[str], pa.Table]
 

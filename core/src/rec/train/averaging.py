@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from rec.train.checkpoint import Checkpoint
+from rec.checkpoint.checkpoint import Checkpoint
 
 _TRAINING = "training."
 

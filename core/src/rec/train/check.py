@@ -8,26 +8,26 @@ from typing import get_args
 
 import torch
 
-from rec.data.overlap import require_unseen
+from rec.checkpoint.model_dir import ModelDir
+from rec.checkpoint.resuming import find_start
+from rec.checkpoint.store import CheckpointStore
+from rec.embedding.plain_lookups import PlainLookups
+from rec.embedding.tables import Table
+from rec.embedding.zero_collision import IdMaps
 from rec.errors import RecError
 from rec.export.portable import try_portable
+from rec.io.overlap import require_unseen
 from rec.job.assemble import Rows, create_dataloader, create_layout, create_network, create_parser
 from rec.job.catalogue import with_catalogue
 from rec.job.figures import Figures, feature_figures
 from rec.job.fitting import with_fitted
 from rec.job.schema import Job
-from rec.model.id_maps import IdMaps
 from rec.model.network import Network
-from rec.model.plain_lookups import PlainLookups
-from rec.model.tables import Table
 from rec.model.towers import MatchNetwork
-from rec.ranks import local_device
-from rec.train.model_dir import ModelDir
+from rec.runtime.ranks import local_device
+from rec.runtime.world import World
 from rec.train.parameter_groups import group_parameters
 from rec.train.placement import Cluster, Placement, unfused_copies
-from rec.train.resuming import find_start
-from rec.train.store import CheckpointStore
-from rec.world import World
 
 BATCHES = 3
 

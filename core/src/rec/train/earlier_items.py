@@ -7,19 +7,19 @@ import numpy as np
 import pyarrow as pa
 import yaml
 
+from rec.checkpoint.checkpoint import accessing
+from rec.config.base import validate
 from rec.data.catalogue import ITEMS, load_catalogue, load_items
-from rec.data.item_index import ItemIndex
 from rec.data.retrieval import RetrievalConfig
-from rec.data.source import resolve_source
-from rec.data.storage import locate
 from rec.errors import RecError
 from rec.export.format import JOB
+from rec.features.item_index import ItemIndex
+from rec.io.file_systems import locate
+from rec.io.source import resolve_source
 from rec.job.catalogue import with_catalogue
 from rec.job.parsing import tower_parser
 from rec.job.schema import Job
-from rec.plugins.config import validate
-from rec.train.checkpoint import accessing
-from rec.train.warm.source import WarmSource
+from rec.train.warm_start.source import WarmSource
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 
-from rec.data.batch import Batch
 from rec.errors import RecError
 from rec.job.assemble import Rows, create_blank, create_dataloader
 from rec.job.schema import Job
@@ -15,11 +14,12 @@ from rec.metrics.evaluator import MetricSet
 from rec.model.task import Task
 from rec.model.towers import MatchNetwork
 from rec.model.unknown import UnknownTotals
-from rec.plugins.events import Evaluation
+from rec.parsing.batch import Batch
+from rec.plugins.hooks import Evaluation
+from rec.runtime.world import World
 from rec.train.learner import Learner, diverged
 from rec.train.lockstep import lockstep
 from rec.train.ranker import Ranker
-from rec.world import World
 
 
 class Evaluator:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import repeat
 
-from rec.data.batch import Batch
 from rec.errors import portable
+from rec.parsing.batch import Batch
+from rec.runtime.world import World
 from rec.train.lockstep import sum_over_ranks
-from rec.world import World
 
 
 class HeldFailure:

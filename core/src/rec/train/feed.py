@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from rec.data.batch import Batch
-from rec.data.loader import Batches
-from rec.data.position import Position
-from rec.data.split import Plan
+from rec.checkpoint.state import RunState
+from rec.checkpoint.store import CheckpointStore
+from rec.io.split import Plan
+from rec.io.stream.position import Position
 from rec.job.assemble import create_dataloader
 from rec.job.schema import Job
-from rec.train.state import RunState
-from rec.train.store import CheckpointStore
-from rec.world import World
+from rec.loading.loader import Batches
+from rec.parsing.batch import Batch
+from rec.runtime.world import World
 
 logger = logging.getLogger(__name__)
 

@@ -4,14 +4,14 @@ from collections.abc import Collection
 from contextlib import closing
 from functools import partial
 
-from rec.data.file_reader import FileReader
-from rec.data.holdout import Holdout, Part
-from rec.data.reader import ReaderConfig
+from rec.checkpoint.checkpoint import Checkpoint
+from rec.checkpoint.sources import EVAL, TEST, TRAIN, Sources
 from rec.errors import RecError
+from rec.io.files.reader import FileReader
+from rec.io.holdout import Holdout, Part
+from rec.io.reader import ReaderConfig
 from rec.job.schema import Job
-from rec.train.checkpoint import Checkpoint
-from rec.train.sources import EVAL, TEST, TRAIN, Sources
-from rec.world import World
+from rec.runtime.world import World
 
 
 def require_unlearned(

@@ -7,20 +7,20 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from rec.checkpoint.checkpoint import Checkpoint
+from rec.embedding.tables import Table
+from rec.embedding.zero_collision import ID_MAPS
 from rec.errors import RecError
 from rec.job.assemble import create_layout, create_network, create_parser
 from rec.job.schema import Job
-from rec.model.id_maps import ID_MAPS
-from rec.model.tables import Table
-from rec.ranks import local_device
+from rec.runtime.ranks import local_device
+from rec.runtime.world import World
 from rec.train.averaging import WeightAverage
-from rec.train.checkpoint import Checkpoint
 from rec.train.objective import Objective
 from rec.train.optimizers import Optimizers
 from rec.train.placement import Cluster, Placement
 from rec.train.sharding import fill_rows, local_shards, shard
 from rec.train.task_state import fit_label_scales
-from rec.world import World
 
 logger = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ import torch
 import torch.distributed as dist
 from torchrec.streamable import Pipelineable
 
-from rec.data.batch import Batch
 from rec.model.task import Task
-from rec.world import World
+from rec.parsing.batch import Batch
+from rec.runtime.world import World
 
 
 @dataclass

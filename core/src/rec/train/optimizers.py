@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import nn
 
+from rec.embedding.lookups import Lookups
+from rec.embedding.tables import Table
 from rec.errors import RecError
 from rec.job.training import TrainConfig
-from rec.model.lookups import Lookups
 from rec.model.optimizer import BaseOptimizer, FusedKernel, optimizer_state
-from rec.model.tables import Table
 from rec.train.parameter_groups import group_parameters
 from rec.train.sharding import fill_rows, local_shards
 

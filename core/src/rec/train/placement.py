@@ -16,12 +16,12 @@ from torchrec.distributed.planner.storage_reservations import FixedPercentageSto
 from torchrec.distributed.planner.types import PlannerError
 from torchrec.optim import RowWiseAdagrad
 
-from rec.cores import usable_memory
+from rec.embedding.lookups import Lookups
+from rec.embedding.tables import Table
 from rec.errors import RecError, suggest
 from rec.job.schema import Job
-from rec.model.lookups import Lookups
 from rec.model.optimizer import BaseOptimizer, optimizer_state
-from rec.model.tables import Table
+from rec.runtime.resources import usable_memory
 
 _RESERVED = 0.15
 """The share of memory left for layers, batches and activations."""

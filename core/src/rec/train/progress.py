@@ -5,8 +5,7 @@ import re
 import sys
 from typing import TYPE_CHECKING
 
-from rec.plugins.events import Evaluation, Step
-from rec.plugins.hookspecs import hookimpl
+from rec.plugins.hooks import Evaluation, Step, hookimpl
 from rec.train.step_meter import StepMeter
 
 if TYPE_CHECKING:

@@ -8,10 +8,9 @@ import pyarrow as pa
 import torch
 from numpy.typing import NDArray
 
-from rec.data.batch import Batch
+from rec.columns.ragged import Ragged
 from rec.data.seen import find_seen
 from rec.errors import RecError
-from rec.features.ragged import Ragged
 from rec.job.catalogue import catalogue_vectors
 from rec.job.parsing import tower_parser
 from rec.job.schema import Job
@@ -19,7 +18,8 @@ from rec.metrics.ranking import as_ranking, as_truth
 from rec.model.search import best_of, top_k
 from rec.model.task import Task
 from rec.model.towers import MatchNetwork
-from rec.world import World
+from rec.parsing.batch import Batch
+from rec.runtime.world import World
 
 Places = Ragged[NDArray[np.int64]]
 

@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from rec.checkpoint.state import RunState
 from rec.errors import RecError
 from rec.model.schedule import BaseLR
-from rec.train.state import RunState
 
 
 def learning_rate(optimizer: Any, state: RunState, higher_is_better: Mapping[str, bool]) -> float:

@@ -8,11 +8,17 @@ from pathlib import Path
 
 import torch
 
-from rec.data.overlap import require_unseen
+from rec.checkpoint.checkpoint import Checkpoint
+from rec.checkpoint.model_dir import ModelDir
+from rec.checkpoint.resuming import find_start, require_same_code, require_same_files
+from rec.checkpoint.sources import EVAL, TEST, TRAIN, Sources
+from rec.checkpoint.state import RunState
+from rec.checkpoint.store import CheckpointStore
 from rec.errors import RecError, explaining_failed_allocations
 from rec.export.format import holds_step
 from rec.export.portable import try_portable
 from rec.export.write import repair_export, write_export
+from rec.io.overlap import require_unseen
 from rec.job.assemble import Rows
 from rec.job.catalogue import with_catalogue
 from rec.job.compare import has_same_warm_start, require_same_model, require_same_result
@@ -20,24 +26,18 @@ from rec.job.encode import encode
 from rec.job.fitting import with_fitted
 from rec.job.histories import require_sound_holdout
 from rec.job.schema import EncodeJob, Job
-from rec.plugins.events import Evaluation, RunResult
+from rec.plugins.hooks import Evaluation, RunResult
 from rec.plugins.registry import empty_manager
-from rec.ranks import joined_world
+from rec.runtime.ranks import joined_world
+from rec.runtime.world import World
 from rec.train.check import check_placement
-from rec.train.checkpoint import Checkpoint
 from rec.train.earlier_items import with_earlier_catalogue
 from rec.train.evaluator import Evaluator
 from rec.train.learned_rows import require_unlearned
 from rec.train.learner import Learner
-from rec.train.model_dir import ModelDir
 from rec.train.profiling import Profiling
-from rec.train.resuming import find_start, require_same_code, require_same_files
-from rec.train.sources import EVAL, TEST, TRAIN, Sources
-from rec.train.state import RunState
-from rec.train.store import CheckpointStore
 from rec.train.trainer import Trainer
-from rec.train.warm.start import WarmStart
-from rec.world import World
+from rec.train.warm_start.start import WarmStart
 
 logger = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 import math
 import time
 
-from rec.plugins.events import Step
+from rec.plugins.hooks import Step
 
 
 class StepMeter:

@@ -13,9 +13,9 @@ from torchrec.distributed.types import ShardedModule
 
 from rec.errors import RecError
 from rec.job.schema import Job
+from rec.runtime.world import World
 from rec.train.learner import Learner
 from rec.train.lockstep import Turn
-from rec.world import World
 
 logger = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from types import FrameType
 from typing import Any, Self
 
 from rec.errors import Stopped
+from rec.runtime.world import World
 from rec.train.lockstep import sum_over_ranks
-from rec.world import World
 
 
 class StopRequest:

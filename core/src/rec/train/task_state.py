@@ -15,7 +15,7 @@ from rec.job.schema import Job
 from rec.model.loss import without_learning
 from rec.model.network import Head
 from rec.model.task import LabelScale, Task
-from rec.world import World
+from rec.runtime.world import World
 
 logger = logging.getLogger(__name__)
 

@@ -8,29 +8,29 @@ from contextlib import closing, contextmanager
 
 import pluggy
 
-from rec.data.batch import Batch
+from rec.checkpoint.sources import EVAL, TRAIN, SourceFiles, Sources
+from rec.checkpoint.state import RunState, require_defined
+from rec.checkpoint.store import CheckpointStore
 from rec.errors import RecError, Stopped
 from rec.job.assemble import create_blank, create_dataloader
 from rec.job.catalogue import catalogue_file
 from rec.job.fitting import fitted_file
 from rec.job.schema import Job
 from rec.job.tasks import metric_directions
-from rec.plugins.events import Evaluation, Step
+from rec.parsing.batch import Batch
+from rec.plugins.hooks import Evaluation, Step
+from rec.runtime.resources import release_freed_memory
+from rec.runtime.world import World
 from rec.train.evaluator import Evaluator
 from rec.train.failures import HeldFailure
 from rec.train.feed import Feed
 from rec.train.learner import Learner, diverged
 from rec.train.lockstep import lockstep, sum_over_ranks
-from rec.train.memory import release_freed_memory
 from rec.train.profiling import Profiling
 from rec.train.rates import learning_rate
-from rec.train.sources import EVAL, TRAIN, SourceFiles, Sources
-from rec.train.state import RunState, require_defined
 from rec.train.stepper import Stepper
 from rec.train.stop import StopRequest
-from rec.train.store import CheckpointStore
 from rec.train.timers import Chore, Timers
-from rec.world import World
 
 logger = logging.getLogger(__name__)
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from rec.columns.values import Numbers, as_numbers
 from rec.errors import RecError
-from rec.features.builtin import BuiltinEngine
+from rec.features.engine.builtin import BuiltinEngine
 from rec.features.fitting.fit import Read
 from rec.features.fitting.fitted import Fitted, Learned
 from rec.features.normalizers import DEFAULT_METHOD, Scaling
-from rec.features.values import Numbers, as_numbers
 
 LARGE = 1000
 """A feature is scaled if a training value lies further from 0 than this."""

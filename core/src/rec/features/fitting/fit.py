@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterable, Sequence
 
 import pyarrow as pa
 
+from rec.config.base import ComponentConfig
 from rec.errors import RecError
 from rec.features.base import BaseFeature
 from rec.features.bucketizers import UnfittedBoundaries
-from rec.features.builtin import BuiltinEngine
 from rec.features.config import Conventions
+from rec.features.engine.builtin import BuiltinEngine
+from rec.features.engine.wiring import Wiring
 from rec.features.fitting.fitted import (
     Fitted,
     apply_fitted,
@@ -22,8 +24,6 @@ from rec.features.fitting.fitted import (
 )
 from rec.features.fitting.learners import Learner, NumberLearner, WordLearner, vocab_of
 from rec.features.graph import build_features
-from rec.features.wiring import Wiring
-from rec.plugins.config import ComponentConfig
 
 __all__ = ["Fitted", "apply_fitted", "dump_fitted", "fit", "load_fitted", "needs_fitting", "words_of"]
 

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from rec.columns.text import Text
+from rec.columns.values import Conventions, as_text
 from rec.errors import RecError
 from rec.features.base import BaseFeature
 from rec.features.bucketizers import (
@@ -21,8 +23,6 @@ from rec.features.bucketizers import (
     not_fitted,
 )
 from rec.features.normalizers import DEFAULT_METHOD, Scaling, UnfittedNormalizer
-from rec.features.text import Text
-from rec.features.values import Conventions, as_text
 
 _VERSION_KEY, _VERSION = b"rec.fitted", b"1"
 _SCHEMA = pa.schema(

@@ -10,6 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rec.columns.text import Text
+from rec.columns.values import Values, as_numbers, as_text
 from rec.errors import RecError
 from rec.features.base import BaseFeature
 from rec.features.bucketizers import UnfittedBoundaries
@@ -18,8 +20,6 @@ from rec.features.fitting.number_sketch import Moments, NumberSketch, Sample, qu
 from rec.features.fitting.word_counts import WordCounts
 from rec.features.normalizers import Scaling, UnfittedNormalizer
 from rec.features.options import IdOptions, VocabConfig
-from rec.features.text import Text
-from rec.features.values import Values, as_numbers, as_text
 
 logger = logging.getLogger(__name__)
 

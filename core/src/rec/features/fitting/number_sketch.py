@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rec.features.text import Int64s
-from rec.features.values import Numbers, as_float32
+from rec.columns.text import Int64s
+from rec.columns.values import Numbers, as_float32
 
 Floats = NDArray[np.float64]
 

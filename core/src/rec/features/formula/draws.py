@@ -6,9 +6,9 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
+from rec.columns.ragged import positions
+from rec.columns.values import Numbers
 from rec.features.formula.vectors import Vectors, fold
-from rec.features.ragged import positions
-from rec.features.values import Numbers
 
 _GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
 

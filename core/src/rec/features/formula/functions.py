@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rec.columns.values import Numbers
 from rec.features.formula.vectors import correlation, dot, fold, mean, norm, variance
-from rec.features.values import Numbers
 
 _EARTH_RADIUS_KM = 6371.0
 

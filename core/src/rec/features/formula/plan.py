@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rec.columns.ragged import Ragged, ones
+from rec.columns.values import Numbers
 from rec.features.formula.draws import draw
 from rec.features.formula.functions import Function
 from rec.features.formula.vectors import Vectors, aligned
-from rec.features.ragged import Ragged, ones
-from rec.features.values import Numbers
 
 
 class Constant(NamedTuple):

@@ -5,9 +5,9 @@ from functools import reduce
 
 import numpy as np
 
-from rec.features.ragged import Ragged, positions
-from rec.features.text import Lengths, offsets_of
-from rec.features.values import Numbers
+from rec.columns.ragged import Ragged, positions
+from rec.columns.text import Lengths, offsets_of
+from rec.columns.values import Numbers
 
 Vectors = Ragged[Numbers]
 

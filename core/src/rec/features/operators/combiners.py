@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from rec.features.ragged import Ragged
-from rec.features.text import Lengths
-from rec.features.values import Numbers, Values
+from rec.columns.ragged import Ragged
+from rec.columns.text import Lengths
+from rec.columns.values import Numbers, Values
 
 Combiner = Literal["sum", "mean", "avg", "min", "max", "count", "gap_min", "gap_max", ""]
 

@@ -5,12 +5,12 @@ from typing import Self
 
 from pydantic import model_validator
 
+from rec.columns.limits import most_values
+from rec.columns.ragged import Ragged, sum_runs
+from rec.columns.text import Text
+from rec.columns.values import Values
 from rec.features.base import BaseFeature
-from rec.features.limits import most_values
 from rec.features.options import IdOptions, NumberOptions
-from rec.features.ragged import Ragged, sum_runs
-from rec.features.text import Text
-from rec.features.values import Values
 
 
 class HitOptions(NumberOptions, IdOptions):

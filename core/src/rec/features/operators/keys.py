@@ -5,12 +5,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy import uint64
 
-from rec.features import kernels
+from rec.columns import kernels
+from rec.columns.jit import Bytes, Ints, IntsOut, Kernel
+from rec.columns.ragged import Ragged
+from rec.columns.text import Int64s, Mask, Text, offsets_of
+from rec.columns.values import Conventions, Values, as_text
 from rec.features.bucketizers import Bucketizer, Vocabulary, WordIds
-from rec.features.jit import Bytes, Ints, IntsOut, Kernel
-from rec.features.ragged import Ragged
-from rec.features.text import Int64s, Mask, Text, offsets_of
-from rec.features.values import Conventions, Values, as_text
 
 _HASHES = 2**63 - 1
 

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy import uint64
 
-from rec.features.jit import Bytes, Ints, IntsOut, Kernel
-from rec.features.ragged import Ragged
-from rec.features.text import Text
-from rec.features.values import Values
+from rec.columns.jit import Bytes, Ints, IntsOut, Kernel
+from rec.columns.ragged import Ragged
+from rec.columns.text import Text
+from rec.columns.values import Values
 
 
 def split_pairs(cells: Ragged[Values], delimiter: str = ":") -> Ragged[Values]:

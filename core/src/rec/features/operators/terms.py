@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rec.features.jit import Ints, IntsOut, Kernel
-from rec.features.limits import check_size
-from rec.features.ragged import Ragged, sum_runs
-from rec.features.text import Int64s, Lengths
-from rec.features.values import Conventions, Values, as_text
+from rec.columns.jit import Ints, IntsOut, Kernel
+from rec.columns.limits import check_size
+from rec.columns.ragged import Ragged, sum_runs
+from rec.columns.text import Int64s, Lengths
+from rec.columns.values import Conventions, Values, as_text
 
 _MAX_COMPARISONS = 1 << 31
 """In one batch, by the methods whose time grows with the product of the lengths."""

@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field, PositiveInt, model_validator
 
+from rec.columns.text import Text
+from rec.config.base import Asset, Config
 from rec.errors import RecError
-from rec.features.assets import read_asset
 from rec.features.operators.tokenizers import import_extra
-from rec.features.text import Text
-from rec.plugins.config import Asset, Config
-from rec.plugins.secrets import without_credentials
+from rec.features.vocab_file import read_asset
+from rec.runtime.secrets import without_credentials
 
 Step = Literal[
     "TEXT_SBC2DBC",

@@ -5,13 +5,13 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from rec.columns.ragged import Ragged
+from rec.columns.text import Mask
+from rec.columns.values import Values, as_numbers_with_gaps, is_present, show
 from rec.errors import RecError
 from rec.features.base import BaseFeature
 from rec.features.config import Expression, Input
 from rec.features.options import IdOptions
-from rec.features.ragged import Ragged
-from rec.features.text import Mask
-from rec.features.values import Values, as_numbers_with_gaps, is_present, show
 from rec.features.weights import without_weights
 
 _REMEDY = "A mask holds true, false, 1 or 0."

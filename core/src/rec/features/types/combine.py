@@ -6,14 +6,14 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field, FiniteFloat, ValidatorFunctionWrapHandler, field_validator
 
+from rec.columns.ragged import Ragged
+from rec.columns.text import Int64s
+from rec.columns.values import Numbers, Values, as_float32, as_integers, as_numbers
 from rec.features.bucketizers import Bucketizer, Identity, Vocabulary
 from rec.features.config import Input, OneInputOptions, Rows, Word
 from rec.features.operators.combiners import Combiner, combine
 from rec.features.operators.hits import HitsFeature
 from rec.features.options import NumberOptions
-from rec.features.ragged import Ragged
-from rec.features.text import Int64s
-from rec.features.values import Numbers, Values, as_float32, as_integers, as_numbers
 
 _EXACT_IN_FLOAT32 = 2**24
 

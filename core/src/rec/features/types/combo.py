@@ -7,16 +7,16 @@ import numpy as np
 from numpy import uint64
 from pydantic import Field, model_validator
 
+from rec.columns.jit import Bytes, BytesOut, Ints, IntsOut, Kernel
+from rec.columns.limits import MAX_TEXT_BYTES_PER_BATCH, MAX_VALUES_PER_BATCH, check_size
+from rec.columns.ragged import Ragged
+from rec.columns.text import Int64s, Text
+from rec.columns.values import Values, as_text
 from rec.errors import RecError
 from rec.features.base import BaseFeature
 from rec.features.config import Expression, Input
-from rec.features.jit import Bytes, BytesOut, Ints, IntsOut, Kernel
-from rec.features.limits import MAX_TEXT_BYTES_PER_BATCH, MAX_VALUES_PER_BATCH, check_size
 from rec.features.operators.keys import for_joined_text
 from rec.features.options import IdOptions
-from rec.features.ragged import Ragged
-from rec.features.text import Int64s, Text
-from rec.features.values import Values, as_text
 
 MAX_COMBINATIONS = 10_000
 """The most that one cell may give, so that a stray row cannot exhaust memory."""

@@ -8,13 +8,13 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
+from rec.columns.ragged import Ragged
+from rec.columns.values import Values, as_float32
 from rec.features.base import BaseFeature
 from rec.features.config import Expression, Input
 from rec.features.formula.parse import NAME, parse_formula
 from rec.features.formula.vectors import Vectors, fold
 from rec.features.options import NumberOptions
-from rec.features.ragged import Ragged
-from rec.features.values import Values, as_float32
 from rec.features.weights import without_weights
 
 

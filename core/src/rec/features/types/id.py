@@ -4,11 +4,11 @@ from typing import Self
 
 from pydantic import model_validator
 
+from rec.columns.ragged import Ragged
+from rec.columns.values import Values
 from rec.features.base import BaseFeature
 from rec.features.config import Input, OneInputOptions
 from rec.features.options import IdOptions
-from rec.features.ragged import Ragged
-from rec.features.values import Values
 from rec.features.weights import with_weights, without_weights
 
 

@@ -4,14 +4,14 @@ from typing import Literal
 
 import numpy as np
 
+from rec.columns.ragged import Ragged
+from rec.columns.text import Text
+from rec.columns.values import Numbers, Values, as_numbers
 from rec.features.base import BaseFeature
 from rec.features.config import Character, Expression, Input
 from rec.features.operators.keys import find_keys
 from rec.features.operators.pairs import split_pairs, values_of
 from rec.features.options import NumberOptions
-from rec.features.ragged import Ragged
-from rec.features.text import Text
-from rec.features.values import Numbers, Values, as_numbers
 
 
 class KvDotProductConfig(NumberOptions):

@@ -4,14 +4,14 @@ from typing import Self
 
 from pydantic import model_validator
 
+from rec.columns.ragged import Ragged
+from rec.columns.text import Text
+from rec.columns.values import Values
 from rec.features.config import Character, Expression, Input
 from rec.features.operators.combiners import Combiner, combine
 from rec.features.operators.hits import HitOptions, HitsFeature, split_values
 from rec.features.operators.keys import find_keys, for_joined_text, labelled
 from rec.features.operators.pairs import entries_of, values_of
-from rec.features.ragged import Ragged
-from rec.features.text import Text
-from rec.features.values import Values
 
 
 class LookupConfig(HitOptions):

@@ -5,15 +5,15 @@ from typing import Self
 import numpy as np
 from pydantic import model_validator
 
+from rec.columns.limits import most_values
+from rec.columns.ragged import Ragged, sum_runs
+from rec.columns.text import Text
+from rec.columns.values import Values, show
 from rec.errors import RecError
 from rec.features.config import Expression, Input
-from rec.features.limits import most_values
 from rec.features.operators.hits import HitOptions, HitsFeature, split_values
 from rec.features.operators.keys import find_keys, for_joined_text, is_first, labelled
 from rec.features.operators.pairs import entries_of, values_of
-from rec.features.ragged import Ragged, sum_runs
-from rec.features.text import Text
-from rec.features.values import Values, show
 
 _WILDCARD = "ALL"
 

@@ -5,13 +5,13 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import model_validator
 
+from rec.columns.ragged import Ragged, ones
+from rec.columns.values import Numbers, Values
 from rec.errors import RecError
 from rec.features.base import BaseFeature
 from rec.features.config import Expression, Input
 from rec.features.operators.terms import Matches
 from rec.features.options import NumberOptions
-from rec.features.ragged import Ragged, ones
-from rec.features.values import Numbers, Values
 
 Method = Literal[
     "query_common_ratio",

@@ -1,10 +1,10 @@
 """A column of numbers."""
 
+from rec.columns.ragged import Ragged
+from rec.columns.values import Values
 from rec.features.base import BaseFeature
 from rec.features.config import Input, OneInputOptions
 from rec.features.options import NumberOptions
-from rec.features.ragged import Ragged
-from rec.features.values import Values
 from rec.features.weights import without_weights
 
 

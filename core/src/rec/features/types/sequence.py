@@ -4,9 +4,9 @@ from typing import Annotated, Self
 
 from pydantic import Field, PositiveInt, ValidationInfo, model_validator
 
+from rec.config.base import Component, ComponentConfig, configure, plugins_of
 from rec.errors import RecError
 from rec.features.config import Character, Expression, FeatureConfig, Group
-from rec.plugins.config import Component, ComponentConfig, configure, plugins_of
 
 
 class SequenceConfig(ComponentConfig):

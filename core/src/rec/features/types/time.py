@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import field_validator, model_validator
 
+from rec.columns.ragged import Ragged
+from rec.columns.times import Unit, in_format, wall_clock
+from rec.columns.values import Values
 from rec.features.base import BaseFeature
 from rec.features.bucketizers import Bucketizer, Identity
 from rec.features.config import Input, OneInputOptions, Word
-from rec.features.operators.timestamps import Unit, in_format, wall_clock
-from rec.features.ragged import Ragged
-from rec.features.values import Values
 
 _COUNTS = {"hour": 24, "weekday": 7, "month": 12}
 

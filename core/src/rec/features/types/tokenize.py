@@ -7,19 +7,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import model_validator
 
+from rec.columns.limits import MAX_VALUES_PER_CELL, check_size
+from rec.columns.ragged import Ragged, sum_runs
+from rec.columns.text import Int64s, Text
+from rec.columns.values import Values, as_text
+from rec.config.base import Asset
 from rec.errors import RecError
-from rec.features.assets import read_asset
 from rec.features.base import BaseFeature
 from rec.features.bucketizers import Identity
 from rec.features.config import Input, OneInputOptions
-from rec.features.limits import MAX_VALUES_PER_CELL, check_size
 from rec.features.operators.text_normalizer import TextNormalizer, TextNormalizerConfig
 from rec.features.operators.tokenizers import HuggingFace, SentencePiece, Tokenizer
-from rec.features.ragged import Ragged, sum_runs
-from rec.features.text import Int64s, Text
-from rec.features.values import Values, as_text
-from rec.plugins.config import Asset
-from rec.plugins.secrets import without_credentials
+from rec.features.vocab_file import read_asset
+from rec.runtime.secrets import without_credentials
 
 
 class TokenizeConfig(OneInputOptions):

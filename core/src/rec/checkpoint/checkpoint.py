@@ -1,0 +1,213 @@
+"""One checkpoint: tensors by `torch.distributed.checkpoint`, then a manifest that makes it count."""
+
+import json
+import warnings
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import fsspec
+import torch
+import torch.distributed.checkpoint as dcp
+from fsspec.implementations.local import LocalFileSystem
+from pydantic import TypeAdapter
+from torch.distributed.checkpoint._fsspec_filesystem import FsspecReader, FsspecWriter
+
+from rec.checkpoint.state import RunState
+from rec.errors import RecError
+from rec.features.fitting.fit import load_fitted
+from rec.io.file_systems import reporting
+from rec.job.catalogue import with_saved_catalogue
+from rec.job.fitting import FITTED
+from rec.job.schema import Job
+from rec.migrations import CHECKPOINT_FORMAT, upgraded_checkpoint
+from rec.model.network import require_shapes
+from rec.runtime.files import checksum, naming, write_whole
+from rec.runtime.secrets import without_credentials
+from rec.runtime.watchdog import saving
+from rec.runtime.world import World
+
+MANIFEST = "checkpoint.json"
+SHARE_STORAGE = "Put model_dir on a disk that all machines share, or set train.checkpoint.uri."
+
+
+class DamagedCheckpointError(RecError):
+    """A checkpoint's files are not as they were written."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    uri: str
+    state: RunState
+    job: dict[str, Any]
+    """The job that it was trained by."""
+    checksums: dict[str, str]
+
+    @classmethod
+    @saving()
+    def write(
+        cls,
+        uri: str,
+        tensors: dict[str, Any],
+        state: RunState,
+        job: dict[str, Any],
+        files: dict[str, bytes],
+        world: World,
+    ) -> "Checkpoint":
+        fs, path = fsspec.url_to_fs(uri)
+        # With a file per rank, the writer would hold a copy of every table until the file is closed.
+        writer = (
+            _LocalWriter(path, single_file_per_rank=False)
+            if isinstance(fs, LocalFileSystem)
+            else _RemoteWriter(uri, single_file_per_rank=False, sync_files=False)
+        )
+        with _first_cause():
+            dcp.save(tensors, storage_writer=writer, process_group=world.group, no_dist=world.size == 1)
+        for name, content in files.items():
+            world.from_leader(partial(write_whole, f"{path}/{name}", content, fs))
+        names = world.from_leader(lambda: sorted(name.rpartition("/")[2] for name in fs.find(path)))
+        checkpoint = cls(uri, state, job, _checksums(uri, names, world))
+        if "missing" in checkpoint.checksums.values():
+            raise RecError(
+                "a rank cannot see a file that was just saved", where=checkpoint.place, remedy=SHARE_STORAGE
+            )
+        world.from_leader(checkpoint._write_manifest)
+        return checkpoint
+
+    @classmethod
+    def open(cls, uri: str) -> "Checkpoint":
+        fs, path = fsspec.url_to_fs(uri)
+        try:
+            manifest = json.loads(fs.cat_file(f"{path}/{MANIFEST}"))
+            if (version := manifest["format_version"]) not in range(1, CHECKPOINT_FORMAT + 1):
+                raise RecError(
+                    f"the checkpoint has format {version}, and this release reads up to {CHECKPOINT_FORMAT}",
+                    where=without_credentials(uri),
+                    remedy="Upgrade rec: pip install --upgrade rec-core.",
+                )
+            if manifest.pop("seal") != _seal(manifest):
+                raise ValueError("its text has changed")
+            manifest = upgraded_checkpoint(manifest)
+            state = TypeAdapter(RunState).validate_python(manifest["state"])
+            return cls(uri, state, manifest["job"], manifest["checksums"])
+        except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+            raise DamagedCheckpointError(
+                f"{MANIFEST} is missing or unreadable", where=without_credentials(uri)
+            ) from error
+
+    @property
+    def place(self) -> str:
+        """Its URI as messages may show it."""
+        return without_credentials(self.uri)
+
+    def verify(self, world: World) -> None:
+        found = _checksums(self.uri, list(self.checksums), world)
+        for name, expected in self.checksums.items():
+            if found[name] != expected:
+                raise DamagedCheckpointError(
+                    f"{name} is missing or differs from what was saved", where=self.place
+                )
+
+    def with_state(self, state: RunState, job: dict[str, Any], world: World) -> "Checkpoint":
+        """Record more of the same step, such as its evaluation, without writing its tensors again."""
+        checkpoint = replace(self, state=state, job=job)
+        world.from_leader(checkpoint._write_manifest)
+        return checkpoint
+
+    def knowing_job(self, job: Job) -> Job:
+        """`job` with the vocabularies, statistics and catalogue that these weights were trained with."""
+        if content := self._file(FITTED):
+            job = job.knowing(load_fitted(content))
+        return with_saved_catalogue(job, self._file)
+
+    def _file(self, name: str) -> bytes | None:
+        if name not in self.checksums:
+            return None
+        fs, path = fsspec.url_to_fs(self.uri)
+        with accessing(self.uri):
+            return bytes(fs.cat_file(f"{path}/{name}"))
+
+    def read(self, wanted: Callable[[str], bool]) -> dict[str, Any]:
+        """The whole of each saved tensor whose name is `wanted`."""
+        empty = {
+            name: torch.empty(entry.size, dtype=entry.properties.dtype) if hasattr(entry, "size") else None
+            for name, entry in self.entries.items()
+            if wanted(name)
+        }
+        return self.load(empty) if empty else {}
+
+    def load(self, tensors: dict[str, Any]) -> dict[str, Any]:
+        """Fill tensors in place. Each rank reads the parts that it holds, however they were sharded."""
+        with accessing(self.uri), _first_cause():
+            saved = {name: getattr(entry, "size", None) for name, entry in self.entries.items()}
+            require_shapes(tensors, saved, self.place)
+            dcp.load(tensors, storage_reader=self._reader(), no_dist=True)
+        return tensors
+
+    @cached_property
+    def entries(self) -> dict[str, Any]:
+        """What is saved, by name."""
+        with accessing(self.uri):
+            return dict(self._reader().read_metadata().state_dict_metadata)
+
+    def _reader(self) -> dcp.FileSystemReader:
+        return FsspecReader(self.uri) if "://" in self.uri else dcp.FileSystemReader(self.uri)
+
+    def _write_manifest(self) -> None:
+        fs, path = fsspec.url_to_fs(self.uri)
+        manifest = {"format_version": CHECKPOINT_FORMAT, "state": asdict(self.state), "job": self.job}
+        manifest["checksums"] = self.checksums
+        write_whole(f"{path}/{MANIFEST}", json.dumps(manifest | {"seal": _seal(manifest)}, indent=1), fs)
+
+
+def accessing(uri: str) -> AbstractContextManager[None]:
+    """Failures name the place, and a remote driver's lose their credentials."""
+    return reporting("the storage failed", uri) if "://" in uri else naming(uri)
+
+
+class _Placeless:
+    """The library would record the URI in the checkpoint, credentials and all."""
+
+    def storage_meta(self) -> None:
+        return None
+
+
+class _LocalWriter(_Placeless, dcp.FileSystemWriter):
+    pass
+
+
+class _RemoteWriter(_Placeless, FsspecWriter):
+    pass
+
+
+def _seal(manifest: dict[str, Any]) -> str:
+    """A changed digit leaves valid JSON, and would resume on another row."""
+    return f"{zlib.crc32(json.dumps(manifest).encode()):08x}"
+
+
+def _checksums(uri: str, names: list[str], world: World) -> dict[str, str]:
+    fs, path = fsspec.url_to_fs(uri)
+    own = {}
+    for name in names[world.rank :: world.size]:
+        try:
+            with fs.open(f"{path}/{name}", "rb") as file:
+                own[name] = checksum(file)
+        except FileNotFoundError:
+            own[name] = "missing"
+    return {name: value for part in world.gather(own) for name, value in part.items()}
+
+
+@contextmanager
+def _first_cause() -> Iterator[None]:
+    """The library wraps every rank's traceback in one BaseException, and warns when used by one process."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=".*single process")
+        try:
+            yield
+        except dcp.CheckpointException as error:
+            cause: BaseException = next(iter(error.failures.values()))[0]
+            # torch.save answers a failed write with a RuntimeError of its own.
+            raise (cause.__context__ if isinstance(cause.__context__, OSError) else cause) from None

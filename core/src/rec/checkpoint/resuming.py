@@ -1,0 +1,99 @@
+"""Whether a job may go on from, or make use of, the checkpoints that it finds."""
+
+import logging
+from contextlib import suppress
+from pathlib import Path
+
+from rec.checkpoint.checkpoint import Checkpoint
+from rec.checkpoint.model_dir import ModelDir
+from rec.checkpoint.sources import EVAL, TEST, TRAIN, Sources
+from rec.checkpoint.state import RunState
+from rec.checkpoint.store import CheckpointStore
+from rec.errors import RecError
+from rec.export.format import read_manifest
+from rec.job.compare import PLUGIN_CODE, job_record, plugin_checksums, require_resumable
+from rec.job.schema import Job
+from rec.runtime.world import World
+
+logger = logging.getLogger(__name__)
+
+_FILES_SHOWN = 10
+
+
+def find_start(store: CheckpointStore, world: World) -> Checkpoint | None:
+    """The checkpoint that a run of `store.job` goes on from, if there is one."""
+    while (start := store.newest()) and start.state.met_bad_row and not _can_go_on(start, store.job, world):
+        # Mending the row moves the rows after it, and the mended run should be as if it had never failed.
+        logger.warning(
+            "Step %d was saved when a training row could not be read. The job or its files have changed "
+            "since, so the run goes back to the save before it, or to its start.",
+            start.state.step,
+        )
+        store.pass_over(start)
+    if start:
+        store.require_own(start)
+        _require_resumable(start, store.job, world)
+    return start
+
+
+def require_same_code(checkpoint: Checkpoint, job: Job) -> None:
+    """Refuse weights whose model, features or loss come from a local plugin that was edited since."""
+    needed, trained_with = plugin_checksums(job), checkpoint.job.get(PLUGIN_CODE)
+    if needed and trained_with is None:
+        trained_with = _exported_code(ModelDir(job).export)
+    for file, checksum in needed.items():
+        if trained_with and checksum not in trained_with:
+            raise RecError(
+                f"this plugin has been edited since it trained the weights in {job.model_dir}",
+                where=file,
+                remedy="Put it back as it was (an export holds a copy under plugins/). To train the edited "
+                "code, use another model_dir, with this one as train.warm_start.",
+            )
+
+
+def require_same_files(state: RunState, job: Job, world: World) -> None:
+    """Refuse a finished run whose weights or metrics come from files that are no longer the job's."""
+    sources = Sources(job, world)
+    keys = sources.training_keys
+    if job.data.eval and not state.is_measured:
+        # Its last evaluation failed, so its rows may have been mended. A holdout's lie in data.train.
+        keys = [key for key in keys if key != TRAIN or job.data.eval.uri != job.data.train.uri]
+    else:
+        keys.append(EVAL)
+        if job.data.test and TEST in state.files and state.files[TEST].uri == sources.uri_of(TEST):
+            keys.append(TEST)
+    if changes := sources.changes(state.files, keys):
+        more = [f"and {len(changes) - _FILES_SHOWN:,} more"] if len(changes) > _FILES_SHOWN else []
+        limit = "num_steps" if state.step >= (job.train.num_steps or state.step + 1) else "num_epochs"
+        limit = "early_stopping.patience" if state.is_stale(job.train) else limit
+        # A run that ended within an epoch can go on only through the files of that epoch.
+        longer = f"raise train.{limit}, or " if state.position is None else ""
+        raise RecError(
+            "\n    ".join(["this run has finished, on other files:", *changes[:_FILES_SHOWN], *more]),
+            where=job.model_dir,
+            remedy=f"To learn from the present files, {longer}train in another model_dir "
+            "with this one as train.warm_start. To measure these weights on them, use rec eval.",
+        )
+
+
+def _require_resumable(start: Checkpoint, job: Job, world: World) -> None:
+    moved = Sources(job, world).moved(start.state.files)
+    require_resumable(start.job, job, moved=moved, has_evaluated=start.state.latest is not None)
+    require_same_code(start, job)
+
+
+def _can_go_on(start: Checkpoint, job: Job, world: World) -> bool:
+    try:
+        _require_resumable(start, job, world)
+    except RecError:
+        return False
+    then, now = (record["data"]["train"] | {"uri": None} for record in (start.job, job_record(job)))
+    return bool(then == now) and not Sources(job, world).changes(start.state.files, [TRAIN])
+
+
+def _exported_code(export: Path) -> list[str]:
+    """A checkpoint may hold no record of its plugins, but the run's export has copies of them."""
+    with suppress(RecError):
+        manifest = read_manifest(export)
+        return [manifest.checksums[file] for file in manifest.plugins]
+    return []

@@ -1,0 +1,1 @@
+"""Blocks of options, the YAML document that holds them, and their mistakes."""

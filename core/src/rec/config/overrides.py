@@ -1,0 +1,71 @@
+"""`key=value` changes to a job."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from rec.config.document import MAX_DEPTH, Node, Parser, scalar
+from rec.config.mistakes import Mistake, Mistakes, shown, split_key_path
+from rec.errors import RecError, suggest
+
+# Elsewhere a bare word is the name of a component. Here it is a path.
+_SOURCES = {("data", "train"), ("data", "eval"), ("data", "test"), ("retrieval", "items"), ("output",)}
+
+
+def apply_override(root: Node, override: str) -> Node:
+    """The tree with one value set."""
+    key, equals, written = override.partition("=")
+    steps = split_key_path(key.strip())
+    if not equals or not all(steps) or len(steps) > MAX_DEPTH:
+        raise RecError(
+            f"the override {shown(override)} is not key=value", remedy="Write it like train.num_epochs=3."
+        )
+    if written.startswith(("[", "{", '"', "'")):
+        parser = Parser("override", Path.cwd(), numbered=False)
+        try:
+            value = parser.parse(written)
+        except RecError as error:
+            raise Mistakes([Mistake(steps, error.what, error.remedy, "override")]) from None
+        if parser.repeats:
+            raise Mistakes(replace(repeat, path=(*steps, *repeat.path)) for repeat in parser.repeats)
+    else:
+        # YAML would misread `*.csv`, `|` and `a #b`.
+        value = scalar(written, "override", Path.cwd())
+    return _set(root, steps, 0, value)
+
+
+def _set(node: Node, steps: tuple[str, ...], depth: int, value: Node) -> Node:
+    if depth == len(steps):
+        return value
+    path, step = steps[:depth], steps[depth]
+    if isinstance(node.value, list) and (path not in _SOURCES or step.lstrip("-").isdigit()):
+        items = list(node.value)
+        position = _position(node, path, step)
+        items[position] = _set(items[position], steps, depth + 1, value)
+        return replace(node, value=items)
+    options = _long_form(node, path)
+    options[step] = _set(options.get(step, Node(None, "override")), steps, depth + 1, value)
+    return replace(node, value=options, error=None)
+
+
+def _position(node: Node, path: tuple[str, ...], step: str) -> int:
+    positions = node.positions(step)
+    if len(positions) == 1:
+        return positions[0]
+    what = f"{len(positions)} items match {step!r}" if positions else f"there is no item {step!r}"
+    labels = [] if positions or step.isdigit() else [item.label for item in node.value if item.label]
+    remedy = suggest(step, labels) or f"The list holds {len(node.value)}, counted from 0."
+    raise Mistakes([Mistake(path, what, remedy, "override")])
+
+
+def _long_form(node: Node, path: tuple[str, ...]) -> dict[str, Node]:
+    """A node as a mapping: `deepfm` is `{type: deepfm}`, and `a.csv` is `{uri: a.csv}`."""
+    if isinstance(node.value, dict):
+        return dict(node.value)
+    if node.value is None and not node.error:
+        return {}
+    if path in _SOURCES:
+        return {"uri": node}
+    if node.error or isinstance(node.value, str):
+        return {"type" if node.error or re.fullmatch(r"[\w-]+", node.value) else "uri": node}
+    raise Mistakes([Mistake(path, f"this is {shown(node.value, path)}, which has no keys", place="override")])

@@ -1,0 +1,91 @@
+"""What an unquoted YAML value means, without YAML 1.1's guesses, and `${VAR}`."""
+
+import os
+import re
+from pathlib import Path
+from typing import Self
+
+from rec.config.base import Written
+from rec.errors import RecError
+
+# All else is text, which a field that wants a number or a truth value still reads: `007`, `1_000`, `no`.
+_WORDS = {
+    **dict.fromkeys(["", "~", "null", "Null", "NULL"]),
+    **dict.fromkeys(["true", "True", "TRUE"], True),
+    **dict.fromkeys(["false", "False", "FALSE"], False),
+}
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")
+_FLOAT = re.compile(
+    r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*|(\.[0-9]*)?[eE][-+]?[0-9]+)|\.[0-9]+([eE][-+]?[0-9]+)?|\.inf|\.nan)"
+)
+_VARIABLE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_]\w*)\})?")
+_LOOK_ALIKE = re.compile(
+    r"\A[\u00ab\u00bb\u2018-\u201e]"  # A curly quote,
+    r"|\A[\u2013\u2014\u2212](?=[ .0-9])"  # a dash in place of a hyphen,
+    r"|[\u00a0\u00ad\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff]"  # or an invisible character.
+)
+
+
+class Text(Written, str):
+    """Text that knows which folder it was written in."""
+
+
+class Integer(Written, int):
+    """A whole number that may yet be the name of a folder."""
+
+
+class Float(Written, float):
+    """A number that keeps its spelling, so that a field of text gets `1.10` and not `1.1`."""
+
+    spelling: str
+
+    @classmethod
+    def spelt(cls, spelling: str) -> Self:
+        number = cls(spelling.replace(".inf", "inf").replace(".nan", "nan"))
+        number.spelling = spelling
+        return number
+
+    def __str__(self) -> str:
+        return self.spelling
+
+
+def is_plain_text(text: str) -> bool:
+    """Whether `text` is read as text without quotes."""
+    return not (text in _WORDS or text == "None" or _INTEGER.fullmatch(text) or _FLOAT.fullmatch(text))
+
+
+def needs_quotes_at(text: str) -> str | None:
+    """A character that looks like YAML's syntax, but that YAML would silently take for part of a text."""
+    return found[0] if (found := _LOOK_ALIKE.search(text)) else None
+
+
+def read_scalar(written: str, folder: Path, *, quoted: bool) -> object:
+    """The value of a scalar. What a variable holds is text, and is never read as YAML."""
+    text = _VARIABLE.sub(_substitute, written)
+    if quoted or text != written or is_plain_text(text):
+        return Text(text).at(folder)
+    if text == "None":
+        raise RecError(
+            "YAML has no None", remedy='Write null for no value, or "None" in quotes for the text.'
+        )
+    if text in _WORDS:
+        return _WORDS[text]
+    return (Integer(text) if _INTEGER.fullmatch(text) else Float.spelt(text)).at(folder)
+
+
+def escape_variables(text: str) -> str:
+    return text.replace("${", "$${")
+
+
+def _substitute(match: re.Match[str]) -> str:
+    name = match[1]
+    if match[0] == "$${":
+        return "${"
+    if name is None:
+        raise RecError("`${` does not start a variable", remedy="Write ${NAME}, or $${ for the text itself.")
+    if name not in os.environ:
+        raise RecError(
+            f"the environment variable {name} is not set",
+            remedy=f"Set it, or write $${{{name}}} for the text itself.",
+        )
+    return os.environ[name]

@@ -1,0 +1,1 @@
+"""Embedding tables: their layout, look-ups, storage and placement."""

@@ -1,0 +1,1 @@
+"""Running a job's features over a batch of columns."""

@@ -1,0 +1,161 @@
+"""From paths, folders and patterns to the files that they name."""
+
+import os
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import Any, BinaryIO
+from urllib.parse import unquote
+
+from rec.errors import RecError
+from rec.io.file_systems import locate, reporting
+from rec.io.files import digests
+from rec.runtime.secrets import without_credentials
+
+_WILDCARD = re.compile(r"[*?\[]")
+_PARTITION = re.compile(r"([^=]+)=(.*)")
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_FINGERPRINT_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """One file of a source."""
+
+    uri: str
+    """Its name for messages, which holds no credential."""
+    size: int
+    """Its stored size in bytes."""
+    partitions: dict[str, str | None]
+    """The columns that its `key=value` folders give it."""
+    _path: str = field(repr=False)
+    _found_by: str = field(repr=False)
+
+    @contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        """The stored bytes, seekable. The client is made here, so that each process has its own."""
+        filesystem, _ = locate(self._found_by)
+        with reporting("cannot be opened", self._found_by if "://" in self.uri else self.uri):
+            stream = filesystem.open(self._path, "rb")
+        with stream:
+            yield stream
+
+    def fingerprint(self) -> str:
+        """The present size and a checksum of both ends, which a copy of the file shares."""
+        with self.open() as stream:
+            checksum = zlib.crc32(stream.read(_FINGERPRINT_BYTES))
+            stream.seek(0, os.SEEK_END)
+            size = stream.tell()
+            stream.seek(max(0, size - _FINGERPRINT_BYTES))
+            return f"{size}-{zlib.crc32(stream.read(), checksum):08x}"
+
+    def digest(self) -> str:
+        """A fingerprint that notices a change anywhere in the file. It may have to read all of it."""
+        return digests.digest(locate(self._found_by)[0], self._path)
+
+    def _version(self) -> tuple[object, ...]:
+        """Quick to find. It differs once the file is written again, even with the same bytes."""
+        return self.uri, digests.stamp(locate(self._found_by)[0], self._path), self.fingerprint()
+
+
+class DatasetScanner:
+    """Finds the files behind paths, folders and glob patterns, on any file system of fsspec."""
+
+    def __init__(self, uris: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) -> None:
+        self.uris = [os.fspath(uri) for uri in ([uris] if isinstance(uris, str | os.PathLike) else uris)]
+
+    def scan(self) -> list[DataFile]:
+        """The files of each URI in turn, sorted by path. A file that is named or linked twice comes once."""
+        if not self.uris:
+            raise RecError("the list of files is empty", remedy="Name a file, a folder or a pattern.")
+        files: dict[str, DataFile] = {}
+        for uri in self.uris:
+            with reporting("cannot be listed", uri):
+                for file in _scan(uri):
+                    files.setdefault(file.uri, file)
+        distinct: dict[tuple[object, ...], DataFile] = {}
+        for name, file in files.items():
+            place = name if "://" in name else os.path.realpath(name)
+            distinct.setdefault((place, *file.partitions.items()), file)
+        return list(distinct.values())
+
+
+def _scan(uri: str) -> Iterator[DataFile]:
+    filesystem, path = locate(uri)
+    filesystem.invalidate_cache()
+    path = path.rstrip("/") or "/"
+    if filesystem.isfile(path):
+        root, sizes = path.rpartition("/")[0], {path: filesystem.size(path)}
+    else:
+        root = _fixed_folder(filesystem, path)
+        sizes = dict(_matches(filesystem, root, path[len(root) :].strip("/")))
+    if not sizes:
+        raise _nothing_found(filesystem, path, uri)
+    for name, size in sorted(sizes.items()):
+        shown = without_credentials(filesystem.unstrip_protocol(name)) if "://" in uri else name
+        yield DataFile(shown, size, _partitions(root, name), name, uri)
+
+
+def _fixed_folder(filesystem: Any, path: str) -> str:
+    """The start of `path` that is no pattern. A folder that exists is taken as written, `[` and all."""
+    while _WILDCARD.search(path) and not filesystem.isdir(path):
+        path = path.rpartition("/")[0]
+    return path
+
+
+def _matches(filesystem: Any, root: str, pattern: str) -> Iterator[tuple[str, int]]:
+    if not pattern:
+        if filesystem.isdir(root):
+            yield from _files_under(filesystem, root)
+        return
+    literal_root = _WILDCARD.sub(r"[\g<0>]", root)
+    for name, entry in filesystem.glob(f"{literal_root}/{pattern}", detail=True).items():
+        if not any(map(_is_hidden, name[len(root) :].split("/"))):
+            yield from _files_at(filesystem, name, entry)
+
+
+def _files_under(filesystem: Any, folder: str) -> Iterator[tuple[str, int]]:
+    # Not `find`, which passes over linked and unreadable folders in silence.
+    for entry in filesystem.ls(folder, detail=True):
+        name = entry["name"].rstrip("/")
+        if name != folder and not _is_hidden(name.rpartition("/")[2]):
+            yield from _files_at(filesystem, name, entry)
+
+
+def _files_at(filesystem: Any, name: str, entry: dict[str, Any]) -> Iterator[tuple[str, int]]:
+    if entry.get("islink"):
+        with reporting("the link cannot be followed", name):
+            entry = filesystem.info(os.path.realpath(name))
+    if entry["type"] == "directory":
+        yield from _files_under(filesystem, name)
+    else:
+        yield name, entry["size"]
+
+
+def _is_hidden(name: str) -> bool:
+    """Hadoop's rule, which covers `_SUCCESS`, `_temporary` and `_metadata`."""
+    return name.startswith(".") or name.endswith(".crc") or (name.startswith("_") and "=" not in name)
+
+
+def _partitions(root: str, path: str) -> dict[str, str | None]:
+    """Every `key=value` folder below `root`, and those in which `root` itself ends."""
+    above = list(takewhile(_PARTITION.fullmatch, reversed(root.split("/"))))[::-1]
+    below = path[len(root) :].split("/")[:-1]
+    pairs = filter(None, map(_PARTITION.fullmatch, above + below))
+    return {unquote(pair[1]): None if pair[2] == _NULL_PARTITION else unquote(pair[2]) for pair in pairs}
+
+
+def _nothing_found(filesystem: Any, path: str, uri: str) -> RecError:
+    where = without_credentials(uri)
+    if filesystem.isdir(path):
+        remedy = "Names that start with '.' or '_' are skipped."
+        return RecError("the folder holds no data file", where=where, remedy=remedy)
+    remedy = "Check the path. In a job file, a relative one starts at that file's folder."
+    if _WILDCARD.search(path):
+        return RecError("no file matches this pattern", where=where, remedy=remedy)
+    if filesystem.exists(path):
+        return RecError("not a regular file", where=where, remedy="Save the rows to a file first.")
+    return RecError("no such file or folder", where=where, remedy=remedy)

@@ -1,0 +1,87 @@
+"""Reading tables that are held in memory whole, such as those of items and of edges."""
+
+from collections.abc import Collection, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from rec.columns.column import ArrowColumn, Column
+from rec.columns.values import as_numbers
+from rec.errors import RecError
+from rec.io.reader import BaseReader, ReaderConfig
+from rec.runtime.secrets import without_credentials
+
+Floats = NDArray[np.float64]
+
+_ROWS_AT_A_TIME = 65536
+_MOST_STRING_BYTES = 2**31 - 1
+
+
+def read_batches(
+    source: ReaderConfig, columns: Sequence[str], numbers: Collection[str] = ()
+) -> Generator[pa.RecordBatch, None, None]:
+    """One pass over these columns. A format without types gives them as text, but for `numbers`."""
+    reader = source.component(
+        source,
+        columns=list(dict.fromkeys(columns)),
+        text_columns=columns,
+        number_columns={name: pa.float64() for name in columns if name in numbers},
+    )
+    with closing(reader.to_batches(_ROWS_AT_A_TIME)) as batches:
+        for rows in batches:
+            yield pa.record_batch([_plain(column) for column in rows.columns], names=rows.schema.names)
+
+
+def schema_of(source: ReaderConfig, expected: Collection[str]) -> pa.Schema:
+    """The `expected` names help a reader to find a header, and stand for its own spelling of them."""
+    reader: BaseReader = source.component(source, columns=[], text_columns=expected)
+    return reader.schema
+
+
+def in_one_chunk(table: pa.Table) -> pa.Table:
+    """Taking rows from several chunks would join them every time."""
+    wider = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}
+    columns = [
+        column.cast(wider.get(column.type, column.type)) if column.nbytes > _MOST_STRING_BYTES else column
+        for column in table.columns
+    ]
+    return pa.table(columns, names=table.column_names).combine_chunks()
+
+
+def as_weights(column: ArrowColumn) -> Floats:
+    """A finite number that is not negative, for each row."""
+    remedy = "Give each row one finite weight of 0 or more. What has weight 0 is never drawn."
+    read = Column.read(column)
+    if read.levels:
+        raise RecError(f"a weight cannot be of type {column.type}", remedy=remedy)
+    if read.present is not None:
+        raise RecError("a weight is missing or NaN", remedy=remedy)
+    weights = as_numbers(read.values).astype(np.float64)
+    if not (valid := np.isfinite(weights) & (weights >= 0)).all():
+        raise RecError(f"a weight is {weights[valid.argmin()]:g}", remedy=remedy)
+    return weights
+
+
+def name_of(source: ReaderConfig) -> str:
+    first, *others = source.uri
+    return without_credentials(first) + (f" and {len(others)} more" if others else "")
+
+
+@contextmanager
+def in_column(table: str, column: str) -> Iterator[None]:
+    """Say where a bad value was."""
+    try:
+        yield
+    except RecError as error:
+        raise error.within(f"{table}, column {column!r}") from None
+
+
+def _plain(column: pa.Array) -> pa.Array:
+    """Arrow cannot take rows from views, and a few rows of a dictionary would carry all of it along."""
+    if pa.types.is_dictionary(column.type):
+        return _plain(column.dictionary).take(column.indices)
+    if pa.types.is_string_view(column.type):
+        return column.cast(pa.large_string())
+    return column.cast(pa.large_binary()) if pa.types.is_binary_view(column.type) else column

@@ -1,0 +1,1 @@
+"""Reading and parsing ahead of the consumer, in threads or worker processes."""

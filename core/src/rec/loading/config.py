@@ -1,0 +1,115 @@
+"""The `data` block of a job."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    FiniteFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SerializerFunctionWrapHandler,
+    field_serializer,
+    model_validator,
+)
+
+from rec.config.base import Component, Config
+from rec.errors import RecError, suggest
+from rec.io.holdout import Holdout
+from rec.io.reader import with_part
+from rec.io.source import Source, TrainingSource
+from rec.io.stream.endless import BATCH_WAIT_SECONDS
+
+
+def _plain_mode(mode: Any) -> Any:
+    return mode.lower().removeprefix("fg_") if isinstance(mode, str) else mode
+
+
+FgMode = Annotated[Literal["dag", "normal", "none", "bucketize"], BeforeValidator(_plain_mode)]
+Spelling = Annotated[str, BeforeValidator(lambda key: str(key).lower() if isinstance(key, bool) else key)]
+
+
+class EncodingConfig(Config):
+    """What the columns mean, wherever the rows come from."""
+
+    label_fields: list[str] = []
+    """The columns that hold labels."""
+    label_values: dict[str, Annotated[dict[Spelling, FiniteFloat], Field(min_length=1)]] = {}
+    """For a label column, the number that each of its values stands for. `*` stands for all others."""
+    sample_weight_fields: list[str] = []
+    """The columns that weigh each row's loss and metrics. A single-task model uses the first."""
+    conventions: Literal["rec", "pyfg"] = "rec"
+    """How values become ids and what a missing one becomes. `pyfg` gives exactly what TorchEasyRec does.
+
+    The pyfg engine implies it.
+    """
+    fg_mode: FgMode = "dag"
+    """How much feature generation the columns still need."""
+    fg_engine: Annotated[Any, Component("rec.fg_engines")] = "builtin"
+    """What generates the features."""
+    fg_threads: PositiveInt = 1
+    """Threads that share one batch's features in `fg_mode: dag`."""
+    fg_encoded_multival_sep: str = "\x03"
+    """What separates the values of one cell in `fg_mode: none`."""
+
+    @model_validator(mode="after")
+    def _imply_conventions(self) -> Self:
+        from rec.features.engine.base import conventions_of
+
+        # The block is frozen, but nobody holds it yet, and what is saved must show the conventions.
+        asked = self.conventions if "conventions" in self.model_fields_set else None
+        self.__dict__["conventions"] = conventions_of(self.fg_engine, asked)
+        return self
+
+    @model_validator(mode="after")
+    def _check_label_values(self) -> Self:
+        for name in self.label_values.keys() - self.label_fields:
+            remedy = suggest(name, self.label_fields)
+            raise RecError(f"{name!r} is not one of label_fields", where="label_values", remedy=remedy)
+        return self
+
+
+class DataConfig(EncodingConfig):
+    """Where rows come from, and how they are batched."""
+
+    train: TrainingSource
+    """The rows to train on."""
+    eval: Source | None = None
+    """The rows to evaluate on."""
+    holdout: Holdout | None = None
+    """Rows of `train` that are not trained on. They stand in for `eval` and `test` where those are unset."""
+    test: Source | None = None
+    """Rows that are measured only at the end, with the weights that are exported."""
+    batch_size: PositiveInt = 1024
+    """Rows per training step on each rank."""
+    eval_batch_size: PositiveInt | None = None
+    """Rows per batch in evaluation. Unset, `batch_size`."""
+    drop_remainder: bool = False
+    """Leave out a last training batch that is not full. Evaluation always takes every row."""
+    batch_wait_seconds: PositiveFloat = BATCH_WAIT_SECONDS
+    """With an endless source, how long a row may wait for its batch to fill."""
+    num_workers: NonNegativeInt = 0
+    """Loader processes per rank. With 0, threads prefetch."""
+    shuffle: bool | None = None
+    """Shuffle the training rows anew in each epoch. Unset, yes unless the source or a loss needs order."""
+    shuffle_buffer_size: PositiveInt = 32
+    """The fewest batches that are shuffled together, and the most that are put in order in memory at once."""
+    sample_mask_prob: float = Field(0.0, ge=0, le=1)
+    """The share of training rows in which the features with `use_mask` take their default."""
+
+    @model_validator(mode="after")
+    def _hold_out(self) -> Self:
+        # The block is frozen, but nobody holds it yet.
+        if self.holdout and self.train:
+            whole = self.train
+            for part in self.holdout.parts:
+                if part.name == "train":
+                    self.__dict__["train"] = with_part(whole, part)
+                elif not getattr(self, part.name):
+                    self.__dict__[part.name] = with_part(whole.up_to_now(), part)
+        return self
+
+    @field_serializer("eval", "test", mode="wrap")
+    def _as_written(self, source: Any, serialize: SerializerFunctionWrapHandler) -> Any:
+        return None if source and source._part else serialize(source)

@@ -1,0 +1,157 @@
+"""Joins the tensors of many features into TorchRec's containers.
+
+numpy does the joining: torch would wake its thread pool, which the trainer is using.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from copy import copy
+from itertools import accumulate
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torchrec import JaggedTensor, KeyedJaggedTensor, KeyedTensor
+
+from rec.columns.ragged import Ragged, sum_runs
+from rec.columns.values import Numbers
+from rec.errors import RecError
+from rec.features.engine.id_range import IdRange
+from rec.features.spec import FeatureSpec
+from rec.parsing.batch import BASE_DATA_GROUP, Batch
+from rec.parsing.tiling import TILE_SIZE, USER_DATA_GROUP, is_tiled
+
+_POOLED_BYTES = 1 << 17
+"""malloc returns blocks of this size to the system, so each batch would fault their pages in anew."""
+
+
+class Collator:
+    def __init__(
+        self,
+        specs: Sequence[FeatureSpec],
+        label_fields: Sequence[str],
+        sample_weight_fields: Sequence[str],
+        unchecked: Mapping[str, IdRange],
+        input_tile: int | None,
+    ) -> None:
+        """`unchecked` are the features whose ids may still lie outside their tables."""
+        self._groups = [
+            (spec, USER_DATA_GROUP if is_tiled(spec, input_tile) else BASE_DATA_GROUP) for spec in specs
+        ]
+        self._label_fields = label_fields
+        self._sample_weight_fields = sample_weight_fields
+        self._unchecked = unchecked
+
+    def narrowed(self, specs: Sequence[FeatureSpec], group: str) -> "Collator":
+        """One that gathers only these features, in this data group."""
+        other = copy(self)
+        other._groups = [(spec, group) for spec in specs]
+        return other
+
+    def collate(self, tensors: Mapping[str, torch.Tensor]) -> Batch:
+        tile_size = int(tensors.get(TILE_SIZE, -1))
+        batch = Batch(size=tile_size if tile_size > 1 else self._count_rows(tensors), tile_size=tile_size)
+        sparse: dict[str, dict[str, Ragged[Numbers]]] = defaultdict(dict)
+        dense: dict[str, dict[str, Numbers]] = defaultdict(dict)
+        for spec, group in self._groups:
+            name, values = spec.name, tensors[f"{spec.name}.values"]
+            if spec.embedding:
+                sparse[group][name] = self._row_ids(name, tensors, batch)
+            elif spec.is_sequence:
+                if spec.marks_missing:
+                    values = _without_nan(values, name, batch)
+                batch.sequence_dense_features[name] = JaggedTensor(values, lengths=tensors[f"{name}.lengths"])
+            else:
+                dense[group][name] = values.numpy()
+            if spec.is_sequence:
+                batch.sequence_names.setdefault(group, []).append(name)
+        batch.sparse_features = {group: _keyed_ids(features) for group, features in sparse.items()}
+        batch.dense_features = {
+            group: _keyed_vectors(features, group, batch) for group, features in dense.items()
+        }
+        for name in self._label_fields:
+            if (lengths := tensors.get(f"{name}.lengths")) is None:
+                batch.labels[name] = tensors[name]
+            else:
+                batch.jagged_labels[name] = JaggedTensor(tensors[f"{name}.values"], lengths=lengths)
+        # A column that is also a label was parsed as one.
+        batch.sample_weights = {name: tensors[name].float() for name in self._sample_weight_fields}
+        return batch
+
+    def _count_rows(self, tensors: Mapping[str, torch.Tensor]) -> int:
+        for name in [
+            *(spec.name for spec, _ in self._groups[:1]),
+            *self._label_fields,
+            *self._sample_weight_fields,
+        ]:
+            for key in (f"{name}.lengths", f"{name}.values", name):
+                if key in tensors:
+                    return len(tensors[key])
+        return 0
+
+    def _row_ids(self, name: str, tensors: Mapping[str, torch.Tensor], batch: Batch) -> Ragged[Numbers]:
+        """A sparse feature's ids and weights by row. Its key lengths and stray ids are noted on `batch`."""
+        ids, lengths = tensors[f"{name}.values"].numpy(), tensors[f"{name}.lengths"].numpy()
+        strays = int(tensors.get(f"{name}.out_of_range", 0))
+        if name in self._unchecked:
+            try:
+                ids, strays = self._unchecked[name].confine(ids, ids)
+            except RecError as error:
+                raise error.within(f"feature {name!r}, column {name!r}") from None
+        if strays:
+            batch.out_of_range[name] = strays
+        if unknown := int(tensors.get(f"{name}.unknown", 0)):
+            batch.unknown[name] = unknown
+        if (key_lengths := tensors.get(f"{name}.key_lengths")) is not None:
+            batch.sequence_key_lengths[name] = JaggedTensor(key_lengths, lengths=tensors[f"{name}.lengths"])
+            lengths = sum_runs(key_lengths.numpy(), lengths)
+        weights = tensors.get(f"{name}.weights")
+        return Ragged(ids, lengths, None if weights is None else weights.numpy())
+
+
+def _keyed_ids(features: Mapping[str, Ragged[Numbers]]) -> KeyedJaggedTensor:
+    columns = list(features.values())
+    length_per_key, weights = [len(cells.values) for cells in columns], None
+    if any(cells.paired is not None for cells in columns):
+        weights = _joined(
+            [
+                cells.paired
+                if isinstance(cells.paired, np.ndarray)
+                else np.ones(len(cells.values), np.float32)
+                for cells in columns
+            ]
+        )
+    return KeyedJaggedTensor(
+        keys=list(features),
+        values=_joined([cells.values for cells in columns]),
+        weights=weights,
+        lengths=_joined([cells.lengths for cells in columns]),
+        stride=len(columns[0]),
+        length_per_key=length_per_key,
+        offset_per_key=list(accumulate(length_per_key, initial=0)),
+    )
+
+
+def _keyed_vectors(features: Mapping[str, Numbers], group: str, batch: Batch) -> KeyedTensor:
+    return KeyedTensor(
+        keys=list(features),
+        length_per_key=[vectors.shape[1] for vectors in features.values()],
+        values=_without_nan(_joined(list(features.values()), axis=1), group, batch),
+    )
+
+
+def _without_nan(values: torch.Tensor, key: str, batch: Batch) -> torch.Tensor:
+    """With 0 for each missing number, which is noted on `batch`."""
+    numbers = values.numpy()
+    if not (missing := np.isnan(numbers)).any():
+        return values
+    batch.missing[key] = torch.from_numpy(missing)
+    return torch.from_numpy(np.where(missing, np.float32(0), numbers))
+
+
+def _joined(arrays: Sequence[Numbers], axis: int = 0) -> torch.Tensor:
+    if (size := sum([array.size for array in arrays])) * arrays[0].itemsize < _POOLED_BYTES:
+        return torch.from_numpy(np.concatenate(arrays, axis))
+    dtype = np.result_type(*arrays)
+    joined = np.frombuffer(pa.allocate_buffer(size * dtype.itemsize), dtype)
+    return torch.from_numpy(np.concatenate(arrays, axis, out=joined.reshape(*arrays[0].shape[:axis], -1)))

@@ -1,0 +1,100 @@
+"""The hooks that a plugin may implement, and what they are told. A run calls them on rank 0."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pluggy
+
+
+@dataclass(frozen=True)
+class Step:
+    """One optimizer step, over all ranks."""
+
+    step: int
+    """Steps taken so far, those before a resume included."""
+    epoch: int
+    """From 1."""
+    rows: int
+    loss: float
+    learning_rates: dict[str, float]
+    epoch_fraction: float | None
+    """How much of the epoch's data has been trained on, where the reader can tell."""
+    input_seconds: float = 0.0
+    """How long the step waited for its rows, as a mean over the ranks."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Metrics over the whole evaluation data, for the weights after `step`."""
+
+    step: int
+    rows: int
+    metrics: dict[str, float]
+    """NaN where the data leaves a metric undefined."""
+    notes: tuple[str, ...] = ()
+    """What a reader of the metrics should know, such as groups that were skipped."""
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """What a run made. The metrics are those of the weights that were exported."""
+
+    step: int
+    metrics: dict[str, float]
+    """Those of `test` if the job has test rows, else those of `eval`."""
+    export_dir: Path | None
+    eval: Evaluation | None = None
+    """The measurement on the evaluation rows, which may have helped to choose the weights."""
+    test: Evaluation | None = None
+    """The measurement on the test rows, which chose nothing."""
+
+
+if TYPE_CHECKING:
+    import typer
+
+    from rec.job.schema import Job
+
+hookspec = pluggy.HookspecMarker("rec")
+hookimpl = pluggy.HookimplMarker("rec")
+
+
+@hookspec
+def rec_add_commands(app: "typer.Typer") -> None:
+    """Add commands to `rec`."""
+
+
+@hookspec
+def rec_components() -> Mapping[str, Mapping[str, type[Any]]] | None:
+    """Name components without entry points: `{"rec.models": {"mine": MyModel}}`."""
+
+
+@hookspec
+def rec_run_start(job: "Job", step: int) -> None:
+    """Training is about to begin, after `step` earlier steps."""
+
+
+@hookspec
+def rec_step(job: "Job", step: Step) -> None:
+    """The optimizers have stepped."""
+
+
+@hookspec
+def rec_evaluation_start(job: "Job", step: int) -> None:
+    """An evaluation during training is about to begin. Weights that are due to be saved have been written."""
+
+
+@hookspec
+def rec_evaluation(job: "Job", evaluation: Evaluation) -> None:
+    """An evaluation during training has ended."""
+
+
+@hookspec
+def rec_checkpoint(job: "Job", step: int, path: str) -> None:
+    """A checkpoint is complete."""
+
+
+@hookspec
+def rec_run_end(job: "Job", result: RunResult | None) -> None:
+    """The run is over. `result` is None if it failed or was stopped."""

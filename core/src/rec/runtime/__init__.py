@@ -1,0 +1,1 @@
+"""The process and its machine: ranks, cores, memory, the installation, and whole files."""
