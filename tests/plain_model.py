@@ -4,15 +4,15 @@ import torch
 
 import rec
 from rec.runtime.ranks import joined_world
-from rec.train.learner import Learner
 from rec.train.sharding import local_shards
+from rec.train.training_state import TrainingState
 
 
 def initial_weights(job):
     with joined_world() as world:
-        learner = Learner(job, world)
-        learner.initialize()
-        return {name: next(local_shards(value))[0].clone() for name, value in learner.weights().items()}
+        training = TrainingState(job, world)
+        training.initialize()
+        return {name: next(local_shards(value))[0].clone() for name, value in training.weights().items()}
 
 
 def plain_deepfm(weights, batch):

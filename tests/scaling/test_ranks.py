@@ -15,8 +15,8 @@ from scaling.watched import Watched, assert_same_tensors, numbered_rows, start_e
 import rec
 from rec.checkpoint.checkpoint import Checkpoint
 from rec.runtime.ranks import joined_world
-from rec.train.learner import Learner
 from rec.train.run import evaluate
+from rec.train.training_state import TrainingState
 
 
 def rows_in(logs):
@@ -61,10 +61,10 @@ def reload_and_resume(project, name, overrides):
     """Save again what was loaded, measure it, and finish the epoch."""
     job = project.job(f"model_dir={project.folder / name}", *overrides)
     with joined_world() as world:
-        saved, learner = Checkpoint.open(str(project.newest(name))), Learner(job, world)
-        learner.restore(saved)
+        saved, training = Checkpoint.open(str(project.newest(name))), TrainingState(job, world)
+        training.restore(saved)
         copy = project.folder / f"{name}-loaded" / "checkpoints" / "step-0"
-        Checkpoint.write(str(copy), learner.state(), saved.state, saved.job, {}, world)
+        Checkpoint.write(str(copy), training.state(), saved.state, saved.job, {}, world)
     metrics = evaluate(job).metrics
     project.start(name, *overrides)
     return metrics

@@ -19,8 +19,8 @@ import rec
 from rec.errors import Stopped
 from rec.model.network import Network
 from rec.train import run as running
-from rec.train.learner import Learner
 from rec.train.stepper import Stepper
+from rec.train.training_state import TrainingState
 
 RANDOM = ["data.shuffle=true", "data.shuffle_buffer_size=3", "model.dropout=0.2"]
 STOPPING = [
@@ -105,7 +105,7 @@ def test_changed_input_is_refused_before_tables_are_built(project, cli, monkeypa
     project.run(source, "train.num_steps=3")
     change(project)
 
-    monkeypatch.setattr(Learner, "__init__", lambda *_: pytest.fail("the tables were built"))
+    monkeypatch.setattr(TrainingState, "__init__", lambda *_: pytest.fail("the tables were built"))
     status, printed = cli("run", project.job_file, source, "train.num_steps=8")
     assert status == 2
     assert all(word in printed for word in words), printed

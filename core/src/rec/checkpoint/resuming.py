@@ -65,7 +65,7 @@ def require_same_files(state: RunState, job: Job, world: World) -> None:
     if changes := sources.changes(state.files, keys):
         more = [f"and {len(changes) - _FILES_SHOWN:,} more"] if len(changes) > _FILES_SHOWN else []
         limit = "num_steps" if state.step >= (job.train.num_steps or state.step + 1) else "num_epochs"
-        limit = "early_stopping.patience" if state.is_stale(job.train) else limit
+        limit = "early_stopping.patience" if state.should_stop_early(job.train) else limit
         # A run that ended within an epoch can go on only through the files of that epoch.
         longer = f"raise train.{limit}, or " if state.position is None else ""
         raise RecError(

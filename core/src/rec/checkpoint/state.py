@@ -53,14 +53,14 @@ class RunState:
     def is_measured(self) -> bool:
         return self.latest is not None and self.latest.step == self.step
 
-    def is_stale(self, train: TrainConfig) -> bool:
+    def should_stop_early(self, train: TrainConfig) -> bool:
         return (
             train.early_stopping is not None and self.evaluations_since_best >= train.early_stopping.patience
         )
 
     def is_finished(self, train: TrainConfig) -> bool:
         return (
-            self.is_stale(train)
+            self.should_stop_early(train)
             or self.step >= (train.num_steps or math.inf)
             or self.epochs_done >= (train.epoch_limit or math.inf)
         )

@@ -17,9 +17,9 @@ from rec.model.unknown import UnknownTotals
 from rec.parsing.batch import Batch
 from rec.plugins.hooks import Evaluation
 from rec.runtime.world import World
-from rec.train.learner import Learner, diverged
 from rec.train.lockstep import lockstep
 from rec.train.ranker import Ranker
+from rec.train.training_state import TrainingState, diverged
 
 
 class Evaluator:
@@ -32,29 +32,29 @@ class Evaluator:
 
     @torch.no_grad()
     def evaluate(
-        self, learner: Learner, step: int, after_batch: Callable[[], None] = lambda: None
+        self, training: TrainingState, step: int, after_batch: Callable[[], None] = lambda: None
     ) -> Evaluation:
-        network = learner.network
-        learner.settle()
+        network = training.network
+        training.sync_buffers()
         network.head.eval()
         measured = [(task, metrics_of(self._job, task)) for task in network.tasks]
         predict, ranker = network.predictions, None
         if isinstance(network, MatchNetwork):
-            ranker = Ranker(self._job, network, learner.device, measured[0][1].depth)
+            ranker = Ranker(self._job, network, training.device, measured[0][1].depth)
             _require_finite(ranker.items, step)
             predict = lambda batch: [network.user_vectors(batch)]  # noqa: E731
         rows, unknown = 0, UnknownTotals(network)
         with closing(self._loader.batches()) as batches:
-            for turn in lockstep(batches, self._blank, self._world):
-                predictions = predict(turn.batch.to(learner.device))
-                rows += turn.rows
+            for micro_batch in lockstep(batches, self._blank, self._world):
+                predictions = predict(micro_batch.batch.to(training.device))
+                rows += micro_batch.rows
                 after_batch()
-                if turn.is_blank:
+                if micro_batch.is_blank:
                     continue
-                unknown.add(turn.batch)
+                unknown.add(micro_batch.batch)
                 for (task, metrics), scores in zip(measured, predictions, strict=True):
                     _require_finite(scores, step)
-                    metrics.update(*(ranker.rank if ranker else _in_space)(scores, turn.batch, task))
+                    metrics.update(*(ranker.rank if ranker else _in_space)(scores, micro_batch.batch, task))
         if not rows:
             raise RecError(
                 "the source has no rows", where=f"data.{self._rows}", remedy="Point it at data, or remove it."

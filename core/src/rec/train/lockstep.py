@@ -14,22 +14,22 @@ from rec.runtime.world import World
 
 
 @dataclass
-class Turn(Pipelineable):  # type: ignore[misc]
-    """One rank's batch in a pass that all ranks make. A step is one turn, or several that accumulate."""
+class MicroBatch(Pipelineable):  # type: ignore[misc]
+    """One rank's batch in a pass that all ranks make. A step is one of these, or several that accumulate."""
 
     batch: Batch
     is_blank: bool
     """This rank has no rows left, and only serves its tables to the others."""
     step: int
     """Steps before this one."""
-    turns_left: int
-    """In this step, after this turn."""
+    left_in_step: int
+    """In this step, after this micro-batch."""
     rows: int
     """Of the whole step, over all ranks."""
     total_weights: list[float]
     """Each task's sample weights, summed likewise."""
 
-    def to(self, device: torch.device, non_blocking: bool = False) -> "Turn":
+    def to(self, device: torch.device, non_blocking: bool = False) -> "MicroBatch":
         return replace(self, batch=self.batch.to(device, non_blocking=non_blocking))
 
     def record_stream(self, stream: torch.Stream) -> None:
@@ -43,20 +43,22 @@ def lockstep(
     *,
     tasks: Sequence[Task] = (),
     first_step: int = 0,
-    turns_per_step: int = 1,
-) -> Iterator[Turn]:
-    """Yield turns until every rank has run out."""
+    batches_per_step: int = 1,
+) -> Iterator[MicroBatch]:
+    """Yield micro-batches until every rank has run out."""
     for step in count(first_step):
-        own = list(islice(batches, turns_per_step))
-        sizes = [batch.size for batch in own] + [0] * (turns_per_step - len(own))
+        own = list(islice(batches, batches_per_step))
+        sizes = [batch.size for batch in own] + [0] * (batches_per_step - len(own))
         weights = [sum(task.total_weight(batch) for batch in own) for task in tasks]
         totals = sum_over_ranks([*sizes, *weights], world)
-        rows = [int(size) for size in totals[:turns_per_step] if size]
+        rows = [int(size) for size in totals[:batches_per_step] if size]
         if not rows:
             return
         for index in range(len(rows)):
             batch = own[index] if index < len(own) else blank
-            yield Turn(batch, batch is blank, step, len(rows) - index - 1, sum(rows), totals[turns_per_step:])
+            yield MicroBatch(
+                batch, batch is blank, step, len(rows) - index - 1, sum(rows), totals[batches_per_step:]
+            )
 
 
 def sum_over_ranks(values: list[float], world: World) -> list[float]:

@@ -9,7 +9,7 @@ from torch.utils.hooks import RemovableHandle
 
 from rec.model.network import Network
 from rec.model.task import Task
-from rec.train.lockstep import Turn
+from rec.train.lockstep import MicroBatch
 
 
 class Objective(nn.Module):
@@ -22,12 +22,12 @@ class Objective(nn.Module):
         # DDP is told to expect parameters without a gradient, and prints a warning if there is none.
         self.unused = nn.Parameter(torch.zeros(1, device=device))
 
-    def forward(self, turn: Turn) -> Any:
-        return self.criterion(self.network(turn.batch), turn)
+    def forward(self, micro_batch: MicroBatch) -> Any:
+        return self.criterion(self.network(micro_batch.batch), micro_batch)
 
 
 class Criterion(nn.Module):
-    """This turn's share of the weighted mean loss over all of the step's rows."""
+    """This micro-batch's share of the weighted mean loss over all of the step's rows."""
 
     def __init__(self, tasks: Sequence[Task], layers: Sequence[nn.Parameter]) -> None:
         super().__init__()
@@ -35,10 +35,10 @@ class Criterion(nn.Module):
         self._layers = layers
         self._mutes: list[RemovableHandle] = []
 
-    def forward(self, outputs: Sequence[Tensor], turn: Turn) -> Tensor:
+    def forward(self, outputs: Sequence[Tensor], micro_batch: MicroBatch) -> Tensor:
         while self._mutes:
             self._mutes.pop().remove()
-        if turn.is_blank:
+        if micro_batch.is_blank:
             # Backward must still run, for the other ranks. A model may give NaN for a row with nothing
             # in it, and multiplying by zero would not keep that out of their gradients.
             self._mutes = [
@@ -46,7 +46,7 @@ class Criterion(nn.Module):
             ]
             return torch.stack([output.sum() for output in outputs]).sum().nan_to_num() * 0
         shares = [
-            task.total_loss(output, turn.batch) / (total_weight or 1)
-            for task, output, total_weight in zip(self.tasks, outputs, turn.total_weights, strict=True)
+            task.total_loss(output, micro_batch.batch) / (total_weight or 1)
+            for task, output, total_weight in zip(self.tasks, outputs, micro_batch.total_weights, strict=True)
         ]
         return torch.stack(shares).sum()

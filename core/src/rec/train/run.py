@@ -34,9 +34,9 @@ from rec.train.check import check_placement
 from rec.train.earlier_items import with_earlier_catalogue
 from rec.train.evaluator import Evaluator
 from rec.train.learned_rows import require_unlearned
-from rec.train.learner import Learner
 from rec.train.profiling import Profiling
 from rec.train.trainer import Trainer
+from rec.train.training_state import TrainingState
 from rec.train.warm_start.start import WarmStart
 
 logger = logging.getLogger(__name__)
@@ -130,13 +130,13 @@ def _train(
         job, world, store, state, hooks, lambda: _export_so_far(job, store, state, world), profiling, files
     )
     if start:
-        trainer.learner.restore(start)
+        trainer.training.restore(start)
     else:
-        trainer.learner.initialize()
+        trainer.training.initialize()
     if warm:
-        warm.load_into(trainer.learner, job)
-        trainer.learner.average.restart()
-    plan, result = trainer.learner.plan, None
+        warm.load_into(trainer.training, job)
+        trainer.training.average.restart()
+    plan, result = trainer.training.plan, None
     world.from_leader(lambda: ModelDir(job).save_job(plan))
     world.from_leader(ModelDir(job).export_due.touch)
     if world.size > 1:
@@ -164,9 +164,9 @@ def evaluate(job: Job) -> Evaluation:
 
 def _measure(job: Job, checkpoint: Checkpoint, rows: Rows, world: World) -> Evaluation:
     job = with_catalogue(checkpoint.knowing_job(job))
-    evaluator, learner = Evaluator(job, world, rows), Learner(job, world)
-    learner.load_weights(checkpoint)
-    return evaluator.evaluate(learner, checkpoint.state.step)
+    evaluator, training = Evaluator(job, world, rows), TrainingState(job, world)
+    training.load_weights(checkpoint)
+    return evaluator.evaluate(training, checkpoint.state.step)
 
 
 def export(job: Job) -> Path:
@@ -200,7 +200,7 @@ def _conclude(
     job: Job, store: CheckpointStore, state: RunState, evaluation: Evaluation | None, world: World
 ) -> RunResult:
     folder, step = ModelDir(job), state.kept_step
-    if state.is_stale(job.train):
+    if state.should_stop_early(job.train):
         logger.info(
             "Stopped early: %d evaluation(s) did not beat step %d.", state.evaluations_since_best, step
         )

@@ -14,8 +14,8 @@ from torchrec.distributed.types import ShardedModule
 from rec.errors import RecError
 from rec.job.schema import Job
 from rec.runtime.world import World
-from rec.train.learner import Learner
-from rec.train.lockstep import Turn
+from rec.train.lockstep import MicroBatch
+from rec.train.training_state import TrainingState
 
 logger = logging.getLogger(__name__)
 
@@ -25,35 +25,35 @@ _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 class Stepper:
     """Fused tables learn inside backward, so what must precede their update is done to their gradient."""
 
-    def __init__(self, job: Job, learner: Learner, world: World) -> None:
-        self._train, self._seed, self._learner, self._world = job.train, job.seed, learner, world
-        self._scaler = learner.optimizers.scaler
-        self._turn: Turn
-        head = learner.network.head
+    def __init__(self, job: Job, training: TrainingState, world: World) -> None:
+        self._train, self._seed, self._training, self._world = job.train, job.seed, training, world
+        self._scaler = training.optimizers.scaler
+        self._micro_batch: MicroBatch
+        head = training.network.head
         head.training_dtype = _DTYPES.get(job.train.mixed_precision or "")
-        if (precision := job.train.mixed_precision) and learner.device.type == "cpu" and world.is_leader:
+        if (precision := job.train.mixed_precision) and training.device.type == "cpu" and world.is_leader:
             _warn_if_emulated(precision)
         if self._scaler.is_enabled() or job.train.max_table_gradient:
-            head.on_table_gradient = self._tame
-        wanted = learner.device.type == "cuda" if job.train.pipeline is None else job.train.pipeline
-        has_shards = any(isinstance(module, ShardedModule) for module in learner.network.modules())
+            head.on_table_gradient = self._unscale_and_clip
+        wanted = training.device.type == "cuda" if job.train.pipeline is None else job.train.pipeline
+        has_shards = any(isinstance(module, ShardedModule) for module in training.network.modules())
         # A pipeline sends ids ahead, and a zero-collision table's rows may change hands meanwhile.
-        self._is_pipelined = wanted and has_shards and not learner.network.id_maps.by_table
+        self._is_pipelined = wanted and has_shards and not training.network.id_maps.by_table
         self._pipeline: Any = None
         self._is_paused = False
 
-    def learn(self, turns: Iterator[Turn]) -> Generator[tuple[Turn, Tensor], None, None]:
-        """Learn from each turn, and yield it with its share of the loss."""
+    def learn(self, micro_batches: Iterator[MicroBatch]) -> Generator[tuple[MicroBatch, Tensor], None, None]:
+        """Learn from each micro-batch, and yield it with its share of the loss."""
         if self._is_pipelined:
-            yield from self._learn_pipelined(turns)
+            yield from self._learn_pipelined(micro_batches)
             return
-        learner = self._learner
-        for turn in turns:
-            learner.network.id_maps.observe(
-                turn.batch, self._world, partial(learner.reset_rows, step=turn.step)
+        training = self._training
+        for micro_batch in micro_batches:
+            training.network.id_maps.observe(
+                micro_batch.batch, self._world, partial(training.reset_rows, step=micro_batch.step)
             )
-            on_device = turn.to(learner.device, non_blocking=True)
-            on_device.batch = learner.network.id_maps.remap(on_device.batch)
+            on_device = micro_batch.to(training.device, non_blocking=True)
+            on_device.batch = training.network.id_maps.remap(on_device.batch)
             scaled, outcome = self._forward(on_device)
             scaled.backward()
             self.step()
@@ -67,21 +67,21 @@ class Stepper:
 
     def step(self) -> None:
         """With `zero_grad`, what the pipeline asks of an optimizer."""
-        self._learner.optimizers.step_tables(ends_step=not self._turn.turns_left)
-        if not self._turn.turns_left:
-            self._learner.optimizers.step_layers(self._train.max_gradient_norm)
+        self._training.optimizers.step_tables(ends_step=not self._micro_batch.left_in_step)
+        if not self._micro_batch.left_in_step:
+            self._training.optimizers.step_layers(self._train.max_gradient_norm)
 
     def zero_grad(self) -> None:
         """Each update clears its own gradients, and those of layers may still be accumulating."""
 
-    def _learn_pipelined(self, turns: Iterator[Turn]) -> Iterator[tuple[Turn, Tensor]]:
-        learner = self._learner
+    def _learn_pipelined(self, micro_batches: Iterator[MicroBatch]) -> Iterator[tuple[MicroBatch, Tensor]]:
+        training = self._training
         self._pipeline = TrainPipelineSparseDist(
-            learner.objective, self, learner.device, custom_model_fwd=self._forward
+            training.objective, self, training.device, custom_model_fwd=self._forward
         )
         try:
             self._is_paused = False
-            for outcome in iter(partial(self._pipeline.progress, turns), None):
+            for outcome in iter(partial(self._pipeline.progress, micro_batches), None):
                 yield outcome
                 if self._is_paused:
                     # Left to itself, it would send the waiting ids again, and forget each rank's batch size.
@@ -91,11 +91,11 @@ class Stepper:
             self.pause()
             self._pipeline = None
 
-    def _forward(self, turn: Turn) -> tuple[Tensor, tuple[Turn, Tensor]]:
-        self._turn = turn
-        self._reseed(turn)
-        self._set_mode(turn)
-        loss = self._learner.objective(turn)
+    def _forward(self, micro_batch: MicroBatch) -> tuple[Tensor, tuple[MicroBatch, Tensor]]:
+        self._micro_batch = micro_batch
+        self._reseed(micro_batch)
+        self._set_mode(micro_batch)
+        loss = self._training.objective(micro_batch)
         if not loss.requires_grad:
             raise RecError(
                 "the loss has no gradient, so nothing can be learned",
@@ -104,9 +104,9 @@ class Stepper:
                 "argmax in the model and the loss, and for trainable: false.",
             )
         # DDP and TorchRec both divide gradients by the number of ranks.
-        return self._scaler.scale(loss * self._world.size), (turn, loss.detach())
+        return self._scaler.scale(loss * self._world.size), (micro_batch, loss.detach())
 
-    def _tame(self, gradient: Tensor) -> Tensor:
+    def _unscale_and_clip(self, gradient: Tensor) -> Tensor:
         """Unscale and clip the gradient of looked-up vectors. One that overflowed in fp16 is dropped."""
         if self._scaler.is_enabled():
             gradient = torch.where(gradient.isfinite().all(), gradient / self._scaler.get_scale(), 0)
@@ -114,20 +114,20 @@ class Stepper:
             gradient = gradient.clamp(-limit * self._world.size, limit * self._world.size)
         return gradient
 
-    def _set_mode(self, turn: Turn) -> None:
+    def _set_mode(self, micro_batch: MicroBatch) -> None:
         """Batch norm can learn nothing from a single row, and must learn nothing from a blank one."""
-        head = self._learner.network.head.train()
-        if turn.batch.size == 1:
+        head = self._training.network.head.train()
+        if micro_batch.batch.size == 1:
             for module in head.modules():
                 if isinstance(module, nn.modules.batchnorm._BatchNorm):
                     module.eval()
 
-    def _reseed(self, turn: Turn) -> None:
+    def _reseed(self, micro_batch: MicroBatch) -> None:
         """Random draws follow from the step, so a checkpoint holds them for any number of ranks."""
-        place = f"{self._seed}/{turn.step}/{turn.turns_left}/{self._world.rank}"
+        place = f"{self._seed}/{micro_batch.step}/{micro_batch.left_in_step}/{self._world.rank}"
         seed = int.from_bytes(hashlib.blake2b(place.encode(), digest_size=7).digest())
         torch.default_generator.manual_seed(seed)
-        if self._learner.device.type == "cuda":
+        if self._training.device.type == "cuda":
             torch.cuda.manual_seed(seed)
 
 

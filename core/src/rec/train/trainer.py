@@ -24,13 +24,13 @@ from rec.runtime.world import World
 from rec.train.evaluator import Evaluator
 from rec.train.failures import HeldFailure
 from rec.train.feed import Feed
-from rec.train.learner import Learner, diverged
 from rec.train.lockstep import lockstep, sum_over_ranks
 from rec.train.profiling import Profiling
 from rec.train.rates import learning_rate
 from rec.train.stepper import Stepper
 from rec.train.stop import StopRequest
-from rec.train.timers import Chore, Timers
+from rec.train.timers import TimedAction, Timers
+from rec.train.training_state import TrainingState, diverged
 
 logger = logging.getLogger(__name__)
 
@@ -62,8 +62,8 @@ class Trainer:
         if job.data.test:
             create_dataloader(job, "test", world=world)
         self._blank = create_blank(job)
-        self.learner = Learner(job, world)
-        self._stepper = Stepper(job, self.learner, world)
+        self.training = TrainingState(job, world)
+        self._stepper = Stepper(job, self.training, world)
         self._stop, self._failure = StopRequest(world), HeldFailure(world)
         self._state, self._export, self._timers = state, export, Timers(job)
         self._profiling = profiling
@@ -129,22 +129,22 @@ class Trainer:
         position, loss = self._feed.position, 0.0
         assert position is not None
         self._set_rates()
-        turns = lockstep(
+        micro_batches = lockstep(
             self._failure.guard(batches),
             self._blank,
             self._world,
-            tasks=self.learner.network.tasks,
+            tasks=self.training.network.tasks,
             first_step=self._state.step,
-            turns_per_step=self._train.gradient_accumulation_steps,
+            batches_per_step=self._train.gradient_accumulation_steps,
         )
-        with closing(self._stepper.learn(turns)) as learned:
-            for turn, share in learned:
-                self._has_learned |= any(turn.total_weights)
+        with closing(self._stepper.learn(micro_batches)) as learned:
+            for micro_batch, share in learned:
+                self._has_learned |= any(micro_batch.total_weights)
                 loss += share.item()
-                if not turn.is_blank:
-                    position.advance(turn.batch.checkpoint_meta)
-                if not turn.turns_left:
-                    self._end_step(loss, turn.rows, position.fraction)
+                if not micro_batch.is_blank:
+                    position.advance(micro_batch.batch.checkpoint_meta)
+                if not micro_batch.left_in_step:
+                    self._end_step(loss, micro_batch.rows, position.fraction)
                     loss = 0.0
                     if self._is_interrupted:
                         return False
@@ -152,7 +152,7 @@ class Trainer:
         return True
 
     def _set_rates(self) -> None:
-        optimizers, configs = self.learner.optimizers, self._train.optimizers
+        optimizers, configs = self.training.optimizers, self._train.optimizers
         rates = {
             name: learning_rate(config, self._state, self._directions) for name, config in configs.items()
         }
@@ -167,8 +167,8 @@ class Trainer:
         state.files, state.met_bad_row = state.files | self._training_files, False
         if not math.isfinite(loss):
             raise diverged(f"the loss is {loss}", state.step)
-        self.learner.average.update(state.step)
-        rates = dict(self.learner.optimizers.learning_rates)
+        self.training.average.update(state.step)
+        rates = dict(self.training.optimizers.learning_rates)
         step = Step(state.step, state.epochs_done + 1, rows, loss, rates, fraction, waited)
         with self._failure.holding():
             self._hooks.rec_step(job=self._job, step=step)
@@ -180,7 +180,7 @@ class Trainer:
             due.add("save")
         self._pause(due)
 
-    def _pause(self, due: Collection[Chore], *, idle: bool = False) -> None:
+    def _pause(self, due: Collection[TimedAction], *, idle: bool = False) -> None:
         """Evaluate, save and export, where those are due. Idling repeats nothing."""
         state, train = self._state, self._train
         exports = "export" in due and state.step > self._exported_step
@@ -226,7 +226,7 @@ class Trainer:
                 if is_endless:  # Its evaluation rows are likely to be renewed too.
                     self._evaluator = Evaluator(self._job, self._world)
                 self._renew_evaluations(may_be_new=is_endless)
-                with self.learner.average.in_use():
+                with self.training.average.in_use():
                     evaluation = self._measure(state.step)
                 for metric, where in train.scheduling_metrics.items() if is_due else ():
                     require_defined(evaluation, metric, where)
@@ -264,7 +264,7 @@ class Trainer:
         self._profiling.stop()
         self._stepper.pause()
         release_freed_memory()
-        evaluation = self._evaluator.evaluate(self.learner, step, self._stop.check)
+        evaluation = self._evaluator.evaluate(self.training, step, self._stop.check)
         if stopping := self._train.early_stopping:
             require_defined(evaluation, stopping.metric, "train.early_stopping.metric")
         return evaluation
@@ -288,18 +288,18 @@ class Trainer:
         state.evaluation_basis, state.files = basis, state.files | files
 
     def _measure_kept(self) -> Evaluation:
-        state, learner = self._state, self.learner
+        state, training = self._state, self.training
         logger.info("Measuring step %d again, on the present evaluation rows.", state.kept_step)
         if state.kept_step == state.step:
-            with learner.average.in_use():
+            with training.average.in_use():
                 return self._measure(state.step)
         # The tables may fill the memory, so the kept weights take the place of the present ones for a while.
         if state.step > self._saved_step:
             self._write()
         self._stepper.pause()
-        learner.load_weights(self._store.at(state.kept_step))
+        training.load_weights(self._store.at(state.kept_step))
         evaluation = self._measure(state.kept_step)
-        learner.restore(self._store.at(state.step))
+        training.restore(self._store.at(state.step))
         return evaluation
 
     def _save(self) -> None:
@@ -312,12 +312,12 @@ class Trainer:
         self._profiling.stop()
         with self._feed.saving() as position:
             self._state.position = position
-            self.learner.settle()
-            if not self.learner.has_finite_layers():
+            self.training.sync_buffers()
+            if not self.training.has_finite_layers():
                 raise diverged("some weights are NaN or infinite", self._state.step)
             release_freed_memory()
             files = fitted_file(self._job) | catalogue_file(self._job)
-            checkpoint = self._store.save(self._state, self.learner.state, files)
+            checkpoint = self._store.save(self._state, self.training.state, files)
         self._saved_step = self._state.step
         self._timers.restart("save")
         return checkpoint.place

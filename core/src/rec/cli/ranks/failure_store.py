@@ -13,11 +13,11 @@ _SECONDS_PER_LOOK = 0.05
 _SECONDS_TO_SHOW = 10
 
 
-class Board:
+class FailureStore:
     """Notes in the launcher's store, which outlives any rank."""
 
     def __init__(self, store: Store) -> None:
-        self._store = PrefixStore("rec/board", store)
+        self._store = PrefixStore("rec/failures", store)
 
     def clear(self) -> None:
         """Forget the failure of an attempt that torchrun has restarted."""

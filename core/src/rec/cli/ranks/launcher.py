@@ -15,7 +15,7 @@ from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
 from rec.cli.failure import Failure
-from rec.cli.ranks.failure_store import Board
+from rec.cli.ranks.failure_store import FailureStore
 from rec.cli.ranks.signals import STOP_SIGNALS, handling
 from rec.runtime.ranks import LOOPBACK, loopback_interface, require_gpus
 from rec.runtime.resources import usable_cores
@@ -25,8 +25,8 @@ def launch(arguments: Sequence[str], nproc: int, environment: Mapping[str, str])
     """Run `rec` with these arguments on `nproc` ranks, and give the job's exit status."""
     require_gpus(nproc, "--nproc")
     store = _loopback_store()
-    board = Board(store)
-    relay = _Relay(board, nproc)
+    failures = FailureStore(store)
+    relay = _Relay(failures, nproc)
     config = LaunchConfig(
         min_nodes=1,
         max_nodes=1,
@@ -57,15 +57,15 @@ def launch(arguments: Sequence[str], nproc: int, environment: Mapping[str, str])
                 os.killpg(failure.pid, signal.SIGKILL)  # Whatever the rank had started.
         # In the order in which they were seen. The launcher itself ended the later ones.
         rank, first = next(iter(error.failures.items()))
-        return board.status() or _explain(rank, first.exitcode, board.last_words(rank), relay.signal)
+        return failures.status() or _explain(rank, first.exitcode, failures.last_words(rank), relay.signal)
     return 0
 
 
 class _Relay:
     """Passes a request to stop on to the ranks, which a terminal's signals do not reach."""
 
-    def __init__(self, board: Board, nproc: int) -> None:
-        self._board, self._nproc = board, nproc
+    def __init__(self, failures: FailureStore, nproc: int) -> None:
+        self._failures, self._nproc = failures, nproc
         self.signal = 0
 
     def forward(self, number: int, frame: FrameType | None) -> None:
@@ -73,7 +73,7 @@ class _Relay:
         if self.signal and not self.signal == number == signal.SIGINT:
             return
         self.signal = number
-        if len(pids := self._board.pids()) < self._nproc:
+        if len(pids := self._failures.pids()) < self._nproc:
             raise SignalException("stopped before the ranks had joined", signal.SIGTERM)
         for pid in pids:
             with suppress(ProcessLookupError):

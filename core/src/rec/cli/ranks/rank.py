@@ -13,7 +13,7 @@ import torch.distributed as dist
 import typer
 
 from rec.cli.failure import Failure
-from rec.cli.ranks.failure_store import Board
+from rec.cli.ranks.failure_store import FailureStore
 from rec.cli.ranks.signals import (
     STOP_SIGNALS,
     Terminated,
@@ -35,7 +35,7 @@ _SECONDS_FOR_CAUSE = 2
 def as_rank(*, own_launcher: bool) -> Iterator[World]:
     """Join the others for the whole command, so that none sees this rank leave before it has said why."""
     store, rank = launcher_store(), int(os.environ["RANK"])
-    board = Board(store)
+    failures = FailureStore(store)
     if rank:
         logging.getLogger("rec").setLevel(logging.ERROR)
         # What a reader or a writer meets, such as an outage, is this rank's alone.
@@ -44,15 +44,16 @@ def as_rank(*, own_launcher: bool) -> Iterator[World]:
     try:
         join(store)
         with joined_world() as world:
-            world.from_leader(board.clear)
+            world.from_leader(failures.clear)
             with (
                 unwinding_on_sigterm(),
                 handling(signal.default_int_handler, signal.SIGINT),
                 watched(
-                    partial(_give_up, board, rank, own_launcher), partial(board.exchange, rank, world.size)
+                    partial(_give_up, failures, rank, own_launcher),
+                    partial(failures.exchange, rank, world.size),
                 ),
             ):
-                board.sign_in(os.getpid())
+                failures.sign_in(os.getpid())
                 try:
                     yield world
                 except Stopped as stop:
@@ -65,7 +66,7 @@ def as_rank(*, own_launcher: bool) -> Iterator[World]:
     except Terminated:
         exit_now(128 + signal.SIGTERM)
     except BaseException as error:
-        exit_now(_report(board, rank, error, own_launcher))
+        exit_now(_report(failures, rank, error, own_launcher))
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     dist.destroy_process_group()
@@ -73,25 +74,25 @@ def as_rank(*, own_launcher: bool) -> Iterator[World]:
         raise typer.Exit(status)
 
 
-def _give_up(board: Board, rank: int, own_launcher: bool, number: int, reason: str) -> None:
+def _give_up(failures: FailureStore, rank: int, own_launcher: bool, number: int, reason: str) -> None:
     reason = reason if reason.startswith("rank ") else f"rank {rank} was {reason}"
-    status = board.report(stopped_unsaved(number, reason))
+    status = failures.report(stopped_unsaved(number, reason))
     # torch would wait 30 seconds for a frozen rank. Only our own launcher's ranks are all on this machine.
-    for pid in set(board.pids() if own_launcher else ()) - {os.getpid()}:
+    for pid in set(failures.pids() if own_launcher else ()) - {os.getpid()}:
         with suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
     exit_now(status)
 
 
-def _report(board: Board, rank: int, error: BaseException, own_launcher: bool) -> int:
+def _report(failures: FailureStore, rank: int, error: BaseException, own_launcher: bool) -> int:
     if not _LOST_PEER.search("".join(traceback.format_exception(error))):
-        return board.report(Failure.of_rank(rank, error))
+        return failures.report(Failure.of_rank(rank, error))
     # Most likely the echo of another rank's end, which should be seen first.
-    if status := board.status(wait=_SECONDS_FOR_CAUSE):
+    if status := failures.status(wait=_SECONDS_FOR_CAUSE):
         return status
     detail = str(error).strip().partition("\n")[0]
     if own_launcher:  # It knows how each rank ended.
-        board.leave_last_words(rank, f"rank {rank} lost contact with another rank\n  {detail}")
+        failures.leave_last_words(rank, f"rank {rank} lost contact with another rank\n  {detail}")
         return 1
     message = f"rank {rank} lost contact with another rank, whose log has the cause\n  {detail}"
-    return board.report(Failure(1, message))
+    return failures.report(Failure(1, message))

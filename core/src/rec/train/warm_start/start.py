@@ -18,9 +18,9 @@ from rec.model.encoder import SequenceConfig
 from rec.model.layout import Layout
 from rec.runtime.files import write_whole
 from rec.runtime.world import World
-from rec.train.learner import Learner
 from rec.train.sharding import fill_rows, local_shards
 from rec.train.task_state import carry_task_state
+from rec.train.training_state import TrainingState
 from rec.train.warm_start.features import FeatureChanges
 from rec.train.warm_start.flags import widened
 from rec.train.warm_start.layers import Columns, MarkedFeatures, follow_inputs, layers_of, rearranged
@@ -49,7 +49,7 @@ class WarmStart:
             raise error.within(_KEY) from None
         self.fitted = self.source.fitted
 
-    def load_into(self, learner: Learner, job: Job) -> None:
+    def load_into(self, training: TrainingState, job: Job) -> None:
         """Replace the initial weights by the source's, wherever those still mean the same."""
         path = self._location.removeprefix("file://")
         if "://" not in path and Path(path).resolve().is_relative_to(Path(job.model_dir).resolve()):
@@ -59,7 +59,7 @@ class WarmStart:
                 remedy="Give the new run another model_dir.",
             )
         with accessing(self._location), torch.no_grad(), torch.random.fork_rng(devices=[]):
-            summary = _Transfer(self.source, learner, job).run()
+            summary = _Transfer(self.source, training, job).run()
         self._world.from_leader(lambda: write_whole(Path(job.model_dir, SUMMARY), summary))
         if self._world.is_leader:
             logger.info("%s", summary.rstrip())
@@ -68,18 +68,18 @@ class WarmStart:
 class _Transfer:
     """All ranks decide alike, from the two jobs alone, and each fills the shards that it holds."""
 
-    def __init__(self, source: WarmSource, learner: Learner, job: Job) -> None:
-        self._source, self._learner, self._job = source, learner, job
+    def __init__(self, source: WarmSource, training: TrainingState, job: Job) -> None:
+        self._source, self._training, self._job = source, training, job
         self._record = job_record(job)
         self._changes = FeatureChanges(source, job)
         self._specs_before = {spec.name: spec for spec in self._changes.specs_before()}
-        self._layout: Layout = learner.network.head.layout
-        self._outputs = max(task.loss.outputs for task in learner.network.tasks)
+        self._layout: Layout = training.network.head.layout
+        self._outputs = max(task.loss.outputs for task in training.network.tasks)
         self._notes: dict[str, list[str]] = {heading: [] for heading in _HEADINGS}
 
     def run(self) -> str:
         source, notes = self._source, self._notes
-        shared = [table for table in self._learner.tables if table.key in source.shapes]
+        shared = [table for table in self._training.tables if table.key in source.shapes]
         for table in shared:
             self._require_same_ids(table)
         kept = [name for name in self._layout.specs if self._is_kept(name)]
@@ -154,8 +154,8 @@ class _Transfer:
         return not (reason or then.embedding or now.embedding) and then.value_dim == now.value_dim
 
     def _load_tables(self, shared: list[Table]) -> None:
-        weights, shapes = self._learner.weights(), self._source.shapes
-        for table in self._learner.tables:
+        weights, shapes = self._training.weights(), self._source.shapes
+        for table in self._training.tables:
             if table not in shared:
                 self._notes["Fresh"].append(f"table {table.name}: {table.rows:,} rows")
                 continue
@@ -166,7 +166,7 @@ class _Transfer:
             else:
                 self._notes["Loaded"].append(f"table {table.name}: {rows:,} rows")
             if rows < saved and _spare_rows(table):
-                spare, device = torch.zeros(1, table.width), self._learner.device
+                spare, device = torch.zeros(1, table.width), self._training.device
                 self._source.fill(spare[:, :columns], table.key, [saved - 1, 0])
                 fill_rows(weights[table.key], torch.tensor([table.rows - 1], device=device), spare.to(device))
             if columns < table.dim + table.first_order:
@@ -192,7 +192,7 @@ class _Transfer:
 
     def _load_id_maps(self, shared: list[Table]) -> None:
         for table in filter(lambda table: table.zch, shared):
-            id_map, prefix = self._learner.network.id_maps.by_table[table.name], f"{ID_MAPS}{table.name}."
+            id_map, prefix = self._training.network.id_maps.by_table[table.name], f"{ID_MAPS}{table.name}."
             state = id_map.state()
             # Ids that await admission belong to the source's steps. Another policy has other counters.
             for key in state:
@@ -207,7 +207,7 @@ class _Transfer:
         Other state, such as Adam's moments, is bound to the step count, and is soon learned again.
         """
         kind = self._source.job.get("train", {}).get("sparse_optimizer", {}).get("type")
-        state, carried = self._learner.optimizers.state(), []
+        state, carried = self._training.optimizers.state(), []
         for table in shared if kind == self._job.train.sparse_optimizer.type else ():
             name = f"optimizer.sum.{table.key}"
             if name in self._source.shapes and table.trainable:
@@ -221,7 +221,7 @@ class _Transfer:
         self._notes["Optimizer state"].append(note)
 
     def _load_layers(self, kept: list[str]) -> None:
-        model = self._learner.network.head.model
+        model = self._training.network.head.model
         plan, otherwise = self._plan_layers(kept)
         for layer, names in layers_of(model).items():
             title, module = f"layer {layer or type(model).__name__}", model.get_submodule(layer)
@@ -240,7 +240,7 @@ class _Transfer:
                 self._notes["Rearranged"].append(f"{title}: {len(columns) - new} inputs kept, {new} new")
             module.load_state_dict(tensors, strict=False)
         if plan:
-            head, source = self._learner.network.head, self._source
+            head, source = self._training.network.head, self._source
             self._notes["Loaded"] += carry_task_state(head, self._job, source.job, source.shapes, source.read)
         present = {f"model.{name}" for name in model.state_dict()}
         self._notes["Left behind"] += [
@@ -271,7 +271,7 @@ class _Transfer:
                 set(names) <= as_before for names in layout.groups.values()
             ):
                 return dict.fromkeys(
-                    self._saved_layers(self._learner.network.head.model)
+                    self._saved_layers(self._training.network.head.model)
                 ), "its shape changed"
             former = create_model(job, before)
             plan: Plan = {}
@@ -297,7 +297,7 @@ class _Transfer:
         return plan, "its shape or its inputs changed"
 
     def _keeps_every_layer(self, plan: Plan) -> bool:
-        return plan.keys() >= layers_of(self._learner.network.head.model).keys()
+        return plan.keys() >= layers_of(self._training.network.head.model).keys()
 
     def _plan_for_flags(self, before: Layout) -> Plan:
         """Empty unless the flags of missing numbers explain every changed shape."""

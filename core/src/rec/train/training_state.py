@@ -25,7 +25,7 @@ from rec.train.task_state import fit_label_scales
 logger = logging.getLogger(__name__)
 
 
-class Learner:
+class TrainingState:
     """Its tables hold nothing of use until `initialize`, `load_weights` or `restore`."""
 
     def __init__(self, job: Job, world: World) -> None:
@@ -57,7 +57,7 @@ class Learner:
         if self._job.data.conventions != "pyfg":
             fit_label_scales(self._job, self.network.tasks, self._world)
 
-    def settle(self) -> None:
+    def sync_buffers(self) -> None:
         """Give every rank the leader's running statistics, so that all hold the same model."""
         if self._world.size > 1:
             for buffer in self.network.head.buffers():
