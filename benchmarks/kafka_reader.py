@@ -17,8 +17,8 @@ from rec import BaseReader
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from kafka_streams.mock_cluster import MockCluster
-from kafka_streams.topics import Brokers, Topic, open_source, schemaless, stream
+from plugins.kafka.mock_cluster import MockCluster
+from plugins.kafka.topics import Brokers, Topic, open_source, schemaless, stream
 
 PARTITION_BYTES = 4_500_000
 """The mock keeps about 5 MB."""

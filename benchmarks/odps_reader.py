@@ -18,7 +18,7 @@ from odps.tunnel import TableTunnel
 import rec
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-from maxcompute.server import Service
+from plugins.odps.server import Service
 
 ROWS, ROUNDS, BATCH_ROWS, TARGET = 1_000_000, 11, 4096, 0.7
 URI = "odps://shop/tables/clicks"

@@ -1,3 +1,0 @@
-"""A stand-in for MaxCompute on loopback: tables and DDL, the Storage API, the tunnel, and faults."""
-
-from maxcompute.server.service import Service as Service

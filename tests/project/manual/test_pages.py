@@ -1,0 +1,147 @@
+"""The jobs and commands that the manual shows are right. A new page is found by itself.
+
+On every page:
+- A `yaml` block is a job, some keys of one, or a list of features, and must fit the schema. A whole job must
+  also load. A block that starts with `# not a job`, or is for Kubernetes, is left alone.
+- A `rec` command in a `sh` or `console` block, or within backticks, must fit the real command.
+
+A page with the line `<!-- run -->` is also run from there on, in a folder that holds a copy of examples/:
+- A `yaml` block that starts with `# NAME.yaml` is written to that file.
+- Commands are `rec`, `python`, `head` and `ls`. In a `console` block they follow `$ `, and the other lines
+  must be printed, in that order. `...` stands for any text.
+"""
+
+import copy
+import re
+import runpy
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import typer
+import yaml
+from jsonschema import Draft7Validator
+
+import rec
+from rec.cli.main import build_app
+from rec.job.json_schema import job_schema
+from rec.plugins.registry import Plugins
+
+ROOT = Path(__file__).parents[3]
+PAGES = {
+    str(path.relative_to(ROOT)): path.read_text("utf-8")
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
+BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
+RUN = "\n<!-- run -->\n"
+
+
+def blocks(page):
+    return [(language, text) for _, language, text in BLOCK.findall(page)]
+
+
+def commands(language, block):
+    """Each command's words, and the lines that it is shown to print."""
+    found = []
+    for line in block.replace("\\\n", " ").splitlines() if language in ("sh", "console") else ():
+        if language == "sh" or line.startswith("$ "):
+            found.append((shlex.split(line.removeprefix("$ "), comments=True), []))
+        else:
+            found[-1][1].append(line)
+    return [(words, printed) for words, printed in found if words]
+
+
+def yaml_blocks():
+    return [
+        pytest.param(text, id=f"{name}-{number}")
+        for name, page in PAGES.items()
+        for number, (language, text) in enumerate(blocks(page))
+        if language == "yaml" and not text.startswith(("# not a job", "apiVersion:"))
+    ]
+
+
+@pytest.fixture(scope="module")
+def keys_of_a_job():
+    """The schema, with no key required of the job itself or of its own blocks."""
+    schema = copy.deepcopy(job_schema(Plugins()))
+    for name in ("Job", "DataConfig", "RetrievalConfig"):
+        del schema["$defs"][name]["else"]
+    return Draft7Validator(schema)
+
+
+@pytest.fixture(scope="module")
+def subcommands():
+    return typer.main.get_command(build_app()).commands
+
+
+@pytest.mark.parametrize("text", yaml_blocks())
+def test_a_yaml_block_is_part_of_a_job(text, keys_of_a_job, tmp_path, monkeypatch):
+    job = yaml.safe_load(text)
+    if isinstance(job, list) or text.startswith("# example\n"):
+        job = {"features": job if isinstance(job, list) else job["features"]}
+    keys_of_a_job.validate(job)
+
+    if job.keys() >= {"model_dir", "data", "features", "model"}:
+        for variable in re.findall(r"\$\{(\w+)\}", text):
+            monkeypatch.setenv(variable, str(tmp_path))
+        (tmp_path / "job.yaml").write_text(text, "utf-8")
+        assert len(rec.load_job(tmp_path / "job.yaml").features) == len(job["features"])
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_commands_fit_the_real_ones(name, subcommands, keys_of_a_job):
+    for language, text in blocks(PAGES[name]):
+        for words, _ in commands(language, text):
+            if "rec" in words:
+                command, *arguments = words[
+                    words.index("rec") + 1 : words.index(">") if ">" in words else None
+                ]
+                given = subcommands[command].make_context(command, arguments).params
+                for override in given.get("overrides") or ():
+                    check_override(override, keys_of_a_job)
+
+    for command, rest in re.findall(r"`rec ([a-z][\w-]*)([^`]*)`", BLOCK.sub("", PAGES[name])):
+        flags = {flag for each in subcommands[command].params for flag in each.opts + each.secondary_opts}
+        assert set(re.findall(r"(?<=\s)--?[a-z][\w-]*", rest)) <= {*flags, "--help"}, f"rec {command}{rest}"
+
+
+def check_override(override, keys_of_a_job):
+    key, _, value = override.partition("=")
+    steps, job = key.split("."), yaml.safe_load(value)
+    # Other keys depend on the job file, or may name a component that the page has just written.
+    if len(steps) == 2 and steps[0] in ("data", "train", "retrieval"):
+        for step in reversed(steps):
+            job = {step: job}
+        keys_of_a_job.validate(job)
+
+
+@pytest.mark.parametrize("name", [name for name, page in PAGES.items() if RUN in page])
+def test_a_page_runs_as_shown(name, cli, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples", ignore=shutil.ignore_patterns("data", "runs"))
+    monkeypatch.chdir(tmp_path)
+
+    def run(program, *arguments):
+        if program == "rec":
+            status, printed = cli(*arguments)
+            assert status == 0, printed
+            return printed
+        if program == "python":
+            monkeypatch.setattr(sys, "argv", list(arguments))
+            runpy.run_path(arguments[0], run_name="__main__")
+            return ""
+        if program == "ls":
+            return "\n".join(sorted(path.name for path in Path(*arguments).iterdir()))
+        assert (program, arguments[0]) == ("head", "-n")
+        return "\n".join(Path(arguments[2]).read_text("utf-8").splitlines()[: int(arguments[1])])
+
+    for language, text in blocks(PAGES[name].partition(RUN)[2]):
+        if language == "yaml" and (file := re.match(r"# (\S+\.yaml)\n", text)):
+            Path(file[1]).write_text(text, "utf-8")
+        for words, shown in commands(language, text):
+            printed = run(*words)
+            lines = iter(printed.splitlines())
+            for line in (line for line in shown if line != "..."):
+                pattern = ".*".join(map(re.escape, line.split("...")))
+                assert any(re.fullmatch(pattern, each) for each in lines), f"{line!r} is not in:\n{printed}"
