@@ -8,7 +8,7 @@ from typing import ClassVar, Literal, NamedTuple
 import numpy as np
 
 from rec.columns import kernels
-from rec.columns.farmhash import farm_into_buckets
+from rec.columns.hashes import farm_into_buckets
 from rec.columns.text import Int64s, Text, offsets_of
 from rec.columns.values import Conventions, Values, as_float32, as_integers, as_numbers, as_text
 from rec.errors import RecError

@@ -6,11 +6,10 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
+from rec.columns.hashes import GOLDEN_GAMMA, splitmix
 from rec.columns.ragged import positions
 from rec.columns.values import Numbers
 from rec.features.formula.vectors import Vectors, fold
-
-_GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
 
 
 def draw(inputs: Iterable[Vectors], size: int, seed: str) -> Numbers:
@@ -25,7 +24,4 @@ def draw(inputs: Iterable[Vectors], size: int, seed: str) -> Numbers:
 
 def _mix(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """One step of SplitMix64."""
-    bits = bits + _GOLDEN_GAMMA
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))
+    return splitmix(bits + GOLDEN_GAMMA)
