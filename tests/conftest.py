@@ -1,5 +1,6 @@
 import gc
 import os
+import uuid
 from pathlib import Path
 
 import pytest
@@ -44,3 +45,28 @@ def cli(capsys):
         return status, printed.out + printed.err
 
     return run
+
+
+@pytest.fixture
+def bucket():
+    """An empty folder on a file system that is not the local one."""
+    import fsspec
+
+    name = f"memory://{uuid.uuid4().hex}"
+    yield name
+    memory = fsspec.filesystem("memory")
+    if memory.exists(name):
+        memory.rm(name, recursive=True)
+
+
+@pytest.fixture
+def put(tmp_path):
+    """Writes a file under tmp_path."""
+
+    def put(name, content=b"x"):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return put

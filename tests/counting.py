@@ -52,7 +52,7 @@ def write_job(folder, source, rows, **train):
         "data": {"train": source, "label_fields": ["label"], "batch_size": 16},
         "features": [
             {"name": "item", "type": "id", "hash_bucket_size": 50, "embedding_dim": 4},
-            {"name": "number", "type": "raw"},
+            {"name": "number", "type": "raw", "normalizer": "none"},
         ],
         "feature_groups": {"deep": ["item"]},
         "model": {"type": "counting", "rows": rows, "hidden_units": [4]},

@@ -9,7 +9,7 @@ import pytest
 import torch
 from cluster import run_on_ranks
 from fsspec.implementations.memory import MemoryFileSystem
-from interruptions import assert_same_export, on_call
+from interruptions import assert_same_export
 from toy import Project
 
 import rec
@@ -81,11 +81,13 @@ def test_a_damaged_newest_is_reported_and_the_one_before_used(project, cli, unbr
 
 
 def test_a_save_that_was_cut_short_is_ignored_and_prunes_nothing(project, cli, monkeypatch):
-    def interrupt():
-        raise KeyboardInterrupt
+    def write_or_interrupt(path, *arguments, write=checkpoint.write_whole):
+        if path == str(folder_of(project, 8) / "checkpoint.json"):
+            raise KeyboardInterrupt
+        write(path, *arguments)
 
     overrides = [*OFTEN, "train.checkpoint.keep=1"]
-    on_call(monkeypatch, checkpoint, "write_whole", 2, interrupt)
+    monkeypatch.setattr(checkpoint, "write_whole", write_or_interrupt)
     with pytest.raises(KeyboardInterrupt):
         project.run(*overrides)
     assert list(folder_of(project, 8).glob("*.distcp"))

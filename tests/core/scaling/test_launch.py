@@ -110,7 +110,7 @@ def test_two_torchrun_nodes_train_and_two_ranks_evaluate(parted):
     assert "Exported" in err
     assert "Exported" not in other_err
     saved = json.loads((parted.model_dir / "metrics.json").read_text())
-    assert saved["step"] == 7  # The longer file's 400 rows, in batches of 64.
+    assert saved["step"] == 5  # Each rank has half of the 640 rows, in batches of 64.
     assert out == "".join(f"{name}: {value:.6f}\n" for name, value in saved["metrics"].items())
 
     with Command(parted.folder, REC, "eval", "job.yaml", "--nproc", 2) as command:

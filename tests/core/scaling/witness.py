@@ -29,7 +29,7 @@ class Witness(DeepFM):
 
     def predict(self, features):
         # Rows are numbered from 1, in thousandths, so a blank one has 0.
-        numbers = features.flat(["number"])
+        numbers = features.flat(["number"])[:, :1]
         if dist.is_initialized():
             rows = [row for row in torch.round(numbers[:, 0] * 1000).int().tolist() if row]
             with (self.log / f"{'train' if self.training else 'eval'}-{dist.get_rank()}.rows").open(

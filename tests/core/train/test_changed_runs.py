@@ -145,7 +145,7 @@ def test_a_schedule_forgets_what_it_read_on_other_rows(project):
 
 
 def test_a_finished_run_with_no_record_of_its_files_is_measured_on_the_present_ones(project):
-    shutil.copytree(Path(__file__).parents[2] / "formats" / "v1", project.folder, dirs_exist_ok=True)
+    shutil.copytree(Path(__file__).parents[1] / "formats" / "v1", project.folder, dirs_exist_ok=True)
     flip_labels(project, "eval")
     assert project.run().metrics["auc"] == pytest.approx(true_auc(project.export, project.eval_rows))
     flip_labels(project, "train")

@@ -155,7 +155,8 @@ def test_an_encoded_id_outside_its_table_is_named_with_its_file(project):
 
 def test_a_nan_loss_stops_the_run_and_exports_nothing(project, events, cli):
     project.replace("train", "price", np.full(640, 1e38))
-    status, printed = cli("run", project.job_file, "train.dense_optimizer={type: sgd, lr: 100}")
+    unscaled = "features.price.normalizer=none"
+    status, printed = cli("run", project.job_file, unscaled, "train.dense_optimizer={type: sgd, lr: 100}")
     assert status == 2
     assert "the loss is nan" in printed or "the loss is inf" in printed
     assert not project.export.exists()
@@ -269,9 +270,9 @@ def test_a_run_leaves_the_callers_random_state_alone(project):
 def test_feature_groups_decide_what_each_part_sees(project):
     project.define(feature_groups={"wide": ["item"], "fm": ["user", "item"], "deep": ["price", "user"]})
     weights = exported_weights(project.run().export_dir)
-    assert weights["model.deep.0.0.weight"].shape == (8, 5)
+    assert weights["model.deep.0.0.weight"].shape == (8, 6)  # The user, the price and its missing flag.
     assert {name: tuple(value.shape) for name, value in weights.items() if name.startswith("tables")} == {
-        "tables.user": (20, 4),
+        "tables.user": (21, 4),
         "tables.item": (200, 8),
     }
 

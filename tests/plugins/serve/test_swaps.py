@@ -173,7 +173,8 @@ def test_links_are_followed_and_other_files_ignored(steps, expected, items_file,
         (live / "..data").symlink_to(steps[4])
         check(client)
         assert client.scores(BODY)["score"] == expected[4]
-        assert {path.name for path in copies.glob("rec-serve-*/*.*")} == {"export.json", "job.yaml"}
+        copied = {path.name for path in copies.glob("rec-serve-*/*.*")}
+        assert copied == {"export.json", "job.yaml", "fitted.arrow"}
 
 
 def test_a_swap_during_a_load_mixes_nothing(live, steps, exports, expected, items_file, monkeypatch):

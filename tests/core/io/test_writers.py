@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from plugins.files.reading import read, write, writing
+from reading import read, write, writing
 
 from rec import FileWriter, RecError, World
 from rec.io.writer import resolve_sink

@@ -7,7 +7,7 @@ from dataclasses import asdict
 import numpy as np
 import pyarrow as pa
 import pytest
-from plugins.files.reading import read, reader_of, saved, table_of, write
+from reading import read, reader_of, saved, table_of, write
 
 import rec
 import rec_csv

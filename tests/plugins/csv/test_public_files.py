@@ -5,7 +5,7 @@ import gzip
 
 import pyarrow.parquet as pq
 import pytest
-from plugins.files.reading import read, reader_of, table_of
+from reading import read, reader_of, table_of
 
 from rec import RecError
 from rec.parsing.parser import DataParser

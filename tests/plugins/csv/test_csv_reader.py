@@ -6,7 +6,7 @@ import random
 
 import pyarrow as pa
 import pytest
-from plugins.files.reading import read, reader_of, table_of
+from reading import read, reader_of, table_of
 
 from rec import RecError
 from rec_csv import CsvReader, blocks

@@ -9,7 +9,7 @@ from dataclasses import asdict
 
 import pyarrow as pa
 import pytest
-from plugins.files.reading import read, reader_of, saved, table_of, write
+from reading import read, reader_of, saved, table_of, write
 
 from rec import RecError, Split, open_writer
 from rec.io.source import resolve_source

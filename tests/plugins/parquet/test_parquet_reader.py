@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from plugins.files.reading import read, reader_of, table_of
+from reading import read, reader_of, table_of
 
 from rec import RecError
 
