@@ -12,9 +12,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, FiniteFloat, model_validator
 
-from rec.columns.times import times_by_format
+from rec.columns.column import Column
+from rec.columns.hashes import farm_into_buckets, splitmix
+from rec.columns.times import in_format, times_by_format, wall_clock
+from rec.columns.values import as_numbers, as_text, show
 from rec.config.base import Config
 from rec.errors import RecError
+from rec.features.item_index import id_text
 
 PartName = Literal["train", "eval", "test"]
 _TRAIN, _EVAL, _TEST = range(3)
@@ -88,9 +92,6 @@ class Holdout(Config):
         return self._part_by_time(rows[self.by[0]])
 
     def _part_by_time(self, column: pa.Array) -> NDArray[np.int64]:
-        from rec.columns.column import Column
-        from rec.columns.values import as_numbers
-
         read = Column.read(column.cast(pa.string()) if pa.types.is_temporal(column.type) else column)
         if read.levels or (read.present is not None and not self.train_undated):
             remedy = "Fill in or remove the rows that lack one, or set train_undated."
@@ -142,16 +143,10 @@ class Part:
 
 def _draws(columns: list[pa.Array]) -> NDArray[np.float64]:
     """A number in [0, 1) for each row. It must never change, so it takes ids in their pyfg spelling."""
-    # These load numba, which reading a job must not wait for.
-    from rec.columns.farmhash import farm_into_buckets
-    from rec.features.item_index import id_text
-
     state = np.zeros(len(columns[0]), np.uint64)
     for column in columns:
-        state += id_text(column, "pyfg").map(farm_into_buckets, 2**63 - 1).astype(np.uint64)
-        # SplitMix64's finalizer, so that the draw says nothing of a feature's hash bucket.
-        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-            state = (state ^ (state >> np.uint64(shift))) * np.uint64(factor)
+        # The hash is scrambled, so that the draw says nothing of a feature's hash bucket.
+        state = splitmix(state + id_text(column, "pyfg").map(farm_into_buckets, 2**63 - 1).astype(np.uint64))
     return (state >> np.uint64(11)) / 2.0**53
 
 
@@ -169,9 +164,6 @@ def _moment(start: Any) -> int | float:
 
 def _times(values: Any, pattern: str | None, near: float) -> dict[str, NDArray[Any]]:
     """The seconds since 1970 of a column's values, for each way in which all of them can be read."""
-    from rec.columns.times import in_format, wall_clock
-    from rec.columns.values import as_numbers, as_text, show
-
     if pattern:
         return {pattern: in_format(values, pattern)}
     text = pc.ascii_trim_whitespace(as_text(values).to_arrow().view(pa.large_string()))

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from rec.columns.hashes import GOLDEN_GAMMA, splitmix
 from rec.io.stream.lanes import Piece, Read, read_pieces
 from rec.io.stream.ordered import Rows, RowStream, joined
 from rec.io.stream.position import Advance, Place, Position, Round
@@ -242,10 +243,7 @@ def _numbers(piece: Piece) -> Keys:
 
 def _drawn(seed: int, numbers: Keys) -> Keys:
     """SplitMix64, which gives no two numbers the same key. Saved positions rely on it never changing."""
-    keys = numbers * np.uint64(0x9E3779B97F4A7C15) + np.uint64(seed)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-        keys = (keys ^ (keys >> np.uint64(shift))) * np.uint64(factor)
-    return keys
+    return splitmix(numbers * GOLDEN_GAMMA + np.uint64(seed))
 
 
 def _batch(parts: list[pa.RecordBatch], advance: Advance) -> Rows:
