@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import rec
-from rec.metrics.mean_error import MSE
+from rec_models.metrics.summed import MSE
 from rec_tools.report import importance, listener, sample
 from rec_tools.report.history import MOST_POINTS, History
 from rec_tools.report.tasks import Task

@@ -1,1 +1,1 @@
-"""Exact metrics whose state merges over batches and ranks."""
+"""The contract of a metric, and how its states are gathered over batches, slices and ranks."""

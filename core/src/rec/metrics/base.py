@@ -55,7 +55,7 @@ class MetricValue:
 
 
 class BaseMetric(ABC, Generic[State]):
-    """Turns a batch into a state, states into one, and that into a value.
+    """A metric turns a batch into a state, merges states into one, and turns that into a value.
 
     The core holds the states, and pickles them between ranks. The value must not depend on how rows were
     divided into batches, or on their order.
@@ -77,7 +77,7 @@ class BaseMetric(ABC, Generic[State]):
 
     @property
     def depth(self) -> int:
-        """Of a ranking, how many items `measure` needs: the option `k`."""
+        """How many items of each row's ranking `measure` needs. By default, the option `k`."""
         return getattr(self.config, "k", None) or 1
 
     @property
@@ -98,17 +98,3 @@ class BaseMetric(ABC, Generic[State]):
     @abstractmethod
     def finish(self, state: State) -> MetricValue:
         """The value. Where the rows define none, `MetricValue.undefined`."""
-
-
-def weights_or_ones(weights: Weights, rows: int) -> NDArray[np.float64]:
-    return np.ones(rows) if weights is None else weights.astype(np.float64)
-
-
-def weights_of(weights: Weights, rows: NDArray[Any]) -> Weights:
-    return None if weights is None else weights[rows]
-
-
-def joined_weights(parts: Sequence[Weights]) -> Weights:
-    """In one evaluation, either every batch has weights or none does."""
-    present = [part for part in parts if part is not None]
-    return np.concatenate(present) if present else None

@@ -1,6 +1,7 @@
-"""A job's metrics, gathered over batches and ranks."""
+"""A job's metrics, gathered over batches, slices and ranks."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,13 @@ from numpy.typing import NDArray
 
 from rec.errors import RecError, suggest
 from rec.metrics.base import BaseMetric, MetricConfig, MetricValue, PredictionKind, Weights
+from rec.metrics.groups import Groups
 from rec.metrics.ranking import RANKING
-from rec.metrics.slices import Slices
-from rec.metrics.tally import Tally
 from rec.runtime.world import World
 
+MAX_SLICES = 100
+_NULL = "null"
+_BATCHES_PER_BLOCK = 256
 _SLICE_NOTES_PER_METRIC = 3
 _DESCRIPTIONS: dict[PredictionKind, str] = {
     "probability": "one probability",
@@ -27,12 +30,12 @@ class MetricSet:
     """The metrics of one pass over the evaluation data. Make a new one for each pass."""
 
     def __init__(self, configs: Sequence[MetricConfig]) -> None:
-        self._tallies: dict[str, Tally] = {}
+        self._accumulators: dict[str, _Accumulator] = {}
         self._non_finite = 0
         sliced: dict[str, dict[str, BaseMetric[Any]]] = {}
         for config in configs:
             name = config.reported_name
-            if name in self._tallies:
+            if name in self._accumulators:
                 raise RecError(
                     f"two metrics are named {name!r}",
                     where="metrics",
@@ -45,43 +48,43 @@ class MetricSet:
                     remedy="Rename it.",
                 )
             metric = config.component(config)
-            self._tallies[name] = Tally(metric)
+            self._accumulators[name] = _Accumulator(metric)
             if config.slice_by:
                 sliced.setdefault(config.slice_by, {})[name] = metric
-        self._slices = {column: Slices(column, metrics) for column, metrics in sliced.items()}
+        self._slices = {column: _Slices(column, metrics) for column, metrics in sliced.items()}
 
     @property
     def names(self) -> list[str]:
-        """Those of the overall values. Slices are not known until the data is read."""
-        return list(self._tallies)
+        """The names of the overall values. Slices are not known until the data is read."""
+        return list(self._accumulators)
 
     @property
     def columns(self) -> list[str]:
         """The input columns that `update` needs."""
-        measured = [name for tally in self._tallies.values() for name in tally.metric.columns]
+        measured = [name for each in self._accumulators.values() for name in each.metric.columns]
         return list(dict.fromkeys([*measured, *self._slices]))
 
     @property
     def depth(self) -> int:
-        """Of a ranking, how many items `update` needs."""
-        return max((tally.metric.depth for tally in self._tallies.values()), default=1)
+        """How many items of each row's ranking `update` needs."""
+        return max((each.metric.depth for each in self._accumulators.values()), default=1)
 
     @property
     def is_weighted(self) -> bool:
         """Whether any metric is meant to follow sample weights."""
-        return any(tally.metric.config.weighted for tally in self._tallies.values())
+        return any(each.metric.config.weighted for each in self._accumulators.values())
 
     @property
     def unable_to_weigh(self) -> list[str]:
         """The names of the metrics that are meant to follow sample weights, and take none."""
-        metrics = {name: tally.metric for name, tally in self._tallies.items()}
+        metrics = {name: each.metric for name, each in self._accumulators.items()}
         return [name for name, each in metrics.items() if each.config.weighted and not each.takes_weights]
 
     def check_kind(self, kind: PredictionKind) -> None:
         """Refuse a metric that cannot judge predictions of this kind."""
-        for name, tally in self._tallies.items():
-            if kind not in tally.metric.kinds:
-                needs = " or ".join(_DESCRIPTIONS[fit] for fit in tally.metric.kinds)
+        for name, each in self._accumulators.items():
+            if kind not in each.metric.kinds:
+                needs = " or ".join(_DESCRIPTIONS[fit] for fit in each.metric.kinds)
                 remedy = "Choose a metric that fits the job's loss."
                 if kind == "ranking":
                     remedy = "Choose one such as recall@10, hit_rate@10, ndcg@10, mrr@10 or coverage@10."
@@ -92,10 +95,10 @@ class MetricSet:
                 )
 
     def higher_is_better(self, name: str) -> bool | None:
-        if name not in self._tallies:
-            remedy = suggest(name, self._tallies) or "List it under `metrics`."
+        if name not in self._accumulators:
+            remedy = suggest(name, self._accumulators) or "List it under `metrics`."
             raise RecError(f"{name!r} is not among the job's metrics", remedy=remedy)
-        return self._tallies[name].metric.higher_is_better
+        return self._accumulators[name].metric.higher_is_better
 
     def update(
         self,
@@ -117,8 +120,8 @@ class MetricSet:
         # Metrics may keep the arrays, and the caller may reuse them.
         predictions, labels = predictions.copy(), labels.copy()
         weights = None if weights is None else weights.copy()
-        for tally in self._tallies.values():
-            tally.add(predictions, labels, columns, weights)
+        for each in self._accumulators.values():
+            each.add(predictions, labels, columns, weights)
         for slices in self._slices.values():
             slices.update(predictions, labels, columns, weights)
 
@@ -126,7 +129,7 @@ class MetricSet:
         """The values over all ranks' rows, and notes on them. Every rank calls this and gets the same."""
         if sum(world.gather(self._non_finite)):
             undefined = MetricValue.undefined("some predictions are NaN or infinite")
-            overall = dict.fromkeys(self._tallies, undefined)
+            overall = dict.fromkeys(self._accumulators, undefined)
             return dict.fromkeys(overall, undefined.value), _notes(overall)
         sliced: dict[str, dict[str, MetricValue]] = {}
         for slices in self._slices.values():
@@ -134,8 +137,8 @@ class MetricSet:
 
         results: dict[str, MetricValue] = {}
         notes = []
-        for name, tally in self._tallies.items():
-            overall, parts = {name: tally.total(world.gather(tally.share()))}, sliced.get(name, {})
+        for name, each in self._accumulators.items():
+            overall, parts = {name: each.total(world.gather(each.share()))}, sliced.get(name, {})
             results |= overall | parts
             on_parts = _notes(parts)
             notes += _notes(overall) + on_parts[:_SLICE_NOTES_PER_METRIC]
@@ -156,3 +159,106 @@ class MetricSet:
 
 def _notes(results: dict[str, MetricValue]) -> list[str]:
     return [f"{name}: {result.note}" for name, result in results.items() if result.note]
+
+
+class _Accumulator:
+    """One metric's states on this rank. They are merged in blocks, so small batches cost no extra memory."""
+
+    def __init__(self, metric: BaseMetric[Any]) -> None:
+        self.metric = metric
+        self._takes_weights = metric.takes_weights
+        self._blocks: list[Any] = []
+        self._batches: list[Any] = []
+
+    def add(
+        self, predictions: NDArray[Any], labels: NDArray[Any], columns: pa.RecordBatch, weights: Weights
+    ) -> None:
+        """A row of weight 0 never reaches a metric that follows weights."""
+        measure: Callable[..., Any] = self.metric.measure
+        weights = weights if self.metric.config.weighted else None
+        if not self._takes_weights:
+            self._batches.append(measure(predictions, labels, columns))
+        elif weights is None or weights.all():
+            self._batches.append(measure(predictions, labels, columns, weights=weights))
+        elif (rows := weights > 0).any():
+            columns = columns.filter(rows) if columns.num_columns else columns
+            self._batches.append(measure(predictions[rows], labels[rows], columns, weights=weights[rows]))
+        if len(self._batches) == _BATCHES_PER_BLOCK:
+            self._blocks.append(self.metric.merge(self._batches))
+            self._batches = []
+
+    def share(self) -> list[Any]:
+        """What this rank sends to the others: its one state, or none if it has no rows."""
+        self._blocks, self._batches = self._merged(self._blocks + self._batches), []
+        return self._blocks
+
+    def total(self, shares: Sequence[list[Any]]) -> MetricValue:
+        """The value of all ranks' shares."""
+        merged = self._merged([state for share in shares for state in share])
+        return self.metric.finish(merged[0]) if merged else MetricValue.undefined("there are no rows")
+
+    def _merged(self, states: list[Any]) -> list[Any]:
+        return [self.metric.merge(states)] if len(states) > 1 else states
+
+
+class _Slices:
+    """The metrics that one column slices, accumulated for each of its values."""
+
+    def __init__(self, column: str, metrics: Mapping[str, BaseMetric[Any]]) -> None:
+        self._column, self._metrics = column, metrics
+        self._accumulators: dict[str, dict[str, _Accumulator]] = {}
+        self._too_many = False
+
+    def update(
+        self, predictions: NDArray[Any], labels: NDArray[Any], columns: pa.RecordBatch, weights: Weights
+    ) -> None:
+        if self._too_many:
+            return
+        groups = Groups.of(columns, self._column)
+        order = np.argsort(groups.codes, kind="stable")
+        codes, starts = np.unique(groups.codes[order], return_index=True)
+        values = [_NULL if code == Groups.NONE else _shown(groups.keys[code].as_py()) for code in codes]
+        if len(self._accumulators.keys() | values) > MAX_SLICES:
+            # The error waits for `compute`, where all ranks can raise it together.
+            self._too_many, self._accumulators = True, {}
+            return
+        for value, rows in zip(values, np.split(order, starts[1:]), strict=True):
+            part = predictions[rows], labels[rows], columns.take(rows)
+            for each in self._accumulators_of(value).values():
+                each.add(*part, None if weights is None else weights[rows])
+
+    def compute(self, world: World) -> dict[str, dict[str, MetricValue]]:
+        """For each metric, its slices' values under their full names, in one order on every rank."""
+        seen = world.gather((self._too_many, list(self._accumulators)))
+        values = sorted({value for _, own in seen for value in own}, key=_in_reading_order)
+        if len(values) > MAX_SLICES or any(too_many for too_many, _ in seen):
+            raise RecError(
+                f"the column {self._column!r} has more than {MAX_SLICES} values, the limit for slice_by",
+                where=f"metric {next(iter(self._metrics))!r}",
+                remedy="Slice by a column with fewer values. For a mean over many groups, use grouped_auc.",
+            )
+        results = {}
+        for name in self._metrics:
+            accumulators = [self._accumulators_of(value)[name] for value in values]
+            shares = zip(*world.gather([each.share() for each in accumulators]), strict=True)
+            results[name] = {
+                f"{name}/{self._column}={value}": each.total(of_ranks)
+                for value, each, of_ranks in zip(values, accumulators, shares, strict=True)
+            }
+        return results
+
+    def _accumulators_of(self, value: str) -> dict[str, _Accumulator]:
+        if value not in self._accumulators:
+            self._accumulators[value] = {name: _Accumulator(metric) for name, metric in self._metrics.items()}
+        return self._accumulators[value]
+
+
+def _shown(key: bytes) -> str:
+    """A key as text, in quotes where it could pass for another or cannot be printed."""
+    text = key.decode(errors="surrogateescape")
+    return text if text.isprintable() and text != _NULL and not text.startswith('"') else json.dumps(text)
+
+
+def _in_reading_order(value: str) -> tuple[bool, bool, int, str]:
+    """Whole numbers by size, then text, then null."""
+    return value == _NULL, not value.isdigit(), len(value) if value.isdigit() else 0, value

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -10,22 +11,28 @@ from numpy.typing import NDArray
 
 from rec.errors import RecError
 
-NO_GROUP = -1
-
 
 @dataclass(frozen=True)
 class Groups:
-    """Each distinct key once, and a code for each row. Nothing is hashed, so no two keys can collide."""
+    """The group of each row, for a metric that is measured within groups such as users.
+
+    Values are compared as ids are, so 42 and "42" are one group. Nothing is hashed, so no two groups collide.
+    """
+
+    NONE: ClassVar[int] = -1
+    """The code of a row whose value is null, NaN or empty."""
 
     keys: pa.LargeBinaryArray
+    """Each distinct value, once."""
     codes: NDArray[np.int32]
-    """Places in `keys`, or `NO_GROUP` where the key is null, NaN or empty."""
+    """For each row, an index into `keys`, or `Groups.NONE`."""
 
     @classmethod
     def of(cls, columns: pa.RecordBatch, name: str) -> "Groups":
+        """Group rows by the column `name`."""
         column = columns.column(name)
         try:
-            return cls._encode(_spelt(column))
+            return cls._encode(_as_keys(column))
         except (RecError, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
             raise RecError(
                 f"rows cannot be grouped by values of type {column.type}",
@@ -38,22 +45,22 @@ class Groups:
         """The rows of all `parts` in order, under one set of codes."""
         united = cls._encode(pa.concat_arrays([part.keys for part in parts]))
         recodings = np.split(united.codes, np.cumsum([len(part.keys) for part in parts[:-1]], dtype=np.intp))
-        # NO_GROUP indexes the appended last place, and so stays as it is.
-        codes = [np.append(new, np.int32(NO_GROUP))[p.codes] for p, new in zip(parts, recodings, strict=True)]
+        # NONE is -1, which indexes the appended element, so such rows stay without a group.
+        codes = [np.append(new, np.int32(cls.NONE))[p.codes] for p, new in zip(parts, recodings, strict=True)]
         return cls(united.keys, np.concatenate(codes))
 
     @classmethod
     def _encode(cls, keys: pa.LargeBinaryArray) -> "Groups":
         encoded = keys.dictionary_encode()
-        return cls(encoded.dictionary, encoded.indices.fill_null(NO_GROUP).to_numpy())
+        return cls(encoded.dictionary, encoded.indices.fill_null(cls.NONE).to_numpy())
 
 
-def _spelt(column: pa.Array) -> pa.LargeBinaryArray:
+def _as_keys(column: pa.Array) -> pa.LargeBinaryArray:
     """Keys as bytes, by the rule for ids: 42, 42.0 and "42.0" are one key, and "042" is another."""
     from rec.features.item_index import id_keys  # It loads numba, which reading a job must not wait for.
 
     if pa.types.is_dictionary(column.type):
-        return _spelt(column.dictionary).take(column.indices)
+        return _as_keys(column.dictionary).take(column.indices)
     if isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
         keys = pc.binary_join(column.cast(pa.list_(pa.string())), "\x1d").cast(pa.large_binary())
     elif column.type in (pa.bool_(), pa.string(), pa.large_string(), pa.string_view()):

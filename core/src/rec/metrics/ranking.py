@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 RANKING = np.dtype([("item", np.int64), ("hit", np.bool_)])
-"""Predictions, [rows, k], best first: an item's place in the catalogue or -1, and whether it is relevant."""
+"""Predictions, [rows, k], best first: an item's index in the catalogue or -1, and whether it is relevant."""
 TRUTH = np.dtype([("relevant", np.int64), ("candidates", np.int64)])
 """Labels, [rows]: how many distinct items are relevant, at least one, and how many there are to rank."""
 

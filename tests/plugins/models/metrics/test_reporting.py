@@ -11,7 +11,7 @@ from rec.plugins import hooks as hookspecs
 from rec.plugins.hooks import Evaluation, Step
 from rec.train import step_meter
 from rec.train.progress import Progress
-from rec.train.tensorboard import TensorBoard
+from rec_tools.tensorboard import TensorBoard
 
 
 @pytest.fixture

@@ -9,24 +9,20 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import PositiveInt
 
-from rec.metrics.base import (
-    BaseMetric,
-    MetricConfig,
-    MetricValue,
-    Weights,
-)
+import rec
+from rec_models.metrics.weights import Weights
 
 _WHOLE = 1 << 52
 Total = tuple[float, float]
 """The rows' values in units of 1 / `_WHOLE`, and their weight. Unweighted, both are exact integers."""
 
 
-class AtKConfig(MetricConfig):
+class AtKConfig(rec.MetricConfig):
     k: PositiveInt = 10
     """How many of each row's best items count."""
 
 
-class _MeanAtK(BaseMetric[Total]):
+class _MeanAtK(rec.BaseMetric[Total]):
     Config = AtKConfig
     higher_is_better = True
     kinds = ("ranking",)
@@ -52,9 +48,9 @@ class _MeanAtK(BaseMetric[Total]):
     def merge(self, states: Sequence[Total]) -> Total:
         return sum(total for total, _ in states), sum(rows for _, rows in states)
 
-    def finish(self, state: Total) -> MetricValue:
+    def finish(self, state: Total) -> rec.MetricValue:
         total, rows = state
-        return MetricValue(total / (rows * _WHOLE))
+        return rec.MetricValue(total / (rows * _WHOLE))
 
 
 class RecallAtK(_MeanAtK):
@@ -77,8 +73,8 @@ class NDCGAtK(_MeanAtK):
     def per_row(self, hits: NDArray[np.bool_], relevant: NDArray[np.int64]) -> NDArray[Any]:
         width, possible = hits.shape[1], np.minimum(relevant, self.config.k)
         discounts = 1 / np.log2(np.arange(max(width, possible.max())) + 2)
-        rows, places = np.nonzero(hits)
-        gains = np.bincount(rows, discounts[places], minlength=len(hits))
+        rows, ranks = np.nonzero(hits)
+        gains = np.bincount(rows, discounts[ranks], minlength=len(hits))
         return np.asarray(gains / discounts.cumsum()[possible - 1])
 
 
@@ -90,10 +86,10 @@ class MRRAtK(_MeanAtK):
 
 
 Shown = tuple[NDArray[np.int64], int]
-"""The distinct places that were ranked, and the size of the catalogue."""
+"""The indices of the distinct items that were ranked, and the size of the catalogue."""
 
 
-class CoverageAtK(BaseMetric[Shown]):
+class CoverageAtK(rec.BaseMetric[Shown]):
     """The share of the catalogue that is among the first k items of some row, whatever its weight."""
 
     Config = AtKConfig
@@ -107,12 +103,12 @@ class CoverageAtK(BaseMetric[Shown]):
         columns: pa.RecordBatch,
         weights: Weights = None,
     ) -> Shown:
-        places = predictions["item"][:, : self.config.k]
-        return np.unique(places[places >= 0]), int(labels["candidates"].max())
+        items = predictions["item"][:, : self.config.k]
+        return np.unique(items[items >= 0]), int(labels["candidates"].max())
 
     def merge(self, states: Sequence[Shown]) -> Shown:
-        return np.unique(np.concatenate([places for places, _ in states])), max(size for _, size in states)
+        return np.unique(np.concatenate([items for items, _ in states])), max(size for _, size in states)
 
-    def finish(self, state: Shown) -> MetricValue:
-        places, size = state
-        return MetricValue(len(places) / size) if size else MetricValue.undefined("there are no items")
+    def finish(self, state: Shown) -> rec.MetricValue:
+        items, size = state
+        return rec.MetricValue(len(items) / size) if size else rec.MetricValue.undefined("there are no items")

@@ -3,13 +3,10 @@
 import math
 from typing import TYPE_CHECKING
 
-from rec.plugins.hooks import Evaluation, Step, hookimpl
-from rec.train.step_meter import StepMeter
+import rec
 
 if TYPE_CHECKING:
     from torch.utils.tensorboard import SummaryWriter
-
-    from rec.job.schema import Job
 
 
 class TensorBoard:
@@ -17,28 +14,28 @@ class TensorBoard:
 
     def __init__(self) -> None:
         self._writer: SummaryWriter | None = None
-        self._recent = StepMeter()
-        self._last: Step | None = None
+        self._recent = rec.StepMeter()
+        self._last: rec.Step | None = None
 
-    @hookimpl
-    def rec_run_start(self, job: "Job", step: int) -> None:
+    @rec.hookimpl
+    def rec_run_start(self, job: "rec.Job", step: int) -> None:
         if job.train.tensorboard:
             from torch.utils.tensorboard import SummaryWriter
 
             # Points that an earlier run wrote after its last checkpoint are for steps that were lost.
             self._writer = SummaryWriter(job.model_dir, purge_step=step + 1)
-            self._recent = StepMeter()
+            self._recent = rec.StepMeter()
 
-    @hookimpl
-    def rec_step(self, job: "Job", step: Step) -> None:
+    @rec.hookimpl
+    def rec_step(self, job: "rec.Job", step: rec.Step) -> None:
         if self._writer is not None:
             self._recent.add(step)
             self._last = step
             if step.step % job.train.log_every_steps == 0:
                 self._write_recent(self._writer)
 
-    @hookimpl
-    def rec_evaluation(self, evaluation: Evaluation) -> None:
+    @rec.hookimpl
+    def rec_evaluation(self, evaluation: rec.Evaluation) -> None:
         if self._writer is not None:
             for name, value in evaluation.metrics.items():
                 if not math.isnan(value):
@@ -46,13 +43,13 @@ class TensorBoard:
             self._writer.flush()
             self._recent.skip_pause()
 
-    @hookimpl
+    @rec.hookimpl
     def rec_checkpoint(self) -> None:
         if self._writer is not None:
             self._writer.flush()
             self._recent.skip_pause()
 
-    @hookimpl
+    @rec.hookimpl
     def rec_run_end(self) -> None:
         writer, self._writer = self._writer, None
         if writer is not None:

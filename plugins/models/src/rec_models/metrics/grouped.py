@@ -1,0 +1,218 @@
+"""Metrics that are measured within each group of rows, and averaged over the groups."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pydantic import PositiveInt
+
+import rec
+from rec_models.metrics.weights import Weights, joined_weights, weights_of, weights_or_ones
+
+_EXACT_RANKS = 1 << 20
+
+
+@dataclass(frozen=True)
+class GroupedScores:
+    groups: rec.Groups
+    scores: NDArray[Any]
+    positive: NDArray[np.bool_]
+    weights: Weights
+    soft_labels: int
+    """How many labels are neither 0 nor 1."""
+
+
+class GroupedAUC(rec.BaseMetric[GroupedScores]):
+    """The mean AUC within groups of rows, such as each user's. rec.Groups of one class are skipped."""
+
+    class Config(rec.MetricConfig):
+        grouping_key: str
+        """The input column whose raw value names a row's group. It need not be a feature."""
+        weighting: Literal["equal", "rows"] = "equal"
+        """Whether groups count equally in the mean, or by the weight of their rows."""
+
+    config: Config
+    higher_is_better = True
+    kinds = ("probability",)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.config.grouping_key,)
+
+    def measure(
+        self,
+        predictions: NDArray[Any],
+        labels: NDArray[Any],
+        columns: pa.RecordBatch,
+        weights: Weights = None,
+    ) -> GroupedScores:
+        positive = labels == 1
+        soft_labels = int(np.count_nonzero(~positive & (labels != 0)))
+        groups = rec.Groups.of(columns, self.config.grouping_key)
+        return GroupedScores(groups, predictions, positive, weights, soft_labels)
+
+    def merge(self, states: Sequence[GroupedScores]) -> GroupedScores:
+        return GroupedScores(
+            rec.Groups.concat([state.groups for state in states]),
+            np.concatenate([state.scores for state in states]),
+            np.concatenate([state.positive for state in states]),
+            joined_weights([state.weights for state in states]),
+            sum(state.soft_labels for state in states),
+        )
+
+    def finish(self, state: GroupedScores) -> rec.MetricValue:
+        if state.soft_labels:
+            return rec.MetricValue.undefined(f"{state.soft_labels:,} labels are neither 0 nor 1")
+        keyed = state.groups.codes != rec.Groups.NONE
+        if not keyed.any():
+            return rec.MetricValue.undefined(f"no row has a value for {self.config.grouping_key!r}")
+        wins, positives, negatives = _count_pairs(
+            state.groups.codes[keyed],
+            state.scores[keyed],
+            state.positive[keyed],
+            weights_of(state.weights, keyed),
+        )
+        mixed = (positives > 0) & (negatives > 0)
+        if not mixed.any():
+            return rec.MetricValue.undefined(f"none of the {len(mixed):,} groups holds both classes")
+
+        aucs = wins[mixed] / (positives * negatives)[mixed]
+        weights = (positives + negatives)[mixed] if self.config.weighting == "rows" else np.ones(len(aucs))
+        notes = []
+        if skipped := len(mixed) - len(aucs):
+            notes.append(f"skipped {skipped:,} of {len(mixed):,} groups that hold one class")
+        if unkeyed := np.count_nonzero(~keyed):
+            notes.append(f"left out {unkeyed:,} rows with no {self.config.grouping_key!r}")
+        # The order of the groups follows that of the rows, and fsum does not depend on it.
+        return rec.MetricValue(math.fsum(aucs * weights) / float(weights.sum()), "; ".join(notes))
+
+
+def _count_pairs(
+    codes: NDArray[np.int32], scores: NDArray[Any], positive: NDArray[np.bool_], weights: Weights
+) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    """For each group, by weight: the pairs that the positive wins (a tie is half), positives, negatives."""
+    order = np.lexsort((scores, codes))
+    codes, scores, positive = codes[order], scores[order], positive[order]
+    opens_group = np.append(True, codes[1:] != codes[:-1])
+    ties = np.flatnonzero(opens_group | np.append(True, scores[1:] != scores[:-1]))
+    counts = True if weights is None else weights[order]
+    tie_positives = np.add.reduceat(positive * counts, ties, dtype=np.float64)
+    tie_negatives = np.add.reduceat(~positive * counts, ties, dtype=np.float64)
+
+    groups = np.flatnonzero(opens_group[ties])
+    below = np.cumsum(tie_negatives) - tie_negatives
+    below -= np.repeat(below[groups], np.diff(groups, append=len(ties)))
+    wins = np.add.reduceat(tie_positives * (2 * below + tie_negatives), groups) / 2
+    return wins, np.add.reduceat(tie_positives, groups), np.add.reduceat(tie_negatives, groups)
+
+
+@dataclass(frozen=True)
+class GroupedGains:
+    groups: rec.Groups
+    scores: NDArray[Any]
+    gains: NDArray[Any]
+    weights: Weights
+
+
+class NDCG(rec.BaseMetric[GroupedGains]):
+    """The mean NDCG within groups of rows. A label is a row's gain, and groups with none are skipped."""
+
+    class Config(rec.MetricConfig):
+        grouping_key: str
+        """The input column whose raw value names a row's group. It need not be a feature."""
+        k: PositiveInt | None = None
+        """How many of each group's top rows count. Unset, all."""
+
+    config: Config
+    higher_is_better = True
+    kinds = ("probability", "value")
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.config.grouping_key,)
+
+    def measure(
+        self,
+        predictions: NDArray[Any],
+        labels: NDArray[Any],
+        columns: pa.RecordBatch,
+        weights: Weights = None,
+    ) -> GroupedGains:
+        return GroupedGains(rec.Groups.of(columns, self.config.grouping_key), predictions, labels, weights)
+
+    def merge(self, states: Sequence[GroupedGains]) -> GroupedGains:
+        return GroupedGains(
+            rec.Groups.concat([state.groups for state in states]),
+            np.concatenate([state.scores for state in states]),
+            np.concatenate([state.gains for state in states]),
+            joined_weights([state.weights for state in states]),
+        )
+
+    def finish(self, state: GroupedGains) -> rec.MetricValue:
+        if negative := np.count_nonzero(state.gains < 0):
+            return rec.MetricValue.undefined(f"{negative:,} labels are negative")
+        keyed = state.groups.codes != rec.Groups.NONE
+        if not keyed.any():
+            return rec.MetricValue.undefined(f"no row has a value for {self.config.grouping_key!r}")
+        codes, gains = state.groups.codes[keyed], state.gains[keyed].astype(np.float64)
+        spans, group_weights = _spans(codes, gains, weights_or_ones(state.weights, len(keyed))[keyed])
+        achieved = _discounted_gains(codes, state.scores[keyed], gains, spans, self.config.k)
+        ideal = _discounted_gains(codes, gains, gains, spans, self.config.k)
+        relevant = ideal > 0
+        if not relevant.any():
+            return rec.MetricValue.undefined(f"none of the {len(ideal):,} groups has a label above 0")
+
+        ratios, notes = achieved[relevant] / ideal[relevant], []
+        if skipped := len(ideal) - len(ratios):
+            notes.append(f"skipped {skipped:,} of {len(ideal):,} groups whose labels are all 0")
+        if unkeyed := np.count_nonzero(~keyed):
+            notes.append(f"left out {unkeyed:,} rows with no {self.config.grouping_key!r}")
+        counts = group_weights[relevant]
+        return rec.MetricValue(math.fsum(ratios * counts) / math.fsum(counts), "; ".join(notes))
+
+
+def _spans(
+    codes: NDArray[np.int32], gains: NDArray[np.float64], weights: NDArray[np.float64]
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """How many ranks each row takes up, and each group's weight, which is the mean of its relevant rows'.
+
+    A negative that stands for ten rows pushes those below it down by ten ranks. Scaling all weights by
+    one factor changes nothing.
+    """
+    gain, weighted_gain = np.bincount(codes, gains), np.bincount(codes, gains * weights)
+    group_weights = np.divide(weighted_gain, gain, out=np.ones(len(gain)), where=gain > 0)
+    return weights / group_weights[codes], group_weights[np.bincount(codes) > 0]
+
+
+def _discounted_gains(
+    codes: NDArray[np.int32],
+    scores: NDArray[Any],
+    gains: NDArray[np.float64],
+    spans: NDArray[Any],
+    k: int | None,
+) -> NDArray[Any]:
+    """Each group's DCG. Tied rows share their mean gain, which averages over all their orders."""
+    order = np.lexsort((-scores, codes))
+    codes, scores, gains, spans = codes[order], scores[order], gains[order], spans[order]
+    opens_group = np.append(True, codes[1:] != codes[:-1])
+    ties = np.flatnonzero(opens_group | np.append(True, scores[1:] != scores[:-1]))
+    groups, widths = np.flatnonzero(opens_group[ties]), np.add.reduceat(spans, ties)
+    starts = np.cumsum(widths) - widths
+    starts -= np.repeat(starts[groups], np.diff(groups, append=len(ties)))
+
+    ranks, sums = _summed_discounts(min(k or math.inf, (starts + widths).max()))
+    discounts = np.interp(starts + widths, ranks, sums) - np.interp(starts, ranks, sums)
+    return np.add.reduceat(np.add.reduceat(gains * spans, ties) / widths * discounts, groups)
+
+
+def _summed_discounts(depth: float) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Ranks from 0 to `depth`, and the sum of the discounts up to each. Very deep ranks go in strides."""
+    ranks = np.arange(min(math.ceil(depth), _EXACT_RANKS) + 1.0)
+    if depth > _EXACT_RANKS:
+        ranks = np.append(ranks[:-1], np.geomspace(_EXACT_RANKS, depth, _EXACT_RANKS))
+    middles = (ranks[:-1] + ranks[1:]) / 2
+    return ranks, np.append(0, np.cumsum(np.diff(ranks) / np.log2(middles + 1.5)))
