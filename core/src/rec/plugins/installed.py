@@ -17,7 +17,14 @@ from rec.errors import RecError
 CORE = "rec-core"
 
 _TORCH_STACK = ("torch", "torchrec", "fbgemm_gpu")
-_MODEL_GROUPS = ("rec.models", "rec.losses", "rec.optimizers", "rec.encoders", "rec.schedulers")
+_MODEL_GROUPS = (
+    "rec.models",
+    "rec.losses",
+    "rec.metrics",
+    "rec.optimizers",
+    "rec.encoders",
+    "rec.schedulers",
+)
 _DATA_GROUPS = ("rec.readers", "rec.writers", "rec.datasets")
 _FORMATS = {
     "csv": "rec-csv",
