@@ -4,6 +4,7 @@ import math
 from typing import TYPE_CHECKING
 
 import rec
+from rec.train.step_meter import StepMeter
 
 if TYPE_CHECKING:
     from torch.utils.tensorboard import SummaryWriter
@@ -14,7 +15,7 @@ class TensorBoard:
 
     def __init__(self) -> None:
         self._writer: SummaryWriter | None = None
-        self._recent = rec.StepMeter()
+        self._recent = StepMeter()
         self._last: rec.Step | None = None
 
     @rec.hookimpl
@@ -24,7 +25,7 @@ class TensorBoard:
 
             # Points that an earlier run wrote after its last checkpoint are for steps that were lost.
             self._writer = SummaryWriter(job.model_dir, purge_step=step + 1)
-            self._recent = rec.StepMeter()
+            self._recent = StepMeter()
 
     @rec.hookimpl
     def rec_step(self, job: "rec.Job", step: rec.Step) -> None:
