@@ -15,7 +15,7 @@ from rec.cli.options import Option, options_of
 from rec.config.base import config_class
 from rec.io.source import DATASETS
 from rec.job.schema import EncodeJob, Job
-from rec.plugins.registry import GROUPS, Offer, Plugins
+from rec.plugins.registry import BLOCKS, GROUPS, Offer, Plugins
 
 ROOT = Path(__file__).resolve().parents[1]
 FOLDER = ROOT / "docs" / "reference"
@@ -33,14 +33,19 @@ def pages() -> dict[str, str]:
             groups["rec.readers"][offer.load().reader_cls].append(offer)
         else:
             groups[offer.group][offer.load()].append(offer)
-    parts = {"job": _job()} | {group[4:]: _group(group, found) for group, found in groups.items() if found}
+    blocks = {offer.name: block for block, claims in groups.pop(BLOCKS).items() for offer in claims}
+    parts = {"job": _job(blocks)} | {
+        group[4:]: _group(group, found) for group, found in groups.items() if found
+    }
     return {f"{name}.md": "\n\n".join([*page, NOTICE]) + "\n" for name, page in parts.items()}
 
 
-def _job() -> Iterator[str]:
+def _job(blocks: dict[str, type[Any]]) -> Iterator[str]:
     yield "# Job keys"
     yield "Every key of a [job](../jobs.md). The pages that follow have the options of components."
     options = list(options_of(Job))
+    for key, block in blocks.items():
+        options.append(Option(key, "block | null", "null", " ".join((block.__doc__ or "").split()), [block]))
     yield _table(options)
     yield from _blocks(options)
     yield "## A job that only encodes"

@@ -13,6 +13,7 @@ from rich.table import Table
 
 from rec.cli.options import options_of
 from rec.config.base import config_class
+from rec.config.blocks import JobBlock
 from rec.errors import RecError, suggest
 from rec.plugins.installed import absent_package
 from rec.plugins.registry import GROUPS, Offer, Plugins, kind_of
@@ -74,7 +75,7 @@ def _describe(offer: Offer, console: Console) -> None:
     if component.__doc__:
         console.print(f"{inspect.cleandoc(component.__doc__)}\n")
     table = _table("Option", "Type", "Default", "Description")
-    for option in options_of(config_class(component)):
+    for option in options_of(component if issubclass(component, JobBlock) else config_class(component)):
         table.add_row(option.key, option.takes, option.default, option.description)
     console.print(table if table.rows else "It takes no options.")
     console.print()

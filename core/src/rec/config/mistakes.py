@@ -99,13 +99,18 @@ def mistakes_in(error: ValidationError, data: Any, keys: Collection[str] = ()) -
     entered = {path[:n] for path in [m.path for m in found] for n in range(len(path) + 1)}
     entered |= {path[:n] for path in misfits for n in range(len(path))}
     found += [_misfit(path, members) for path, members in misfits.items() if path not in entered]
+    return without_misspelt(found, keys)
+
+
+def without_misspelt(mistakes: Sequence[Mistake], keys: Collection[str], at: KeyPath = ()) -> list[Mistake]:
+    """A misspelt key of the block `at` a path is one mistake, so it is not also reported as missing."""
     misspelt = {
-        (nearest,)
-        for mistake in found
-        if mistake.kind == "unknown" and len(mistake.path) == 1
-        for nearest in difflib.get_close_matches(str(mistake.path[0]).lower(), keys, n=1)
+        (*at, nearest)
+        for mistake in mistakes
+        if mistake.kind == "unknown" and mistake.path[:-1] == at
+        for nearest in difflib.get_close_matches(str(mistake.path[-1]).lower(), keys, n=1)
     }
-    return [m for m in dict.fromkeys(found) if not (m.kind == "missing" and m.path in misspelt)]
+    return [m for m in dict.fromkeys(mistakes) if not (m.kind == "missing" and m.path in misspelt)]
 
 
 def mistakes_of(error: RecError, path: KeyPath = (), keys: Collection[str] = ()) -> list[Mistake]:

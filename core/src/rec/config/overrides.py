@@ -1,6 +1,7 @@
 """`key=value` changes to a job."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,11 +9,11 @@ from rec.config.document import MAX_DEPTH, Node, Parser, scalar
 from rec.config.mistakes import Mistake, Mistakes, shown, split_key_path
 from rec.errors import RecError, suggest
 
-# Elsewhere a bare word is the name of a component. Here it is a path.
-_SOURCES = {("data", "train"), ("data", "eval"), ("data", "test"), ("retrieval", "items"), ("output",)}
+TakesUri = Callable[[tuple[str, ...]], bool]
+"""Whether a key holds a source or a sink, where a bare word is a path and not a component's name."""
 
 
-def apply_override(root: Node, override: str) -> Node:
+def apply_override(root: Node, override: str, takes_uri: TakesUri) -> Node:
     """The tree with one value set."""
     key, equals, written = override.partition("=")
     steps = split_key_path(key.strip())
@@ -31,20 +32,20 @@ def apply_override(root: Node, override: str) -> Node:
     else:
         # YAML would misread `*.csv`, `|` and `a #b`.
         value = scalar(written, "override", Path.cwd())
-    return _set(root, steps, 0, value)
+    return _set(root, steps, 0, value, takes_uri)
 
 
-def _set(node: Node, steps: tuple[str, ...], depth: int, value: Node) -> Node:
+def _set(node: Node, steps: tuple[str, ...], depth: int, value: Node, takes_uri: TakesUri) -> Node:
     if depth == len(steps):
         return value
     path, step = steps[:depth], steps[depth]
-    if isinstance(node.value, list) and (path not in _SOURCES or step.lstrip("-").isdigit()):
+    if isinstance(node.value, list) and (step.lstrip("-").isdigit() or not takes_uri(path)):
         items = list(node.value)
         position = _position(node, path, step)
-        items[position] = _set(items[position], steps, depth + 1, value)
+        items[position] = _set(items[position], steps, depth + 1, value, takes_uri)
         return replace(node, value=items)
-    options = _long_form(node, path)
-    options[step] = _set(options.get(step, Node(None, "override")), steps, depth + 1, value)
+    options = _long_form(node, path, takes_uri)
+    options[step] = _set(options.get(step, Node(None, "override")), steps, depth + 1, value, takes_uri)
     return replace(node, value=options, error=None)
 
 
@@ -58,13 +59,13 @@ def _position(node: Node, path: tuple[str, ...], step: str) -> int:
     raise Mistakes([Mistake(path, what, remedy, "override")])
 
 
-def _long_form(node: Node, path: tuple[str, ...]) -> dict[str, Node]:
+def _long_form(node: Node, path: tuple[str, ...], takes_uri: TakesUri) -> dict[str, Node]:
     """A node as a mapping: `deepfm` is `{type: deepfm}`, and `a.csv` is `{uri: a.csv}`."""
     if isinstance(node.value, dict):
         return dict(node.value)
     if node.value is None and not node.error:
         return {}
-    if path in _SOURCES:
+    if takes_uri(path):
         return {"uri": node}
     if node.error or isinstance(node.value, str):
         return {"type" if node.error or re.fullmatch(r"[\w-]+", node.value) else "uri": node}

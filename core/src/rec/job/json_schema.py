@@ -4,12 +4,13 @@ import logging
 import re
 from typing import Any
 
-from rec.config.base import AT_K, GROUP_KEYWORD, ComponentConfig, config_class
+from rec.config.base import AT_K, GROUP_KEYWORD, Config, config_class
+from rec.config.blocks import block_class
 from rec.io.source import DATASETS, READERS
 from rec.io.writer import WRITERS
 from rec.job.block_schemas import DEFAULT_TYPE, VARIABLE, BlockSchemas, Schema, requiring
 from rec.job.schema import EncodeJob, Job
-from rec.plugins.registry import GROUPS, Plugins, kind_of
+from rec.plugins.registry import BLOCKS, GROUPS, Plugins, kind_of
 
 logger = logging.getLogger(__name__)
 
@@ -21,6 +22,9 @@ def job_schema(plugins: Plugins) -> Schema:
     components = [config for named in configs.values() for config in named.values()]
     refs, definitions = BlockSchemas().of([Job, EncodeJob, *components])
     groups = {group: {name: refs[each] for name, each in named.items()} for group, named in configs.items()}
+    blocks = {key: {"anyOf": [ref, {"type": "null"}]} for key, ref in groups.pop(BLOCKS).items()}
+    job = definitions[refs[Job]["$ref"].rpartition("/")[2]]
+    job |= {"properties": blocks | job["properties"], "additionalProperties": False}
     for group, options in groups.items():
         if group in (READERS, WRITERS):
             definitions[group] = _endpoint(options, is_source=group == READERS)
@@ -37,12 +41,13 @@ def job_schema(plugins: Plugins) -> Schema:
     }
 
 
-def _configs(plugins: Plugins, group: str) -> dict[str, type[ComponentConfig]]:
-    configs = {}
+def _configs(plugins: Plugins, group: str) -> dict[str, type[Config]]:
+    configs: dict[str, type[Config]] = {}
     for name in plugins.names(group):
         try:
             component = plugins.load(group, name)
-            config = config_class(component.reader_cls if group == DATASETS else component)
+            component = component.reader_cls if group == DATASETS else component
+            config = block_class(name, plugins) if group == BLOCKS else config_class(component)
             config.model_rebuild()
         except Exception as error:  # Whatever it did, the others are still of use.
             logger.warning("The %s %r is left out: %s", kind_of(group), name, error)

@@ -2,21 +2,25 @@
 
 import codecs
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args, get_origin
 
-from rec.config.base import Location, validate
+from rec.config.base import Config, Location, validate
+from rec.config.blocks import block_class, is_block
 from rec.config.document import Node, Parser
 from rec.config.mistakes import Mistake, Mistakes, Unchecked, mistakes_of
-from rec.config.overrides import apply_override
+from rec.config.overrides import TakesUri, apply_override
 from rec.errors import RecError
 from rec.io.overlap import refuse_replacing
+from rec.io.reader import ReaderConfig
+from rec.io.writer import WriterConfig
 from rec.job.dump import as_saved
 from rec.job.saved import relocating_overrides
 from rec.job.schema import EncodeJob, FeatureJob, Job
-from rec.plugins.registry import Plugins
+from rec.plugins.registry import BLOCKS, Plugins
 from rec.runtime.installation import require_torchrec
 
 JobT = TypeVar("JobT", bound=FeatureJob)
@@ -30,6 +34,8 @@ _BY_MARK = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _TORCH_GROUPS = (
+    BLOCKS,
+    "rec.tasks",
     "rec.models",
     "rec.encoders",
     "rec.losses",
@@ -60,12 +66,13 @@ def load_for_encoding(
 ) -> tuple[EncodeJob, list[str]]:
     """Read any job, less the keys of training, whose plugins then need not be installed.
 
-    With it come the inputs that it no longer names: the job file, and the sources under `retrieval`.
+    With it come the inputs that it no longer names: the job file, and the sources in plugins' blocks.
     """
     root, mistakes = _read(Path(path), [*relocating_overrides(Path(path)), *overrides])
-    retrieval = root.child("retrieval") if isinstance(root.child("retrieval"), dict) else {}
-    written = [text for key in retrieval.keys() & {"items", "sampler"} for text in _texts(retrieval[key])]
-    of_training = Job.model_fields.keys() - EncodeJob.model_fields.keys()
+    plugins = _own_plugins(root.plain(), [])
+    blocks = [key for key in root.value if key not in EncodeJob.model_fields and is_block(key, plugins)]
+    written = [uri for key in blocks for uri in _uris_in(root.value[key], (key,), partial(_takes_uri, root))]
+    of_training = {*Job.model_fields, *blocks} - EncodeJob.model_fields.keys()
     root = replace(root, value={key: node for key, node in root.value.items() if key not in of_training})
     return _load(EncodeJob, root, mistakes), validate(list[Location], [path, *written], Plugins())
 
@@ -89,22 +96,48 @@ def saved_options(path: Path, overrides: Iterable[str] = ()) -> dict[str, Any]:
     return as_saved(root.plain())
 
 
-def _texts(node: Node) -> Iterator[str]:
-    """The text in a source or a block of them that may be a location."""
+def _takes_uri(root: Node, path: tuple[str, ...]) -> bool:
+    """Whether the key at `path` holds a source or a sink. Only a path into a plugin's block imports that."""
+    if path[0] in Job.model_fields or path[0] in EncodeJob.model_fields:
+        return _leads_to_endpoint(Job, path) or _leads_to_endpoint(EncodeJob, path)
+    try:
+        return _leads_to_endpoint(block_class(path[0], _own_plugins(root.plain(), [])), path[1:])
+    except RecError:
+        return False  # Validating the job reports it.
+
+
+def _leads_to_endpoint(annotation: Any, path: tuple[str, ...]) -> bool:
+    if origin := get_origin(annotation):
+        is_collection = isinstance(origin, type) and issubclass(origin, Collection)
+        if is_collection and not path:
+            return False
+        rest = path[1:] if is_collection else path
+        return any(_leads_to_endpoint(inner, rest) for inner in get_args(annotation))
+    if not (isinstance(annotation, type) and issubclass(annotation, Config)):
+        return False
+    if not path:
+        return issubclass(annotation, ReaderConfig | WriterConfig)
+    fields = {field.alias or name: field for name, field in annotation.model_fields.items()}
+    return path[0] in fields and _leads_to_endpoint(fields[path[0]].annotation, path[1:])
+
+
+def _uris_in(node: Node, path: tuple[str, ...], takes_uri: TakesUri, is_uri: bool = False) -> Iterator[str]:
+    """The locations in a block that is not validated. A sampler's sources end in `edges`."""
+    is_uri = is_uri or path[-1] == "uri" or path[-1].endswith("edges") or takes_uri(path)
     if isinstance(node.value, dict):
         for key, inner in node.value.items():
-            if key == "uri" or key.endswith("edges"):
-                yield from _texts(inner)
+            yield from _uris_in(inner, (*path, key), takes_uri)
     elif isinstance(node.value, list):
-        for inner in node.value:
-            yield from _texts(inner)
-    elif isinstance(node.value, str) and node.value:
+        for position, inner in enumerate(node.value):
+            yield from _uris_in(inner, (*path, str(position)), takes_uri, is_uri)
+    elif is_uri and isinstance(node.value, str) and node.value:
         yield node.value
 
 
 def _load(kind: type[JobT], root: Node, mistakes: list[Mistake], plugins: Plugins | None = None) -> JobT:
     data = root.plain()
-    if not mistakes and data.keys() - kind.model_fields.keys():
+    other_keys = data.keys() - kind.model_fields.keys()
+    if not mistakes and other_keys and not all(is_block(key, plugins or Plugins()) for key in other_keys):
         # Importing torch takes seconds, too long to wait for news of a typo.
         early: list[Mistake] = []
         _validate(kind, data, _Partial(_TORCH_GROUPS, has_files=bool(data.get("plugins"))), early)
@@ -125,6 +158,9 @@ class _Partial(Plugins):
         self.skipped = skipped
         self.has_files = has_files
 
+    def may_offer(self, group: str, name: str) -> bool:
+        return self.has_files or super().may_offer(group, name)
+
     def load(self, group: str, name: str) -> type[Any]:
         installed = name in self.names(group)
         if (installed and group in self.skipped) or (not installed and self.has_files):
@@ -143,7 +179,7 @@ def _read(path: Path, overrides: Iterable[str], *, is_typed: bool = True) -> tup
     mistakes = parser.repeats
     for override in overrides:
         try:
-            root = apply_override(root, override)
+            root = apply_override(root, override, partial(_takes_uri, root))
         except RecError as error:
             mistakes += [replace(mistake, place="override") for mistake in mistakes_of(error)]
     return root, [*mistakes, *(replace(mistake, kind="unread") for mistake in root.unread())]

@@ -1,10 +1,23 @@
 """The keys of a job. Importing this module does not load torch."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from collections.abc import Collection, Iterator, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, Field, NonNegativeInt, PrivateAttr, model_validator
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PrivateAttr,
+    ValidationError,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    model_validator,
+)
 
-from rec.config.base import Component, Config, Location
+from rec.config.base import Component, Config, Location, plugins_of
+from rec.config.blocks import JobBlock, is_block, read_blocks
+from rec.config.mistakes import Mistake, Mistakes, mistakes_in, without_misspelt
 from rec.data.retrieval import RetrievalColumns, RetrievalConfig
 from rec.errors import RecError
 from rec.io.source import Source
@@ -16,6 +29,8 @@ from rec.plugins.registry import Plugins
 if TYPE_CHECKING:
     from rec.data.catalogue import Catalogue
     from rec.features.fitting.fit import Fitted
+
+BlockT = TypeVar("BlockT", bound=JobBlock)
 
 
 def _on_disk(folder: str) -> str:
@@ -61,6 +76,13 @@ class FeatureJob(Config):
 class ModelJob(FeatureJob):
     """The part of a job that defines its model, which is all that an export keeps."""
 
+    # The extra keys are plugins' blocks, which `_read_blocks` has checked.
+    model_config = ConfigDict(extra="allow")
+
+    data: EncodingConfig = {}  # type: ignore[assignment]
+    """How columns are encoded."""
+    features: list[Annotated[Any, Component("rec.features")]] = []
+    """The model's inputs. Required, unless the model's task takes none."""
     feature_groups: dict[str, list[str]] = {}
     """The features of each group that the model takes. A group left out holds all that fit it."""
     model: Annotated[Any, Component("rec.models")]
@@ -69,6 +91,47 @@ class ModelJob(FeatureJob):
     """What training minimises. A retrieval model takes none."""
     retrieval: RetrievalColumns | None = None
     """For a retrieval model, the columns that name users and items."""
+
+    @property
+    def blocks(self) -> Mapping[str, JobBlock]:
+        """The blocks of plugins that this job has, by their keys. Each is also an attribute."""
+        return {key: block for key, block in (self.model_extra or {}).items() if block is not None}
+
+    def block(self, kind: type[BlockT]) -> BlockT | None:
+        """The block of a class, if the job has one. Unlike the attribute, this has a static type."""
+        return next((block for block in self.blocks.values() if isinstance(block, kind)), None)
+
+    if not TYPE_CHECKING:  # Type checkers would otherwise accept any attribute.
+
+        def __getattr__(self, name: str) -> Any:
+            try:
+                return super().__getattr__(name)
+            except AttributeError:
+                if name.startswith("_") or not is_block(name, self.registry):
+                    raise
+                return None
+
+    @classmethod
+    def _required_keys(cls, options: Mapping[str, Any], plugins: Plugins) -> Collection[str]:
+        """The dotted keys that the schema leaves optional, but that a job with these raw `options` needs."""
+        return ("data.train", "features") if issubclass(cls, Job) else ("features",)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _read_blocks(cls, options: Any, handler: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+        if not isinstance(options, Mapping):
+            return handler(options)
+        plugins, keys = plugins_of(info), list(cls.model_fields)
+        blocks, mistakes = read_blocks(options, plugins, own_keys=keys, in_export=not issubclass(cls, Job))
+        mistakes = [*_missing(options, cls._required_keys(options, plugins)), *mistakes]
+        try:
+            job = handler({key: options[key] for key in keys if key in options} | blocks)
+        except ValidationError as error:
+            mistakes = [*mistakes_in(error, options, keys), *mistakes]
+        if mistakes:
+            mistakes = without_misspelt(mistakes, DataConfig.model_fields, ("data",))
+            raise Mistakes(without_misspelt(mistakes, keys))
+        return job
 
     @model_validator(mode="after")
     def _name_tasks(self) -> Self:
@@ -87,6 +150,19 @@ class ModelJob(FeatureJob):
         return self
 
 
+def _missing(options: Mapping[str, Any], required: Collection[str]) -> Iterator[Mistake]:
+    for key in required:
+        value: Any = options
+        path: tuple[str, ...] = ()
+        for step in key.split("."):
+            if isinstance(value, Mapping):
+                value, path = value.get(step), (*path, step)
+        if value is None:
+            yield Mistake(path, "this key is required", kind="missing")
+        elif value == [] and key == "features":
+            yield Mistake(path, "should have at least 1 item, not a list of 0")
+
+
 class ExportConfig(Config):
     """The form of the export."""
 
@@ -103,7 +179,7 @@ class Job(ModelJob):
     """The folder for everything that a run writes."""
     seed: NonNegativeInt = 0
     """Seeds initial weights, dropout, shuffling and masks."""
-    data: DataConfig
+    data: DataConfig = {}  # type: ignore[assignment]
     """Where rows come from, and how they are batched and encoded."""
     metrics: list[Annotated[Any, Component("rec.metrics")]] | None = None
     """What evaluation reports. Unset, the usual ones for the loss."""
@@ -132,7 +208,7 @@ class Job(ModelJob):
 
         check_tasks(self)
         check_shuffling(self)
-        if self.data.train.is_endless:
+        if self.data.train and self.data.train.is_endless:
             self._refuse_what_needs_an_end()
         parser = create_parser(self, "train")
         for feature in parser.features:

@@ -1,6 +1,6 @@
 """The `data` block of a job."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -20,6 +20,11 @@ from rec.io.holdout import Holdout
 from rec.io.reader import with_part
 from rec.io.source import Source, TrainingSource
 from rec.io.stream.endless import BATCH_WAIT_SECONDS
+
+if TYPE_CHECKING:  # Only a task that requires `data.train` reads it.
+    _TrainingRows = TrainingSource
+else:
+    _TrainingRows = TrainingSource | None
 
 
 def _plain_mode(mode: Any) -> Any:
@@ -73,8 +78,8 @@ class EncodingConfig(Config):
 class DataConfig(EncodingConfig):
     """Where rows come from, and how they are batched."""
 
-    train: TrainingSource
-    """The rows to train on."""
+    train: _TrainingRows = None  # type: ignore[assignment]
+    """The rows to train on. Required, unless the model's task gets its rows elsewhere."""
     eval: Source | None = None
     """The rows to evaluate on."""
     holdout: Holdout | None = None

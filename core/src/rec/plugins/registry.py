@@ -25,6 +25,7 @@ _BASES = {
     "rec.features": "BaseFeature",
     "rec.fg_engines": "BaseEngine",
     "rec.samplers": "BaseSampler",
+    "rec.tasks": "BaseTask",
     "rec.models": "BaseModel",
     "rec.encoders": "SequenceEncoder",
     "rec.losses": "BaseLoss",
@@ -32,7 +33,8 @@ _BASES = {
     "rec.optimizers": "BaseOptimizer",
     "rec.schedulers": "BaseLR",
 }
-GROUPS = tuple(_BASES)
+BLOCKS = "rec.blocks"
+GROUPS = (*_BASES, BLOCKS)
 _HOOKS = [name for name in vars(hookspecs) if name.startswith("rec_")]
 
 
@@ -93,6 +95,10 @@ class Plugins:
     def names(self, group: str) -> list[str]:
         """The names in an entry-point group."""
         return sorted({offer.name for offer in self.offers(group)})
+
+    def may_offer(self, group: str, name: str) -> bool:
+        """False if the name is certainly unknown."""
+        return name in self.names(group)
 
     def load(self, group: str, name: str) -> type[Any]:
         """Import one component."""

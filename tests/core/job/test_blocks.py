@@ -1,0 +1,113 @@
+"""A plugin owns a top-level key of a job."""
+
+import pickle
+from pathlib import Path
+
+import pytest
+
+import rec
+from rec.config.blocks import keys_not_exported
+from rec.job.dump import dump_job
+from rec.job.load import load_as, load_for_encoding
+from rec.job.schema import ModelJob
+
+PLUGIN = '''
+import rec
+from rec.config.blocks import JobBlock
+from rec.io.source import Source
+
+class Columns(JobBlock):
+    column: str = "score"
+
+class Teacher(Columns):
+    """A model to learn from."""
+
+    rows: Source
+    more: list[Source] = []
+    weight: float = 1.0
+
+    @classmethod
+    def exported(cls):
+        return Columns
+
+class Tracker(JobBlock):
+    shapes_result = False
+    label: str = ""
+
+@rec.hookimpl
+def rec_components():
+    return {"rec.blocks": {"teacher": Teacher, "tracker": Tracker, "wrong": dict}}
+'''
+JOB = """\
+plugins: [own.py]
+model_dir: run
+data: {train: rows.csv, label_fields: [label]}
+features: [{type: id, name: user, num_buckets: 4, embedding_dim: 4}]
+model: deepfm
+"""
+
+
+@pytest.fixture
+def job_with(tmp_path: Path, monkeypatch: pytest.MonkeyPatch):
+    monkeypatch.chdir(tmp_path)
+    Path("own.py").write_text(PLUGIN)
+    Path("scores").mkdir()
+    for name in ("rows.csv", "scores/a.csv"):
+        Path(name).write_text("user,label\n1,0\n")
+
+    def write(lines: str) -> Path:
+        Path("job.yaml").write_text(JOB + lines)
+        return Path("job.yaml")
+
+    return write
+
+
+def test_a_block_is_an_attribute_that_is_none_when_absent(job_with):
+    job = rec.load_job(job_with("teacher: {rows: rows.csv, weight: 2}"))
+    assert (job.teacher.weight, job.teacher.column, job.tracker) == (2, "score", None)
+    assert job.block(type(job.teacher)) is job.teacher
+    assert pickle.loads(pickle.dumps(job)).teacher == job.teacher
+    assert not hasattr(job, "pupil")
+    assert rec.load_job(job_with("teacher: null")).blocks == {}
+
+
+def test_mistakes_in_a_block_are_located_and_listed_with_the_others(job_with):
+    with pytest.raises(rec.RecError) as refusal:
+        rec.load_job(job_with("teacher:\n  rows: rows.csv\n  wieght: 2\ntraker: {}\nseed: x\nwrong: {}"))
+    for said in [
+        "4 mistakes",
+        "job.yaml:8, teacher.wieght: unknown key",
+        "Did you mean 'weight'?",
+        "job.yaml:9, traker: unknown key",
+        "Did you mean 'tracker'?",
+        "job.yaml:10, seed",
+        "is not a rec.JobBlock",
+    ]:
+        assert said in str(refusal.value)
+
+
+def test_a_source_in_a_block_takes_overrides_of_its_path_and_options(job_with, tmp_path):
+    overrides = ["teacher.rows=scores", "teacher.rows.delimiter=|", "teacher.more.0.delimiter=;"]
+    teacher = rec.load_job(job_with("teacher: {rows: rows.csv, more: [scores]}"), overrides).teacher
+    assert (teacher.rows.uri, teacher.rows.delimiter) == ([str(tmp_path / "scores")], "|")
+    assert (teacher.more[0].uri, teacher.more[0].delimiter) == ([str(tmp_path / "scores")], ";")
+
+
+def test_a_saved_job_reads_back_with_its_blocks(job_with):
+    job = rec.load_job(job_with("teacher: {rows: rows.csv}\ntracker: {label: a}"))
+    Path("saved.yaml").write_text(dump_job(job))
+    assert rec.load_job("saved.yaml").blocks == job.blocks
+
+
+def test_an_export_keeps_only_the_keys_that_a_block_names(job_with):
+    job = rec.load_job(job_with("teacher: {rows: rows.csv, column: p}\ntracker: {label: a}"))
+    assert keys_not_exported(job.blocks) == {"teacher.rows", "teacher.more", "teacher.weight", "tracker"}
+    Path("export.yaml").write_text(
+        JOB.replace("model_dir: run", "teacher: {column: p}").replace("train: rows.csv,", "")
+    )
+    assert load_as(ModelJob, "export.yaml").teacher.model_dump() == {"column": "p"}
+
+
+def test_encoding_leaves_blocks_out_but_knows_their_inputs(job_with, tmp_path):
+    _, inputs = load_for_encoding(job_with("teacher: {rows: scores, column: p}"))
+    assert inputs == [str(tmp_path / "job.yaml"), str(tmp_path / "scores")]
