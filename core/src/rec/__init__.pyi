@@ -4,9 +4,11 @@ from .columns.times import times_by_format as times_by_format
 from .columns.values import Values as Values
 from .columns.values import as_text as as_text
 from .config.base import Asset as Asset
+from .config.base import Component as Component
 from .config.base import ComponentConfig as ComponentConfig
 from .config.base import Config as Config
 from .config.base import Location as Location
+from .config.blocks import JobBlock as JobBlock
 from .data.catalogue import Catalogue as Catalogue
 from .data.sampler import BaseSampler as BaseSampler
 from .data.sampler import Negatives as Negatives
@@ -44,7 +46,9 @@ from .io.reader import BaseReader as BaseReader
 from .io.reader import Chunk as Chunk
 from .io.reader import ReaderConfig as ReaderConfig
 from .io.reader import Split as Split
+from .io.source import Source as Source
 from .io.writer import BaseWriter as BaseWriter
+from .io.writer import Sink as Sink
 from .io.writer import WriterConfig as WriterConfig
 from .job.assemble import create_dataloader as create_dataloader
 from .job.load import load_job as load_job
@@ -54,6 +58,7 @@ from .metrics.base import BaseMetric as BaseMetric
 from .metrics.base import MetricConfig as MetricConfig
 from .metrics.base import MetricValue as MetricValue
 from .metrics.base import PredictionKind as PredictionKind
+from .metrics.groups import Groups as Groups
 from .model.base import BaseModel as BaseModel
 from .model.base import MultiTaskRank as MultiTaskRank
 from .model.base import RankModel as RankModel
@@ -78,6 +83,8 @@ from .plugins.hooks import Evaluation as Evaluation
 from .plugins.hooks import RunResult as RunResult
 from .plugins.hooks import Step as Step
 from .plugins.hooks import hookimpl as hookimpl
+from .plugins.registry import Plugins as Plugins
 from .runtime.secrets import without_credentials as without_credentials
 from .runtime.world import World as World
 from .train.run import run as run
+from .train.step_meter import StepMeter as StepMeter
