@@ -52,6 +52,7 @@ from .io.writer import Sink as Sink
 from .io.writer import WriterConfig as WriterConfig
 from .job.assemble import create_dataloader as create_dataloader
 from .job.load import load_job as load_job
+from .job.schema import EncodeJob as EncodeJob
 from .job.schema import Job as Job
 from .loading.dataset import BaseDataset as BaseDataset
 from .metrics.base import BaseMetric as BaseMetric
