@@ -1,7 +1,7 @@
 """The hooks that a plugin may implement, and what they are told. A run calls them on rank 0."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +23,8 @@ class Step:
     """How much of the epoch's data has been trained on, where the reader can tell."""
     input_seconds: float = 0.0
     """How long the step waited for its rows, as a mean over the ranks."""
+    loss_terms: dict[str, float] = field(default_factory=dict)
+    """The model's extra terms, by name. `loss` includes them."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Evaluation:
     """NaN where the data leaves a metric undefined."""
     notes: tuple[str, ...] = ()
     """What a reader of the metrics should know, such as groups that were skipped."""
+    baselines: dict[str, dict[str, float]] = field(default_factory=dict)
+    """The same metrics for simple rules on the same rows, by the rule's name, such as `popular`."""
 
 
 @dataclass(frozen=True)

@@ -79,10 +79,12 @@ class Progress:
 
     def _take_line(self, job: "Job", step: Step) -> str:
         loss, speed = self._recent.loss, self._recent.rows_per_second
+        terms = ", ".join(f"{name} {value:.4g}" for name, value in self._recent.loss_terms.items())
         self._recent.clear()
+        including = f" (with {terms})" if terms else ""
         limit = f"/{job.train.epoch_limit}" if job.train.epoch_limit else ""
         epoch = "" if job.data.train.is_endless else f"  epoch {step.epoch}{limit}"
-        return f"step {step.step:,}{epoch}  loss {loss:.4f}  {speed:,.0f} rows/s"
+        return f"step {step.step:,}{epoch}  loss {loss:.4f}{including}  {speed:,.0f} rows/s"
 
 
 def _describe_bound(waited: float) -> str:
