@@ -92,8 +92,8 @@ def test_a_long_history_is_cut_before_it_is_expanded(options, form):
 
 
 def test_features_that_are_each_within_the_limit_have_one_together(monkeypatch):
-    for module in ("limits", "workspace"):
-        monkeypatch.setattr(f"rec.features.{module}.MAX_VALUES_PER_BATCH", 10_000)
+    for module in ("columns.limits", "features.engine.steps"):
+        monkeypatch.setattr(f"rec.{module}.MAX_VALUES_PER_BATCH", 10_000)
     crosses = [{"name": f"x{number}", **COMBO} for number in range(4)]
     columns = {"a": pa.array([words(60)]), "b": pa.array([words(60)] * 2)}
     assert len(rec.DataParser.from_config(crosses[:2]).parse(columns)["x1.values"]) == 7200

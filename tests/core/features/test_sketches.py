@@ -7,8 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from rec.features.fitting.number_sketch import NumberSketch, quantile_cuts
-from rec.features.fitting.word_counts import WordCounts
+from rec.features.fitting.sketches import NumberSketch, WordCounts, quantile_cuts
 
 
 def count(words, capacity, batches):

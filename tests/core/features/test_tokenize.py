@@ -52,6 +52,26 @@ def test_a_sequence_of_texts(parse, bpe):
     assert got == {"values": [5, 4, 6, 3, 6], "key_lengths": [2, 1, 1, 1], "lengths": [3, 1]}
 
 
+@pytest.mark.parametrize("value_dim", [0, 1])
+def test_an_empty_text_in_a_sequence_has_a_row_that_no_token_has(parse, bpe, value_dim):
+    options = bpe | {"sequence_length": 5, "value_dim": value_dim, "conventions": "rec"}
+    got = parse(["a;;0; ", None], **options)
+    assert (got["values"], got["lengths"]) == ([2, len(VOCAB), VOCAB["0"], len(VOCAB)], [4, 0])
+    assert parse(["a;"], **options, default_value="c")["values"] == [2, 4]
+
+
+@pytest.mark.parametrize("mode", ["none", "bucketize"])
+def test_a_text_shares_its_table_with_a_history_that_has_gaps_even_when_encoded(bpe, mode):
+    shared = bpe | {"embedding_name": "tokens"}
+    features = [shared | {"name": "title"}, shared | {"name": "titles", "sequence_length": 5}]
+    rows = pa.record_batch({"title": ["a b", None], "titles": ["a;;b", None]})
+    parser, reader = (rec.DataParser.from_config(features, fg_mode=each) for each in ("dag", mode))
+    encoded = Recoder(parser, mode, multival_sep="\x03", as_text=False).recode(rows)
+    ids = reader.to_batch(reader.parse(encoded)).sparse_features[rec.BASE_DATA_GROUP]
+    assert ids.values().tolist() == [2, 3, 2, len(VOCAB), 3]
+    assert [spec.embedding.rows for spec in parser.specs] == [len(VOCAB) + 1] * 2
+
+
 def test_tokens_as_the_items_of_a_sequence(parse, bpe):
     column, options = ["ab;c a", None, "b"], bpe | {"tokens_as_sequence": True}
     assert parse(column, **options) == {"values": [5, 0, 4, 2, 6, 3], "lengths": [4, 1, 1]}

@@ -62,7 +62,7 @@ def count_cuts(data: Bytes, separator: int, foreign: int) -> int:
 
 @inlined
 def _stops(data: Bytes, at: int, end: int, separator: int) -> uint64:
-    """A bit for each of the 64 places from `at`, set at `end` and at each `separator` before it."""
+    """A bit for each of the 64 offsets from `at`, set at `end` and at each `separator` before it."""
     bits, wanted = uint64(0), np.uint8(separator)
     if at + 64 <= len(data):
         bits = equal_bytes(data, at, wanted)

@@ -118,7 +118,7 @@ class Column:
         elif not text.may_hold(separator):
             return self
         if limit and (text.codes is not None or len(text.data) >= MAX_VALUES_PER_CELL):
-            text = text.first_parts(separator, limit + 1)  # Alone, an empty first part would be no part.
+            text = text.first_parts(separator, limit + 1)  # One more, or a lone empty part would be lost.
         return Column.of_text(*text.split(separator, most=most))
 
     def _first_gap(self, parts: "Column") -> str:
@@ -223,7 +223,7 @@ def _simpler(array: pa.Array) -> pa.Array:
 
 
 BRACKETS = "[]"
-"""The separator that stands for such lists."""
+"""The separator that stands for a list in brackets, such as `[18, 20]`."""
 
 _LIST = r"(?s)^\s*\[\s*(.*?)\s*\]\s*$"
 _ONLY_NUMBERS = r"^([-+.\deE\s]|nan|inf)*$"

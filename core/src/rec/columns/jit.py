@@ -30,7 +30,7 @@ def inlined(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def lowest_bit(word: np.uint64) -> int:
-    """The place of the lowest bit that is set. In a kernel it is one instruction."""
+    """The index of the lowest bit that is set. In a kernel it is one instruction."""
     return (int(word) & -int(word)).bit_length() - 1
 
 

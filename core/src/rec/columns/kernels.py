@@ -27,7 +27,7 @@ _SHIFT = uint64(47)
 
 @Kernel
 def holds_byte(data: Bytes, byte: int) -> bool:
-    """With no early exit, the loop compiles to vector instructions."""
+    """Whether `data` holds `byte`. With no early exit, the loop compiles to vector instructions."""
     found, wanted = False, np.uint8(byte)
     for at in range(len(data)):
         found |= data[at] == wanted
@@ -200,7 +200,7 @@ def _word(data: Bytes, at: int) -> uint64:
 
 @inlined
 def _last_word(data: Bytes, at: int, end: int) -> uint64:
-    """The same for a span of up to eight bytes, which may end the buffer. Any bytes may follow its own."""
+    """As `_word`, for a span of up to eight bytes, which may end the buffer. Any bytes may follow its own."""
     if at + 8 <= len(data):  # One load beats a loop of unpredictable length.
         return _word(data, at)
     word = uint64(0)
@@ -327,12 +327,12 @@ def find_words(
     word_starts: Ints,
     word_ends: Ints,
     bucket_offsets: Ints,
-    places: IntsOut,
+    indices: IntsOut,
 ) -> None:
-    """The place of each span among words that are sorted by hash bucket, or -1."""
+    """The index of each span among words that are sorted by hash bucket, or -1."""
     for i in range(len(starts)):
         start, size = starts[i], ends[i] - starts[i]
-        places[i] = -1
+        indices[i] = -1
         for word in range(bucket_offsets[buckets[i]], bucket_offsets[buckets[i] + 1]):
             word_start, same = word_starts[word], 0
             if word_ends[word] - word_start != size:
@@ -340,5 +340,5 @@ def find_words(
             while same < size and data[uint64(start + same)] == word_data[uint64(word_start + same)]:
                 same += 1
             if same == size:
-                places[i] = word
+                indices[i] = word
                 break

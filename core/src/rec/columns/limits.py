@@ -6,7 +6,7 @@ MAX_VALUES_PER_CELL = 1_000_000
 MAX_VALUES_PER_BATCH = 1 << 24
 MAX_TEXT_BYTES_PER_BATCH = 1 << 28
 MAX_COPIES_PER_BATCH = 1 << 27
-"""Of values that are repeated for each row or item, a slice at a time. This bounds time, not memory."""
+"""The limit on values that are repeated for each row or item. It bounds time, not memory."""
 
 _VALUES_PER_ROW = 2048
 _FEATURES_AT_THE_LIMIT = 2
@@ -18,12 +18,12 @@ def most_values(rows: int) -> int:
 
 
 def most_values_in_all(rows: int, input_bytes: int) -> int:
-    """Of all features together. Values that the input itself holds, as wide vectors, are allowed for."""
+    """The limit for all features together. It allows for values in the input, such as wide vectors."""
     return _FEATURES_AT_THE_LIMIT * most_values(rows) + input_bytes
 
 
 def check_size(count: int, limit: int = MAX_VALUES_PER_BATCH, noun: str = "values") -> None:
-    """Call this before allocating them."""
+    """Refuse `count` values if they exceed the limit. Call this before allocating them."""
     if count > limit:
         raise RecError(
             f"it would generate {count:,} {noun} from one batch, and the limit is {limit:,}",

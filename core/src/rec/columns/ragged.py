@@ -75,7 +75,7 @@ class Ragged(Generic[V]):
         return cells.keep(cells.values == cells.values) if cells.values.dtype.kind == "f" else cells
 
     def to_vectors(self) -> "Ragged[Numbers]":
-        """Parse text, with NaN in the place of what is missing. A cell of nothing else is empty."""
+        """Parse text, with NaN for each missing value. A cell with only missing values becomes empty."""
         numbers = as_numbers_with_gaps(self.values)
         cells = Ragged(numbers, self.lengths, self.paired)
         if numbers.dtype.kind != "f" or (known := numbers == numbers).all():
@@ -102,8 +102,8 @@ class Ragged(Generic[V]):
         weights[~is_default] = as_numbers(self.paired)
         return Ragged(values, lengths, weights)
 
-    def _select(self, places: Int64s, lengths: Lengths) -> "Ragged[Any]":
-        return Ragged(self.values[places], lengths, None if self.paired is None else self.paired[places])
+    def _select(self, indices: Int64s, lengths: Lengths) -> "Ragged[Any]":
+        return Ragged(self.values[indices], lengths, None if self.paired is None else self.paired[indices])
 
 
 def ones(size: int) -> Lengths:

@@ -35,7 +35,7 @@ class RowCells(NamedTuple):
         return RowCells(self.cells.take(np.tile(np.arange(len(self.cells)), rows)), items)
 
     def nulled(self, mask: Mask) -> "RowCells":
-        """With nothing in the rows that `mask` marks."""
+        """Empty the rows that `mask` marks."""
         cells, items = self.broadcast(len(mask))
         if items is None:
             return RowCells(cells.emptied(mask))
@@ -49,7 +49,7 @@ class RowCells(NamedTuple):
         return RowCells(self.cells.take(positions(offsets_of(self.items)[:-1], items)), items)
 
     def between(self, start: int, stop: int) -> "RowCells":
-        """These rows. A single row stands for any, and so stays."""
+        """The rows from `start` to `stop`. A single row stands for every row, and so is kept."""
         if self.rows == 1:
             return self
         if self.items is None:
@@ -127,7 +127,7 @@ def _joined(parts: Sequence[Values]) -> Values:
 
 
 def aligned(inputs: Sequence[RowCells]) -> tuple[list[Ragged[Values]], Lengths | None]:
-    """Inputs of equal rows as equally many cells, and the items per row if any of them is a sequence.
+    """Give every input the same number of cells. Also give the items per row, if any is a sequence.
 
     A row has at least one item. Where an input's row has none, it gets empty ones.
     """

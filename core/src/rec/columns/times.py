@@ -1,4 +1,4 @@
-"""From ISO 8601 text and epoch numbers to what the clock on the wall showed."""
+"""From ISO 8601 text and epoch numbers to local dates and times."""
 
 from collections.abc import Sequence
 from contextlib import suppress

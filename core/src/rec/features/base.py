@@ -5,18 +5,32 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
+import numpy as np
+
 from rec.columns.ragged import Ragged
 from rec.columns.text import Text
 from rec.columns.values import Values
-from rec.features.bucketizers import Bucketizer, Vocabulary
+from rec.errors import RecError
+from rec.features.bucketizers import (
+    UNKNOWN_ROW,
+    Boundaries,
+    Bucketizer,
+    UnfittedBoundaries,
+    UnfittedVocabulary,
+    Vocabulary,
+    not_fitted,
+)
 from rec.features.config import Conventions, FeatureConfig, Input
-from rec.features.normalizers import Normalizer, Scaling
+from rec.features.normalizers import Normalizer, Scaling, UnfittedNormalizer
 from rec.features.options import NumberOptions
 from rec.features.spec import EmbeddingSpec, FeatureSpec
 
 
 class BaseFeature(ABC):
-    """One operator. A subclass writes `inputs` and `compute`; an engine does all that is around them."""
+    """A type of feature. A subclass writes `inputs` and `compute`.
+
+    The engine supplies the rest: sequences, defaults, normalizers, bucketizers and masks.
+    """
 
     Config: ClassVar[type[FeatureConfig]] = FeatureConfig
 
@@ -26,13 +40,26 @@ class BaseFeature(ABC):
     """Whether each value of a row's cell becomes one item of a sequence."""
     is_weighted: bool = False
     """Whether `compute` gives a weight for each value, in `paired`."""
+    passes_input_through: bool = False
+    """Whether `compute` returns the values of its only input unchanged, so that an engine may skip it.
+
+    A subclass that overrides `compute` does not inherit this.
+    """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        nearest = next(
+            base for base in cls.__mro__ if vars(base).keys() & {"compute", "passes_input_through"}
+        )
+        if "passes_input_through" not in vars(nearest):
+            cls.passes_input_through = False
 
     def __init__(self, config: Any) -> None:
         self.config: FeatureConfig = config
         self.bucketizer: Bucketizer | None = next(iter(self.config.bucketizers().values()), None)
         self.normalizer: Normalizer | None = self.config.make_normalizer()
         self.default_scaling: Scaling | None = None
-        """What was fitted for one that `is_scalable`. Features that read it still see the unscaled number."""
+        """The scaling that was fitted if it `is_scalable`. Other features read the unscaled number."""
 
     @property
     def conventions(self) -> Conventions:
@@ -67,7 +94,7 @@ class BaseFeature(ABC):
         return self.separator
 
     def keeps_places(self, index: int) -> bool:
-        """Whether a value's place in a cell of this input has a meaning, as in a vector.
+        """Whether a value's position in a cell of this input has a meaning, as in a vector.
 
         If so, a missing value among others reaches `compute` as NaN or as empty text. Otherwise it is
         left out. Either way, a cell with nothing but missing values is empty.
@@ -80,6 +107,14 @@ class BaseFeature(ABC):
         if self.bucketizer:
             return self.bucketizer.takes_numbers
         return not self.config.stub_type or isinstance(self.config, NumberOptions)
+
+    @property
+    def reads_single_numbers(self) -> bool:
+        """Whether it can make one number only from one number in each input, never from a list or a word.
+
+        If so, a reader of text parses its columns as numbers, with the file's decimal mark and nulls.
+        """
+        return self.passes_input_through
 
     @property
     def value_dim(self) -> int:
@@ -115,22 +150,46 @@ class BaseFeature(ABC):
         """What an empty cell takes, as `compute` would give it. One number is repeated to `value_dim`."""
         return Text.of([word for word in self.config.default.split(self.config.separator) if word])
 
+    @property
+    def unfitted_parts(self) -> list[str]:
+        """What it has yet to learn from the training data: `vocab`, `quantiles` or a normalizer's method."""
+        kinds = {"vocab": UnfittedVocabulary, "quantiles": UnfittedBoundaries}
+        names = [name for name, kind in kinds.items() if isinstance(self.bucketizer, kind)]
+        return [*names, self.normalizer.method] if isinstance(self.normalizer, UnfittedNormalizer) else names
+
     def fitted_options(self) -> dict[str, Any]:
         """What it has learned from the training data, as options that give the same output with no fitting.
 
-        They take the place of `vocab`, `{quantiles: N}` and a normalizer without constants. An error if it
-        has yet to be fitted.
+        They replace `vocab`, `{quantiles: N}` and a normalizer without constants. Calling this before the
+        feature is fitted is an error.
         """
-        from rec.features.fitting.fitted import as_options  # That module builds on this one.
-
-        return as_options(self)
+        if parts := self.unfitted_parts:
+            raise not_fitted(" and ".join(parts))
+        config, bucketizer = self.config, self.bucketizer
+        scaling = self.normalizer or self.default_scaling
+        options: dict[str, Any] = {}
+        if isinstance(bucketizer, Vocabulary) and getattr(config, "vocab", None):
+            words, rows = bucketizer.entries
+            ids: dict[str, int] = {}
+            try:
+                for word, row in zip(words.to_arrow().to_pylist(), rows.tolist(), strict=True):
+                    ids.setdefault(word.decode(), row)
+            except UnicodeDecodeError as error:
+                raise RecError(f"its vocabulary has {error.object!r}, which is not UTF-8") from None
+            options = {"vocab_dict": ids or {"<OOV>": UNKNOWN_ROW}, "default_bucketize_value": UNKNOWN_ROW}
+        if isinstance(bucketizer, Boundaries) and hasattr(getattr(config, "boundaries", None), "quantiles"):
+            # A list cannot be empty, so with no cuts there is one that no measurement reaches.
+            options["boundaries"] = bucketizer.boundaries.tolist() or [float(np.finfo(np.float32).max)]
+        if isinstance(scaling, Scaling):
+            options["normalizer"] = scaling.option
+        return options
 
     @cached_property
     def spec(self) -> FeatureSpec:
-        """Its output, seen alone. An engine's `specs` also follow `is_user` through other features."""
+        """The shape of its output. Only an engine's `specs` trace `is_user` through other features."""
         config, embedding, spare_rows = self.config, None, int(self.spare_row is not None)
         is_sequence = config.is_sequence or self.items_from_values
-        names_items = is_sequence and len(self.inputs) <= 1  # A cross or a look-up only describes them.
+        names_items = is_sequence and len(self.inputs) <= 1  # A cross or a look-up does not name items.
         if self.bucketizer:
             table = config.embedding_name or config.name
             embedding = EmbeddingSpec(

@@ -9,7 +9,7 @@ import numpy as np
 
 from rec.columns import kernels
 from rec.columns.hashes import farm_into_buckets
-from rec.columns.text import Int64s, Text, offsets_of
+from rec.columns.text import Int64s, Mask, Text, offsets_of
 from rec.columns.values import Conventions, Values, as_float32, as_integers, as_numbers, as_text
 from rec.errors import RecError
 
@@ -30,15 +30,24 @@ class Bucketizer(ABC):
     """Whether a value's id follows from its text, as with a hash or a vocabulary."""
     is_bounded: ClassVar[bool] = True
     """Whether every id that it gives is certain to have a row."""
+    may_collide: ClassVar[bool] = False
+    """Whether unrelated values can get the same id by chance, as with a hash."""
+    unknown: int | None = None
+    """The id of every value that is not listed, if the bucketizer has a list of values."""
 
     @abstractmethod
     def __call__(self, values: Values) -> Int64s: ...
+
+    def is_unknown(self, values: Values) -> Mask:
+        """Which values are missing from its list. Without a list, none is."""
+        return np.zeros(len(values), np.bool_)
 
 
 class Hash(Bucketizer):
     """The hash of the value's text, modulo `buckets`: the rows, unless the model maps hashes to rows."""
 
     takes_text = True
+    may_collide = True
 
     def __init__(
         self,
@@ -59,7 +68,7 @@ class Hash(Bucketizer):
 
 
 class Identity(Bucketizer):
-    """The value itself. One that is no integer falls outside the table."""
+    """Takes the value itself as the id. A value that is not an integer is out of range."""
 
     is_bounded = False
 
@@ -99,6 +108,7 @@ class Vocabulary(Bucketizer):
     """The id listed for the value's text, else `unknown`. Of a word listed twice, the first id counts."""
 
     takes_text = True
+    unknown: int
 
     def __init__(
         self,
@@ -120,8 +130,8 @@ class Vocabulary(Bucketizer):
         _, _, ids = self._index
         return ids[self._find(values)]
 
-    def count_unknown(self, values: Values) -> int:
-        return int(np.count_nonzero(self._find(values) < 0))
+    def is_unknown(self, values: Values) -> Mask:
+        return self._find(values) < 0
 
     def _find(self, values: Values) -> Int64s:
         words, bucket_offsets, _ = self._index
@@ -132,7 +142,7 @@ class Vocabulary(Bucketizer):
 
     @cached_property
     def entries(self) -> WordIds:
-        """Made on first use: it runs a kernel, which checking a job should not have to compile."""
+        """The words and their ids. They are built on first use, so that checking a job compiles no kernel."""
         return self._ids if isinstance(self._ids, WordIds) else WordIds.of(self._ids)
 
     @cached_property
@@ -145,7 +155,7 @@ class Vocabulary(Bucketizer):
         buckets = words.map(kernels.hash_into_buckets, size)
         order = np.argsort(buckets, kind="stable")
         bucket_offsets = offsets_of(np.bincount(buckets, minlength=size))
-        # A word that is not found has place -1.
+        # A word that is not found has index -1.
         return words[order], bucket_offsets, np.append(ids[order], self.unknown)
 
 
@@ -157,7 +167,7 @@ def not_fitted(option: str) -> RecError:
 
 
 class UnfittedVocabulary(Bucketizer):
-    """Holds the place of a vocabulary that is yet to be counted, so that a job can be checked."""
+    """Stands in for a vocabulary that is yet to be counted, so that a job can be checked."""
 
     takes_text = True
     rows = FIRST_WORD_ROW
@@ -167,7 +177,7 @@ class UnfittedVocabulary(Bucketizer):
 
 
 class UnfittedBoundaries(Bucketizer):
-    """Holds the place of quantiles that are yet to be found."""
+    """Stands in for quantiles that are yet to be found."""
 
     takes_numbers = True
 

@@ -79,7 +79,7 @@ Separator = Annotated[
     AfterValidator(_separates),
     Field(json_schema_extra={"anyOf": [{"minLength": 1, "maxLength": 1}, {"const": "[]"}]}),
 ]
-Rows = Annotated[int, Field(gt=0, lt=2**63)]
+TableSize = Annotated[int, Field(gt=0, lt=2**63)]
 
 
 class FeatureConfig(ComponentConfig):
@@ -178,14 +178,14 @@ class FeatureConfig(ComponentConfig):
     def _without_implicit_zero(
         self, serialize: SerializerFunctionWrapHandler, info: SerializationInfo
     ) -> Any:
-        """Written out, it would count as set when the job is read again."""
+        """Leave out an implicit default of 0, which would count as set when the job is read again."""
         options = serialize(self)
         if self._has_implicit_zero and (info.context or {}).get("conventions") != "pyfg":
             options.pop("default_value", None)
         return options
 
     def bucketizers(self) -> dict[str, Bucketizer]:
-        """Those that are set, by option. Each group of options adds its own."""
+        """The bucketizers that are set, by option. Each group of options adds its own."""
         return {}
 
     def make_normalizer(self) -> Normalizer | None:
@@ -211,7 +211,7 @@ class FeatureConfig(ComponentConfig):
         self._refuse_without_table("out_of_range", "default_bucketize_value")
 
     def refuse_table_options(self) -> None:
-        """For a dense feature of a model. Generating features ignores these options, and so accepts them."""
+        """Refuse table options on a dense feature of a model. Encoding alone ignores and accepts them."""
         self._refuse_without_table("embedding_dim", "embedding_name", "pretrained", "trainable", "pooling")
 
     def _refuse_without_table(self, *options: str) -> None:

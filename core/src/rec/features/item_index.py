@@ -1,4 +1,4 @@
-"""From raw ids to their places in a table."""
+"""From raw ids to their indices in a table."""
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from rec.features.bucketizers import Vocabulary, WordIds
 
 
 class ItemIndex:
-    """A hash table in flat arrays, so that forked workers share its pages.
+    """Finds the index of an id. Its hash table is in flat arrays, whose pages forked workers share.
 
     Ids compare as features compare them: `42`, `42.0` and `"42"` are one. Of a repeated id, the first counts.
     """
@@ -23,28 +23,28 @@ class ItemIndex:
         filled = words.is_filled()
         self._size = len(words)
         entries = WordIds(words.compress(filled), np.flatnonzero(filled))
-        self._places = Vocabulary(entries, unknown=-1, rows=self._size)
-        self._places(Text.of([]))  # Builds the table now, rather than in each worker.
+        self._vocabulary = Vocabulary(entries, unknown=-1, rows=self._size)
+        self._vocabulary(Text.of([]))  # Builds the table now, rather than in each worker.
 
     def find(self, column: ArrowColumn) -> Int64s:
-        """The place of each id, or -1 for one that is unknown or null."""
-        return self._places(id_text(column, self.conventions))
+        """The item index of each id, or -1 for one that is unknown or null."""
+        return self._vocabulary(id_text(column, self.conventions))
 
     def find_lists(self, column: ArrowColumn, delimiter: str) -> Ragged[Int64s]:
-        """The places of each cell's distinct ids, in the order written. Each unknown id is a -1.
+        """The item indices of each cell's distinct ids, in the order written. Each unknown id is a -1.
 
         A cell is one id, a list, or delimited text.
         """
         cells = Column.read(column, self.conventions).cells(delimiter)
         ids = as_text(cells.values, self.conventions)
-        places = self._places(ids)
-        codes = places.copy()
-        if len(unknown := np.flatnonzero(places < 0)):
+        item_indices = self._vocabulary(ids)
+        codes = item_indices.copy()
+        if len(unknown := np.flatnonzero(item_indices < 0)):
             codes[unknown] = self._size + np.asarray(ids[unknown].to_arrow().dictionary_encode().indices, int)
         rows = np.repeat(np.arange(len(cells)), cells.lengths)
-        is_first = np.zeros(len(places), np.bool_)
+        is_first = np.zeros(len(item_indices), np.bool_)
         is_first[np.unique(rows * (self._size + len(unknown)) + codes, return_index=True)[1]] = True
-        return Ragged(places, cells.lengths).keep(is_first)
+        return Ragged(item_indices, cells.lengths).keep(is_first)
 
 
 def id_text(column: ArrowColumn, conventions: Conventions = "rec") -> Text:
@@ -62,5 +62,5 @@ def id_text(column: ArrowColumn, conventions: Conventions = "rec") -> Text:
 
 
 def id_keys(column: ArrowColumn, conventions: Conventions = "rec") -> pa.Array:
-    """The same, for Arrow to compare."""
+    """`id_text` as an Arrow array, for Arrow's joins and comparisons."""
     return id_text(column, conventions).to_arrow()

@@ -50,7 +50,7 @@ _EXPRESSION = re.compile(
 
 @dataclass(frozen=True)
 class UnfittedNormalizer:
-    """Holds the place of a method whose constants are yet to be measured."""
+    """Stands in for a method whose constants are yet to be measured."""
 
     method: str
 

@@ -27,7 +27,7 @@ from rec.features.bucketizers import (
     Vocabulary,
     WordIds,
 )
-from rec.features.config import PAD, FeatureConfig, Rows, Word
+from rec.features.config import PAD, FeatureConfig, TableSize, Word
 from rec.features.normalizers import Normalizer, parse_normalizer
 from rec.features.table_options import ZCH_HASH_SIZE, ZchConfig
 from rec.features.vocab_file import read_vocab_file
@@ -60,11 +60,11 @@ class IdOptions(FeatureConfig):
     spare_vocab_rows: ClassVar[int] = 0
     """Rows that the type adds after a `vocab_list` that starts at row 2."""
 
-    hash_bucket_size: Rows | None = None
+    hash_bucket_size: TableSize | None = None
     """Hash each value into a table of this many rows."""
     hash: HashName = "std"
     """The hash of `hash_bucket_size` and `zch`: libstdc++'s, or FarmHash's Fingerprint64."""
-    num_buckets: Rows | None = None
+    num_buckets: TableSize | None = None
     """Take each value as a row of a table of this many."""
     vocab_list: Annotated[list[Word], Field(min_length=1)] | None = None
     """The known values. They start at row 2, after the default and the unknown value, or at row 0 when
@@ -106,7 +106,7 @@ class IdOptions(FeatureConfig):
 
     @property
     def default(self) -> str:
-        """The usual default is not `0`. Under pyfg's conventions that holds only for a fitted vocabulary."""
+        """`PAD` replaces an implicit `0`. Under pyfg's conventions it does so only in a fitted vocabulary."""
         if self.conventions == "pyfg":
             is_pad = (
                 self.vocab is not None

@@ -34,17 +34,17 @@ def _lines(location: str) -> pa.Array:
 
 
 def _parse(lines: pa.Array) -> WordIds:
-    places = np.flatnonzero(np.asarray(pc.binary_length(lines)))
-    if not len(places):
+    line_indices = np.flatnonzero(np.asarray(pc.binary_length(lines)))
+    if not len(line_indices):
         raise RecError("it has no words")
-    lines = lines.take(places)
-    written, ids = lines, places
+    lines = lines.take(line_indices)
+    written, ids = lines, line_indices
     if pc.match_substring_regex(lines[0], _WORD_AND_ID).as_py():
         pairs = pc.extract_regex(lines, _WORD_AND_ID)
         if (bare := pc.index(pairs.is_null(), True).as_py()) >= 0:
             raise RecError(
                 f"{show(Text.from_arrow(lines), bare)} has no id, though the first line has one",
-                where=f"line {places[bare] + 1}",
+                where=f"line {line_indices[bare] + 1}",
                 remedy="Write every line as `word id`.",
             )
         written, ids = pairs.field("word"), as_integers(Text.from_arrow(pairs.field("id")))
@@ -53,7 +53,7 @@ def _parse(lines: pa.Array) -> WordIds:
     repeats = np.asarray(words.to_arrow().dictionary_encode().indices) != np.arange(len(words))
     if repeats.any():
         first = repeats.argmax()
-        raise RecError(f"{show(words, first)} is listed twice", where=f"line {places[first] + 1}")
+        raise RecError(f"{show(words, first)} is listed twice", where=f"line {line_indices[first] + 1}")
     return WordIds(words, ids)
 
 

@@ -1,4 +1,4 @@
-"""Joins the tensors of many features into TorchRec's containers.
+"""Joins the tensors of many features into TorchRec's containers, and tiles one user over many items.
 
 numpy does the joining: torch would wake its thread pool, which the trainer is using.
 """
@@ -13,13 +13,55 @@ import pyarrow as pa
 import torch
 from torchrec import JaggedTensor, KeyedJaggedTensor, KeyedTensor
 
+from rec.columns.limits import check_size, most_values
 from rec.columns.ragged import Ragged, sum_runs
 from rec.columns.values import Numbers
 from rec.errors import RecError
+from rec.features.engine.base import DenseData, FeatureData, SparseData
 from rec.features.engine.id_range import IdRange
 from rec.features.spec import FeatureSpec
 from rec.parsing.batch import BASE_DATA_GROUP, Batch
-from rec.parsing.tiling import TILE_SIZE, USER_DATA_GROUP, is_tiled
+
+USER_DATA_GROUP = f"{BASE_DATA_GROUP}_user"
+TILE_SIZE = "__tile_size__"
+"""Among parsed tensors, how many rows each row of the user's features stands for."""
+
+
+def is_tiled(spec: FeatureSpec, input_tile: int | None) -> bool:
+    """Whether the feature belongs in `USER_DATA_GROUP`."""
+    return spec.is_user and (input_tile == 3 or (input_tile == 2 and spec.embedding is None))
+
+
+def spread(
+    features: Mapping[str, FeatureData], specs: Sequence[FeatureSpec], rows: int, input_tile: int | None
+) -> tuple[dict[str, FeatureData], int]:
+    """Repeat one-row features to `rows`, except a single user's tiled ones. Also give the tile size."""
+    tiled = {spec.name for spec in specs if is_tiled(spec, input_tile)}
+    if not rows or any(_rows_of(features[name]) != 1 for name in tiled):
+        tiled = set()
+    for name, data in features.items():
+        # A tiled bag is pooled before it is repeated, but a model repeats a sequence item by item.
+        if not isinstance(data, DenseData):
+            is_repeated = _rows_of(data) == 1 and not (name in tiled and isinstance(data, SparseData))
+            try:
+                check_size(len(data.values) * (rows if is_repeated else 1), most_values(rows))
+            except RecError as error:
+                raise error.within(f"feature {name!r}") from None
+    spread_out = {
+        name: data if name in tiled or _rows_of(data) == rows else _repeated(data, rows)
+        for name, data in features.items()
+    }
+    return spread_out, rows if tiled else 1
+
+
+def _rows_of(data: FeatureData) -> int:
+    return len(data.values if isinstance(data, DenseData) else data.lengths)
+
+
+def _repeated(data: FeatureData, times: int) -> FeatureData:
+    arrays = {name: array for name, array in vars(data).items() if array is not None}
+    return type(data)(**{name: np.tile(array, (times, 1)[: array.ndim]) for name, array in arrays.items()})
+
 
 _POOLED_BYTES = 1 << 17
 """malloc returns blocks of this size to the system, so each batch would fault their pages in anew."""
@@ -43,7 +85,7 @@ class Collator:
         self._unchecked = unchecked
 
     def narrowed(self, specs: Sequence[FeatureSpec], group: str) -> "Collator":
-        """One that gathers only these features, in this data group."""
+        """A collator that gathers only these features, into this data group."""
         other = copy(self)
         other._groups = [(spec, group) for spec in specs]
         return other
@@ -90,16 +132,16 @@ class Collator:
         return 0
 
     def _row_ids(self, name: str, tensors: Mapping[str, torch.Tensor], batch: Batch) -> Ragged[Numbers]:
-        """A sparse feature's ids and weights by row. Its key lengths and stray ids are noted on `batch`."""
+        """A sparse feature's ids and weights by row. Its key lengths and counts are noted on `batch`."""
         ids, lengths = tensors[f"{name}.values"].numpy(), tensors[f"{name}.lengths"].numpy()
-        strays = int(tensors.get(f"{name}.out_of_range", 0))
+        out_of_range = int(tensors.get(f"{name}.out_of_range", 0))
         if name in self._unchecked:
             try:
-                ids, strays = self._unchecked[name].confine(ids, ids)
+                ids, out_of_range = self._unchecked[name].confine(ids, ids)
             except RecError as error:
                 raise error.within(f"feature {name!r}, column {name!r}") from None
-        if strays:
-            batch.out_of_range[name] = strays
+        if out_of_range:
+            batch.out_of_range[name] = out_of_range
         if unknown := int(tensors.get(f"{name}.unknown", 0)):
             batch.unknown[name] = unknown
         if (key_lengths := tensors.get(f"{name}.key_lengths")) is not None:
@@ -141,7 +183,7 @@ def _keyed_vectors(features: Mapping[str, Numbers], group: str, batch: Batch) ->
 
 
 def _without_nan(values: torch.Tensor, key: str, batch: Batch) -> torch.Tensor:
-    """With 0 for each missing number, which is noted on `batch`."""
+    """Replace each missing number with 0, and mark it in `batch.missing`."""
     numbers = values.numpy()
     if not (missing := np.isnan(numbers)).any():
         return values

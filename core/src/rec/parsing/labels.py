@@ -30,17 +30,17 @@ def named_labels(
     spelling: Conventions = "pyfg" if is_text else conventions  # A message quotes text as it was written.
     text = pc.ascii_trim_whitespace(id_keys(array, spelling).view(pa.large_string()))
     keys = id_keys(text, conventions) if conventions == "rec" else text.view(pa.large_binary())
-    places = pc.index_in(keys, id_keys(pa.array([name.strip() for name in values]), conventions))
+    indices = pc.index_in(keys, id_keys(pa.array([name.strip() for name in values]), conventions))
     if _OTHERS in values:
-        places = pc.coalesce(places, pc.if_else(pc.equal(text, ""), None, list(values).index(_OTHERS)))
-    if places.null_count:
+        indices = pc.coalesce(indices, pc.if_else(pc.equal(text, ""), None, list(values).index(_OTHERS)))
+    if indices.null_count:
         raise RecError(
-            f"{text[pc.index(places.is_null(), True).as_py()].as_py()[:80]!r} is not in data.label_values",
+            f"{text[pc.index(indices.is_null(), True).as_py()].as_py()[:80]!r} is not in data.label_values",
             remedy=f'Add it there. "{_OTHERS}" stands for every other value but an empty one.',
         )
     are_whole = all(float(value).is_integer() for value in values.values())
     return (
-        pa.array(values.values(), pa.float64()).cast(pa.int64() if are_whole else pa.float64()).take(places)
+        pa.array(values.values(), pa.float64()).cast(pa.int64() if are_whole else pa.float64()).take(indices)
     )
 
 
@@ -80,8 +80,8 @@ def _numbers(column: Column, remedy: str) -> Numbers:
         return as_numbers(column.values)
     assert isinstance(column.values, Text)
     text = column.values.to_arrow().view(pa.large_string())
-    places = pc.index_in(pc.ascii_lower(pc.ascii_trim_whitespace(text)), pa.array(_WORDS, pa.large_string()))
-    digits = pa.array(_WORDS.values(), pa.large_string()).take(places)
+    indices = pc.index_in(pc.ascii_lower(pc.ascii_trim_whitespace(text)), pa.array(_WORDS, pa.large_string()))
+    digits = pa.array(_WORDS.values(), pa.large_string()).take(indices)
     try:
         return as_numbers(Text.from_arrow(pc.coalesce(digits, text)))
     except RecError as error:

@@ -20,9 +20,8 @@ from rec.features.fitting.fit import Fitted
 from rec.features.graph import build_features
 from rec.features.spec import FeatureSpec
 from rec.parsing.batch import Batch
-from rec.parsing.collate import Collator
+from rec.parsing.collate import TILE_SIZE, Collator, spread
 from rec.parsing.labels import LabelRange, named_labels, read_labels, read_weights
-from rec.parsing.tiling import TILE_SIZE, spread
 from rec.plugins.registry import Plugins
 
 Columns: TypeAlias = Mapping[str, ArrowColumn] | pa.RecordBatch | pa.Table
@@ -39,7 +38,7 @@ class _Components(Config):
 
 
 class DataParser:
-    """The one way from columns to a model's input, in training and ever after. Threads may share it."""
+    """Turns columns into a model's input, in training, evaluation and serving. Threads may share it."""
 
     takes_seed = False
     """Whether it draws at random, and so wants `SAMPLE_SEED`."""
@@ -104,7 +103,7 @@ class DataParser:
         self._separator = fg_encoded_multival_sep
         self._label_ranges = label_ranges or {}
         self._input_tile = input_tile
-        # Encoded ids are parsed as they stand, and meet their tables only on the way into a batch.
+        # Encoded ids are parsed as they stand, and are checked against their tables only in `to_batch`.
         unchecked = {
             feature.spec.name: IdRange.of(feature, training=training, is_encoded=True)
             for feature in self.features

@@ -11,13 +11,10 @@ from rec.columns.text import Lengths, Text, offsets_of
 from rec.columns.values import Numbers, Values
 from rec.errors import RecError
 from rec.features.base import BaseFeature
-from rec.features.engine.base import DenseData, FeatureData, SequenceDenseData, SequenceSparseData
-from rec.features.engine.builtin import BuiltinEngine
+from rec.features.engine.base import Cells, DenseData, FeatureData, SequenceDenseData, SequenceSparseData
 from rec.parsing.parser import DataParser
 
 Target = Literal["none", "bucketize"]
-_Cells = tuple[Ragged[Values], Lengths | None]
-"""A feature's cells and, in a sequence, how many each row has."""
 
 
 class Recoder:
@@ -25,8 +22,6 @@ class Recoder:
 
     def __init__(self, parser: DataParser, target: Target, *, multival_sep: str, as_text: bool) -> None:
         """`as_text` joins lists with the separators that reading splits at, for a sink that has no lists."""
-        if target == "bucketize" and not hasattr(parser.engine, "operate"):
-            raise RecError("only the builtin engine can stop before the bucketizer", where="data.fg_engine")
         self._parser, self._target, self._multival_sep, self._as_text = parser, target, multival_sep, as_text
         by_name = {feature.spec.name: feature for feature in parser.features}
         self._features = {spec.name: by_name[spec.name] for spec in parser.specs}
@@ -36,12 +31,11 @@ class Recoder:
         if self._target == "none":
             generated = self._parser.engine.run(columns).features
             results = {name: _cells_of(data) for name, data in generated.items()}
-            # Their scaling is fitted by the run that reads them, which needs their full precision.
-            if isinstance(engine := self._parser.engine, BuiltinEngine):
-                scalable = [name for name, feature in self._features.items() if feature.is_scalable]
-                results |= engine.unscaled(columns, scalable)
+            # The run that reads these features fits their scaling, and needs their full precision.
+            scalable = [name for name, feature in self._features.items() if feature.is_scalable]
+            results.update(self._parser.engine.unscaled(columns, scalable))
         else:
-            results = self._parser.engine.operate(columns)  # type: ignore[attr-defined]
+            results = dict(self._parser.engine.operate(columns))
         recoded = {}
         for name, feature in self._features.items():
             try:
@@ -91,7 +85,7 @@ class Recoder:
         return pc.binary_join(pa.ListArray.from_arrays(offsets, text), separator)
 
 
-def _cells_of(data: FeatureData) -> _Cells:
+def _cells_of(data: FeatureData) -> Cells:
     if isinstance(data, DenseData | SequenceDenseData):
         count, width = data.values.shape
         vectors: Ragged[Numbers] = Ragged(data.values.ravel(), np.full(count, width, np.int32))

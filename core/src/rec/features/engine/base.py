@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from rec.columns.column import ArrowColumn
 from rec.columns.ragged import Ragged
-from rec.columns.text import Mask
+from rec.columns.text import Lengths, Mask
+from rec.columns.values import Values
 from rec.config.base import ComponentConfig
 from rec.errors import RecError, suggest
 from rec.features.base import BaseFeature
@@ -60,6 +61,8 @@ class SequenceDenseData:
 
 
 FeatureData = SparseData | DenseData | SequenceSparseData | SequenceDenseData
+Cells = tuple[Ragged[Values], Lengths | None]
+"""A feature's cells and, in a sequence, the number of items in each row."""
 
 
 def feature_data(
@@ -91,12 +94,14 @@ class Generated(NamedTuple):
 
 
 class BaseEngine(ABC):
-    """Arrow columns in, numpy arrays out. A subclass writes `run`."""
+    """Turns a batch of Arrow columns into numpy arrays. A subclass writes `run`."""
 
     Config: ClassVar[type[ComponentConfig]] = ComponentConfig
 
     implied_conventions: ClassVar[Conventions | None] = None
     """The only conventions that it can follow, if it cannot follow both. A job then takes these."""
+    applies_default_scaling: ClassVar[bool] = False
+    """Whether `run` applies each feature's `default_scaling`. Only then does a run fit one."""
 
     def __init__(
         self,
@@ -108,11 +113,11 @@ class BaseEngine(ABC):
         training: bool,
         threads: int,
     ) -> None:
-        """`features` has stubs and the members of groups among them. Cycles are refused here."""
+        """`features` includes stubs and the members of groups. Cycles are refused here."""
         self.config = config
         self.features = list(features)
         self.conventions: Conventions = self.features[0].conventions if self.features else "rec"
-        """Those that its features follow."""
+        """The conventions that its features follow."""
         self.fg_mode = fg_mode
         self.multival_sep = multival_sep
         self.training = training
@@ -121,7 +126,7 @@ class BaseEngine(ABC):
         self.specs = self._wiring.specs
         """What `run` gives, in the job's order. Stubs are left out."""
         self.columns = self._wiring.columns
-        """What `run` is given."""
+        """The names of the columns that `run` is given."""
 
     @abstractmethod
     def run(self, columns: Mapping[str, ArrowColumn], mask: Mask | None = None) -> Generated:
@@ -131,6 +136,24 @@ class BaseEngine(ABC):
         columns may come out with one row. In the rows that `mask` marks, features with `use_mask` take
         their defaults.
         """
+
+    def operate(self, columns: Mapping[str, ArrowColumn]) -> Mapping[str, Cells]:
+        """Stop before the bucketizer, for `rec encode --to bucketize`.
+
+        Give the normalized values of each feature in `specs`. A cell that takes the default stays empty.
+        """
+        raise RecError(
+            "this engine cannot stop before the bucketizer",
+            where="data.fg_engine",
+            remedy="Use the builtin engine, or encode with --to none.",
+        )
+
+    def unscaled(self, columns: Mapping[str, ArrowColumn], names: Sequence[str]) -> Mapping[str, Cells]:
+        """Give these dense features in float64, before any default scaling, with missing cells empty.
+
+        `rec encode` writes these numbers. For a feature that is left out, it writes what `run` gives.
+        """
+        return {}
 
 
 def conventions_of(engine: ComponentConfig, asked: Conventions | None) -> Conventions:

@@ -18,14 +18,15 @@ from rec.errors import RecError
 from rec.features.base import BaseFeature
 from rec.features.engine.base import BaseEngine, FeatureData, Generated, feature_data
 from rec.features.engine.shortcuts import Shortcut, decoding_shortcut, generating_shortcut
-from rec.features.engine.steps import Decode, Generate
-from rec.features.engine.workspace import Workspace
+from rec.features.engine.steps import Decode, Generate, Workspace
 
 T = TypeVar("T")
 
 
 class BuiltinEngine(BaseEngine):
     """Runs features with numpy and compiled kernels, each once, in the order of their dependencies."""
+
+    applies_default_scaling = True
 
     def __init__(self, config: Any, features: Sequence[BaseFeature], **options: Any) -> None:
         super().__init__(config, features, **options)
@@ -49,7 +50,7 @@ class BuiltinEngine(BaseEngine):
             return Generated(done, {})
         workspace = Workspace(columns, mask, self._shared, self.conventions)
         stages = [[name for name in stage if name not in done] for stage in self._stages]
-        strays = self._finish(stages, workspace)
+        out_of_range = self._finish(stages, workspace)
         outputs = workspace.outputs
         return Generated(
             {
@@ -57,18 +58,16 @@ class BuiltinEngine(BaseEngine):
                 or feature_data(spec, *outputs[spec.name], self._scalings[spec.name])
                 for spec in self.specs
             },
-            strays,
+            out_of_range,
             workspace.unknown,
         )
 
     def unscaled(self, columns: Mapping[str, ArrowColumn], names: Sequence[str]) -> dict[str, RowCells]:
-        """These features' finished cells, before any default scaling. A missing dense cell is empty."""
         workspace = Workspace(columns, None, self._shared, self.conventions)
         self._finish(self._wiring.stages(names), workspace)
         return {name: workspace.outputs[name] for name in names}
 
     def operate(self, columns: Mapping[str, ArrowColumn]) -> dict[str, RowCells]:
-        """What `fg_mode: bucketize` reads: normalized values, with the cells that take the default empty."""
         names = [spec.name for spec in self.specs]
         return self._unfinished(columns, names, normalize=True)
 
@@ -90,7 +89,7 @@ class BuiltinEngine(BaseEngine):
         return Generate(feature, sources, operates=self.fg_mode != "bucketize", training=self.training)
 
     def _find_shortcuts(self) -> dict[str, tuple[str, Shortcut]]:
-        """By feature, its column and its shortcut. One that another feature reads must run in full."""
+        """Find each feature's column and shortcut. A feature that another reads must run in full."""
         sources, found = self._wiring.sources, {}
         read = {source.name for inputs in sources.values() for source in inputs if source.kind == "feature"}
         for feature in self.features:
@@ -127,13 +126,13 @@ class BuiltinEngine(BaseEngine):
             workspace.count(output)
             return output, count
 
-        strays = {}
+        out_of_range = {}
         for stage in stages:
             for name, (output, count) in self._each(stage, run).items():
                 workspace.outputs[name] = output
                 if count:
-                    strays[name] = count
-        return strays
+                    out_of_range[name] = count
+        return out_of_range
 
     def _unfinished(
         self, columns: Mapping[str, ArrowColumn], names: list[str], *, normalize: bool
@@ -152,24 +151,24 @@ class BuiltinEngine(BaseEngine):
         return self._each(names, prepare)
 
     def _each(self, names: list[str], work: Callable[[Any], T]) -> dict[str, T]:
-        """Do `work` on each feature's step. The error raised is the first by order, not by time."""
-        return dict(zip(names, self._map(partial(self._placing_errors, work), names), strict=True))
+        """Do `work` on each feature's step. If several fail, the first in `names` raises its error."""
+        return dict(zip(names, self._map(partial(self._with_feature_in_errors, work), names), strict=True))
 
     def _map(self, work: Callable[[str], T], names: list[str]) -> Iterable[T]:
         spread = _pool(os.getpid(), self.threads).map if self.threads > 1 and len(names) > 1 else map
         return spread(work, names)
 
-    def _placing_errors(self, work: Callable[[Any], T], name: str) -> T:
+    def _with_feature_in_errors(self, work: Callable[[Any], T], name: str) -> T:
         try:
             return work(self._steps[name])
         except RecError as error:
-            place = f"feature {name!r}"
+            where = f"feature {name!r}"
             if columns := self._wiring.columns_of([name]):
-                place += f", column {' or '.join(map(repr, columns))}"
-            raise error.within(place) from None
+                where += f", column {' or '.join(map(repr, columns))}"
+            raise error.within(where) from None
 
 
 @cache
 def _pool(process: int, threads: int) -> ThreadPoolExecutor:
-    """One for each process, since a forked child inherits a pool but not its threads."""
+    """Each process gets its own pool, since a forked child inherits a pool but not its threads."""
     return ThreadPoolExecutor(threads, thread_name_prefix=f"rec-fg-{process}")

@@ -83,8 +83,8 @@ class Decoder:
         if not len(self.fill) or lengths.all():
             return items, lengths
         empty = lengths == 0
-        places = np.repeat(offsets_of(sum_runs(items.lengths, lengths))[:-1][empty], len(self.fill))
-        values = np.insert(items.values, places, np.resize(self.fill, len(places)))
+        indices = np.repeat(offsets_of(sum_runs(items.lengths, lengths))[:-1][empty], len(self.fill))
+        values = np.insert(items.values, indices, np.resize(self.fill, len(indices)))
         sizes = ones(len(self.fill)) if self._items_from_values else np.array([len(self.fill)], np.int32)
         rows = Ragged(items.lengths, lengths).fill(sizes)
         return Ragged(values, rows.values), rows.lengths

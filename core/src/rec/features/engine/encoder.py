@@ -11,7 +11,6 @@ from rec.errors import RecError
 from rec.features.base import BaseFeature
 from rec.features.bucketizers import Vocabulary
 from rec.features.engine.id_range import IdRange
-from rec.features.fitting.fitted import unfitted_parts
 
 
 class Encoder:
@@ -39,7 +38,7 @@ class Encoder:
         """Whether unknown values must be counted before they are encoded, as their ids do not show them."""
         try:
             self._default_cell = self._at_width(feature.default_cell())
-            if not unfitted_parts(feature):
+            if not feature.unfitted_parts:
                 _ = self.default  # A bad one is refused before any data is read.
         except RecError as error:
             raise RecError(error.what, where="default_value") from None
@@ -76,15 +75,15 @@ class Encoder:
         cells = self.normalize(self.cut(cells))
         if self._keeps_values:
             return _with_default(cells, self.default), 0
-        encoded, strays = self._bucketize(cells.values), 0
+        encoded, out_of_range = self._bucketize(cells.values), 0
         if self._range:
-            encoded, strays = self._range.confine(encoded, cells.values)
+            encoded, out_of_range = self._range.confine(encoded, cells.values)
         weights = None if cells.paired is None else as_finite_float32(as_numbers(cells.paired))
-        return Ragged(encoded, cells.lengths, weights).fill(as_numbers(self.default)), strays
+        return Ragged(encoded, cells.lengths, weights).fill(as_numbers(self.default)), out_of_range
 
     def count_unknown(self, cells: Ragged[Values]) -> int:
-        assert isinstance(self._bucketizer, Vocabulary)
-        return self._bucketizer.count_unknown(self.cut(cells).values)
+        assert self._bucketizer
+        return int(np.count_nonzero(self._bucketizer.is_unknown(self.cut(cells).values)))
 
     def _bucketize(self, values: Values) -> Numbers:
         if self._bucketizer:
@@ -156,6 +155,6 @@ def _with_default(cells: Ragged[Values], default: Values) -> Ragged[Values]:
         dtype = values.dtype if values.dtype.kind == "f" else np.result_type(values, default)
         return Ragged(values, cells.lengths, cells.paired).fill(default.astype(dtype))
     words = Text.joined(*(part if isinstance(part, Text) else as_text(part) for part in (values, default)))
-    places = Ragged(np.arange(len(values)), cells.lengths, cells.paired)
-    places = places.fill(np.arange(len(values), len(words)))
-    return Ragged(words[places.values], places.lengths, places.paired)
+    indices = Ragged(np.arange(len(values)), cells.lengths, cells.paired)
+    indices = indices.fill(np.arange(len(values), len(words)))
+    return Ragged(words[indices.values], indices.lengths, indices.paired)

@@ -14,7 +14,7 @@ from rec.features.table_options import ZCH_HASH_SIZE
 
 @dataclass(frozen=True)
 class IdRange:
-    """A table's rows. The embedding kernels would take row 0 for a stray id, and only log it."""
+    """The valid ids of a table. The embedding kernels would take row 0 for any other id, and only log it."""
 
     rows: int
     fallback: int | Hash | None
@@ -32,7 +32,7 @@ class IdRange:
         return cls(feature.bucketizer.rows + has_spare_id, fallback)
 
     def confine(self, ids: Int64s, written: Values) -> tuple[Int64s, int]:
-        """Ids that are all inside the table, and how many were not. Errors quote `written`."""
+        """Move every id into the table, and count those that were out of range. Errors quote `written`."""
         unsigned = ids.view(np.uint64)  # A negative id becomes a huge one.
         if unsigned.max(initial=0) < self.rows:
             return ids, 0
@@ -52,5 +52,5 @@ def _fallback_of(feature: BaseFeature) -> int | Hash:
         return chosen or 0
     if isinstance(bucketizer, Vocabulary):
         return bucketizer.unknown
-    # A hashed table treats a stray id as it does any other value that it has not seen.
+    # A hashed table treats an id that is out of range like any other unseen value.
     return bucketizer if isinstance(bucketizer, Hash) else feature.spare_row or 0

@@ -1,18 +1,13 @@
 """Which columns hold one number a row, so that a reader of text can apply its own rules for numbers."""
 
-import re
 from collections.abc import Sequence
 
 from rec.features.base import BaseFeature
 from rec.features.engine.wiring import Wiring
-from rec.features.formula.functions import FUNCTIONS
-from rec.features.formula.parse import NAME
-from rec.features.types.expr import ExprFeature
-from rec.features.types.raw import RawFeature
 
 
 def number_columns(features: Sequence[BaseFeature], fg_mode: str) -> set[str]:
-    """Those that no feature reads in any other way."""
+    """The columns that features read as one number, and in no other way."""
     by_name = {feature.config.name: feature for feature in features}
     numbers: set[str] = set()
     others: set[str] = set()
@@ -27,7 +22,4 @@ def _takes_single_numbers(feature: BaseFeature, fg_mode: str) -> bool:
         return False
     if fg_mode in ("bucketize", "none"):  # The column holds what the feature gives.
         return fg_mode == "bucketize" or not feature.bucketizer
-    if isinstance(feature, ExprFeature):
-        called = re.findall(rf"({NAME})\s*\(", feature.config.expression or "")
-        return not any(FUNCTIONS[name].reduces for name in called if name in FUNCTIONS)
-    return isinstance(feature, RawFeature)
+    return feature.reads_single_numbers

@@ -1,4 +1,4 @@
-"""The commonest features in a few passes, from Arrow's buffers to their output.
+"""Fast paths for the commonest features, straight from Arrow's buffers to their output.
 
 A shortcut gives None for a column in which anything is unusual or wrong. The feature's step then runs in
 full, so that only steps hold the rules for such cases, and only they raise errors.
@@ -23,10 +23,7 @@ from rec.features.bucketizers import Bucketizer, Identity
 from rec.features.engine.base import DenseData, FeatureData, SequenceSparseData, SparseData
 from rec.features.engine.decoder import Decoder
 from rec.features.engine.encoder import Encoder
-from rec.features.engine.wiring import Source
-from rec.features.fitting.fitted import unfitted_parts
-from rec.features.types.id import IdFeature
-from rec.features.types.raw import RawFeature
+from rec.features.engine.wiring import Operand
 
 Shortcut: TypeAlias = Callable[[pa.Array], FeatureData | None]
 
@@ -38,7 +35,7 @@ _NO_BYTES = np.frombuffer(b"", np.uint8)
 
 
 def decoding_shortcut(feature: BaseFeature, decoder: Decoder, separator: str) -> Shortcut | None:
-    """For `fg_mode: none`."""
+    """The shortcut for a column that is already encoded, as in `fg_mode: none`."""
     if not _is_plain(feature):
         return None
     if not feature.bucketizer:
@@ -47,14 +44,18 @@ def decoding_shortcut(feature: BaseFeature, decoder: Decoder, separator: str) ->
     return _Ids.of(decoder.fill, separator, delimiter)
 
 
-def generating_shortcut(feature: BaseFeature, encoder: Encoder, source: Source) -> Shortcut | None:
-    """For a feature whose operator hands its column on as it is. A subclass's may not."""
-    kind, bucketizer = type(feature), feature.bucketizer
-    if not _is_plain(feature) or source.kind != "column":
+def generating_shortcut(feature: BaseFeature, encoder: Encoder, source: Operand) -> Shortcut | None:
+    """The shortcut for a raw column, if the feature `passes_input_through`."""
+    bucketizer = feature.bucketizer
+    if not feature.passes_input_through or not _is_plain(feature) or source.kind != "column":
         return None
-    if kind is RawFeature and not bucketizer and not feature.normalizer:
+    if not bucketizer:
+        if feature.normalizer or not feature.gives_numbers:
+            return None
         return _OneNumber(as_numbers(encoder.default), feature.spec.marks_missing)
-    if kind is not IdFeature or not bucketizer or unfitted_parts(feature) or encoder.counts_unknown:
+    if feature.gives_numbers or feature.unfitted_parts or encoder.counts_unknown:
+        return None
+    if not source.separator or source.gaps != "drop":
         return None
     default = as_numbers(encoder.default)
     if source.delimiter and not len(default):
@@ -62,7 +63,7 @@ def generating_shortcut(feature: BaseFeature, encoder: Encoder, source: Source) 
     if source.delimiter and feature.keeps_missing:  # An empty history stays empty.
         default = default[:0]
     limit = source.limit if source.delimiter else feature.value_dim
-    return _Ids.of(default, feature.config.separator, source.delimiter, limit, bucketizer)
+    return _Ids.of(default, source.separator, source.delimiter, limit, bucketizer)
 
 
 def _is_plain(feature: BaseFeature) -> bool:
@@ -88,8 +89,8 @@ class _OneNumber:
         numbers = np.frombuffer(buffer, dtype, rows, first * dtype.itemsize)
         floats = numbers if dtype == np.float32 else as_float32(numbers)
         filled = np.empty(rows, np.float32)
-        is_sound = array_kernels.fill_floats(floats, _bits(array, bitmap), first, self._default, filled)
-        if not is_sound or (self._refuses_missing and np.isnan(filled).any()):
+        is_finite = array_kernels.fill_floats(floats, _bits(array, bitmap), first, self._default, filled)
+        if not is_finite or (self._refuses_missing and np.isnan(filled).any()):
             return None
         return DenseData(filled[:, None])
 
@@ -101,11 +102,11 @@ class _Ids:
     cut: int
     """The byte between a row's ids."""
     foreign: int
-    """A byte that calls for the full step."""
+    """A byte whose presence leaves the column to the full step."""
     limit: int
     """How many of a row's ids are kept."""
     bucketizer: Bucketizer | None
-    """With none, ids are integers as they stand."""
+    """Without a bucketizer, the column holds the ids themselves."""
 
     @classmethod
     def of(
@@ -147,9 +148,8 @@ class _Ids:
         if cuts < 0 or (cuts >= MAX_VALUES_PER_CELL and np.diff(offsets).max() >= MAX_VALUES_PER_CELL):
             return None
         room = rows + cuts
-        if (
-            room > MAX_VALUES_PER_CELL
-        ):  # The kernel finds up to 64 parts beyond a row's limit before it stops.
+        if room > MAX_VALUES_PER_CELL:
+            # The kernel finds up to 64 parts beyond a row's limit before it stops.
             room = min(room, rows * self.limit + 64)
         if room > most_values(rows):
             return None

@@ -1,19 +1,112 @@
-"""The work of the built-in engine for one feature."""
+"""The built-in engine's work for each feature, and the workspace that a batch's features share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from threading import Lock
+from typing import Any, TypeVar
 
 import numpy as np
 
-from rec.columns.ragged import Ragged, ones
+from rec.columns.column import ArrowColumn, Column, shortened
+from rec.columns.limits import MAX_VALUES_PER_BATCH, check_size, most_values_in_all
+from rec.columns.ragged import Ragged, ones, sum_runs
 from rec.columns.rows import RowCells, computed
-from rec.columns.values import Values
+from rec.columns.text import Mask, Text
+from rec.columns.values import Conventions, Values
 from rec.errors import RecError
 from rec.features.base import BaseFeature
 from rec.features.engine.decoder import Decoder
 from rec.features.engine.encoder import Encoder
-from rec.features.engine.wiring import Source
-from rec.features.engine.workspace import Workspace, common_rows
+from rec.features.engine.wiring import Operand
 from rec.features.weights import with_weights, without_weights
+
+T = TypeVar("T")
+
+
+class Workspace:
+    """The inputs and outputs of one batch. Names in `shared` have several readers, and are cut only once."""
+
+    def __init__(
+        self,
+        columns: Mapping[str, ArrowColumn],
+        mask: Mask | None,
+        shared: Collection[str],
+        conventions: Conventions,
+    ) -> None:
+        self.mask = mask
+        self.outputs: dict[str, RowCells] = {}
+        """By feature, its finished cells."""
+        self.unknown: dict[str, int] = {}
+        """See `Generated.unknown`."""
+        self._columns = columns
+        self._shared = shared
+        self._conventions = conventions
+        self._results: dict[Hashable, Any] = {}
+        self._locks: dict[Hashable, Lock] = {}
+        self._sizes: list[int] = []
+
+    def count(self, output: RowCells) -> None:
+        """Refuse a batch whose features are each within their limit, but are too much together."""
+        self._sizes.append(len(output.cells.values))
+        if (values := sum(self._sizes)) > MAX_VALUES_PER_BATCH:
+            columns = self._columns.values()
+            limit = most_values_in_all(max(map(len, columns)), sum(column.nbytes for column in columns))
+            check_size(values, limit, "values, with the features before it,")
+
+    def column(self, name: str) -> Column:
+        if name not in self._shared:
+            return Column.read(self._columns[name], self._conventions)
+        return self._once(name, lambda: Column.read(self._columns[name], self._conventions))
+
+    def read(self, source: Operand) -> RowCells:
+        if source.name not in self._shared:
+            return self._cut(source)
+        return self._once(source, lambda: self._cut(source))
+
+    def _once(self, key: Hashable, work: Callable[[], T]) -> T:
+        with self._locks.setdefault(key, Lock()):
+            if key not in self._results:
+                self._results[key] = work()
+        result: T = self._results[key]
+        return result
+
+    def _cut(self, source: Operand) -> RowCells:
+        if source.kind == "feature":
+            return _cut_output(self.outputs[source.name], source)
+        if source.kind == "const":
+            column = Column.of_text(Text.of([source.name]))
+        elif (array := shortened(self._columns[source.name], source.limit)) is not self._columns[source.name]:
+            column = Column.read(array, self._conventions)
+        else:
+            column = self.column(source.name)
+        if source.delimiter:
+            return column.sequences(source.delimiter, source.separator, gaps=source.gaps, limit=source.limit)
+        return RowCells(column.cells(source.separator, gaps=source.gaps))
+
+
+def common_rows(counts: Collection[int]) -> int:
+    """The size of a batch whose columns have these sizes. A single row stands for any number."""
+    if len(sizes := set(counts) - {1}) > 1:
+        raise RecError(f"its columns have {' and '.join(map(str, sorted(sizes)))} rows")
+    return sizes.pop() if sizes else 1
+
+
+def _cut_output(output: RowCells, source: Operand) -> RowCells:
+    """Another feature's text is cut like a column's."""
+    if not source.delimiter:
+        return RowCells(_parts(output.merged(), source.separator).cells(None, gaps=source.gaps))
+    if output.items is None:
+        items = _parts(output.cells, source.delimiter)
+        return items.sequences(source.delimiter, source.separator, gaps=source.gaps).head(source.limit)
+    cells, lengths = output.head(source.limit)
+    return RowCells(_parts(cells, source.separator).cells(None, gaps=source.gaps), lengths)
+
+
+def _parts(cells: Ragged[Values], separator: str | None) -> Column:
+    text = cells.values
+    if separator and isinstance(text, Text) and cells.paired is None and text.may_hold(separator):
+        parts, counts = text.split(separator)
+        return Column.of_text(parts, sum_runs(counts, cells.lengths))
+    return Column(cells.values, None, (cells.lengths,), cells.paired)
 
 
 class Decode:
@@ -29,10 +122,10 @@ class Decode:
 
 
 class Generate:
-    """Runs the operator, or unless `operates` reads its output from a column, and encodes the result."""
+    """Runs the operator and encodes the result. Without `operates`, a column holds the operator's output."""
 
     def __init__(
-        self, feature: BaseFeature, sources: Sequence[Source], *, operates: bool, training: bool
+        self, feature: BaseFeature, sources: Sequence[Operand], *, operates: bool, training: bool
     ) -> None:
         self.encoder = Encoder(feature, normalize=operates, training=training)
         self._feature = feature
@@ -41,14 +134,14 @@ class Generate:
         self._masked_input = next((i for i in range(len(sources)) if i not in feature.map_inputs), 0)
 
     def run(self, workspace: Workspace) -> tuple[RowCells, int]:
-        """Its finished cells, and how many ids were outside the table."""
+        """Give the feature's finished cells, and how many ids were outside the table."""
         values, items = self.operate(workspace)
-        cells, strays = self.encoder.encode(values)
+        cells, out_of_range = self.encoder.encode(values)
         if self.encoder.counts_unknown and (unknown := self.encoder.count_unknown(values)):
             workspace.unknown[self._feature.config.name] = unknown
         if self._feature.items_from_values:
-            return RowCells(Ragged(cells.values, ones(len(cells.values))), cells.lengths), strays
-        return RowCells(cells, items), strays
+            return RowCells(Ragged(cells.values, ones(len(cells.values))), cells.lengths), out_of_range
+        return RowCells(cells, items), out_of_range
 
     def operate(self, workspace: Workspace) -> RowCells:
         """What the operator gives."""

@@ -14,8 +14,8 @@ from rec.features.config import Input
 _NOT_COLUMNS = ("feature", "const")
 
 
-class Source(NamedTuple):
-    """An input and how it is cut. Features with equal sources share the work of reading them."""
+class Operand(NamedTuple):
+    """An input and how it is cut. Features with equal operands share the work of reading them."""
 
     kind: Literal["column", "feature", "const"]
     name: str
@@ -27,6 +27,9 @@ class Source(NamedTuple):
     gaps: Gaps = "drop"
 
 
+Source = Operand
+
+
 class Wiring:
     """A job's features as a graph."""
 
@@ -35,7 +38,7 @@ class Wiring:
         self._features = {feature.config.name: feature for feature in features}
         self._is_isolated = fg_mode == "normal"
         self._is_encoded = fg_mode in ("bucketize", "none")
-        self.sources: dict[str, list[Source]] = {}
+        self.sources: dict[str, list[Operand]] = {}
         """By feature, in the job's order, what it reads."""
         for name, feature in self._features.items():
             try:
@@ -82,7 +85,7 @@ class Wiring:
                 pending += found[name]
         return found
 
-    def _operands(self, feature: BaseFeature) -> list[Source]:
+    def _operands(self, feature: BaseFeature) -> list[Operand]:
         if not feature.inputs:
             if self._is_encoded:
                 return []
@@ -90,7 +93,7 @@ class Wiring:
         config, holding_items, sources = feature.config, self._holding_items(feature), []
         for index, given in enumerate(feature.inputs):
             gaps: Gaps = "keep" if feature.keeps_places(index) else "drop"
-            source = Source("column", given.column, feature.separator_of(index), gaps=gaps)
+            source = Operand("column", given.column, feature.separator_of(index), gaps=gaps)
             if given in holding_items:
                 source = _as_items(source, feature)
                 if config.group and given.side not in _NOT_COLUMNS:
@@ -143,16 +146,16 @@ def _reads_items(feature: BaseFeature) -> bool:
     return feature.config.is_sequence and not feature.items_from_values
 
 
-def _as_items(source: Source, feature: BaseFeature) -> Source:
+def _as_items(source: Operand, feature: BaseFeature) -> Operand:
     config = feature.config
     return source._replace(delimiter=config.sequence_delim or ";", limit=config.sequence_length)
 
 
-def _own_column(feature: BaseFeature) -> Source:
+def _own_column(feature: BaseFeature) -> Operand:
     """The column that holds what the operator would give."""
     is_one_number = feature.gives_numbers and feature.value_dim == 1
     separator = None if is_one_number else feature.config.separator
-    source = Source(
+    source = Operand(
         "column", feature.config.name, separator, gaps="keep" if feature.gives_numbers else "drop"
     )
     return _as_items(source, feature) if _reads_items(feature) else source

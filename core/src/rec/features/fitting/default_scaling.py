@@ -16,7 +16,7 @@ _SAMPLE_SIZE = 1 << 15
 
 
 def fit_scalings(engine: BuiltinEngine, read: Read, previous: Fitted) -> Fitted:
-    """A state for each feature that `is_scalable`, in one pass. Those of `previous` stay."""
+    """Fit each feature that `is_scalable`, in one pass. A scaling in `previous` is kept."""
     names = [feature.config.name for feature in engine.features if feature.is_scalable]
     kept = {name: previous[name] for name in names if name in previous and previous[name].is_default_scaling}
     samples = {name: _Sample() for name in names if name not in kept}

@@ -19,7 +19,6 @@ from rec.features.fitting.fitted import (
     dump_fitted,
     load_fitted,
     needs_fitting,
-    unfitted_parts,
     words_of,
 )
 from rec.features.fitting.learners import Learner, NumberLearner, WordLearner, vocab_of
@@ -40,13 +39,13 @@ def fit(
 ) -> Fitted:
     """Learn what the features need from `read(column_names)`, the training data.
 
-    It takes one pass, and one more for each fitted feature in a chain of them. Of `previous`, words keep
-    their ids and new ones follow, while boundaries and constants stay as they are.
+    It takes one pass, and one more wherever a fitted feature reads another. Words in `previous` keep
+    their ids and new words follow them. Its boundaries and constants stay as they are.
     """
     features = build_features(configs, None, conventions)
     previous = {name: state for name, state in (previous or {}).items() if not state.is_default_scaling}
     wiring = Wiring(features, fg_mode)
-    unfitted = {feature.config.name: feature for feature in features if unfitted_parts(feature)}
+    unfitted = {feature.config.name: feature for feature in features if feature.unfitted_parts}
     fitted: Fitted = {}
     for name, feature in unfitted.items():
         is_hidden = fg_mode == "none" or name not in wiring.sources
@@ -77,7 +76,7 @@ def fit(
 
 
 def _ready(waiting: list[Learner], wiring: Wiring) -> list[Learner]:
-    """Those that read no feature that is still to be fitted, directly or through others."""
+    """The learners whose features read no unfitted feature, directly or through others."""
     pending = {name for learner in waiting for name in learner.features}
 
     def is_blocked(name: str) -> bool:
@@ -121,7 +120,7 @@ def _learners(features: Sequence[BaseFeature], previous: Fitted, *, normalize: b
             learners.append(WordLearner(sparse, previous, vocab))
         elif quantiles:
             learners.append(NumberLearner(sparse, previous, normalize=normalize))
-        alone = [one for one in sharing if unfitted_parts(one) and not (vocab_of(one) or _quantiles_of(one))]
+        alone = [one for one in sharing if one.unfitted_parts and not (vocab_of(one) or _quantiles_of(one))]
         learners += [NumberLearner([feature], previous, normalize=normalize) for feature in alone]
     return learners
 

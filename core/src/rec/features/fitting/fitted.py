@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,13 +15,10 @@ from rec.features.bucketizers import (
     FIRST_WORD_ROW,
     UNKNOWN_ROW,
     Boundaries,
-    UnfittedBoundaries,
-    UnfittedVocabulary,
     Vocabulary,
     WordIds,
-    not_fitted,
 )
-from rec.features.normalizers import DEFAULT_METHOD, Scaling, UnfittedNormalizer
+from rec.features.normalizers import DEFAULT_METHOD, Scaling
 
 _VERSION_KEY, _VERSION = b"rec.fitted", b"1"
 _SCHEMA = pa.schema(
@@ -62,22 +58,14 @@ Fitted = dict[str, Learned]
 """By the feature's name."""
 
 
-def unfitted_parts(feature: BaseFeature) -> list[str]:
-    """What it has yet to learn, named as `Learned.parts` are."""
-    kinds = {"vocab": UnfittedVocabulary, "quantiles": UnfittedBoundaries}
-    names = [name for name, kind in kinds.items() if isinstance(feature.bucketizer, kind)]
-    normalizer = feature.normalizer
-    return [*names, normalizer.method] if isinstance(normalizer, UnfittedNormalizer) else names
-
-
 def needs_fitting(features: Iterable[BaseFeature]) -> list[str]:
-    """The names of those that have yet to learn something."""
-    return [feature.config.name for feature in features if unfitted_parts(feature)]
+    """The names of the features that have yet to learn something."""
+    return [feature.config.name for feature in features if feature.unfitted_parts]
 
 
 def check_suits(feature: BaseFeature, state: Learned) -> None:
     """Refuse a state that was fitted under other options."""
-    had, wanted = " and ".join(state.parts), " and ".join(unfitted_parts(feature)) or "nothing"
+    had, wanted = " and ".join(state.parts), " and ".join(feature.unfitted_parts) or "nothing"
     if had == wanted and feature.bucketizer and len(state.boundaries or ()) >= feature.bucketizer.rows:
         had, wanted = "more quantiles", str(feature.bucketizer.rows)
     if had != wanted:
@@ -102,7 +90,7 @@ def apply_fitted(feature: BaseFeature, state: Learned) -> None:
         feature.bucketizer = Boundaries(state.boundaries, rows=feature.bucketizer.rows)
     if state.scaling:
         feature.normalizer = state.scaling
-    vars(feature).pop("spec", None)  # One that is cached has the placeholder's rows.
+    vars(feature).pop("spec", None)  # A cached spec has the placeholder's number of rows.
 
 
 def _vocabulary(words: pa.Array, defaults: pa.Array, conventions: Conventions) -> Vocabulary:
@@ -126,40 +114,13 @@ def words_of(feature: BaseFeature) -> pa.Array:
             remedy="Only those of a listed or fitted vocabulary can.",
         )
     rows, firsts = np.unique(vocabulary.entries.ids, return_index=True)
-    places = np.full(vocabulary.rows, -1)
-    places[rows] = firsts
-    words = vocabulary.entries.words.to_arrow().take(pa.array(places, mask=places < 0))
+    indices = np.full(vocabulary.rows, -1)
+    indices[rows] = firsts
+    words = vocabulary.entries.words.to_arrow().take(pa.array(indices, mask=indices < 0))
     try:
         return words.cast(pa.large_string())
     except pa.ArrowInvalid:
         return words
-
-
-def as_options(feature: BaseFeature) -> dict[str, Any]:
-    """See `BaseFeature.fitted_options`."""
-    if parts := unfitted_parts(feature):
-        raise not_fitted(" and ".join(parts))
-    config, bucketizer, scaling = (
-        feature.config,
-        feature.bucketizer,
-        feature.normalizer or feature.default_scaling,
-    )
-    options: dict[str, Any] = {}
-    if isinstance(bucketizer, Vocabulary) and getattr(config, "vocab", None):
-        words, rows = bucketizer.entries
-        ids: dict[str, int] = {}
-        try:
-            for word, row in zip(words.to_arrow().to_pylist(), rows.tolist(), strict=True):
-                ids.setdefault(word.decode(), row)
-        except UnicodeDecodeError as error:
-            raise RecError(f"its vocabulary has {error.object!r}, which is not UTF-8") from None
-        options = {"vocab_dict": ids or {"<OOV>": UNKNOWN_ROW}, "default_bucketize_value": UNKNOWN_ROW}
-    if isinstance(bucketizer, Boundaries) and hasattr(getattr(config, "boundaries", None), "quantiles"):
-        # A list cannot be empty, so with no cuts there is one that no measurement reaches.
-        options["boundaries"] = bucketizer.boundaries.tolist() or [float(np.finfo(np.float32).max)]
-    if isinstance(scaling, Scaling):
-        options["normalizer"] = scaling.option
-    return options
 
 
 def dump_fitted(fitted: Fitted) -> bytes:

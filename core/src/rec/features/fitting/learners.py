@@ -16,8 +16,7 @@ from rec.errors import RecError
 from rec.features.base import BaseFeature
 from rec.features.bucketizers import UnfittedBoundaries
 from rec.features.fitting.fitted import Fitted, Learned
-from rec.features.fitting.number_sketch import Moments, NumberSketch, Sample, quantile_cuts
-from rec.features.fitting.word_counts import WordCounts
+from rec.features.fitting.sketches import Moments, NumberSketch, Sample, WordCounts, quantile_cuts
 from rec.features.normalizers import Scaling, UnfittedNormalizer
 from rec.features.options import IdOptions, VocabConfig
 
@@ -82,9 +81,8 @@ class WordLearner(Learner):
     def finish(self) -> Fitted:
         words, size = self._counts.most_frequent(self._options.min_count), self._options.max_size
         if (old := self._old_words) is not None:
-            known = as_text(
-                Text.from_arrow(old), self._conventions
-            ).to_arrow()  # An old `True` keeps its row.
+            # Old words are compared in their usual text, so that a saved `True` keeps its row.
+            known = as_text(Text.from_arrow(old), self._conventions).to_arrow()
             words = pa.concat_arrays([old, words.filter(pc.invert(pc.is_in(words, known)))])
             size = size and max(size, len(old))
         words = pa.concat_arrays([words[:size]])  # A slice would keep all the rest alive.

@@ -1,17 +1,19 @@
 """A parsed formula: steps in postfix order, each of which works on a whole batch."""
 
 import math
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from rec.columns.ragged import Ragged, ones
+from rec.columns.hashes import GOLDEN_GAMMA, splitmix
+from rec.columns.ragged import Ragged, ones, positions
 from rec.columns.values import Numbers
-from rec.features.formula.draws import draw
 from rec.features.formula.functions import Function
-from rec.features.formula.vectors import Vectors, aligned
+from rec.features.formula.vectors import Vectors, aligned, fold
 
 
 class Constant(NamedTuple):
@@ -44,6 +46,11 @@ class Formula:
 
     steps: tuple[Step, ...]
 
+    @property
+    def reduces_vectors(self) -> bool:
+        """Whether it calls a function, such as `dot`, that makes one number of a vector."""
+        return any(isinstance(step, Call) and step.function.reduces for step in self.steps)
+
     def of_arrays(self, variables: Mapping[str, Numbers]) -> Numbers:
         """A result for each element of flat arrays of one length."""
         cells = {name: Ragged(array, ones(len(array))) for name, array in variables.items()}
@@ -65,7 +72,7 @@ class Formula:
                     case Variable(name):
                         stack.append(variables[name])
                     case Draw(nth):
-                        stack.append(Ragged(draw(variables.values(), size, f"{seed}:{nth}"), scalar))
+                        stack.append(Ragged(_draw(variables.values(), size, f"{seed}:{nth}"), scalar))
                     case Call(function, arity):
                         operands, lengths = aligned(stack[-arity:], fill)
                         if function.reduces:
@@ -76,3 +83,18 @@ class Formula:
 
 def _floats(numbers: Numbers) -> Numbers:
     return numbers.astype(np.float64, copy=False)
+
+
+def _draw(inputs: Iterable[Vectors], size: int, seed: str) -> Numbers:
+    """`rnd()`: a hash of each cell's inputs in [0, 1), so that no batch, thread or process changes a draw."""
+    state = np.full(size, zlib.crc32(seed.encode()), np.uint64)
+    for cells in inputs:
+        bits = (cells.values + 0.0).view(np.uint64)  # The sum turns -0.0 into 0.0.
+        indices = positions(np.zeros(size, np.int64), cells.lengths).astype(np.uint64)
+        state = _mix(state + fold(np.add, cells.lengths, _mix(_mix(bits) + indices)))
+    return (_mix(state) >> np.uint64(11)) / 2.0**53
+
+
+def _mix(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """One step of SplitMix64."""
+    return splitmix(bits + GOLDEN_GAMMA)

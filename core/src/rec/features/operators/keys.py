@@ -16,12 +16,12 @@ _HASHES = 2**63 - 1
 
 
 def find_keys(keys: Ragged[Values], among: Ragged[Values], conventions: Conventions = "rec") -> Int64s:
-    """For each key, its first place in `among.values` within the same cell, or -1. Keys compare as ids."""
-    places = np.empty(len(keys.values), np.int64)
+    """For each key, its first index in `among.values` within the same cell, or -1. Keys compare as ids."""
+    indices = np.empty(len(keys.values), np.int64)
     buckets = np.empty(4 * int(among.lengths.max(initial=0)), np.int64)
     chains = np.empty(len(among.values), np.int64)
-    _find_keys(*_hashed(keys, conventions), *_hashed(among, conventions), buckets, chains, places)
-    return places
+    _find_keys(*_hashed(keys, conventions), *_hashed(among, conventions), buckets, chains, indices)
+    return indices
 
 
 def is_first(keys: Ragged[Values], conventions: Conventions) -> Mask:
@@ -82,10 +82,10 @@ def _find_keys(
     map_offsets: Ints,
     buckets: IntsOut,
     chains: IntsOut,
-    places: IntsOut,
+    indices: IntsOut,
 ) -> None:
     """Build a chained hash table for each cell. `buckets` has room for four times the longest map."""
-    places[:] = -1
+    indices[:] = -1
     for cell in range(len(offsets) - 1):
         first, end = map_offsets[cell], map_offsets[cell + 1]
         if first == end or offsets[cell] == offsets[cell + 1]:
@@ -107,6 +107,6 @@ def _find_keys(
                     while same < width and data[uint64(start + same)] == map_data[uint64(map_start + same)]:
                         same += 1
                     if same == width:
-                        places[key] = entry
+                        indices[key] = entry
                         break
                 entry = chains[entry]

@@ -1,4 +1,4 @@
-"""Maps, which arrive as map columns or as `key:value` text."""
+"""Maps and weighted ids, which arrive as map columns or as `key:value` text."""
 
 import numpy as np
 from numpy import uint64
@@ -45,14 +45,14 @@ def _cut_at_last(text: Text, delimiter: str) -> tuple[Text, Text]:
 
 
 @Kernel
-def _find_last(data: Bytes, starts: Ints, ends: Ints, pattern: Bytes, places: IntsOut) -> None:
+def _find_last(data: Bytes, starts: Ints, ends: Ints, pattern: Bytes, offsets: IntsOut) -> None:
     """Where `pattern` last starts in each span, or the span's end."""
     for i in range(len(starts)):
-        places[i] = ends[i]
+        offsets[i] = ends[i]
         for at in range(ends[i] - len(pattern), starts[i] - 1, -1):
             same = 0
             while same < len(pattern) and data[uint64(at + same)] == pattern[same]:
                 same += 1
             if same == len(pattern):
-                places[i] = at
+                offsets[i] = at
                 break

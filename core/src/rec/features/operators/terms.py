@@ -28,7 +28,7 @@ class Gaps(NamedTuple):
 class Matches:
     """Cells of query terms against cells of title terms, compared as text.
 
-    A term is reduced to its slot: the place in the flat query values where its own cell's query first has
+    A term is reduced to its slot: the index in the flat query values where its own cell's query first has
     it. A title term that the query lacks has slot -1.
     """
 

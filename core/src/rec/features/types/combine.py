@@ -10,9 +10,8 @@ from rec.columns.ragged import Ragged
 from rec.columns.text import Int64s
 from rec.columns.values import Numbers, Values, as_float32, as_integers, as_numbers
 from rec.features.bucketizers import Bucketizer, Identity, Vocabulary
-from rec.features.config import Input, OneInputOptions, Rows, Word
-from rec.features.operators.combiners import Combiner, combine
-from rec.features.operators.hits import HitsFeature
+from rec.features.config import Input, OneInputOptions, TableSize, Word
+from rec.features.operators.hits import Combiner, HitsFeature, combine
 from rec.features.options import NumberOptions
 
 _EXACT_IN_FLOAT32 = 2**24
@@ -40,7 +39,7 @@ class CombineConfig(NumberOptions, OneInputOptions):
     """The number that each token stands for; other tokens are skipped. Unset, the tokens are numbers."""
     combiner: Combiner = "sum"
     """How the numbers become one; `""` keeps them all."""
-    num_buckets: Rows | None = None
+    num_buckets: TableSize | None = None
     """Take the result, without its fraction, as a row of a table of this many."""
     value_dim: Literal[0, 1] | None = None
     """With the combiner `""`, 0 keeps every number of a sequence's item."""
@@ -77,14 +76,14 @@ class CombineFeature(HitsFeature):
         cells = Ragged(inputs[0].values, inputs[0].lengths)
         if self.config.value_map:
             tokens, numbers = self._value_map
-            places = tokens(cells.values)
-            cells = Ragged(numbers[places], cells.lengths).keep(places >= 0)
+            indices = tokens(cells.values)
+            cells = Ragged(numbers[indices], cells.lengths).keep(indices >= 0)
         return self._fitted(combine(cells, self.config.combiner))
 
     @cached_property
     def _value_map(self) -> tuple[Vocabulary, Numbers]:
-        """The place of each token, and the number at each place."""
+        """The index of each token, and the number at each index."""
         value_map = self.config.value_map or {}
-        places = {token: place for place, token in enumerate(value_map)}
-        tokens = Vocabulary(places, unknown=-1, rows=len(places), conventions=self.conventions)
+        indices = {token: index for index, token in enumerate(value_map)}
+        tokens = Vocabulary(indices, unknown=-1, rows=len(indices), conventions=self.conventions)
         return tokens, np.array(list(value_map.values()))

@@ -19,7 +19,7 @@ from rec.features.operators.keys import for_joined_text
 from rec.features.options import IdOptions
 
 MAX_COMBINATIONS = 10_000
-"""The most that one cell may give, so that a stray row cannot exhaust memory."""
+"""The most that one cell may give, so that one odd row cannot exhaust memory."""
 _UNDERSCORE = ord("_")
 
 
@@ -110,7 +110,7 @@ def _cross(
 ) -> int:
     """Write each cell's first `counts` combinations, joined by `_`, and return their size in bytes.
 
-    `offsets` has a run of `len(counts) + 1` for each input, and `picks` has a place for each input. If
+    `offsets` has a run of `len(counts) + 1` for each input, and `picks` has an entry for each input. If
     `packed` is empty, they are only measured.
     """
     size, done, run, writes = 0, 0, len(counts) + 1, len(packed) > 0

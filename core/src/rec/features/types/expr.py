@@ -78,6 +78,10 @@ class ExprFeature(BaseFeature):
     def inputs(self) -> list[Input]:
         return [Input.parse(variable) for variable in self.config.variables or ()]
 
+    @property
+    def reads_single_numbers(self) -> bool:
+        return self._formula is None or not self._formula.reduces_vectors
+
     def keeps_places(self, index: int) -> bool:
         return True
 

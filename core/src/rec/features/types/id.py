@@ -35,6 +35,7 @@ class IdFeature(BaseFeature):
 
     Config = IdConfig
     config: IdConfig
+    passes_input_through = True
 
     def __init__(self, config: IdConfig) -> None:
         super().__init__(config)

@@ -45,11 +45,11 @@ class KvDotProductFeature(BaseFeature):
         (query, query_weights), (document, document_weights) = map(self._weighted, inputs)
         # The weights of a repeated key add up on both sides, which keeps the product symmetric.
         totals = np.bincount(find_keys(document, document, self.conventions), document_weights)
-        places = find_keys(query, document, self.conventions)
-        shared = places >= 0
+        indices = find_keys(query, document, self.conventions)
+        shared = indices >= 0
         cells = np.repeat(np.arange(len(query)), query.lengths)[shared]
         with np.errstate(all="ignore"):  # What is not finite is dealt with once it is encoded.
-            products = query_weights[shared] * totals[places[shared]]
+            products = query_weights[shared] * totals[indices[shared]]
         sums = np.bincount(cells, products, minlength=len(query)).astype(np.float64, copy=False)
         has_both = (query.lengths > 0) & (document.lengths > 0)
         return Ragged(sums[has_both], has_both.astype(np.int32))

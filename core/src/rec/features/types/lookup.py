@@ -8,8 +8,7 @@ from rec.columns.ragged import Ragged
 from rec.columns.text import Text
 from rec.columns.values import Values
 from rec.features.config import Character, Expression, Input
-from rec.features.operators.combiners import Combiner, combine
-from rec.features.operators.hits import HitOptions, HitsFeature, split_values
+from rec.features.operators.hits import Combiner, HitOptions, HitsFeature, combine, split_values
 from rec.features.operators.keys import find_keys, for_joined_text, labelled
 from rec.features.operators.pairs import entries_of, values_of
 
@@ -81,9 +80,9 @@ class LookupFeature(HitsFeature):
 
     def compute(self, *inputs: Ragged[Values]) -> Ragged[Values]:
         config, entries, keys = self.config, entries_of(inputs[0]), inputs[1]
-        places = find_keys(keys, entries, self.conventions)
-        found = keys.keep(places >= 0)
-        values = values_of(entries)[places[places >= 0]]
+        indices = find_keys(keys, entries, self.conventions)
+        found = keys.keep(indices >= 0)
+        values = values_of(entries)[indices[indices >= 0]]
         if config.need_key:
             values = labelled(found.values, values, conventions=self.conventions)
         hits = Ragged(values, found.lengths)

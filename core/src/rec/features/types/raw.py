@@ -17,6 +17,7 @@ class RawFeature(BaseFeature):
 
     Config = RawConfig
     config: RawConfig
+    passes_input_through = True
 
     @property
     def inputs(self) -> list[Input]:

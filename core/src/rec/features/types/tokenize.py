@@ -53,7 +53,7 @@ class TokenizeConfig(OneInputOptions):
 
 
 class TokenizeFeature(BaseFeature):
-    """Text cut into tokens, each of which picks a row of a table as large as the tokenizer's vocabulary."""
+    """Text cut into tokens, each of which picks a row of a table."""
 
     Config = TokenizeConfig
     config: TokenizeConfig
@@ -89,8 +89,13 @@ class TokenizeFeature(BaseFeature):
 
     @property
     def keeps_missing(self) -> bool:
-        """Its `default_cell` only spells out the job's."""
+        """It overrides `default_cell` only to tokenize the job's default, and has none of its own."""
         return self.config.keeps_missing
+
+    @property
+    def spare_row(self) -> int | None:
+        """The row for an empty item in a sequence of texts, which no token has."""
+        return None if self.conventions == "pyfg" else self._tokenizer.rows
 
     def default_cell(self) -> Values:
         texts = [text for text in self.config.default.split(self.config.separator) if text]
