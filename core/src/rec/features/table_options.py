@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal, Self, get_args
 
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
 from rec.config.base import Config
 
@@ -11,8 +11,16 @@ ZCH_HASH_SIZE = 2**63 - 1
 """A zero-collision feature's ids are hashes below this, which the model maps to rows."""
 
 
+def _with_policy_blocks(schema: dict[str, Any], block: type[Any]) -> None:
+    """Tell editors of the spelling that `_read_policy_block` accepts."""
+    for policy in get_args(block.model_fields["policy"].annotation):
+        schema["properties"][policy] = {"type": "object"}
+
+
 class ZchConfig(Config):
     """A table that gives each id a row of its own, and evicts ids when it is full."""
+
+    model_config = ConfigDict(json_schema_extra=_with_policy_blocks)
 
     zch_size: int = Field(ge=2, lt=2**63)
     """The table's rows. The last is shared by the ids that have none."""
