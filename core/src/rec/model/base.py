@@ -41,6 +41,18 @@ class BaseModel(nn.Module, ABC):
     @abstractmethod
     def predict(self, features: Embedded) -> Any: ...
 
+    def loss_terms(self, features: Embedded, outputs: Any) -> Mapping[str, Tensor]:
+        """Extra terms of the training loss, by name. They are added to the job's loss, and logged.
+
+        A term is [rows], or one number that is a mean over the rows. This is called only in training, after
+        `predict`, with what that gave as `outputs`. Only here does `features` have labels.
+        """
+        return {}
+
+    @property
+    def has_loss_terms(self) -> bool:
+        return type(self).loss_terms is not BaseModel.loss_terms
+
 
 class RankModel(BaseModel):
     """Scores each row for one task."""

@@ -1,5 +1,6 @@
 """A batch after its look-ups, arranged in the model's groups."""
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate, groupby
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from torch.nn import functional
 from torchrec import JaggedTensor, KeyedTensor
 
 from rec.embedding.tables import Table
+from rec.errors import RecError
 from rec.model.histories import aligned_with, needs_aligning
 from rec.model.layout import GroupKind, Layout
 from rec.nn.jagged import Jagged
@@ -36,6 +38,8 @@ class Embedded:
     ) -> None:
         self._layout = layout
         self._batch = batch
+        self._shows_labels = False
+        self._given_groups: Mapping[str, Tensor] = {}
         self._tables = {spec.name: table for table in layout.tables for spec in table.features}
         self._vectors: dict[str, _Span] = {}
         self._first_order: dict[str, _Span] = {}
@@ -62,6 +66,8 @@ class Embedded:
             self._vectors[name] = _Span(encoded.unsqueeze(1), 0, 1)
 
     def __getitem__(self, group: str) -> Tensor:
+        if group in self._given_groups:
+            return self._given_groups[group]
         names = self._layout.groups[group]
         match self._layout.kinds[group]:
             case GroupKind.FIELDS:
@@ -74,11 +80,7 @@ class Embedded:
     def flat(self, features: Sequence[str]) -> Tensor:
         """[rows, width]: these features side by side, a sequence as the mean of its items."""
         if not features:
-            tensors = (
-                *(span.block for span in self._vectors.values()),
-                *(each.values for each in self._sequences.values()),
-            )
-            return tensors[0].new_zeros(self._batch.size, 0)
+            return self.tensors()[0].new_zeros(self._batch.size, 0)
         spans = (self._vectors.get(name) or self._mean_of(name) for name in features)
         return _join([part.flatten(1) for part in _slices(spans)])
 
@@ -95,6 +97,53 @@ class Embedded:
         """The same items, each as its id in the first feature that has ids: [items, 1]."""
         ids = self._item_ids(self._layout.lead_of(features))
         return self._without_unknown(features, self._in_each_row(ids))
+
+    def ids(self, feature: str) -> Jagged:
+        """Each row's ids in this feature, as rows of its table: [ids, 1]. A row may have none, or several."""
+        if not any(feature in ids.keys() for ids in self._batch.sparse_features.values()):  # noqa: SIM118
+            raise RecError(
+                f"the model asks for the ids of {feature!r}, and its batch has none",
+                where="model",
+                remedy="Name a feature that has a table, and that is in one of the model's groups.",
+            )
+        ids = self._ids(feature)
+        values, lengths = ids.values().unsqueeze(1), ids.lengths()
+        if (per_item := self._batch.sequence_key_lengths.get(feature)) is not None:
+            lengths = Jagged(per_item.values().unsqueeze(1), per_item.lengths()).sum()[:, 0].to(lengths.dtype)
+        if lengths.shape[0] > self._batch.size:  # Sampled items follow the rows' own.
+            lengths = lengths[: self._batch.size]
+            values = values[: int(lengths.sum())]
+        return self._in_each_row(Jagged(values, lengths))
+
+    @property
+    def labels(self) -> Mapping[str, Tensor]:
+        """[rows] for each of `data.label_fields`. Only a model's `loss_terms` may read them."""
+        return self._labelled_batch().labels
+
+    @property
+    def sample_weights(self) -> Mapping[str, Tensor]:
+        """[rows] for each of `data.sample_weight_fields`. Only a model's `loss_terms` may read them."""
+        return self._labelled_batch().sample_weights
+
+    def with_labels(self, **groups: Tensor) -> "Embedded":
+        """The same features as `loss_terms` is given them. `groups` are any that were embedded apart."""
+        labelled = copy.copy(self)
+        labelled._shows_labels, labelled._given_groups = True, groups
+        return labelled
+
+    def tensors(self) -> list[Tensor]:
+        """The distinct tensors that hold the features' vectors."""
+        blocks = {id(span.block): span.block for span in self._vectors.values()}
+        return [*blocks.values(), *(items.values for items in self._sequences.values())]
+
+    def _labelled_batch(self) -> Batch:
+        if not self._shows_labels:
+            raise RecError(
+                "the model reads its batch's labels or weights while it predicts, when they are not known",
+                where="model",
+                remedy="Read them in the model's loss_terms.",
+            )
+        return self._batch
 
     def _without_unknown(self, features: Sequence[str], items: Jagged) -> Jagged:
         """An item is named by the first feature with ids, and by the one with the largest table."""
