@@ -1,7 +1,7 @@
 """Tables and layers together: from a batch to each task's outputs."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +19,15 @@ from rec.parsing.batch import Batch
 TASK_STATE = ("losses.", "label_scales.")
 LAYER_PREFIXES = ("model.", *TASK_STATE, ID_MAPS)
 """How the saved names begin that `load_layer_state` takes."""
+
+
+class Outputs(NamedTuple):
+    """What the layers made of a batch."""
+
+    per_task: list[Tensor]
+    features: Embedded
+    """With labels. These two are the arguments of the model's `loss_terms`."""
+    predicted: Any
 
 
 class Network(nn.Module):
@@ -46,7 +55,7 @@ class Network(nn.Module):
 
     def predictions(self, batch: Batch) -> list[Tensor]:
         """Each task's scores."""
-        outputs = self(self.id_maps.remap(batch))
+        outputs = self(self.id_maps.remap(batch)).per_task
         return [task.predictions(output) for task, output in zip(self.tasks, outputs, strict=True)]
 
     def layer_state(self) -> dict[str, Tensor]:
@@ -98,16 +107,18 @@ class Head(nn.Module):
         self.on_table_gradient: Callable[[Tensor], Tensor] | None = None
         """Replaces the gradient of looked-up vectors before any table sees it."""
 
-    def forward(self, batch: Batch, pending: Sequence[Any]) -> list[Tensor]:
+    def forward(self, batch: Batch, pending: Sequence[Any]) -> Outputs:
         looked_up = self.arrived(pending)
         with self.in_training_precision():
             features = Embedded(self.layout, batch, looked_up, self.model.sequence_encoders)
-            outputs = self.model.predict(features)
-        outputs = [outputs] if isinstance(outputs, Tensor) else outputs
+            predicted = self.model.predict(features)
+        outputs = [predicted] if isinstance(predicted, Tensor) else predicted
         if len(outputs) != len(self.tasks):
             what = f"predict gave {len(outputs)} outputs for {len(self.tasks)} tasks"
             raise RecError(what, where=type(self.model).__name__, remedy="Give a tensor for each, in order.")
-        return [self._checked(each, task, batch.size) for each, task in zip(outputs, self.tasks, strict=True)]
+        pairs = zip(outputs, self.tasks, strict=True)
+        checked = [self._checked(each, task, batch.size) for each, task in pairs]
+        return Outputs(checked, features.with_labels(), predicted)
 
     def arrived(self, pending: Sequence[Any]) -> list[Any]:
         looked_up = [each.wait() if isinstance(each, Awaitable | Singles) else each for each in pending]

@@ -13,8 +13,9 @@ from rec.errors import RecError
 from rec.model.embedded import Embedded
 from rec.model.match import MatchModel, SequentialModel
 from rec.model.match_task import MatchTask
-from rec.model.network import Head, Network
+from rec.model.network import Head, Network, Outputs
 from rec.model.softmax import Masks, log_partition
+from rec.nn.jagged import Jagged
 from rec.parsing.batch import BASE_DATA_GROUP, NEG_DATA_GROUP, Batch
 
 
@@ -23,12 +24,13 @@ class MatchHead(Head):
 
     model: MatchModel
 
-    def forward(self, batch: Batch, pending: Sequence[Any]) -> list[Tensor]:
+    def forward(self, batch: Batch, pending: Sequence[Any]) -> Outputs:
         looked_up, model, candidates = self.arrived(pending), self.model, batch.candidates
         users = self.side(batch, looked_up, BASE_DATA_GROUP, batch.size)
         count = len(candidates.places) if candidates else batch.size
         with self.in_training_precision():
-            items = self.item_vectors(self.side(batch, looked_up, NEG_DATA_GROUP, count)["item"])
+            item_inputs = self.side(batch, looked_up, NEG_DATA_GROUP, count)["item"]
+            items = self.item_vectors(item_inputs)
             rows, step_ids = torch.arange(batch.size, device=items.device), None
             if isinstance(model, SequentialModel) and candidates and candidates.learns_history:
                 history, step_ids = model.steps(users), model.step_ids(users)
@@ -36,15 +38,19 @@ class MatchHead(Head):
                 is_newest = history.positions == 0
                 newer = self.item_vectors(history.values).roll(1, 0)
                 targets = torch.where(is_newest.unsqueeze(1), items[rows], newer)
+                per_row = Jagged(queries, history.lengths).head(1).sum() if model.has_loss_terms else None
             else:
                 interests, targets = self.user_vectors(users), items[: batch.size]
                 is_newest = torch.ones_like(rows, dtype=torch.bool)
                 queries = interests[:, 0] if interests.shape[1] == 1 else model.attend(interests, targets)
+                per_row = interests.squeeze(1)
         self._require_one_width(queries, items)
+        features, vectors = users.with_labels(item=item_inputs[: batch.size]), (per_row, items[: batch.size])
         if not candidates:
-            return [queries.sum() + items.sum()]
+            return Outputs([queries.sum() + items.sum()], features, vectors)
         queries = queries.float() / model.temperature
-        return [self._loss(batch, queries, targets, items, rows, is_newest, step_ids)]
+        loss = self._loss(batch, queries, targets, items, rows, is_newest, step_ids)
+        return Outputs([loss], features, vectors)
 
     def user_vectors(self, features: Embedded) -> Tensor:
         vectors = self._finished(self.model.user_vectors(features))

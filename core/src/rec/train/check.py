@@ -126,7 +126,7 @@ def _try(job: Job, mode: Rows, network: Network) -> int:
             for ids in batch.sparse_features.values():
                 ids.values().zero_()
             if mode == "train":
-                for task, outputs in zip(network.tasks, network(batch), strict=True):
+                for task, outputs in zip(network.tasks, network(batch).per_task, strict=True):
                     task.total_loss(outputs, batch)
             else:
                 (network.user_vectors if isinstance(network, MatchNetwork) else network)(batch)

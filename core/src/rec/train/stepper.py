@@ -2,8 +2,10 @@
 
 import hashlib
 import logging
+from collections import defaultdict
 from collections.abc import Generator, Iterator
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import torch
@@ -41,6 +43,7 @@ class Stepper:
         self._is_pipelined = wanted and has_shards and not training.network.id_maps.by_table
         self._pipeline: Any = None
         self._is_paused = False
+        self._loss_terms: list[tuple[str, Tensor]] = []
 
     def learn(self, micro_batches: Iterator[MicroBatch]) -> Generator[tuple[MicroBatch, Tensor], None, None]:
         """Learn from each micro-batch, and yield it with its share of the loss."""
@@ -58,6 +61,16 @@ class Stepper:
             scaled.backward()
             self.step()
             yield outcome
+
+    def take_loss_terms(self) -> dict[str, float]:
+        """The model's extra terms over the step that has just ended. Every rank must call this."""
+        totals: defaultdict[str, float] = defaultdict(float)
+        if self._training.network.head.model.has_loss_terms:
+            own, self._loss_terms = [(name, share.item()) for name, share in self._loss_terms], []
+            # Ranks may have different names: a blank batch has none.
+            for name, share in chain.from_iterable(self._world.gather(own)):
+                totals[name] += share
+        return dict(totals)
 
     def pause(self) -> None:
         """Let the tables serve other batches. `learn` takes them back by itself."""
@@ -95,7 +108,8 @@ class Stepper:
         self._micro_batch = micro_batch
         self._reseed(micro_batch)
         self._set_mode(micro_batch)
-        loss = self._training.objective(micro_batch)
+        loss, terms = self._training.objective(micro_batch)
+        self._loss_terms += terms.items()
         if not loss.requires_grad:
             raise RecError(
                 "the loss has no gradient, so nothing can be learned",

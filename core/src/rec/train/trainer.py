@@ -165,11 +165,15 @@ class Trainer:
         loss, waited, *timers = sum_over_ranks(own, self._world)
         state.step += 1
         state.files, state.met_bad_row = state.files | self._training_files, False
+        terms = self._stepper.take_loss_terms()
         if not math.isfinite(loss):
-            raise diverged(f"the loss is {loss}", state.step)
+            culprits = [
+                f", and its term {name!r} is {x}" for name, x in terms.items() if not math.isfinite(x)
+            ]
+            raise diverged(f"the loss is {loss}{''.join(culprits)}", state.step)
         self.training.average.update(state.step)
         rates = dict(self.training.optimizers.learning_rates)
-        step = Step(state.step, state.epochs_done + 1, rows, loss, rates, fraction, waited)
+        step = Step(state.step, state.epochs_done + 1, rows, loss, rates, fraction, waited, terms)
         with self._failure.holding():
             self._hooks.rec_step(job=self._job, step=step)
         self._profiling.end_step()
