@@ -1,5 +1,6 @@
 import errno
 import gzip
+import io
 import json
 import tempfile
 from contextlib import closing
@@ -207,3 +208,48 @@ def test_a_loss_that_groups_rows_gets_them_in_order(project):
 
 def test_an_endless_source_is_not_shuffled(project):
     assert not shuffles(project.job("data.train=kafka://127.0.0.1:9/clicks"))
+
+
+def wide_table(count):
+    """Flat columns of every width, with nulls and long cells, among columns that cannot be packed."""
+    rng = np.random.default_rng(0)
+    numbers, lengths = rng.integers(0, 100, count), rng.choice([0, 1, 7, 8, 9, 126, 127, 128, 300], count)
+    texts = [(f"{row}é" * length)[:length] for row, length in enumerate(lengths)]
+    kinds = [pa.int8(), pa.uint16(), pa.float32(), pa.float64(), pa.timestamp("ms", "UTC")]
+    columns = [(numbers.tolist(), kind) for kind in kinds]
+    columns += [(texts, kind) for kind in (pa.string(), pa.large_string(), pa.binary())]
+    columns += [(numbers > 50, pa.bool_()), ([[n] * (n % 3) for n in numbers], pa.list_(pa.int64()))]
+    columns += [([""] * count, pa.string()), ([None] * count, pa.string())]
+    arrays = [
+        pa.array(values, kind).take(pa.array(np.arange(count), mask=rng.random(count) < 0.2))
+        for values, kind in columns
+    ]
+    return pa.table({f"c{at}": array for at, array in enumerate(arrays)} | {"row": range(count)})
+
+
+@pytest.mark.parametrize("group_rows", [61, 3000])
+def test_wide_rows_come_out_whole_and_resume_in_the_same_order(tmp_path, small_runs, monkeypatch, group_rows):
+    monkeypatch.setattr(file_reader, "_SMALL_SOURCE_BYTES", 0)
+    pq.write_table(table := wide_table(3000), tmp_path / "rows.parquet", row_group_size=group_rows)
+    new_reader = lambda: rec.open_reader(str(tmp_path))  # noqa: E731
+
+    shuffled = pa.Table.from_batches(new_reader().to_batches(500, shuffle=True))
+    shuffled.validate(full=True)
+    order = shuffled["row"].to_pylist()
+    assert order != sorted(order) == list(range(3000))
+    assert shuffled.to_pylist() == table.take(order).to_pylist()
+
+    first, state = read(new_reader, steps=5)
+    assert [row for step in first + read(new_reader, state=state)[0] for row in step] == order
+
+
+def test_a_disk_that_fills_up_midway_is_reported(small_runs, monkeypatch):
+    class Filling(io.BytesIO):
+        def write(self, data):
+            if self.tell() > 20_000:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            return super().write(data)
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda: io.BufferedRandom(Filling()))
+    with pytest.raises(RecError, match=r"(?s)No space left.*TMPDIR"):
+        read(lambda: MemoryReader(source(10_000, chunk_rows=500)))

@@ -22,10 +22,12 @@ from rec.io.split import Cursor as Cursor
 from rec.io.split import Plan, check_unchanged
 from rec.io.split import Split as Split
 from rec.io.stream.endless import BATCH_WAIT_SECONDS, EndlessStream, endless_reads
+from rec.io.stream.ordered import OrderedStream
+from rec.io.stream.pieces import RawBatch, Read
 from rec.io.stream.position import Position
 from rec.io.stream.prefetch import Threads
 from rec.io.stream.sharing import Shuffle, parts_to_shuffle, parts_wanted
-from rec.io.stream.shuffled import bounded_stream
+from rec.io.stream.shuffled import ShuffledStream
 from rec.runtime.secrets import without_credentials
 from rec.runtime.world import World
 
@@ -196,7 +198,7 @@ class BaseReader(ABC):
         """Yield `self.columns` from `cursor` on, in chunks of bounded size. None means "nothing yet"."""
 
     def on_checkpoint(self, cursors: Sequence[tuple[Split, Cursor]]) -> None:  # noqa: B027
-        """A checkpoint now holds every row before these places, one for each split. Called on rank 0."""
+        """A checkpoint now holds every row before these cursors, one for each split. Called on rank 0."""
 
     def later_splits(self, splits: Sequence[Split]) -> list[Split]:
         """The splits that an endless source has gained since `splits`. Rank 0 asks at each checkpoint."""
@@ -273,7 +275,7 @@ class BaseReader(ABC):
             if chunk is None or not chunk.rows.num_rows:
                 yield chunk and Chunk(pa.RecordBatch.from_pylist([], self.selected_schema), chunk.cursor)
             else:
-                rows = _conformed(chunk.rows, self.selected_schema, split.origin)
+                rows = conformed(chunk.rows, self.selected_schema, split.origin)
                 try:
                     rows = self.config._part.of(rows) if self.config._part else rows
                 except RecError as error:
@@ -292,33 +294,27 @@ class BaseReader(ABC):
         world: World = World(),  # noqa: B008
     ) -> Generator[pa.RecordBatch, None, None]:
         """One pass over this rank's share, unparsed: from the start, or from a state just loaded."""
-        endless = self.config.is_endless
         if shuffle:
             refuse_shuffling(self.config)
-        make_plan = (
-            partial(self.make_shuffled_plan, world.size)
-            if shuffle
-            else partial(self.make_plan, parts_wanted(world, endless=endless))
-        )
+        make_plan = partial(plan_pass, self, world, shuffle=shuffle)
         position, self._resume_from = self._resume_from, None
         if position is None:
             # Without a process group, as among a torch DataLoader's workers, each reader plans for itself.
             position = Position(world.from_leader(make_plan) if world.group else make_plan())
         self._position = position
         with closing(Threads()) as threads:
-            reads = [self.read_chunks] * (endless_reads(position, world) if endless else 1)
-            if endless:
-                stream = EndlessStream(position, world=world, reads=reads, threads=threads).batches(
-                    batch_size, math.inf if drop_remainder else BATCH_WAIT_SECONDS
-                )
-            else:
-                order = Shuffle(shuffle_buffer_size * batch_size, seed, epoch) if shuffle else None
-                stream = bounded_stream(
-                    position, world=world, shuffle=order, reads=reads, threads=threads
-                ).batches(batch_size, drop_remainder=drop_remainder)
-            for rows in stream:
-                position.advance(rows.advance)
-                yield rows.rows
+            for batch in open_stream(
+                self,
+                position,
+                world=world,
+                reads=[self.read_chunks] * (endless_reads(position, world) if self.config.is_endless else 1),
+                threads=threads,
+                batch_size=batch_size,
+                shuffle=Shuffle(shuffle_buffer_size * batch_size, seed, epoch) if shuffle else None,
+                drop_remainder=drop_remainder,
+            ):
+                position.advance(batch.advance)
+                yield batch.rows
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that `to_batches` gave, as plain values."""
@@ -332,23 +328,66 @@ class BaseReader(ABC):
         self._position = self._resume_from = position
 
 
-def _conformed(rows: pa.RecordBatch | pa.Table, schema: pa.Schema, origin: str) -> pa.RecordBatch:
+def plan_pass(reader: BaseReader, world: World, *, shuffle: bool, num_workers: int = 0) -> Plan:
+    """The plan for one pass of all the ranks over a source."""
+    if shuffle:
+        return reader.make_shuffled_plan(world.size)
+    return reader.make_plan(parts_wanted(world, num_workers=num_workers, endless=reader.config.is_endless))
+
+
+def open_stream(
+    reader: BaseReader,
+    position: Position,
+    *,
+    world: World,
+    reads: Sequence[Read],
+    threads: Threads,
+    batch_size: int,
+    shuffle: Shuffle | None,
+    drop_remainder: bool,
+    wait_seconds: float = BATCH_WAIT_SECONDS,
+) -> Iterator[RawBatch]:
+    """This rank's batches from `position` on. Each of `reads` stands in for `reader.read_chunks`."""
+    if reader.config.is_endless:
+        endless = EndlessStream(position, world=world, reads=reads, threads=threads)
+        return endless.batches(batch_size, math.inf if drop_remainder else wait_seconds)
+    if not (shuffle or position.is_shuffled):
+        ordered = OrderedStream(position, world=world, reads=reads, threads=threads)
+        return ordered.batches(batch_size, drop_remainder=drop_remainder)
+    # An epoch that was begun shuffled must also end so, whatever the job now says.
+    shuffle = shuffle or Shuffle(window_rows=1 << 15, seed=0, epoch=0)
+    shuffled = ShuffledStream(
+        position, schema=reader.selected_schema, world=world, shuffle=shuffle, reads=reads, threads=threads
+    )
+    return shuffled.batches(batch_size, drop_remainder=drop_remainder)
+
+
+def conformed(
+    rows: pa.RecordBatch | pa.Table, schema: pa.Schema, origin: str, constants: Mapping[str, str | None] = {}
+) -> pa.RecordBatch:
+    """`rows` with the columns and types of `schema`. A column that they lack is filled from `constants`."""
     if isinstance(rows, pa.RecordBatch) and rows.schema.equals(schema):
         return rows
-    columns = []
+    if not schema.names:
+        return rows.select([])
+    present, columns = set(rows.schema.names), []
     for field in schema:
         where = f"{origin}, column {field.name!r}"
-        if field.name not in rows.schema.names:
+        if field.name in present:
+            column = rows.column(field.name)
+        elif field.name in constants:
+            column = pa.repeat(pa.scalar(constants[field.name], pa.string()), rows.num_rows)
+        else:
             raise RecError("the column is missing", where=where, remedy="Give every file the same columns.")
-        column = rows.column(field.name)
         if isinstance(column, pa.ChunkedArray):
             column = column.combine_chunks()
         try:
-            columns.append(column.cast(field.type))
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+            is_blank = column.null_count == len(column)
+            columns.append(pa.nulls(len(column), field.type) if is_blank else column.cast(field.type))
+        except pa.ArrowException as error:
             raise RecError(
                 f"{column.type} cannot be read as {field.type}: {error}",
                 where=where,
-                remedy="Mend the data, or declare another type in `input_fields`.",
-            ) from error
+                remedy="Mend the data, or declare a type that holds its values in `input_fields`.",
+            ) from None
     return pa.RecordBatch.from_arrays(columns, schema=schema)

@@ -1,7 +1,6 @@
 """Batches for one rank: shared out, shuffled, prefetched and resumable."""
 
 import atexit
-import math
 import os
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -15,15 +14,13 @@ import pyarrow as pa
 import torch
 
 from rec.errors import RecError
-from rec.io.reader import ReaderConfig
+from rec.io.reader import ReaderConfig, open_stream, plan_pass
 from rec.io.split import Plan, check_contents
-from rec.io.stream.endless import BATCH_WAIT_SECONDS, EndlessStream, endless_reads
-from rec.io.stream.lanes import Read
-from rec.io.stream.ordered import Rows
+from rec.io.stream.endless import BATCH_WAIT_SECONDS, endless_reads
+from rec.io.stream.pieces import RawBatch
 from rec.io.stream.position import Advance, Position
 from rec.io.stream.prefetch import Prefetch, Threads
-from rec.io.stream.sharing import Shuffle, parts_wanted
-from rec.io.stream.shuffled import bounded_stream
+from rec.io.stream.sharing import Shuffle
 from rec.loading.dataset import BaseDataset
 from rec.loading.workers import PARSES_PER_WORKER, Parse, Workers
 from rec.parsing.batch import Batch
@@ -35,7 +32,7 @@ _BATCHES_AHEAD = 4
 
 
 class Batches(Iterator[Batch]):
-    """One pass, made ahead of its consumer."""
+    """The batches of one pass, which are prepared ahead of their consumer."""
 
     def __init__(self, ahead: Prefetch[Batch | Future[Batch]]) -> None:
         self._ahead = ahead
@@ -75,14 +72,13 @@ class Loader:
         )
         self._window_rows = shuffle_buffer_size * batch_size if shuffle else None
         self._drop_remainder = drop_remainder
-        self._wait_seconds = math.inf if drop_remainder else wait_seconds
+        self._wait_seconds = wait_seconds
         self.is_endless = source.is_endless
         self._num_workers = num_workers
         self._seed = seed
         self._transform_kept = transform_kept
         self._sample_mask_prob = sample_mask_prob
         self._pin_memory = pin_memory and torch.cuda.is_available()
-        self._parts = parts_wanted(world, num_workers=num_workers, endless=self.is_endless)
         self._open_source()
 
     def _open_source(self) -> None:
@@ -94,9 +90,8 @@ class Loader:
         self._planned_at = time.monotonic()
 
     def _make_plan(self) -> Plan:
-        if self._window_rows:
-            return self.reader.make_shuffled_plan(self.dataset.world.size)
-        return self.reader.make_plan(self._parts)
+        shuffle = bool(self._window_rows)
+        return plan_pass(self.reader, self.dataset.world, shuffle=shuffle, num_workers=self._num_workers)
 
     @property
     def schema(self) -> pa.Schema:
@@ -182,50 +177,45 @@ class Loader:
         if self._num_workers:
             stack.callback(workers.kill)
 
-        stream = self._rows(epoch, position, reads, threads)
-        build = partial(self._build, parse, position.plan, epoch)
-        if parsers == 1:
-            return Batches(threads.prefetch((build(rows) for rows in stream), _BATCHES_AHEAD))
-        futures = (pool.submit(build, rows) for rows in stream)
-        return Batches(threads.prefetch(futures, _BATCHES_AHEAD + parsers))
-
-    def _rows(
-        self, epoch: int, position: Position, reads: Sequence[Read], threads: Threads
-    ) -> Iterator[Rows]:
-        world, batch_size = self.dataset.world, self.dataset.batch_size
-        if self.is_endless:
-            endless = EndlessStream(position, world=world, reads=reads, threads=threads)
-            return endless.batches(batch_size, self._wait_seconds)
-        return bounded_stream(
+        stream = open_stream(
+            self.reader,
             position,
             world=world,
-            shuffle=Shuffle(self._window_rows, self._seed, epoch) if self._window_rows else None,
             reads=reads,
             threads=threads,
-        ).batches(batch_size, drop_remainder=self._drop_remainder)
+            batch_size=self.dataset.batch_size,
+            shuffle=Shuffle(self._window_rows, self._seed, epoch) if self._window_rows else None,
+            drop_remainder=self._drop_remainder,
+            wait_seconds=self._wait_seconds,
+        )
+        build = partial(self._build, parse, position.plan, epoch)
+        if parsers == 1:
+            return Batches(threads.prefetch((build(raw) for raw in stream), _BATCHES_AHEAD))
+        futures = (pool.submit(build, raw) for raw in stream)
+        return Batches(threads.prefetch(futures, _BATCHES_AHEAD + parsers))
 
-    def _build(self, parse: Parse, plan: Plan, epoch: int, rows: Rows) -> Batch:
+    def _build(self, parse: Parse, plan: Plan, epoch: int, raw: RawBatch) -> Batch:
         def encode(columns: pa.RecordBatch) -> Batch:
-            batch = self.dataset.to_batch(columns, parse(self._with_draws(columns, epoch, rows.advance)))
+            batch = self.dataset.to_batch(columns, parse(self._with_draws(columns, epoch, raw.advance)))
             if self._transform_kept:
                 batch.kept_columns = self._transform_kept(batch.kept_columns)
             return batch
 
         try:
-            batch = encode(rows.rows)
+            batch = encode(raw.rows)
         except RecError as error:
-            raise _with_origin(error, encode, plan, rows) from None
+            raise _with_origin(error, encode, plan, raw) from None
         if self._pin_memory:
             batch = batch.pin_memory()
-        batch.checkpoint_meta = rows.advance
+        batch.checkpoint_meta = raw.advance
         return batch
 
     def _with_draws(self, columns: pa.RecordBatch, epoch: int, advance: Advance) -> pa.RecordBatch:
-        """Seeded by where the batch ends, so that workers and resuming do not change the draw."""
+        """Add random columns, seeded by where the batch ends, so workers and resuming change nothing."""
         if not self._sample_mask_prob and not self.dataset.parser.takes_seed:
             return columns
         ends = [(key, 0, 1) for key in advance.rounds.values()]
-        end = max(ends or [(split, place.row, 0) for split, place in advance.places.items()])
+        end = max(ends or [(split, offset.row, 0) for split, offset in advance.offsets.items()])
         rng = np.random.default_rng([self._seed, epoch, *end])
         if self._sample_mask_prob:
             mask = rng.random(len(columns)) < self._sample_mask_prob
@@ -238,26 +228,26 @@ def _own_cores() -> int:
 
 
 def _parse_threads() -> int:
-    """Few, since the trainer needs the cores and the interpreter lock more."""
+    """Parsing gets few threads, since the trainer needs the cores and the interpreter lock more."""
     return max(1, min(4, _own_cores() // 4))
 
 
 def _shuffle_threads() -> int:
-    """More, since the trainer waits until the first round is read."""
+    """Shuffled reading gets every core, since the trainer waits until the first round is read."""
     return max(1, min(8, _own_cores()))
 
 
 def _with_origin(
-    error: RecError, parse: Callable[[pa.RecordBatch], Batch], plan: Plan, rows: Rows
+    error: RecError, parse: Callable[[pa.RecordBatch], Batch], plan: Plan, raw: RawBatch
 ) -> RecError:
     """Find the file of the offending row, by parsing each file's rows apart."""
-    splits = rows.splits()
+    splits = raw.splits()
     by_origin: dict[str, list[int]] = {}
     for split in np.unique(splits).tolist():
         by_origin.setdefault(plan.splits[split].origin, []).append(split)
     for origin, members in by_origin.items():
         try:
-            parse(rows.rows.filter(np.isin(splits, members)))
+            parse(raw.rows.filter(np.isin(splits, members)))
         except RecError as narrowed:
             return narrowed.within(origin)
     return error

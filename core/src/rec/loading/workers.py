@@ -18,7 +18,7 @@ import torch
 
 from rec.errors import RecError, portable
 from rec.io.split import Chunk, Cursor, Split
-from rec.io.stream.lanes import Read
+from rec.io.stream.pieces import Read
 from rec.loading.channel import Channel
 
 Parse = Callable[[pa.RecordBatch], dict[str, torch.Tensor]]

@@ -14,7 +14,7 @@ import pyarrow as pa
 from rec.errors import RecError, suggest
 from rec.io.file_systems import reporting
 from rec.io.files.scanner import DataFile, DatasetScanner
-from rec.io.reader import ALL_COLUMNS, BaseReader, Chunk, Cursor, Split
+from rec.io.reader import ALL_COLUMNS, BaseReader, Chunk, Cursor, Split, conformed
 from rec.io.split import Plan, check_unchanged
 from rec.io.stream.sharing import parts_to_shuffle
 
@@ -90,7 +90,7 @@ class FileReader(BaseReader):
         declared = {field.name: field.arrow_type for field in self.config.input_fields or ()}
         self._require([*declared, *holders] if self.reads_all_columns else self._selected)
         return pa.schema(
-            (name, self._settle(name, held) if declared.get(name) is None else declared[name])
+            (name, self._column_type(name, held) if declared.get(name) is None else declared[name])
             for name, held in holders.items()
         )
 
@@ -157,7 +157,7 @@ class FileReader(BaseReader):
             file, present = self.files[index], set(self._file_schemas[index].names)
             stored = pa.schema(field for field in schema if field.name in present)
             for rows, after in self.read_file(file, split.extent, stored, cursor):
-                yield Chunk(rows if rows.schema == schema else _conform(rows, schema, file), after)
+                yield Chunk(conformed(rows, schema, file.uri, file.partitions), after)
 
     @cached_property
     def _file_schemas(self) -> list[pa.Schema]:
@@ -168,7 +168,7 @@ class FileReader(BaseReader):
         return {file.uri: index for index, file in enumerate(self.files)}
 
     def _find(self, split: Split) -> int:
-        """A split's file by name or, if the data has moved, by its place in the list."""
+        """A split's file by name or, if the data has moved, by its index in the list."""
         index: int = self._index_of.get(split.origin, split.extent["file"])
         if index >= len(self.files) or not _identity(self.files[index]).items() <= split.extent.items():
             raise RecError(
@@ -192,7 +192,7 @@ class FileReader(BaseReader):
                     remedy = self.missing_column_remedy(name, [*stored.names, *file.partitions])
                     raise RecError(f"there is no column {name!r}", where=file.uri, remedy=remedy)
 
-    def _settle(self, name: str, held: list[tuple[DataFile, pa.Field]]) -> pa.DataType:
+    def _column_type(self, name: str, held: list[tuple[DataFile, pa.Field]]) -> pa.DataType:
         fields = [field for _, field in held]
         if (common := self.common_type(fields)) is not None:
             return common
@@ -220,26 +220,6 @@ def _versions(files: list[DataFile]) -> list[tuple[object, ...]]:
 
 def _content(split: Split) -> tuple[int, str]:
     return split.extent["file"], split.extent["fingerprint"]
-
-
-def _conform(rows: pa.RecordBatch, schema: pa.Schema, file: DataFile) -> pa.RecordBatch:
-    if not schema.names:
-        return rows.select([])
-    present = set(rows.schema.names)
-    columns = []
-    for field in schema:
-        if field.name in present:
-            column = rows.column(field.name)
-        else:
-            column = pa.repeat(pa.scalar(file.partitions[field.name], pa.string()), rows.num_rows)
-        try:
-            is_blank = column.null_count == len(column)
-            columns.append(pa.nulls(len(column), field.type) if is_blank else column.cast(field.type))
-        except pa.ArrowException as error:
-            what = f"cannot be read as {field.type}: {error}"
-            remedy = "Declare a type that holds its values in `input_fields`."
-            raise RecError(what, where=f"{file.uri}, column {field.name!r}", remedy=remedy) from None
-    return pa.RecordBatch.from_arrays(columns, schema=schema)
 
 
 def _guarded(work: Callable[[DataFile], T], file: DataFile) -> T:

@@ -7,8 +7,7 @@ from collections.abc import Generator, Sequence
 
 import pyarrow as pa
 
-from rec.io.stream.lanes import Piece, Read, read_pieces
-from rec.io.stream.ordered import Rows, cost_of
+from rec.io.stream.pieces import Piece, RawBatch, Read, cost_of, read_pieces
 from rec.io.stream.position import Advance, Position
 from rec.io.stream.prefetch import Prefetch, Threads
 from rec.io.stream.sharing import share_of
@@ -21,7 +20,7 @@ _POLL_SECONDS = 0.01
 
 
 def endless_reads(position: Position, world: World) -> int:
-    """Every split of a share stays open."""
+    """How many reads a rank needs. Every split of its share stays open."""
     return len(share_of(position.plan.splits, world, None))
 
 
@@ -33,7 +32,7 @@ class EndlessStream:
         share = share_of(splits, world, None)
         self._feeds: deque[Prefetch[Piece]] = deque(
             threads.prefetch(
-                read_pieces(read, index, splits[index], position.place(index)),
+                read_pieces(read, index, splits[index], position.offset(index)),
                 _READ_AHEAD_BYTES // len(share),
                 cost_of,
             )
@@ -41,8 +40,8 @@ class EndlessStream:
         )
         self._rest: Piece | None = None
 
-    def batches(self, batch_size: int, wait_seconds: float) -> Generator[Rows, None, None]:
-        """A batch goes when it is full, or when no more rows are at hand and its first has waited enough."""
+    def batches(self, batch_size: int, wait_seconds: float) -> Generator[RawBatch, None, None]:
+        """A batch is yielded when full, or when no row is ready and its first has waited `wait_seconds`."""
         while self._feeds:
             pieces, wanted, deadline = [], batch_size, math.inf
             while wanted and self._feeds:
@@ -56,14 +55,14 @@ class EndlessStream:
                 else:
                     time.sleep(_POLL_SECONDS)
             if pieces:
-                yield Rows(
+                yield RawBatch(
                     pa.concat_batches([piece.rows for piece in pieces]),
                     Advance({piece.split: piece.end for piece in pieces}),
                     [(piece.split, piece.size) for piece in pieces],
                 )
 
     def _next(self) -> Piece | None:
-        """Rows of the next split in turn that has any."""
+        """The next piece with rows, asking the splits in turn, or None if none is ready."""
         for _ in range(len(self._feeds)):
             self._feeds.rotate(-1)
             while self._feeds[-1].is_ready():

@@ -1,63 +1,41 @@
 """One rank's rows for one epoch, in source order, cut into batches that know how far they have come."""
 
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from typing import NamedTuple
 
-import numpy as np
-import pyarrow as pa
-from numpy.typing import NDArray
-
-from rec.io.stream.lanes import Lane, Piece, Read, read_pieces
+from rec.io.stream.pieces import Piece, RawBatch, Read, cost_of, joined, read_pieces
 from rec.io.stream.position import Advance, Position
 from rec.io.stream.prefetch import Threads
 from rec.io.stream.sharing import share_of, weight
 from rec.runtime.world import World
 
 _READ_AHEAD_BYTES = 16 << 20
-_SIDE_BY_SIDE_BYTES = 64 << 20
-"""For each of several feeds, which work at the same time only as far as they may read ahead."""
-_LEAST_PIECE_BYTES = 1 << 14
-
-Origins = int | NDArray[np.int32]
-"""The index of the split that some rows came from: one for all, or one for each."""
+_PARALLEL_READ_AHEAD_BYTES = 64 << 20
+"""Several feeds each get this much, as they work in parallel only while they may read ahead."""
 
 
-class Rows(NamedTuple):
-    """A batch before it is parsed."""
-
-    rows: pa.RecordBatch
-    advance: Advance
-    sources: list[tuple[Origins, int]]
-    """For each run of rows, its origins and its length."""
-
-    def splits(self) -> NDArray[np.int32]:
-        """The index of each row's split."""
-        return np.concatenate([np.broadcast_to(origins, length) for origins, length in self.sources])
-
-
-class RowStream:
-    """Starts reading at once, in `threads`. The `reads` take turns, a split each."""
+class OrderedStream:
+    """Starts reading at once, in `threads`. Each of `reads` takes every n-th split."""
 
     def __init__(self, position: Position, *, world: World, reads: Sequence[Read], threads: Threads) -> None:
         self._start = position.copy()
         self._splits = position.plan.splits
         share = share_of(self._splits, world, None)
         self._progress = _Progress(self._start, share)
-        left = [split for split in share if not self._start.place(split).done]
-        budget = _SIDE_BY_SIDE_BYTES if len(reads) > 1 else _READ_AHEAD_BYTES
-        self._lane = Lane(
+        left = [split for split in share if not self._start.offset(split).done]
+        budget = _PARALLEL_READ_AHEAD_BYTES if len(reads) > 1 else _READ_AHEAD_BYTES
+        self._pieces = _Merged(
             [
                 threads.prefetch(self._feed(read, left[turn :: len(reads)]), budget, cost_of)
                 for turn, read in enumerate(reads[: len(left)])
             ]
         )
 
-    def batches(self, batch_size: int, *, drop_remainder: bool = False) -> Generator[Rows, None, None]:
+    def batches(self, batch_size: int, *, drop_remainder: bool = False) -> Generator[RawBatch, None, None]:
         """Batches run on across splits, so only the last can be short."""
         while True:
-            pieces = self._lane.take(batch_size)
+            pieces = self._pieces.take(batch_size)
             filled = [piece for piece in pieces if piece.size]
             size = sum(piece.size for piece in filled)
             if not size or (size < batch_size and drop_remainder):
@@ -66,23 +44,40 @@ class RowStream:
                 {piece.split: piece.end for piece in pieces}, fraction=self._progress.after(size)
             )
             rows = joined([piece.rows for piece in filled])
-            yield Rows(rows, advance, [(piece.split, piece.size) for piece in filled])
+            yield RawBatch(rows, advance, [(piece.split, piece.size) for piece in filled])
 
     def _feed(self, read: Read, splits: list[int]) -> Generator[Piece, None, None]:
         for split in splits:
-            with closing(read_pieces(read, split, self._splits[split], self._start.place(split))) as pieces:
+            with closing(read_pieces(read, split, self._splits[split], self._start.offset(split))) as pieces:
                 for piece in pieces:
                     if piece.end.done:
                         self._progress.counted(split, piece.end.row)
                     yield piece
 
 
-def cost_of(piece: Piece) -> int:
-    return max(_LEAST_PIECE_BYTES, 0 if piece.rows is None else piece.rows.nbytes)
+class _Merged:
+    """The rows of several splits, one split after another. The `feeds` take turns, one split each."""
 
+    def __init__(self, feeds: Sequence[Iterator[Piece]]) -> None:
+        self._feeds = deque(feeds)
+        self._rest: Piece | None = None
 
-def joined(parts: list[pa.RecordBatch]) -> pa.RecordBatch:
-    return parts[0] if len(parts) == 1 else pa.concat_batches(parts)
+    def take(self, count: int) -> list[Piece]:
+        """The next `count` rows, or all that are left, with the ends of splits that lie among them."""
+        pieces = []
+        while count and (piece := self._rest or self._next()):
+            piece, self._rest = piece.cut(count)
+            pieces.append(piece)
+            count -= piece.size
+        return pieces
+
+    def _next(self) -> Piece | None:
+        for piece in self._feeds[0] if self._feeds else ():
+            if piece.end.done:
+                self._feeds.rotate(-1)
+            if piece.end.done or piece.size:
+                return piece
+        return None
 
 
 class _Progress:
@@ -91,22 +86,22 @@ class _Progress:
     def __init__(self, start: Position, share: list[int]) -> None:
         self._splits = start.plan.splits
         self._total_weight = sum(weight(self._splits[split]) for split in share)
-        self._consumed = sum(start.place(split).row for split in share)
+        self._consumed = sum(start.offset(split).row for split in share)
         self._counted_rows = self._counted_weight = 0
         self._fraction = 0.0
         self._rows: dict[int, int] = {}
         # Feeds report from their own threads, and only the consumer adds up.
         self._reports: deque[tuple[int, int]] = deque()
         for split in share:
-            place = start.place(split)
-            if (rows := place.row if place.done else self._splits[split].rows) is not None:
+            offset = start.offset(split)
+            if (rows := offset.row if offset.done else self._splits[split].rows) is not None:
                 self.counted(split, rows)
 
     def counted(self, split: int, rows: int) -> None:
         self._reports.append((split, rows))
 
     def after(self, rows: int) -> float | None:
-        """The fraction that is consumed once `rows` more are."""
+        """Count `rows` more as consumed, and return the consumed fraction of the share."""
         self._consumed += rows
         while self._reports:
             split, count = self._reports.popleft()

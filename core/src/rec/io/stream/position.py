@@ -15,16 +15,16 @@ from rec.migrations import upgraded_position
 _FORMAT = 2
 
 
-class Place(NamedTuple):
-    """A row of a split: `skip` rows after `cursor`. Of two places, the later has the greater `order`."""
+class Offset(NamedTuple):
+    """A row of a split: `skip` rows after `cursor`. Of two offsets, the later has the greater `order`."""
 
     row: int = 0
     cursor: Cursor = None
     skip: int = 0
     done: bool = False
 
-    def after(self, rows: int) -> "Place":
-        return Place(self.row + rows, self.cursor, self.skip + rows)
+    def after(self, rows: int) -> "Offset":
+        return Offset(self.row + rows, self.cursor, self.skip + rows)
 
     @property
     def order(self) -> tuple[int, bool]:
@@ -47,7 +47,7 @@ class Taken(NamedTuple):
     bits: bytes
 
     def marks(self, start: int, stop: int) -> NDArray[np.bool_]:
-        """For the rows from `start` to `stop`, or as many of them as have a bit."""
+        """Whether each row from `start` to `stop` is consumed. Rows past the last bit are left out."""
         start, stop = start - self.first, stop - self.first
         bits = np.unpackbits(np.frombuffer(self.bits, np.uint8)[start // 8 : stop // 8 + 1])
         return bits[start % 8 :][: stop - start].astype(np.bool_)
@@ -57,20 +57,20 @@ class Taken(NamedTuple):
 class Advance:
     """What consuming one batch adds to a position."""
 
-    places: dict[int, Place] = field(default_factory=dict)
+    offsets: dict[int, Offset] = field(default_factory=dict)
     rounds: dict[Round, int] = field(default_factory=dict)
     fraction: float | None = None
 
 
 @dataclass
 class Position:
-    """The rows still to come are those from `places` on, but for those that `rounds` and `taken` name."""
+    """The rows still to come are those from `offsets` on, except those that `rounds` and `taken` name."""
 
     plan: Plan
-    places: dict[int, Place] = field(default_factory=dict)
-    """By split. One that is absent is at its start."""
+    offsets: dict[int, Offset] = field(default_factory=dict)
+    """How far each split is consumed. A split that is absent is at its start."""
     rounds: dict[Round, int] = field(default_factory=dict)
-    """Those partly consumed, each with the last key that is."""
+    """The rounds that are partly consumed, each with its last consumed key."""
     taken: dict[int, Taken] = field(default_factory=dict)
     """By split, consumed rows that no key describes. Only an upgraded position has any."""
     fraction: float | None = None
@@ -80,7 +80,7 @@ class Position:
 
     @property
     def is_begun(self) -> bool:
-        return bool(self.places) or self.is_shuffled
+        return bool(self.offsets) or self.is_shuffled
 
     @property
     def is_shuffled(self) -> bool:
@@ -89,38 +89,38 @@ class Position:
 
     def advance(self, advance: Advance) -> None:
         """Count a batch as consumed, given its `checkpoint_meta`."""
-        self.places.update(advance.places)
+        self.offsets.update(advance.offsets)
         self.rounds.update(advance.rounds)
-        if advance.places:
+        if advance.offsets:
             self._forget_finished()
         if advance.fraction is not None:
             self.fraction = advance.fraction
 
     def _forget_finished(self) -> None:
-        self.taken = {split: taken for split, taken in self.taken.items() if not self.place(split).done}
+        self.taken = {split: taken for split, taken in self.taken.items() if not self.offset(split).done}
         self.rounds = {
             each: key
             for each, key in self.rounds.items()
-            if not all(self.place(split).done for split in each.splits)
+            if not all(self.offset(split).done for split in each.splits)
         }
 
-    def place(self, split: int) -> Place:
-        return self.places.get(split, Place())
+    def offset(self, split: int) -> Offset:
+        return self.offsets.get(split, Offset())
 
     def copy(self) -> "Position":
-        return replace(self, places=dict(self.places), rounds=dict(self.rounds))
+        return replace(self, offsets=dict(self.offsets), rounds=dict(self.rounds))
 
     def cursors(self) -> list[tuple[Split, Cursor]]:
         """For each split, a cursor before which every row is consumed."""
-        return [(split, self.place(index).cursor) for index, split in enumerate(self.plan.splits)]
+        return [(split, self.offset(index).cursor) for index, split in enumerate(self.plan.splits)]
 
     @classmethod
     def merge(cls, positions: Sequence["Position"]) -> "Position":
         """All that any of the ranks has consumed."""
         merged = positions[0].copy()
         for position in positions[1:]:
-            for split, place in position.places.items():
-                merged.places[split] = max(merged.place(split), place, key=lambda each: each.order)
+            for split, offset in position.offsets.items():
+                merged.offsets[split] = max(merged.offset(split), offset, key=lambda each: each.order)
             for each, key in position.rounds.items():
                 merged.rounds[each] = max(merged.rounds.get(each, key), key)
         merged._forget_finished()
@@ -135,7 +135,7 @@ class Position:
             "parts": self.plan.parts,
             "is_small": self.plan.is_small,
             "splits": [asdict(split) for split in self.plan.splits],
-            "places": {str(split): list(place) for split, place in sorted(self.places.items())},
+            "places": {str(split): list(offset) for split, offset in sorted(self.offsets.items())},
             "rounds": [
                 {"seed": each.seed, "splits": sorted(each.splits), "part": list(each.part), "key": key}
                 for each, key in self.rounds.items()
@@ -158,7 +158,7 @@ class Position:
             )
         return cls(
             Plan(tuple(Split(**split) for split in saved["splits"]), saved["parts"], saved["is_small"]),
-            {int(split): Place(*place) for split, place in saved["places"].items()},
+            {int(split): Offset(*offset) for split, offset in saved["places"].items()},
             {
                 Round(each["seed"], frozenset(each["splits"]), tuple(each["part"])): each["key"]
                 for each in saved["rounds"]

@@ -1,8 +1,8 @@
 """One rank's rows for one epoch, in a random order.
 
 Every row has a random key, which follows from the seed, its split and its number there. A round of splits is
-read whole and sorted by key, so its order owes nothing to chunks, threads or batches, and the last key that
-was consumed says which of its rows are left.
+read whole and sorted by key, so its order does not depend on chunks, threads or batches, and the last
+consumed key says which of its rows are left.
 """
 
 import math
@@ -15,9 +15,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rec.columns.hashes import GOLDEN_GAMMA, splitmix
-from rec.io.stream.lanes import Piece, Read, read_pieces
-from rec.io.stream.ordered import Rows, RowStream, joined
-from rec.io.stream.position import Advance, Place, Position, Round
+from rec.io.stream.packing import Packer
+from rec.io.stream.pieces import Piece, RawBatch, Read, joined, read_pieces
+from rec.io.stream.position import Advance, Offset, Position, Round
 from rec.io.stream.prefetch import Threads
 from rec.io.stream.sharing import Shuffle, rounds_of, share_of, weight
 from rec.io.stream.spill import RUN_BYTES, Keys, Spill, keys_of
@@ -26,27 +26,19 @@ from rec.runtime.world import World
 ROUND_BYTES = 2 << 30
 """About how much is shuffled together, as decoded. The temporary files hold two rounds."""
 _LEAST_SPLITS = 8
-"""Of a round. Fewer would be no sample of the source, however large they are."""
+"""A round has at least this many splits. Fewer would be no sample of the source, however large."""
 _SAMPLE_ROWS = 256
 
 
-def bounded_stream(
-    position: Position, *, world: World, shuffle: Shuffle | None, reads: Sequence[Read], threads: Threads
-) -> "RowStream | ShuffledStream":
-    """An epoch that was begun shuffled also ends so."""
-    if not (shuffle or position.is_shuffled):
-        return RowStream(position, world=world, reads=reads, threads=threads)
-    shuffle = shuffle or Shuffle(window_rows=1 << 15, seed=0, epoch=0)
-    return ShuffledStream(position, world=world, shuffle=shuffle, reads=reads, threads=threads)
-
-
 class _Window(NamedTuple):
-    """Consecutive rows of a sorted round. Their last two columns are each row's split and key."""
+    """Consecutive rows of a sorted round, with each row's split and key."""
 
     rows: pa.RecordBatch
+    splits: NDArray[np.int32]
+    keys: Keys
     round: Round
-    ends: dict[int, Place]
-    """The ends of the round's splits, if no window of it follows."""
+    ends: dict[int, Offset]
+    """The ends of the round's splits, if this is the round's last window."""
     fractions: tuple[float, float]
     """How much of the epoch is consumed before these rows, and after them."""
 
@@ -55,30 +47,40 @@ class ShuffledStream:
     """Each of `reads` reads one split at a time, in one of `threads`. The next round is read meanwhile."""
 
     def __init__(
-        self, position: Position, *, world: World, shuffle: Shuffle, reads: Sequence[Read], threads: Threads
+        self,
+        position: Position,
+        *,
+        schema: pa.Schema,
+        world: World,
+        shuffle: Shuffle,
+        reads: Sequence[Read],
+        threads: Threads,
     ) -> None:
         self._start = position.copy()
         self._splits = position.plan.splits
         self._shuffle, self._reads, self._threads = shuffle, reads, threads
         is_small = position.plan.is_small
         self._share = share_of(self._splits, World() if is_small else world, shuffle)
+        # A small source is shuffled in less time than the kernels for packing take to load.
+        self._packer = Packer(schema, is_enabled=not is_small)
         self._part = (world.rank, world.size) if is_small else (0, 1)
 
-    def batches(self, batch_size: int, *, drop_remainder: bool = False) -> Generator[Rows, None, None]:
+    def batches(self, batch_size: int, *, drop_remainder: bool = False) -> Generator[RawBatch, None, None]:
         """Batches run on across windows and rounds, so only the last can be short."""
-        parts: list[pa.RecordBatch] = []
+        parts: list[tuple[pa.RecordBatch, NDArray[np.int32]]] = []
         advance, wanted = Advance(), batch_size
         with closing(self._windows()) as windows:
             for window in windows:
-                at, size, keys = 0, window.rows.num_rows, keys_of(window.rows)
+                at, size = 0, window.rows.num_rows
                 while at < size:
-                    parts.append(part := window.rows.slice(at, wanted))
+                    part = window.rows.slice(at, wanted)
+                    parts.append((part, window.splits[at : at + wanted]))
                     at, wanted = at + part.num_rows, wanted - part.num_rows
                     before, after = window.fractions
                     advance.fraction = after - (after - before) * (1 - at / size)
-                    advance.rounds[window.round] = int(keys[at - 1])
+                    advance.rounds[window.round] = int(window.keys[at - 1])
                     if at == size:
-                        advance.places.update(window.ends)
+                        advance.offsets.update(window.ends)
                     if not wanted:
                         yield _batch(parts, advance)
                         parts, advance, wanted = [], Advance(), batch_size
@@ -88,40 +90,49 @@ class ShuffledStream:
     def _windows(self) -> Generator[_Window, None, None]:
         rounds = rounds_of(self._splits, self._share, self._count_rounds(), self._shuffle)
         total = ahead = self._weight(self._share)
-        ahead -= self._weight([split for split in self._share if self._start.place(split).done])
+        ahead -= self._weight([split for split in self._share if self._start.offset(split).done])
         seed = self._shuffle.seed_for("rows")
         with ExitStack() as stack:
-            piles = (
-                stack.enter_context(closing(_Pile(self._start, Round(seed, left, self._part))))
-                for splits in rounds
-                if (left := frozenset(split for split in splits if not self._start.place(split).done))
+            readings = (
+                stack.enter_context(
+                    closing(_RoundRows(self._start, Round(seed, left, self._part), self._packer))
+                )
+                for members in rounds
+                if (left := frozenset(split for split in members if not self._start.offset(split).done))
             )
-            following = self._begun(next(piles, None))
-            while pile := following:
-                pile.wait()
-                following = self._begun(next(piles, None))
-                own = self._weight(list(pile.round.splits))
+            following = self._begun(next(readings, None))
+            while reading := following:
+                reading.wait()
+                following = self._begun(next(readings, None))
+                own = self._weight(list(reading.round.splits))
                 ahead -= own
-                left_rows, row_weight = pile.rows_left, own / max(pile.rows_read, pile.rows_left, 1)
-                for rows in pile.spill.windows(pile.rows_read, self._shuffle.window_rows):
+                left_rows, row_weight = reading.rows_left, own / max(reading.rows_read, reading.rows_left, 1)
+                for rows in reading.spill.windows(reading.rows_read, self._shuffle.window_rows):
                     before = 1 - (ahead + left_rows * row_weight) / total
                     left_rows -= rows.num_rows
                     after = 1 - (ahead + left_rows * row_weight) / total
-                    # A split that other ranks share is not finished when this one's part is.
-                    ends = {} if left_rows or self._part[1] > 1 else pile.ends
-                    yield _Window(rows, pile.round, ends, (before, after))
-                pile.close()
+                    # A split that other ranks share is not finished when this rank's part of it is.
+                    ends = {} if left_rows or self._part[1] > 1 else reading.ends
+                    yield _Window(*self._sorted(rows), reading.round, ends, (before, after))
+                reading.close()
 
-    def _begun(self, pile: "_Pile | None") -> "_Pile | None":
-        if pile:
-            pile.begin(self._reads, self._threads)
-        return pile
+    def _sorted(self, rows: pa.RecordBatch) -> tuple[pa.RecordBatch, NDArray[np.int32], Keys]:
+        """Rows from the spill in the order of their keys, with their splits and those keys."""
+        width, keys = rows.num_columns - 2, keys_of(rows)
+        order = np.argsort(keys)
+        splits = rows.column(width).to_numpy()
+        return self._packer.unpack(rows.select(range(width)), order), splits[order], keys[order]
+
+    def _begun(self, reading: "_RoundRows | None") -> "_RoundRows | None":
+        if reading:
+            reading.begin(self._reads, self._threads)
+        return reading
 
     def _weight(self, splits: list[int]) -> int:
         return sum(weight(self._splits[split]) for split in splits)
 
     def _count_rounds(self) -> int:
-        """Judged by a split of middle size, as sizes may be rows or bytes, compressed or not."""
+        """The count is estimated from a split of middle size, as sizes may be rows or compressed bytes."""
         most = len(self._share) // _LEAST_SPLITS
         by_size = sorted(self._share, key=lambda split: weight(self._splits[split]))
         for split in by_size[len(by_size) // 2 :] if most > 1 else ():
@@ -134,7 +145,7 @@ class ShuffledStream:
     def _measure(self, split: int) -> tuple[int, int]:
         """The rows of a split, and the bytes of one. Neither depends on how the reader cuts its chunks."""
         rows, sample = 0, []
-        with closing(read_pieces(self._reads[0], split, self._splits[split], Place())) as pieces:
+        with closing(read_pieces(self._reads[0], split, self._splits[split], Offset())) as pieces:
             for piece in pieces:
                 if piece.rows is not None and rows < _SAMPLE_ROWS:
                     sample.append(piece.rows.slice(0, _SAMPLE_ROWS - rows))
@@ -142,14 +153,14 @@ class ShuffledStream:
         return rows, (pa.concat_batches(sample).nbytes // min(rows, _SAMPLE_ROWS) + 12 if rows else 0)
 
 
-class _Pile:
-    """The rows of one round that are still to come."""
+class _RoundRows:
+    """Reads the unconsumed rows of one round into a spill, as sorted runs."""
 
-    def __init__(self, start: Position, round_: Round) -> None:
+    def __init__(self, start: Position, round_: Round, packer: Packer) -> None:
         self.round, self.spill = round_, Spill()
-        self.ends: dict[int, Place] = {}
+        self.ends: dict[int, Offset] = {}
         self.rows_left = self.rows_read = 0
-        self._start = start
+        self._start, self._packer = start, packer
         self._feeds: list[Iterator[int]] = []
 
     def begin(self, reads: Sequence[Read], threads: Threads) -> None:
@@ -161,7 +172,7 @@ class _Pile:
 
     def wait(self) -> None:
         self.rows_left = sum(sum(feed) for feed in self._feeds)
-        rows = sum(end.row - self._start.place(split).row for split, end in self.ends.items())
+        rows = sum(end.row - self._start.offset(split).row for split, end in self.ends.items())
         self.rows_read = rows // self.round.part[1]
 
     def close(self) -> None:
@@ -172,8 +183,8 @@ class _Pile:
         held: list[Piece] = []
         size = 0
         for split in splits:
-            stored, place = self._start.plan.splits[split], self._start.place(split)
-            with closing(read_pieces(read, split, stored, place)) as pieces:
+            stored, offset = self._start.plan.splits[split], self._start.offset(split)
+            with closing(read_pieces(read, split, stored, offset)) as pieces:
                 for piece in pieces:
                     if piece.end.done:
                         self.ends[split] = piece.end
@@ -184,7 +195,7 @@ class _Pile:
                         held.append(part)
                         size += _bytes(part)
                     yield 0
-        if held:  # So a small source never touches the disk.
+        if held:  # The last run stays in memory, so a small source never touches the disk.
             yield self._add(held, in_memory=True)
 
     def _add(self, pieces: list[Piece], *, in_memory: bool) -> int:
@@ -195,7 +206,7 @@ class _Pile:
             order = order[np.concatenate([self._is_left(piece) for piece in pieces])[order]]
         rows = joined([piece.rows for piece in pieces])
         pieces.clear()
-        run = rows.take(order).append_column("split", pa.array(splits[order]))
+        run = self._packer.pack(rows, order).append_column("split", pa.array(splits[order]))
         run = run.append_column("key", pa.array(keys[order]))
         self.spill.add(run, in_memory=in_memory)
         return len(order)
@@ -216,7 +227,7 @@ def _bytes(piece: Piece) -> int:
 
 
 def _parts_of(piece: Piece) -> Iterator[Piece]:
-    """Its rows, in parts no larger than a run."""
+    """The piece's rows, in parts no larger than a run."""
     rest: Piece | None = piece
     count = math.ceil(piece.size / (_bytes(piece) // RUN_BYTES + 1))
     while rest and count:
@@ -231,13 +242,13 @@ def _keys(seed: int, piece: Piece) -> Keys:
 def _is_in_part(round_: Round, piece: Piece) -> NDArray[np.bool_]:
     """Of every few consecutive rows, each part gets one. Which one is drawn, as data may have a period."""
     part, count = round_.part
-    groups, places = np.divmod(_numbers(piece), np.uint64(count))
-    is_in: NDArray[np.bool_] = (_drawn(round_.seed + 1, groups) % np.uint64(count) + places) % count == part
+    groups, within = np.divmod(_numbers(piece), np.uint64(count))
+    is_in: NDArray[np.bool_] = (_drawn(round_.seed + 1, groups) % np.uint64(count) + within) % count == part
     return is_in
 
 
 def _numbers(piece: Piece) -> Keys:
-    """One for each row, which no other row of the source has."""
+    """A number for each row that is unique within the source."""
     return np.arange(piece.start.row, piece.end.row, dtype=np.uint64) + np.uint64(piece.split << 40)
 
 
@@ -246,7 +257,7 @@ def _drawn(seed: int, numbers: Keys) -> Keys:
     return splitmix(numbers * GOLDEN_GAMMA + np.uint64(seed))
 
 
-def _batch(parts: list[pa.RecordBatch], advance: Advance) -> Rows:
-    rows = joined(parts)
-    width = rows.num_columns - 2
-    return Rows(rows.select(range(width)), advance, [(rows.column(width).to_numpy(), rows.num_rows)])
+def _batch(parts: list[tuple[pa.RecordBatch, NDArray[np.int32]]], advance: Advance) -> RawBatch:
+    return RawBatch(
+        joined([rows for rows, _ in parts]), advance, [(splits, len(splits)) for _, splits in parts]
+    )

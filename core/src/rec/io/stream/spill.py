@@ -4,6 +4,7 @@ import tempfile
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rec.errors import RecError
+from rec.io.stream.pieces import joined
 
 RUN_BYTES = 8 << 20
 """How much is sorted in memory at a time, and the most that is merged at a time."""
@@ -28,13 +30,12 @@ class _Stored(NamedTuple):
 
 
 class Spill:
-    """Takes runs from any thread, and gives all their rows in the order of their last column, the key."""
+    """Takes runs from any thread, and gives their rows back by ranges of their last column, the key."""
 
     def __init__(self) -> None:
         self._runs: list[_Run] = []
         self._row_bytes = 1.0
         self._file: IO[bytes] | None = None
-        self._size = 0
         self._lock = threading.Lock()
         self._is_closed = False
 
@@ -52,41 +53,42 @@ class Spill:
             self._row_bytes = max(self._row_bytes, row_bytes)
 
     def windows(self, key_count: int, most_rows: int) -> Iterator[pa.RecordBatch]:
-        """The rows in order, about `most_rows` at a time, given `key_count` keys evenly spread over all."""
+        """The rows of one range of keys after another, about `most_rows` each, unsorted within a range.
+
+        The width of a range follows from `key_count`, the number of keys that were drawn evenly.
+        """
         rows = max(1, min(most_rows, int(RUN_BYTES / self._row_bytes)))
         step = 2**64 * rows // max(key_count, 1)
         runs, self._runs = self._runs, []
         while runs := [run for run in runs if run.load()]:
             last_key = min(min(int(run.keys[0]) for run in runs) + step, 2**64 - 1)
-            yield _sorted([part for run in runs for part in run.take(np.uint64(last_key))])
+            yield joined([part for run in runs for part in run.take(np.uint64(last_key))])
 
     def close(self) -> None:
         with self._lock:
             self._is_closed = True
             if self._file:
-                self._file.close()
+                with suppress(OSError):  # Closing tries again to write what a full disk has refused.
+                    self._file.close()
 
     def _write(self, rows: pa.RecordBatch) -> _Stored:
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, rows.schema) as writer:
-            writer.write_batch(rows)
         with self._lock:
             if self._is_closed:
                 raise ValueError("the spill is closed")
             try:
                 # The file has no name, so even a killed process leaves nothing behind.
-                self._file = self._file or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-                offset, rest = self._size, memoryview(sink.getvalue())
-                while rest:
-                    written = self._file.write(rest)
-                    self._size, rest = self._size + written, rest[written:]
+                self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
+                offset = self._file.tell()
+                with pa.ipc.new_stream(self._file, rows.schema) as writer:
+                    writer.write_batch(rows)
+                self._file.flush()
             except OSError as error:
                 raise RecError(
                     f"shuffling cannot write its temporary file: {error.strerror}",
                     where=tempfile.tempdir or "",
                     remedy="Set TMPDIR to a folder with more room, or set `data.shuffle: false`.",
                 ) from None
-            return _Stored(offset, self._size - offset)
+            return _Stored(offset, self._file.tell() - offset)
 
     def read(self, block: _Stored) -> pa.RecordBatch:
         assert self._file is not None
@@ -101,10 +103,10 @@ class _Run:
         self._blocks, self._spill = deque(blocks), spill
         self._rows: pa.RecordBatch = None
         self.keys: Keys = np.empty(0, np.uint64)
-        """Those of the block's rows that are not yet taken."""
+        """The keys of the block's rows that are not yet taken."""
 
     def load(self) -> bool:
-        """Whether any row is left."""
+        """Load the next block if this one is used up, and return whether any row is left."""
         if not len(self.keys) and self._blocks:
             block = self._blocks.popleft()
             self._rows = self._spill.read(block) if isinstance(block, _Stored) else block
@@ -120,10 +122,3 @@ class _Run:
 def keys_of(rows: pa.RecordBatch) -> Keys:
     keys: Keys = rows.column(rows.num_columns - 1).to_numpy()
     return keys
-
-
-def _sorted(parts: list[pa.RecordBatch]) -> pa.RecordBatch:
-    if len(parts) == 1:
-        return parts[0]
-    rows = pa.concat_batches(parts)
-    return rows.take(np.argsort(keys_of(rows)))
