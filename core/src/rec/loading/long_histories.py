@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from rec.columns.column import BRACKETS
 from rec.columns.text import Text
 from rec.features.base import BaseFeature
-from rec.features.engine.wiring import Source, Wiring
+from rec.features.engine.wiring import Operand, Wiring
 
 _SLACK = 8
 """A history may stay this many times as long as needed, so that ordinary ones are not copied."""
@@ -26,7 +26,7 @@ class HistoryShortener:
     """Gives rows of the same schema, from which the features are the same. Columns in `whole` stay so."""
 
     def __init__(self, features: Sequence[BaseFeature], fg_mode: str, whole: Collection[str] = ()) -> None:
-        readers: dict[str, list[Source]] = defaultdict(list)
+        readers: dict[str, list[Operand]] = defaultdict(list)
         if fg_mode != "none":  # Encoded sequences are taken whole.
             for source in chain.from_iterable(Wiring(features, fg_mode).sources.values()):
                 if source.kind == "column" and source.name not in whole:

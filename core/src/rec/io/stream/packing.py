@@ -54,13 +54,13 @@ class Packer:
         others = [rows.column(index).take(order) for index in self._others]
         return pa.record_batch([*others, column], names=[*map(str, self._others), "packed"])
 
-    def unpack(self, rows: pa.RecordBatch, order: Ints) -> pa.RecordBatch:
-        """Unpack `rows.take(order)`, where `order` names no row twice."""
+    def unpack(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        """Reverse `pack`, for any selection of packed rows."""
         if not self._flat:
-            return rows.take(order)
-        columns = {index: rows.column(at).take(order) for at, index in enumerate(self._others)}
+            return rows
+        columns = dict(zip(self._others, rows.columns, strict=False))
         packed, starts, _ = _buffers(rows.column(len(self._others)))
-        count, cursors = len(order), starts[order]
+        count, cursors = rows.num_rows, starts[:-1].copy()
         offsets, is_valid = np.zeros(count + 1, np.int64), np.empty(count, np.uint8)
         room = int(starts[-1] - starts[0]) + _WORD * (len(self._flat) + 1)
         free = np.frombuffer(pa.allocate_buffer(room), np.uint8)
@@ -77,13 +77,8 @@ class Packer:
 
 
 def _is_flat(kind: pa.DataType) -> bool:
-    types = pa.types
-    return (
-        kind.id in _OFFSET_TYPES
-        or types.is_integer(kind)
-        or types.is_floating(kind)
-        or types.is_temporal(kind)
-    )
+    is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+    return bool(is_number or pa.types.is_temporal(kind) or kind.id in _OFFSET_TYPES)
 
 
 def _buffers(column: pa.Array) -> tuple[Bytes, Ints, Bytes]:

@@ -118,10 +118,8 @@ class ShuffledStream:
 
     def _sorted(self, rows: pa.RecordBatch) -> tuple[pa.RecordBatch, NDArray[np.int32], Keys]:
         """Rows from the spill in the order of their keys, with their splits and those keys."""
-        width, keys = rows.num_columns - 2, keys_of(rows)
-        order = np.argsort(keys)
-        splits = rows.column(width).to_numpy()
-        return self._packer.unpack(rows.select(range(width)), order), splits[order], keys[order]
+        rows, width = rows.take(np.argsort(keys_of(rows))), rows.num_columns - 2
+        return self._packer.unpack(rows.select(range(width))), rows.column(width).to_numpy(), keys_of(rows)
 
     def _begun(self, reading: "_RoundRows | None") -> "_RoundRows | None":
         if reading:

@@ -72,6 +72,9 @@ class Spill:
                     self._file.close()
 
     def _write(self, rows: pa.RecordBatch) -> _Stored:
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, rows.schema) as writer:
+            writer.write_batch(rows)
         with self._lock:
             if self._is_closed:
                 raise ValueError("the spill is closed")
@@ -79,8 +82,7 @@ class Spill:
                 # The file has no name, so even a killed process leaves nothing behind.
                 self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
                 offset = self._file.tell()
-                with pa.ipc.new_stream(self._file, rows.schema) as writer:
-                    writer.write_batch(rows)
+                self._file.write(sink.getvalue())
                 self._file.flush()
             except OSError as error:
                 raise RecError(
