@@ -96,7 +96,7 @@ def with_fitted(
 def _default_scalings(job: Job, fitted: Fitted, previous: Fitted, limit: int | None) -> Fitted:
     """They are not kept in `model_dir`, since encoded rows hold unscaled numbers."""
     data = job.data
-    if not issubclass(data.fg_engine.component, BuiltinEngine):
+    if not data.fg_engine.component.applies_default_scaling:
         return {}
     if not limit and (job.train.num_steps or data.train.is_endless):
         limit = max(_LEAST_ROWS_TO_SCALE_BY, (job.train.num_steps or 0) * data.batch_size)

@@ -7,11 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rec.columns.column import Column
-from rec.columns.farmhash import farm_into_buckets
+from rec.columns.hashes import farm_into_buckets
 from rec.columns.text import Int64s, Text
 from rec.columns.values import as_text
 from rec.errors import RecError
-from rec.features.engine.wiring import Source, Wiring
+from rec.features.engine.wiring import Operand, Wiring
 from rec.features.graph import build_features
 from rec.features.item_index import id_keys
 from rec.io.holdout import Holdout
@@ -68,7 +68,7 @@ def item_histories(job: "Job") -> dict[str, str]:
         if each.config.name in tables and [x.column for x in each.inputs] == [job.retrieval.item_id_field]
     }
     names = [name for name, table in tables.items() if table in of_items and side_of.get(name) == "user"]
-    read: list[Source] = [sources[name][0] for name in [*history_of(job)[:1], *names] if name in sources]
+    read: list[Operand] = [sources[name][0] for name in [*history_of(job)[:1], *names] if name in sources]
     return {each.name: each.delimiter or each.separator or ";" for each in read if each.kind == "column"}
 
 

@@ -112,7 +112,7 @@ class ModelJob(FeatureJob):
                 return None
 
     @classmethod
-    def _required_keys(cls, options: Mapping[str, Any], plugins: Plugins) -> Collection[str]:
+    def required_keys(cls, options: Mapping[str, Any], plugins: Plugins) -> Collection[str]:
         """The dotted keys that the schema leaves optional, but that a job with these raw `options` needs."""
         return ("data.train", "features") if issubclass(cls, Job) else ("features",)
 
@@ -123,7 +123,7 @@ class ModelJob(FeatureJob):
             return handler(options)
         plugins, keys = plugins_of(info), list(cls.model_fields)
         blocks, mistakes = read_blocks(options, plugins, own_keys=keys, in_export=not issubclass(cls, Job))
-        mistakes = [*_missing(options, cls._required_keys(options, plugins)), *mistakes]
+        mistakes = [*_missing(options, cls.required_keys(options, plugins)), *mistakes]
         try:
             job = handler({key: options[key] for key in keys if key in options} | blocks)
         except ValidationError as error:

@@ -167,7 +167,7 @@ class Embedded:
 
     def _item_ids(self, sequence: str) -> Jagged:
         ids = self._ids(sequence)
-        return Jagged(ids.values().unsqueeze(1), ids.lengths()[: len(self._sequences[sequence].lengths)])
+        return Jagged(ids.values().unsqueeze(1), ids.lengths()[: self._sequences[sequence].lengths.shape[0]])
 
     def _beside(self, first: Jagged, first_name: str, name: str, items: Jagged) -> Tensor:
         """A vector of `items` for each item of `first`."""
@@ -181,7 +181,7 @@ class Embedded:
 
     def _in_each_row(self, items: Jagged) -> Jagged:
         """A tiled user's one history, repeated."""
-        if len(items.lengths) == (rows := self._batch.size):
+        if items.lengths.shape[0] == (rows := self._batch.size):
             return items
         return Jagged(items.values.repeat(rows, 1), items.lengths.expand(rows))
 
@@ -207,7 +207,7 @@ class Embedded:
 
     def _for_each_row(self, block: Tensor) -> Tensor:
         """A tiled user's one row, seen as many."""
-        return block if len(block) == self._batch.size else block.expand(self._batch.size, -1, -1)
+        return block if block.shape[0] == self._batch.size else block.expand(self._batch.size, -1, -1)
 
     def _add_sums(self, sums: KeyedTensor) -> None:
         def shape(name: str) -> tuple[int, int, bool]:
