@@ -1,6 +1,6 @@
 """The `data` block of a job."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     BeforeValidator,
@@ -10,7 +10,11 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     SerializerFunctionWrapHandler,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WithJsonSchema,
     field_serializer,
+    field_validator,
     model_validator,
 )
 
@@ -31,7 +35,14 @@ def _plain_mode(mode: Any) -> Any:
     return mode.lower().removeprefix("fg_") if isinstance(mode, str) else mode
 
 
-FgMode = Annotated[Literal["dag", "normal", "none", "bucketize"], BeforeValidator(_plain_mode)]
+class _Unset(str):
+    """A default that a validator can tell apart from the same word in a job."""
+
+
+_Mode = Literal["dag", "normal", "none", "bucketize"]
+_MODES = "|".join(f"{mode}|{mode.upper()}" for mode in get_args(_Mode))
+_SpeltMode = Annotated[str, WithJsonSchema({"type": "string", "pattern": f"^(fg_|FG_)?({_MODES})$"})]
+FgMode = Annotated[_Mode, BeforeValidator(_plain_mode, json_schema_input_type=_Mode | _SpeltMode)]
 Spelling = Annotated[str, BeforeValidator(lambda key: str(key).lower() if isinstance(key, bool) else key)]
 
 
@@ -44,28 +55,32 @@ class EncodingConfig(Config):
     """For a label column, the number that each of its values stands for. `*` stands for all others."""
     sample_weight_fields: list[str] = []
     """The columns that weigh each row's loss and metrics. A single-task model uses the first."""
-    conventions: Literal["rec", "pyfg"] = "rec"
+    fg_engine: Annotated[Any, Component("rec.fg_engines")] = "builtin"
+    """What generates the features."""
+    conventions: Literal["rec", "pyfg"] = _Unset("rec")  # type: ignore[assignment]
     """How values become ids and what a missing one becomes. `pyfg` gives exactly what TorchEasyRec does.
 
     The pyfg engine implies it.
     """
     fg_mode: FgMode = "dag"
     """How much feature generation the columns still need."""
-    fg_engine: Annotated[Any, Component("rec.fg_engines")] = "builtin"
-    """What generates the features."""
     fg_threads: PositiveInt = 1
     """Threads that share one batch's features in `fg_mode: dag`."""
     fg_encoded_multival_sep: str = "\x03"
     """What separates the values of one cell in `fg_mode: none`."""
 
-    @model_validator(mode="after")
-    def _imply_conventions(self) -> Self:
+    @field_validator("conventions", mode="wrap")
+    @classmethod
+    def _imply_conventions(cls, given: Any, read: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
         from rec.features.engine.base import conventions_of
 
-        # The block is frozen, but nobody holds it yet, and what is saved must show the conventions.
-        asked = self.conventions if "conventions" in self.model_fields_set else None
-        self.__dict__["conventions"] = conventions_of(self.fg_engine, asked)
-        return self
+        asked = None if isinstance(given, _Unset) else read(given)
+        if "fg_engine" not in info.data:  # Its own mistake is reported.
+            return asked
+        try:
+            return conventions_of(info.data["fg_engine"], asked)
+        except RecError as error:
+            raise RecError(error.what, remedy=error.remedy) from None
 
     @model_validator(mode="after")
     def _check_label_values(self) -> Self:
@@ -78,12 +93,12 @@ class EncodingConfig(Config):
 class DataConfig(EncodingConfig):
     """Where rows come from, and how they are batched."""
 
+    holdout: Holdout | None = None
+    """Rows of `train` that are not trained on. They stand in for `eval` and `test` where those are unset."""
     train: _TrainingRows = None  # type: ignore[assignment]
     """The rows to train on. Required, unless the model's task gets its rows elsewhere."""
     eval: Source | None = None
     """The rows to evaluate on."""
-    holdout: Holdout | None = None
-    """Rows of `train` that are not trained on. They stand in for `eval` and `test` where those are unset."""
     test: Source | None = None
     """Rows that are measured only at the end, with the weights that are exported."""
     batch_size: PositiveInt = 1024
@@ -103,17 +118,17 @@ class DataConfig(EncodingConfig):
     sample_mask_prob: float = Field(0.0, ge=0, le=1)
     """The share of training rows in which the features with `use_mask` take their default."""
 
-    @model_validator(mode="after")
-    def _hold_out(self) -> Self:
-        # The block is frozen, but nobody holds it yet.
-        if self.holdout and self.train:
-            whole = self.train
-            for part in self.holdout.parts:
-                if part.name == "train":
-                    self.__dict__["train"] = with_part(whole, part)
-                elif not getattr(self, part.name):
-                    self.__dict__[part.name] = with_part(whole.up_to_now(), part)
-        return self
+    @field_validator("train", "eval", "test")
+    @classmethod
+    def _hold_out(cls, source: Any, info: ValidationInfo) -> Any:
+        """With a holdout, `train` gives only its own part, and an unset source gives a held-out part."""
+        holdout, train = info.data.get("holdout"), info.data.get("train")
+        for part in holdout.parts if holdout else ():
+            if part.name == info.field_name == "train" and source:
+                return with_part(source, part)
+            if part.name == info.field_name and train and not source:
+                return with_part(train.up_to_now(), part)
+        return source
 
     @field_serializer("eval", "test", mode="wrap")
     def _as_written(self, source: Any, serialize: SerializerFunctionWrapHandler) -> Any:
