@@ -1,11 +1,15 @@
 """A plugin owns a top-level key of a job."""
 
 import pickle
+import re
+import sys
 from pathlib import Path
 
 import pytest
+from dist_info import write_dist_info
 
 import rec
+from rec.cli.main import main
 from rec.config.blocks import keys_not_exported
 from rec.job.dump import dump_job
 from rec.job.load import load_as, load_for_encoding
@@ -13,24 +17,22 @@ from rec.job.schema import ModelJob
 
 PLUGIN = '''
 import rec
-from rec.config.blocks import JobBlock
-from rec.io.source import Source
 
-class Columns(JobBlock):
+class Columns(rec.JobBlock):
     column: str = "score"
 
 class Teacher(Columns):
     """A model to learn from."""
 
-    rows: Source
-    more: list[Source] = []
+    rows: rec.Source
+    more: list[rec.Source] = []
     weight: float = 1.0
 
     @classmethod
     def exported(cls):
         return Columns
 
-class Tracker(JobBlock):
+class Tracker(rec.JobBlock):
     shapes_result = False
     label: str = ""
 
@@ -111,3 +113,16 @@ def test_an_export_keeps_only_the_keys_that_a_block_names(job_with):
 def test_encoding_leaves_blocks_out_but_knows_their_inputs(job_with, tmp_path):
     _, inputs = load_for_encoding(job_with("teacher: {rows: scores, column: p}"))
     assert inputs == [str(tmp_path / "job.yaml"), str(tmp_path / "scores")]
+
+
+def test_an_installed_block_is_listed_and_imported_only_by_a_job_that_has_it(
+    job_with, tmp_path, monkeypatch, capsys
+):
+    Path("pacer_block.py").write_text("import rec\nclass Pacer(rec.JobBlock):\n    beats: int = 60\n")
+    write_dist_info(tmp_path, "rec_pacer", "[rec.blocks]\npacer = pacer_block:Pacer\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert rec.load_job(job_with("")).pacer is None
+    assert "pacer_block" not in sys.modules
+    assert rec.load_job(job_with(""), ["pacer.beats=90"]).pacer.beats == 90
+    assert main(["plugins", "pacer"]) == 0
+    assert re.search(r"pacer \(block, rec-pacer\).*beats +int +60", capsys.readouterr().out, re.DOTALL)

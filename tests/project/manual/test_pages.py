@@ -26,8 +26,8 @@ from jsonschema import Draft7Validator
 
 import rec
 from rec.cli.main import build_app
-from rec.job.json_schema import job_schema
 from rec.plugins.registry import Plugins
+from rec_tools.schema.job import job_schema
 
 ROOT = Path(__file__).parents[3]
 PAGES = {
@@ -66,7 +66,8 @@ def yaml_blocks():
 def keys_of_a_job():
     """The schema, with no key required of the job itself or of its own blocks."""
     schema = copy.deepcopy(job_schema(Plugins()))
-    for name in ("Job", "DataConfig", "RetrievalConfig"):
+    del schema["$defs"]["Job"]["allOf"]
+    for name in ("Job", "RetrievalConfig"):
         del schema["$defs"][name]["else"]
     return Draft7Validator(schema)
 

@@ -136,7 +136,11 @@ def config_class(component: type[Any]) -> type[ComponentConfig]:
 
 @dataclass(frozen=True)
 class Component:
-    """Marks a field that takes `name` or `{type: name, ...}`, a component of an entry-point group."""
+    """Marks a field that takes `name` or `{type: name, ...}`, a component of an entry-point group.
+
+    Write the field's type as `Annotated[Any, Component("rec.losses")]`. Its value is then the component's
+    validated `Config`, whose `component` is the class. Its JSON Schema names the group under `x-rec-group`.
+    """
 
     group: str
 
@@ -203,7 +207,7 @@ def _with_default_types(block: type[BaseModel], options: Mapping[str, Any]) -> d
 
 
 class Written:
-    """Mixed into a value from a job file, which knows the `folder` that a relative path in it starts at."""
+    """A mixin for a value from a job file. If the value is a relative path, it starts at `folder`."""
 
     folder: Path
 
@@ -240,7 +244,7 @@ def _is_exported(location: str, folder: Path, files: Collection[str]) -> bool:
 
 
 def _confined(location: str) -> str:
-    """An export's job still names what training read, such as `pretrained`. That now leads to no file."""
+    """An export's job still names files that only training read. Point those at a path that cannot exist."""
     if (export := _export.get()) and not _is_exported(location, *export):
         return str(export[0] / "export.json" / "not-exported")
     return location

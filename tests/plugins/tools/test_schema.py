@@ -12,8 +12,7 @@ from jsonschema import Draft7Validator
 import rec
 from rec.cli.main import main
 from rec.job.dump import dump_job
-from rec.job.json_schema import job_schema
-from rec.plugins.registry import Plugins
+from rec_tools.schema.job import job_schema
 
 PLUGIN = Path(__file__).parents[3] / "examples/plugin"
 EXAMPLES = sorted(path for path in PLUGIN.parent.glob("*/job.yaml") if path.parent != PLUGIN)
@@ -23,6 +22,32 @@ JOB = {
     "features": [{"name": "user", "type": "id", "num_buckets": 10, "embedding_dim": 4}],
     "model": "deepfm",
 }
+LOCAL = """
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, PositiveInt
+
+import rec
+
+class Head(rec.Config):
+    units: PositiveInt
+
+class Toy(rec.RankModel):
+    class Config(rec.RankModel.Config):
+        head: Head | None = None
+
+    def predict(self, features): ...
+
+class Tracker(rec.JobBlock):
+    code: Annotated[str, AfterValidator(str.upper), Field(max_length=2)] = ""
+    key: str = Field("", pattern="^[a-z]*$")
+    mark: Annotated[str, Field(json_schema_extra={"enum": ["a"]})] | None = None
+    level: Literal[1, "all"] = 1
+
+@rec.hookimpl
+def rec_components():
+    return {"rec.models": {"toy": Toy}, "rec.blocks": {"tracker": Tracker}}
+"""
 DATA = "data: {label_fields: [label], %s}"
 FEATURE = "features: [{name: user, embedding_dim: 4, %s}]"
 
@@ -63,7 +88,7 @@ def test_the_example_plugins_job_validates_once_it_is_installed(tmp_path, monkey
     lines = [f"[{group}]\n{name} = {target}\n" for group in groups for name, target in groups[group].items()]
     install(tmp_path, monkeypatch, "rec_acme", "".join(lines))
     monkeypatch.syspath_prepend(PLUGIN / "src")
-    schema = Draft7Validator(job_schema(Plugins()))
+    schema = Draft7Validator(job_schema(rec.Plugins()))
     schema.validate(yaml.safe_load((PLUGIN / "job.yaml").read_text()))
     schema.validate(yaml.safe_load(dump_job(rec.load_job(PLUGIN / "job.yaml"))))
 
@@ -156,13 +181,23 @@ def test_a_merge_may_be_left_unresolved(schema):
     assert not schema.is_valid(JOB | {"features": [{"<<": user, "type": "id", "nam": "item"}]})
 
 
-def test_local_plugins_are_included_and_broken_ones_left_out(write_job, tmp_path, monkeypatch, capsys):
+def test_local_plugins_are_included_and_broken_ones_left_out(tmp_path, monkeypatch, capsys):
+    (tmp_path / "toy.py").write_text(LOCAL)
     (tmp_path / "lame_model.py").write_text("print('loading')\nraise OSError('no library')")
     install(tmp_path, monkeypatch, "broken", "[rec.models]\nlame = lame_model:Model\n")
 
-    assert main(["schema", "jobs/toy.py"]) == 0
+    assert main(["schema", str(tmp_path / "toy.py")]) == 0
     printed = capsys.readouterr()
-    assert "warning: The model 'lame' is left out" in printed.err
+    assert "warning: 'lame' of rec.models is left out" in printed.err
     schema = Draft7Validator(json.loads(printed.out))
     models = [{"type": "toy", "head": {"units": 2}}, "deepfm", {"type": "toy", "head": {"units": 0}}, "lame"]
     assert [schema.is_valid(JOB | {"model": model}) for model in models] == [True, True, False, False]
+
+
+def test_a_plugins_block_is_described_and_any_restricted_value_may_be_a_variable(tmp_path):
+    (tmp_path / "toy.py").write_text(LOCAL)
+    schema = Draft7Validator(job_schema(rec.Plugins([str(tmp_path / "toy.py")])))
+    for key, good in {"code": "ab", "key": "abc", "mark": "a", "level": "all"}.items():
+        verdicts = [schema.is_valid(JOB | {"tracker": {key: value}}) for value in (good, "${NAME}", "A B C")]
+        assert verdicts == [True, True, False], key
+    assert not schema.is_valid(JOB | {"tracker": {"cod": "ab"}})

@@ -1,0 +1,1 @@
+"""`rec schema`: the JSON Schema of jobs, for editors."""
