@@ -179,3 +179,21 @@ def test_the_reference_job_loads_and_reads_back_equal(shared, tmp_path):
     assert list(job.model.hidden_units) == [256, 128, 64]
     (tmp_path / "saved.yaml").write_text(dump_job(job))
     assert rec.load_job(tmp_path / "saved.yaml") == job
+
+
+def test_an_engine_implies_its_conventions_and_refuses_others(write_job, refusal, tmp_path):
+    job = write_job({"[toy.py]": "[toy.py, engine.py]"})
+    (tmp_path / "jobs/engine.py").write_text(
+        "import rec\n"
+        "class Strict(rec.Plugins().load('rec.fg_engines', 'builtin')):\n"
+        "    implied_conventions = 'pyfg'\n"
+        "@rec.hookimpl\n"
+        "def rec_components():\n"
+        "    return {'rec.fg_engines': {'strict': Strict}}\n"
+    )
+    assert rec.load_job(job).data.conventions == "rec"
+    assert rec.load_job(job, ["data.fg_engine=strict"]).data.conventions == "pyfg"
+    message = refusal(job, "data.fg_engine=strict", "data.conventions=rec")
+    assert message.startswith(
+        "override, data.conventions: the engine strict follows only the conventions pyfg"
+    )

@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 from rec.config.base import Component
 from rec.plugins.registry import kind_of
 
-# By name, since importing these classes would load the data path.
+# These classes are known by name, since importing them would load the data path.
 _ENDPOINTS = {"ReaderConfig": "source", "WriterConfig": "sink"}
 
 
@@ -27,7 +27,7 @@ class Option(NamedTuple):
 
 
 def options_of(block: type[BaseModel]) -> Iterator[Option]:
-    """All but the `type` that names a component."""
+    """The options of a block, except the `type` that names a component."""
     block.model_rebuild()
     for name, field in block.model_fields.items():
         if name != "type" or not hasattr(block, "component"):
@@ -46,7 +46,7 @@ def _default(field: FieldInfo) -> str:
 
 
 def _type_name(annotation: Any, blocks: list[type[BaseModel]]) -> str:
-    """The blocks that it meets are added to `blocks`."""
+    """An annotation in words. Each block of options within it is added to `blocks`."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is Annotated:
         groups = [marker.group for marker in arguments if isinstance(marker, Component)]

@@ -58,7 +58,7 @@ class Node:
 
     @property
     def label(self) -> str:
-        """What an item of a list goes by."""
+        """The name or type by which an override may select this item of a list."""
         label = self.child("name") or self.child("type") or self.value
         return label if isinstance(label, str) else ""
 
@@ -100,13 +100,13 @@ def scalar(written: str, source: str, folder: Path, *, line: int = 0, quoted: bo
 
 @dataclass
 class Parser:
-    """Reads one YAML document. It works from events, so that limits hold before anything large is built."""
+    """Reads one YAML document. It works from events, so limits hold before anything large is built."""
 
     source: str
     folder: Path
     numbered: bool = True
     is_typed: bool = True
-    """Whether a person wrote it. What rec has saved is only data, in which `${NAME}` is plain text."""
+    """Whether a person wrote the document. In one that rec has saved, `${NAME}` is plain text."""
     repeats: list[Mistake] = field(default_factory=list)
     """Keys that were given twice."""
     _anchors: dict[str, tuple[Node, int, int]] = field(default_factory=dict)
@@ -136,7 +136,7 @@ class Parser:
         return documents[0] if documents else Node(None, self.source)
 
     def _text(self, event: Any) -> str:
-        """Of a key or a value."""
+        """The text of a key or a value, with the braces of its variables put back."""
         text: str = event.value.translate(_BRACES)
         if self.is_typed and not event.style and (character := needs_quotes_at(text)):
             raise self._refusal(

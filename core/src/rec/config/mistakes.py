@@ -39,7 +39,8 @@ class Mistake:
     place: str = ""
     """The file and line, or the override, where known."""
     kind: str = "value"
-    """`value`; `unknown` or `missing`, of a key; `unread`, of a scalar; `unchecked`, if put off."""
+    """`value` for a wrong value, `unknown` or `missing` for a key, `unread` for a scalar that could not be
+    read, and `unchecked` for a component that was not loaded."""
 
     @property
     def where(self) -> str:
@@ -95,7 +96,7 @@ def mistakes_in(error: ValidationError, data: Any, keys: Collection[str] = ()) -
         else:
             rule = re.sub(r"^(Input|List|Tuple|String|Value) | after validation.*", "", details["msg"])
             found.append(Mistake(path, f"{rule}, not {shown(details['input'], path)}"))
-    # Each member of a union reports. One that got further into the value is the one that was meant.
+    # Every member of a union reports an error. The user meant the member that matched deepest into the value.
     entered = {path[:n] for path in [m.path for m in found] for n in range(len(path) + 1)}
     entered |= {path[:n] for path in misfits for n in range(len(path))}
     found += [_misfit(path, members) for path, members in misfits.items() if path not in entered]
@@ -114,7 +115,7 @@ def without_misspelt(mistakes: Sequence[Mistake], keys: Collection[str], at: Key
 
 
 def mistakes_of(error: RecError, path: KeyPath = (), keys: Collection[str] = ()) -> list[Mistake]:
-    """What a validator at `path` raised. A `where` that starts with one of `keys` leads further in."""
+    """The mistakes that a validator at `path` raised. A `where` that starts with one of `keys` extends it."""
     if isinstance(error, Mistakes):
         return [replace(mistake, path=(*path, *mistake.path)) for mistake in error.mistakes]
     if isinstance(error, Unchecked):

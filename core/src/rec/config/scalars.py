@@ -8,7 +8,7 @@ from typing import Self
 from rec.config.base import Written
 from rec.errors import RecError
 
-# All else is text, which a field that wants a number or a truth value still reads: `007`, `1_000`, `no`.
+# Anything else, such as `007` or `no`, stays text. A field that takes a number or a truth value converts it.
 _WORDS = {
     **dict.fromkeys(["", "~", "null", "Null", "NULL"]),
     **dict.fromkeys(["true", "True", "TRUE"], True),
@@ -26,15 +26,15 @@ _LOOK_ALIKE = re.compile(
 )
 
 
-class Text(Written, str):
+class _WrittenText(Written, str):
     """Text that knows which folder it was written in."""
 
 
-class Integer(Written, int):
-    """A whole number that may yet be the name of a folder."""
+class _WrittenInteger(Written, int):
+    """A whole number that knows its folder too, since it may be a path, as in `model_dir: 2024`."""
 
 
-class Float(Written, float):
+class _WrittenFloat(Written, float):
     """A number that keeps its spelling, so that a field of text gets `1.10` and not `1.1`."""
 
     spelling: str
@@ -63,14 +63,14 @@ def read_scalar(written: str, folder: Path, *, quoted: bool) -> object:
     """The value of a scalar. What a variable holds is text, and is never read as YAML."""
     text = _VARIABLE.sub(_substitute, written)
     if quoted or text != written or is_plain_text(text):
-        return Text(text).at(folder)
+        return _WrittenText(text).at(folder)
     if text == "None":
         raise RecError(
             "YAML has no None", remedy='Write null for no value, or "None" in quotes for the text.'
         )
     if text in _WORDS:
         return _WORDS[text]
-    return (Integer(text) if _INTEGER.fullmatch(text) else Float.spelt(text)).at(folder)
+    return (_WrittenInteger(text) if _INTEGER.fullmatch(text) else _WrittenFloat.spelt(text)).at(folder)
 
 
 def escape_variables(text: str) -> str:
