@@ -8,7 +8,7 @@ import pytest
 from toy import JOB, rows
 
 import rec
-from rec.io.overlap import require_unseen
+from rec.io.overlap import check_overlaps, require_unseen
 
 
 @pytest.fixture
@@ -117,3 +117,34 @@ def test_the_very_same_source_a_holdout_and_parts_without_rows_are_allowed(proje
         [f"data.eval={valid}"],
     ):
         require_unseen(project.job(*overrides).data)
+
+
+@pytest.mark.parametrize(
+    ("train", "model_dir"),
+    [("log", "log/run"), ("log", "log"), ("log/*", "log/a/run"), ("log/**", "alias/run")],
+)
+def test_a_model_dir_among_the_data_is_refused_before_anything_is_written(project, log, train, model_dir):
+    (project.folder / "alias").symlink_to(log)
+    before = sorted(log.rglob("*"))
+    with pytest.raises(rec.RecError, match=r"model_dir: .* lies within data\.train"):
+        project.run(f"data.train={project.folder}/{train}", f"model_dir={project.folder}/{model_dir}")
+    assert sorted(log.rglob("*")) == before
+
+
+@pytest.mark.parametrize(
+    ("train", "model_dir"),
+    [("log/*.parquet", "log/run"), ("log", "log/_runs/a"), ("log", "log2"), ("log", ".")],
+)
+def test_a_model_dir_that_no_source_lists_is_allowed(project, log, train, model_dir):
+    data = project.job(f"data.train={project.folder}/{train}").data
+    check_overlaps(data, f"{project.folder}/{model_dir}", eval_steers=False)
+
+
+@pytest.mark.parametrize("test", ["eval.parquet", "copy.parquet", "ev*.parquet"])
+def test_the_rows_that_early_stopping_watches_are_no_test(project, test):
+    shutil.copy(project.folder / "eval.parquet", project.folder / "copy.parquet")
+    override = f"data.test={project.folder}/{test}"
+    check_overlaps(project.job(override).data, str(project.folder / "run"), eval_steers=False)
+    with pytest.raises(rec.RecError, match=r"data\.test: .* data\.eval, whose metrics steer"):
+        project.run(override, "train.early_stopping={metric: auc, patience: 1}")
+    assert not project.checkpoint_steps()

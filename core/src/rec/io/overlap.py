@@ -17,7 +17,7 @@ from fsspec.utils import glob_translate
 from rec.errors import RecError
 from rec.io.file_systems import is_file_system, locate
 from rec.io.files.reader import FileReader
-from rec.io.files.scanner import DataFile, DatasetScanner
+from rec.io.files.scanner import DataFile, DatasetScanner, is_hidden
 from rec.io.reader import ReaderConfig, with_part
 from rec.io.writer import WriterConfig
 from rec.runtime.secrets import without_credentials
@@ -58,8 +58,16 @@ def refuse_replacing(output: str | os.PathLike[str], inputs: Iterable[str | os.P
             )
 
 
+def check_overlaps(data: "DataConfig", model_dir: str, *, eval_steers: bool) -> None:
+    """Refuse what would leak into a run's data. `eval_steers` if early stopping or a schedule watches it."""
+    _require_outside_data(model_dir, data)
+    require_unseen(data)
+    if eval_steers:
+        _require_separate_test(data)
+
+
 def require_unseen(data: "DataConfig") -> None:
-    """Refuse evaluation and test files that are trained on, unless the job names the very same source."""
+    """Refuse evaluation and test files that are trained on, unless they are the whole of `data.train`."""
     for key, source in {"data.eval": data.eval, "data.test": data.test}.items():
         if (
             source is None
@@ -67,7 +75,7 @@ def require_unseen(data: "DataConfig") -> None:
             or set(map(_canonical, source.uri)) == set(map(_canonical, data.train.uri))
         ):
             continue
-        if fault := _shared(source, data.train):
+        if fault := _shared(source, data.train, "data.train", allow_whole_copy=True):
             raise RecError(
                 f"{fault}, so the metrics would describe rows that the model has seen",
                 where=key,
@@ -75,28 +83,56 @@ def require_unseen(data: "DataConfig") -> None:
             )
 
 
-def _shared(measured: ReaderConfig, train: ReaderConfig) -> str | None:
-    if not (issubclass(measured.component, FileReader) and issubclass(train.component, FileReader)):
+def _require_separate_test(data: "DataConfig") -> None:
+    """Refuse test files that are also evaluated on."""
+    if not (data.eval and data.test) or data.eval._part or data.test._part:
+        return
+    if fault := _shared(data.test, data.eval, "data.eval", allow_whole_copy=False):
+        raise RecError(
+            f"{fault}, whose metrics steer the training, so the test would be too optimistic",
+            where="data.test",
+            remedy="Test on other rows, or remove data.test.",
+        )
+
+
+def _require_outside_data(model_dir: str, data: "DataConfig") -> None:
+    """Refuse a `model_dir` whose files would be listed among those of a source."""
+    written = f"{model_dir}/job.yaml"
+    for key, source in {"data.train": data.train, "data.eval": data.eval, "data.test": data.test}.items():
+        for uri in source.uri if source and issubclass(source.component, FileReader) else ():
+            below = _canonical(written).removeprefix(_split_pattern(_canonical(uri))[0])
+            if _would_join(written, uri) and not any(map(is_hidden, below.split("/"))):
+                raise RecError(
+                    f"{model_dir} lies within {key} ({without_credentials(uri)}), "
+                    "so the run's own files would be read as data",
+                    where="model_dir",
+                    remedy=f"Put model_dir elsewhere, or give {key} a pattern that matches only the data.",
+                )
+
+
+def _shared(measured: ReaderConfig, seen: ReaderConfig, key: str, *, allow_whole_copy: bool) -> str | None:
+    """Say which rows of `measured` are also in `seen`, the source that the job calls `key`."""
+    if not (issubclass(measured.component, FileReader) and issubclass(seen.component, FileReader)):
         # A table holds its partitions. A query, such as a topic's time range, makes another source.
         for uri in measured.uri:
-            if any(_are_nested(uri.rstrip("/"), other.rstrip("/")) for other in train.uri):
-                return f"{without_credentials(uri)} shares rows with data.train"
+            if any(_are_nested(uri.rstrip("/"), other.rstrip("/")) for other in seen.uri):
+                return f"{without_credentials(uri)} shares rows with {key}"
         return None
-    files, trained = _files(measured.uri), _files(train.uri)
-    identities = {_identity(file.uri) for file in trained}
+    files, seen_files = _files(measured.uri), _files(seen.uri)
+    identities = {_identity(file.uri) for file in seen_files}
     for file in files:
         if _identity(file.uri) in identities:
-            return f"{file.uri} is among the files of data.train"
+            return f"{file.uri} is among the files of {key}"
     of_size = defaultdict(list)
-    for file in trained:
+    for file in seen_files:
         of_size[file.size].append(file)
     copies = [(file, twin) for file in files if (twin := _original(file, of_size[file.size]))]
-    if len(copies) == len(files) == len(trained):  # A copy of the whole source is that very source.
+    if allow_whole_copy and len(copies) == len(files) == len(seen_files):
         return None
     # Writers such as Spark leave identical parts without rows in every folder.
     return next(
         (
-            f"{file.uri} is a copy of {twin.uri} in data.train"
+            f"{file.uri} is a copy of {twin.uri} in {key}"
             for file, twin in copies
             if _has_rows(measured, file)
         ),
@@ -194,7 +230,7 @@ def _canonical(uri: str) -> str:
 
 
 def _identity(uri: str) -> object:
-    """Hard links share it, and so do two spellings on a disk that ignores case."""
+    """What identifies a file, even through a hard link or on a disk that ignores case."""
     path = _canonical(uri)
     if "://" in path:
         return path

@@ -47,9 +47,6 @@ def require_torchrec() -> None:
     # Their warnings are about how TorchRec calls itself, which no user can act on.
     for name in _CHATTY_LOGGERS:
         logging.getLogger(name).setLevel(logging.ERROR)
-    warnings.filterwarnings(
-        "ignore", "Please use DTensor instead|`broadcast_buffers` is deprecated", FutureWarning
-    )
 
     import torch
 
@@ -116,14 +113,14 @@ def _unloadable(module: str, error: BaseException) -> RecError:
 
 @contextlib.contextmanager
 def _uncollected() -> Iterator[None]:
-    """What an import makes stays, so looking for garbage in it is wasted time."""
+    """Pause the garbage collector. The objects that an import makes all stay, so it would find nothing."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
-        if not gc.get_freeze_count():  # Or this would thaw what the application has frozen.
-            # Together they move every object to the oldest generation, without a look at any.
+        if not gc.get_freeze_count():  # Otherwise this would thaw what the application has frozen.
+            # These two calls move every object to the oldest generation without examining any.
             gc.freeze()
             gc.unfreeze()
         if was_enabled:

@@ -4,6 +4,7 @@ import itertools
 import os
 import socket
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -21,6 +22,9 @@ PATIENCE = timedelta(days=20)
 closed connections, not by this. It is about the most that 32 bits of milliseconds hold."""
 _NCCL_PATIENCE = timedelta(minutes=30)
 """NCCL may never notice a dead peer, and the long waits all go through gloo."""
+
+_TORCHREC_WARNINGS = "Please use DTensor instead|`broadcast_buffers` is deprecated"
+"""A sharded model raises these because of how TorchRec calls torch, so no user can act on them."""
 
 _joins = itertools.count()
 
@@ -69,7 +73,7 @@ def join(store: dist.Store) -> None:
 
 @contextmanager
 def joined_world() -> Iterator[World]:
-    """One process forms a group too, so that it takes the same path as many."""
+    """Join the ranks for the length of a block. A lone process forms a group too, to run the same code."""
     backend = _backend()
     excepthook = sys.excepthook  # torch wraps it with each group that it makes.
     ours = not dist.is_initialized()
@@ -81,7 +85,9 @@ def joined_world() -> Iterator[World]:
     size = dist.get_world_size()
     try:
         group = dist.new_group(backend="gloo", timeout=PATIENCE) if size > 1 else None
-        yield World(dist.get_rank(), size, group)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", _TORCHREC_WARNINGS, FutureWarning)
+            yield World(dist.get_rank(), size, group)
     finally:
         if ours:
             dist.destroy_process_group()
@@ -89,7 +95,7 @@ def joined_world() -> Iterator[World]:
 
 
 def _backend() -> str:
-    """Also makes this rank's GPU the current one, which NCCL goes by."""
+    """The backend's name. This also makes this rank's GPU the current one, which is the one NCCL uses."""
     if (device := local_device()).type == "cpu":
         return "gloo"
     torch.cuda.set_device(device)
@@ -98,7 +104,10 @@ def _backend() -> str:
 
 @contextmanager
 def _on_loopback() -> Iterator[None]:
-    """Gloo listens even when alone, and by default on the address of the host's name."""
+    """Gloo listens even when alone, and by default on the address of the host's name.
+
+    torch passes no options to gloo, so a variable is set while the group is formed, and then removed.
+    """
     if "GLOO_SOCKET_IFNAME" in os.environ:
         yield
         return

@@ -57,7 +57,7 @@ class DataFile:
         return digests.digest(locate(self._found_by)[0], self._path)
 
     def _version(self) -> tuple[object, ...]:
-        """Quick to find. It differs once the file is written again, even with the same bytes."""
+        """A cheap mark that changes whenever the file is written again, even with the same bytes."""
         return self.uri, digests.stamp(locate(self._found_by)[0], self._path), self.fingerprint()
 
 
@@ -78,8 +78,8 @@ class DatasetScanner:
                     files.setdefault(file.uri, file)
         distinct: dict[tuple[object, ...], DataFile] = {}
         for name, file in files.items():
-            place = name if "://" in name else os.path.realpath(name)
-            distinct.setdefault((place, *file.partitions.items()), file)
+            real = name if "://" in name else os.path.realpath(name)
+            distinct.setdefault((real, *file.partitions.items()), file)
         return list(distinct.values())
 
 
@@ -113,15 +113,15 @@ def _matches(filesystem: Any, root: str, pattern: str) -> Iterator[tuple[str, in
         return
     literal_root = _WILDCARD.sub(r"[\g<0>]", root)
     for name, entry in filesystem.glob(f"{literal_root}/{pattern}", detail=True).items():
-        if not any(map(_is_hidden, name[len(root) :].split("/"))):
+        if not any(map(is_hidden, name[len(root) :].split("/"))):
             yield from _files_at(filesystem, name, entry)
 
 
 def _files_under(filesystem: Any, folder: str) -> Iterator[tuple[str, int]]:
-    # Not `find`, which passes over linked and unreadable folders in silence.
+    # fsspec's `find` would pass over linked and unreadable folders in silence.
     for entry in filesystem.ls(folder, detail=True):
         name = entry["name"].rstrip("/")
-        if name != folder and not _is_hidden(name.rpartition("/")[2]):
+        if name != folder and not is_hidden(name.rpartition("/")[2]):
             yield from _files_at(filesystem, name, entry)
 
 
@@ -135,7 +135,7 @@ def _files_at(filesystem: Any, name: str, entry: dict[str, Any]) -> Iterator[tup
         yield name, entry["size"]
 
 
-def _is_hidden(name: str) -> bool:
+def is_hidden(name: str) -> bool:
     """Hadoop's rule, which covers `_SUCCESS`, `_temporary` and `_metadata`."""
     return name.startswith(".") or name.endswith(".crc") or (name.startswith("_") and "=" not in name)
 

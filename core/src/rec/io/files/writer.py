@@ -14,6 +14,7 @@ from fsspec.implementations.local import LocalFileSystem
 from rec.errors import RecError
 from rec.io.file_systems import format_suffix, locate, reporting
 from rec.io.writer import BaseWriter, WriterConfig
+from rec.runtime.files import move_into_place, remove
 from rec.runtime.secrets import without_credentials
 from rec.runtime.world import World
 
@@ -35,9 +36,9 @@ class FileWriter(BaseWriter):
     def __init__(self, config: WriterConfig, schema: pa.Schema, world: World) -> None:
         super().__init__(config, schema, world)
         self._filesystem, target = locate(config.uri)
-        self._is_local = isinstance(self._filesystem, LocalFileSystem)
+        is_local = isinstance(self._filesystem, LocalFileSystem)
         self._suffix = format_suffix(posixpath.basename(target.rstrip("/"))) or f".{config.type}"
-        self._target: str = os.path.realpath(target) if self._is_local else target.rstrip("/")
+        self._target: str = os.path.realpath(target) if is_local else target.rstrip("/")
         self._staging: str | None = None
         self._stream: BinaryIO | None = None
         self._encoder: Encoder | None = None
@@ -82,7 +83,7 @@ class FileWriter(BaseWriter):
             else:
                 self._filesystem.pipe_file(f"{self._staging}/{_MANIFEST}", "\n".join(parts).encode())
                 self._replace_with(self._staging)
-            self._remove(self._staging)
+            remove(self._staging, self._filesystem)
 
     def abort(self) -> None:
         for resource in (self._encoder, self._stream):
@@ -90,7 +91,7 @@ class FileWriter(BaseWriter):
                 with suppress(Exception):
                     resource.close()
         if self._staging is not None:
-            self._remove(self._staging)
+            remove(self._staging, self._filesystem)
 
     def _check_replaceable(self) -> None:
         filesystem, target = self._filesystem, self._target
@@ -110,39 +111,9 @@ class FileWriter(BaseWriter):
             raise RecError("not a regular file", where=where, remedy="Name a file to write.")
 
     def _replace_with(self, ready: str) -> None:
-        filesystem, target = self._filesystem, self._target
-        if not filesystem.exists(target) or (filesystem.isfile(ready) and filesystem.isfile(target)):
-            self._move(ready, target)
-            return
-        # No file system swaps a folder in one step, so the earlier output stands aside meanwhile.
         earlier = self._hidden_sibling("earlier")
-        self._move(target, earlier)
-        try:
-            self._move(ready, target)
-        except BaseException:
-            self._remove(target)
-            self._move(earlier, target)
-            raise
-        self._remove(earlier)
-
-    def _move(self, source: str, target: str) -> None:
-        if self._is_local:
-            os.replace(source, target)  # noqa: PTH105
-            return
-        # One file at a time, because `mv` takes `[` in a name for a pattern.
-        for path in self._filesystem.find(source):
-            self._filesystem.cp_file(path, target + path[len(source) :])
-        self._remove(source)
-
-    def _remove(self, path: str) -> None:
-        filesystem = self._filesystem
-        if not self._is_local:
-            for file in filesystem.find(path):
-                filesystem.rm_file(file)
-            with suppress(OSError):  # An object store has no folder left to remove.
-                filesystem.rmdir(path)
-        elif filesystem.exists(path):
-            filesystem.rm(path, recursive=True)
+        move_into_place(ready, self._target, aside=earlier, fs=self._filesystem)
+        remove(earlier, self._filesystem)
 
     def _hidden_sibling(self, purpose: str) -> str:
         return posixpath.join(posixpath.dirname(self._target), f".rec-{uuid.uuid4().hex[:12]}.{purpose}")
