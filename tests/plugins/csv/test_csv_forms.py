@@ -291,3 +291,14 @@ def test_escaping_is_left_out_on_request_and_for_rows_that_rec_reads_back(tmp_pa
     with open_writer(str(tmp_path / "b.csv"), table.schema, verbatim=True) as output:
         output.write(table)
     assert (tmp_path / "a.csv").read_text() == (tmp_path / "b.csv").read_text() == "=t\n=1\n"
+
+
+@pytest.mark.parametrize("encoding", ["idna", "punycode", "unicode_escape", "base64", "rot13", "undefined"])
+def test_a_codec_that_is_not_for_text_files_is_refused(put, encoding):
+    with pytest.raises(RecError, match="not an encoding of text files"):
+        read(put("a.csv", CLEAN), encoding=encoding)
+
+
+def test_half_a_character_is_refused_with_its_line(put):
+    with pytest.raises(RecError, match=r"line 3.*not UTF-7"):
+        read(put("a.csv", b"id,name\n1,a\n2,+2AA-\n"), ["name"], encoding="utf-7")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 
 from rec import DataFile, RecError
 from rec_csv.dialect import STAND_IN, Dialect, Storage, delimiter_remedy
-from rec_csv.quote_pairs import paired_row_ends
+
+if TYPE_CHECKING:
+    from rec_csv.quotes import Scan
 
 BLOCK_BYTES = 1 << 21
 MAX_ROW_BYTES = 1 << 24
@@ -52,10 +54,10 @@ class TextFile:
                     start, text = start + end, text[end:]
                 elif len(text) >= MAX_ROW_BYTES:
                     what = f"the row is longer than {MAX_ROW_BYTES >> 20} MiB, or a quote is never closed"
-                    raise RecError(what, where=self.place(start), remedy=QUOTE_REMEDY)
+                    raise RecError(what, where=self.where(start), remedy=QUOTE_REMEDY)
         if text:
             if not self._last_row_end(Block(start, text + b"\n")):
-                raise RecError("a quote is never closed", where=self.place(start), remedy=QUOTE_REMEDY)
+                raise RecError("a quote is never closed", where=self.where(start), remedy=QUOTE_REMEDY)
             yield Block(start, text)
 
     def rows(self, block: Block) -> tuple[pa.Array, NDArray[np.intp]]:
@@ -75,7 +77,7 @@ class TextFile:
             raise pa.ArrowInvalid("a cell holds the stand-in for delimiters")
         if not dialect.trim_spaces and not self._has_quotes(text):
             return text.replace(dialect.delimiter.encode(), bytes([STAND_IN])), chr(STAND_IN)
-        return self._respelt(text, np.zeros(len(text), np.bool_))[1], chr(STAND_IN)
+        return scanned(text, dialect).respelt(), chr(STAND_IN)
 
     def row_starts_near(self, start: int, marks: Sequence[int]) -> list[int]:
         """The start of a row at or soon after each of the ascending `marks`, given one at `start`."""
@@ -88,7 +90,7 @@ class TextFile:
         return self._walk(start, marks) if marks else []
 
     def cheap_row_starts(self, start: int, stop: int, step: int) -> Iterator[int]:
-        """Row starts about `step` apart between two known ones, for as long as none takes a walk."""
+        """Find row starts about `step` apart between two known ones, until one would need a full scan."""
         count = round((stop - start) / step) if self.storage.can_seek else 0
         for mark in [start + (stop - start) * part // count for part in range(1, count)]:
             found = self._unquoted_row_start(start, mark)
@@ -97,7 +99,7 @@ class TextFile:
             yield (start := found)
 
     def lines_per_stored_byte(self) -> float:
-        """An estimate, from the start of the file."""
+        """Estimate it from the start of the file."""
         with self.file.open() as stored, self.storage.text_of(stored) as stream:
             text = stream.read(2 * BLOCK_BYTES)
             return (text.count(b"\n") or text.count(b"\r")) / max(stored.tell(), 1)
@@ -108,7 +110,7 @@ class TextFile:
         with self.storage.open(self.file) as stream:
             return sum(map(len, iter(lambda: stream.read(BLOCK_BYTES), b"")))
 
-    def place(self, offset: int) -> str:
+    def where(self, offset: int) -> str:
         """The file and line of an offset. Lines are counted only now, so that reading need not."""
         feeds = returns = 0
         with self.storage.open(self.file) as stream:
@@ -129,7 +131,7 @@ class TextFile:
         return found + [start] * (len(marks) - len(found))
 
     def _unquoted_row_start(self, start: int, mark: int) -> int | None:
-        """Spares a walk from `start`: no row is long enough for a quote further back to be still open."""
+        """Find a row start without a scan, if no quote is near. No row is long enough to open earlier."""
         mark = max(mark, start)
         since = max(start, mark - MAX_ROW_BYTES - BLOCK_BYTES) if self.dialect.quoting else mark
         with self.file.open() as stream:
@@ -150,44 +152,31 @@ class TextFile:
 
     def _last_row_end(self, block: Block) -> int:
         if self._has_quotes(block.text):
-            return int(self._row_ends(block).max(initial=0))
+            return self._scan(block).last_row_end()
         return (block.text.rfind(b"\n") + 1) or (block.text.rfind(b"\r") + 1)
 
     def _row_ends(self, block: Block) -> NDArray[np.intp]:
+        if self._has_quotes(block.text):
+            return self._scan(block).row_ends()
         text = np.frombuffer(block.text, np.uint8)
-        if not self._has_quotes(block.text):
-            return np.flatnonzero((text == ord("\n")) | (text == ord("\r"))) + 1
-        if self.dialect.is_plain and (ends := paired_row_ends(text, ord(self.dialect.delimiter))) is not None:
-            return ends
+        return np.flatnonzero((text == ord("\n")) | (text == ord("\r"))) + 1
 
-        from rec_csv.quotes import quoted_row_ends  # Only files with odd quotes wait for numba to load.
-
-        is_end = np.zeros(len(text), np.bool_)
-        if self.dialect.is_plain:
-            stray = quoted_row_ends(text, ord(self.dialect.delimiter), is_end)
-        else:
-            stray, _ = self._respelt(block.text, is_end)
+    def _scan(self, block: Block) -> "Scan":
+        """Refuse a stray quote. Arrow would read on, and so swallow the rows up to the next quote."""
+        found = scanned(block.text, self.dialect)
         # The rest of a long delimiter may lie beyond this text.
-        if stray >= 0 and self.dialect.delimiter.encode().startswith(block.text[stray:]):
-            stray = -1
-        ends = np.flatnonzero(is_end) + 1
-        if stray >= 0:
-            # Arrow would read on, and a quote opened by mistake would swallow the rows up to the next.
-            row = int(ends.max(initial=0))
-            following = block.text[stray : stray + 1].decode("latin-1")
-            raise RecError(
-                f"a quoted cell is followed by {following!r}, not by the delimiter",
-                where=self.place(block.start + row),
-                remedy=delimiter_remedy([following], self.dialect.delimiter) or QUOTE_REMEDY,
-            )
-        return ends
-
-    def _respelt(self, text: bytes, is_end: NDArray[np.bool_]) -> tuple[int, bytes]:
-        from rec_csv.quotes import respell
-
-        dialect, plain = self.dialect, np.empty(len(text), np.uint8)
-        delimiter = np.frombuffer(dialect.delimiter.encode(), np.uint8)
-        stray, size = respell(
-            np.frombuffer(text, np.uint8), delimiter, dialect.quoting, dialect.trim_spaces, is_end, plain
+        if found.stray is None or self.dialect.delimiter.encode().startswith(block.text[found.stray :]):
+            return found
+        following = chr(block.text[found.stray])
+        raise RecError(
+            f"a quoted cell is followed by {following!r}, not by the delimiter",
+            where=self.where(block.start + found.last_row_end()),
+            remedy=delimiter_remedy([following], self.dialect.delimiter) or QUOTE_REMEDY,
         )
-        return stray, plain[:size].tobytes()
+
+
+def scanned(text: bytes, dialect: Dialect, *, lenient: bool = False) -> "Scan":
+    """Call `quotes.scan`, which is imported only now, so that plain files do not wait for numba to load."""
+    from rec_csv.quotes import scan
+
+    return scan(text, dialect, lenient=lenient)

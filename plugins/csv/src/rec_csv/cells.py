@@ -1,7 +1,9 @@
-"""What the text of a column holds: guessed from its first rows, and checked on all of them."""
+"""What the text of a column holds, and numbers as people write them, such as with decimal commas."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Mapping
 from enum import StrEnum
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -72,3 +74,83 @@ def is_rounded(cells: pa.Array) -> pa.Array:
 
 def _count(cells: pa.Array, pattern: str) -> int:
     return int(pc.sum(pc.match_substring_regex(cells, pattern), min_count=0).as_py())
+
+
+DECIMAL_REMEDY = 'Say which mark is the decimal one: `decimal: ","` or `decimal: "."`.'
+
+_MARKED = r"^[-+]?\d*{}\d+([eE][-+]?\d+)?$"
+_MAY_BE_THOUSANDS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+_GROUPED = r"^[-+]?[1-9]\d{{0,2}}([{} '\x{{a0}}\x{{202f}}]\d{{3}})+({}\d*)?$"
+_FRACTION_ONLY = r"^-?0,\d|^-\d+,|,0\d+$"
+
+
+class Notation(NamedTuple):
+    decimal: str = "."
+    has_groups: bool = False
+    """Whether the other mark may stand between thousands."""
+
+    def respell(self, cells: pa.Array) -> pa.Array:
+        """Text in which numbers have a decimal point and nothing else, and what means no value is null."""
+        cells = pc.utf8_trim_whitespace(cells)
+        cells = pc.if_else(pc.is_in(cells, pa.array(NULLS)), None, cells)
+        other = "," if self.decimal == "." else "."
+        if self.has_groups:
+            is_grouped = pc.match_substring_regex(cells, _GROUPED.format(other, re.escape(self.decimal)))
+            joined = pc.replace_substring_regex(cells, rf"[^-+\d{self.decimal}]", "")
+            cells = pc.if_else(is_grouped, joined, cells)
+        if self.decimal == ",":
+            # The marks change places, so that a point where none belongs is still no number.
+            has_point = pc.match_substring(cells, ".")
+            cells = pc.if_else(
+                has_point, pc.replace_substring(cells, ".", ","), pc.replace_substring(cells, ",", ".")
+            )
+        return cells
+
+    def parse(self, cells: pa.Array, kind: pa.DataType) -> pa.Array:
+        """Parse numbers that Arrow's reader refuses. This is slower than that reader."""
+        cells = pc.ascii_lower(self.respell(cells))
+        for word, digit in (("true", "1"), ("false", "0")):
+            cells = pc.if_else(pc.equal(cells, word), digit, cells)
+        return cells.cast(kind)
+
+
+def has_marks(cell: str) -> bool:
+    return bool(re.fullmatch(r"[-+]?[\d.,' \xa0\u202f]*\d", cell.strip()) and re.search(r"\d\D", cell))
+
+
+def detect_decimal(columns: Mapping[str, pa.Array], numbers: Collection[str], delimiter: str) -> str:
+    """`columns` are all those sampled, and `numbers` those that are known or likely to be numbers.
+
+    Elsewhere `1,5` may be two ids, which is unlikely where semicolons part the cells, or with `0,05`.
+    """
+    marks = {
+        name: _sure_marks(cells) for name, cells in columns.items() if delimiter == ";" or name in numbers
+    }
+    found = set().union(*(marks[name] for name in numbers)) or set().union(*marks.values())
+    return "," if found == {","} else "."
+
+
+def shows_fractions(cells: pa.Array) -> bool:
+    """Whether commas in it cannot well part ids."""
+    return bool(_matches(cells, _FRACTION_ONLY).true_count)
+
+
+def may_be_thousands(cells: pa.Array) -> bool:
+    """Whether it holds numbers, and some such as `1,234` or `1.234,5`."""
+    cells = Notation().respell(cells).drop_null()
+    grouped = pc.or_(_matches(cells, _GROUPED.format(",", r"\.")), _matches(cells, _GROUPED.format(".", ",")))
+    return bool(
+        grouped.true_count and not pc.or_(grouped, _matches(cells, r"^[-+]?\d*[.,]?\d+$")).false_count
+    )
+
+
+def _sure_marks(cells: pa.Array) -> set[str]:
+    cells = Notation().respell(cells).drop_null()
+    if _matches(cells, r",.*,").true_count or 2 * _matches(cells, r"^[-+]?[\d.,]").true_count < len(cells):
+        return set()
+    cells = cells.filter(pc.invert(_matches(cells, _MAY_BE_THOUSANDS)))
+    return {mark for mark in ".," if _matches(cells, _MARKED.format(re.escape(mark))).true_count}
+
+
+def _matches(cells: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(cells, pattern)

@@ -5,8 +5,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, NonNegativeInt
 
 from rec import ReaderConfig
-from rec_csv.dialect import checked_delimiter
-from rec_csv.encodings import checked_encoding
+from rec_csv.dialect import checked_delimiter, checked_encoding
 
 
 class CsvReaderConfig(ReaderConfig):

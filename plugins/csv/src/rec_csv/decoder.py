@@ -13,9 +13,9 @@ import pyarrow.csv as arrow_csv
 from rec import RecError
 from rec_csv import cells
 from rec_csv.blocks import Block, TextFile
+from rec_csv.cells import DECIMAL_REMEDY, Notation, has_marks
 from rec_csv.dialect import delimiter_remedy
 from rec_csv.first_rows import cut_rows
-from rec_csv.numbers import DECIMAL_REMEDY, Notation, has_marks
 
 _SKIP_REMEDY = "To skip and count such rows, set `on_bad_row: skip`."
 
@@ -29,8 +29,8 @@ class Decoded(NamedTuple):
 class Decoder:
     source: TextFile
     width: int
-    places: Mapping[str, int]
-    """Each column's place in a row. One column may go by two names."""
+    indices: Mapping[str, int]
+    """Each column's index in a row. One column may go by two names."""
     numbers: frozenset[str]
     """The columns that are read only as numbers, so that the digits beyond a float's do not matter."""
     notation: Notation
@@ -56,24 +56,24 @@ class Decoder:
             if not self.skips_bad_rows:
                 raise self.explain(skipped[0], schema)
             if not self.skips_undecodable_rows and first_undecodable(skipped[-1].text) is not None:
-                raise undecodable(self.source, self.source.place(skipped[-1].start))
+                raise undecodable(self.source, self.source.where(skipped[-1].start))
         return Decoded(pa.concat_batches(batches), skipped)
 
     def explain(self, row: Block, schema: pa.Schema) -> RecError:
         """What is wrong with a row that was refused."""
-        where, dialect = self.source.place(row.start), self.source.dialect
+        where, dialect = self.source.where(row.start), self.source.dialect
         found = next((each.cells for each in islice(cut_rows(row.text, dialect), 1)), [])
         if len(found) != self.width:
             if first_undecodable(row.text) is not None:  # Half of a character may pass for the delimiter.
                 return undecodable(self.source, where)
-            remedy = delimiter_remedy(list(self.places), dialect.delimiter) or (
+            remedy = delimiter_remedy(list(self.indices), dialect.delimiter) or (
                 f"Quote cells that hold {dialect.delimiter!r}. For a title or a note, set `skip_lines` or "
                 f"`footer_rows`. {_SKIP_REMEDY}"
             )
             what = f"the row has {len(found)} cells, but there are {self.width} columns"
             return RecError(what, where=where, remedy=remedy)
         for field in schema:
-            value, column = found[self.places[field.name]], f"{where}, column {field.name!r}"
+            value, column = found[self.indices[field.name]], f"{where}, column {field.name!r}"
             try:
                 if not self._rounded(row.text, self._parse(row.text, pa.schema([field]))):
                     continue
@@ -120,7 +120,7 @@ class Decoder:
 
     def _read(self, text: bytes, schema: pa.Schema) -> list[pa.Array]:
         # Columns go by position, since those that are not needed may share a name.
-        types = {str(self.places[field.name]): field.type for field in schema} or {"0": pa.binary()}
+        types = {str(self.indices[field.name]): field.type for field in schema} or {"0": pa.binary()}
         if len(types) < len(schema):
             return [self._read(text, pa.schema([field]))[0] for field in schema]
         text, delimiter = self.source.plain(text)

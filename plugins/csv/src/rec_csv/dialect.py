@@ -1,21 +1,77 @@
-"""How a file stores its text and spells its rows."""
+"""How a file stores its text (compression and encoding), and how it spells its rows."""
 
+import codecs
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import BinaryIO, NamedTuple, cast
+from typing import Any, BinaryIO, NamedTuple, cast
 
 import pyarrow as pa
 
 from rec import DataFile, RecError
-from rec_csv.encodings import UTF8, Transcoded, encoding_of
+
+UTF8 = "utf-8"
+
+_BY_MARK = {
+    codecs.BOM_UTF8: UTF8,
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
+_CHUNK_BYTES = 1 << 16
+_NOT_FOR_FILES = {"idna", "punycode", "unicode-escape", "raw-unicode-escape"}
+
+
+def _invalid_byte(error: Any) -> tuple[str | bytes, int]:
+    """Replace what cannot be transcoded with a byte that is not UTF-8, so that its row is refused."""
+    return "\udcff" if isinstance(error, UnicodeDecodeError) else b"\xff" * (
+        error.end - error.start
+    ), error.end
+
+
+codecs.register_error("rec_csv", _invalid_byte)
+
+
+def checked_encoding(name: str) -> str:
+    with suppress(LookupError, ValueError):
+        "".encode(name)  # This refuses codecs that are not for text, such as base64.
+        if (known := codecs.lookup(name).name) not in _NOT_FOR_FILES:
+            return known.removesuffix("-sig")
+    raise ValueError(f"{name!r} is not an encoding of text files. Use one such as utf-8, cp1252 or gbk")
+
+
+def encoding_of(head: bytes, declared: str | None) -> str:
+    """A file's byte-order mark wins, since `declared` applies to all the files of a source."""
+    return next((name for mark, name in _BY_MARK.items() if head.startswith(mark)), declared or UTF8)
+
+
+class Transcoded:
+    """Reads a stream in another encoding as UTF-8."""
+
+    def __init__(self, stream: BinaryIO, encoding: str) -> None:
+        self._stream = stream
+        self._decoder = codecs.getincrementaldecoder(encoding)("rec_csv")
+        self._ready = bytearray()
+
+    def read(self, size: int) -> bytes:
+        while len(self._ready) < size:
+            stored = self._stream.read(_CHUNK_BYTES)
+            self._ready += self._decoder.decode(stored, final=not stored).encode(UTF8, "rec_csv")
+            if not stored:
+                break
+        text = bytes(self._ready[:size])
+        del self._ready[:size]
+        return text
+
 
 HEAD_BYTES = 1 << 18
 STAND_IN = 0x1F
-"""Parts cells once they have been respelt for Arrow, which takes one byte for a delimiter."""
+"""The delimiter of text that is respelt for Arrow, whose delimiter must be one byte."""
 LIKELY_DELIMITERS = ("\x01", "\t", "::", ",", ";", "|")
 
+# A name does not tell the compression: browsers and pipelines often add or remove it without renaming.
 _CODEC_BY_MAGIC = {rb"\x1f\x8b": "gzip", rb"\x28\xb5\x2f\xfd": "zstd", rb"BZh\d(1AY|\x17rE)": "bz2"}
 _OTHER_FORMATS = {
     b"PAR1": "Parquet",

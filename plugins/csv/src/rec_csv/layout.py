@@ -1,4 +1,4 @@
-"""Where the table in a file starts, and what parts its cells, as judged by its first rows."""
+"""Where the table in a file starts, and what separates its cells, as judged by its first rows."""
 
 import codecs
 import re
@@ -11,8 +11,7 @@ from rec import DataFile, RecError
 from rec_csv import blocks
 from rec_csv.config import CsvReaderConfig
 from rec_csv.dialect import HEAD_BYTES, LIKELY_DELIMITERS, Dialect, Storage, default_delimiter
-from rec_csv.first_rows import Row, after_lines, cut_rows
-from rec_csv.header import holds_any, is_header, is_number, names_numbers
+from rec_csv.first_rows import Row, after_lines, cut_rows, holds_any, is_header, is_number, names_numbers
 
 _SAMPLE_ROWS = 100
 _MOST_TITLE_ROWS = 30
@@ -120,7 +119,7 @@ def _likeliest(layouts: list[Layout], file: DataFile, config: CsvReaderConfig) -
 
 
 def _of_spaces(layout: Layout, file: DataFile) -> Layout | None:
-    """Spaces part columns of numbers in many `.txt` files, but in a `.csv` file they are text."""
+    """Spaces separate columns of numbers in many `.txt` files, but in a `.csv` file they are text."""
     if layout.width < 2 or layout.regularity < 1 or re.search(r"\.[ct]sv(\.\w+)?$", file.uri.lower()):
         return None
     return layout if layout.share_of_numbers >= 0.25 else None

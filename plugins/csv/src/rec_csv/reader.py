@@ -9,14 +9,12 @@ from typing import Any
 import pyarrow as pa
 
 from rec import Chunk, DataFile, FileReader, RecError, Split
-from rec_csv.cells import Kind, type_of
+from rec_csv.cells import Kind, Notation, type_of
 from rec_csv.config import CsvReaderConfig
 from rec_csv.decoder import Decoder, first_undecodable, undecodable
 from rec_csv.dialect import Storage, delimiter_remedy
-from rec_csv.footer import refuse_total
-from rec_csv.numbers import Notation
 from rec_csv.survey import Survey, survey
-from rec_csv.table import Table, find_table
+from rec_csv.table import Table, find_table, refuse_total
 
 logger = logging.getLogger("rec.io.csv")
 
@@ -106,7 +104,7 @@ class CsvReader(FileReader):
             for table in map(self._table, [] if self.config.encoding else self.files):
                 head = next(table.source.blocks(table.start), None)
                 if head and (offset := first_undecodable(head.text)) is not None:
-                    raise undecodable(table.source, table.source.place(head.start + offset)) from None
+                    raise undecodable(table.source, table.source.where(head.start + offset)) from None
             raise
 
     def read_file(
@@ -128,9 +126,8 @@ class CsvReader(FileReader):
             skipped, last = skipped + len(bad), [last[1], block.text]
             if rows.num_rows:
                 yield Chunk(rows, [block.stop, skipped])
-        if (
-            extent["stop"] is None and self.config.footer_rows is None
-        ):  # Its end could not be looked at before.
+        if extent["stop"] is None and self.config.footer_rows is None:
+            # The end of a file that cannot seek is first seen here.
             refuse_total(b"".join(last), file.uri)
         if skipped and _is_news("skipped", file.uri, extent["start"], extent["stop"], skipped):
             part = f"bytes {extent['start']} to {extent['stop'] or 'the end'}"
@@ -180,11 +177,11 @@ class CsvReader(FileReader):
             return self._surveys[file.uri]
         config, table = self.config, self._table(file)
         notation = Notation(config.decimal, has_groups=True) if config.decimal else Notation()
-        places = dict(table.columns)
+        indices = dict(table.columns)
         decoder = Decoder(
             table.source,
             table.width,
-            places,
+            indices,
             frozenset(self.number_columns),
             notation,
             skips_bad_rows=config.on_bad_row == "skip",
@@ -192,7 +189,7 @@ class CsvReader(FileReader):
         )
         types = {each.name: each.arrow_type for each in config.input_fields or () if each.type}
         numbers = self.number_columns.keys() | {name for name in types if pa.types.is_floating(types[name])}
-        needed = set(filter(self.needs, places))
+        needed = set(filter(self.needs, indices))
         found = self._surveys[file.uri] = survey(
             table,
             decoder,

@@ -6,9 +6,16 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from rec import RecError
-from rec_csv.cells import Kind, kind_of
+from rec_csv.cells import (
+    DECIMAL_REMEDY,
+    Kind,
+    Notation,
+    detect_decimal,
+    kind_of,
+    may_be_thousands,
+    shows_fractions,
+)
 from rec_csv.decoder import Decoder
-from rec_csv.numbers import DECIMAL_REMEDY, Notation, detect_decimal, may_be_thousands, shows_fractions
 from rec_csv.table import Table
 
 _NUMBERS = {Kind.INTEGER, Kind.NUMBER, Kind.MOSTLY_NUMBERS}
@@ -17,7 +24,7 @@ _NUMBERS = {Kind.INTEGER, Kind.NUMBER, Kind.MOSTLY_NUMBERS}
 @dataclass(frozen=True)
 class Survey:
     decoder: Decoder
-    """With the notation that was found."""
+    """It has the notation that was found."""
     kinds: dict[str, Kind]
     saw_every_row: bool
 
@@ -34,7 +41,7 @@ def survey(
     """Find the kinds of the `unknown` columns, and the decimal mark of those and of `numbers`."""
     delimiter, is_declared = table.source.dialect.delimiter, decoder.notation.has_groups
     # Where semicolons part the cells, any column may tell what `1,234` means in another.
-    witnesses = decoder.places if delimiter == ";" and (unknown or numbers) else ()
+    witnesses = decoder.indices if delimiter == ";" and (unknown or numbers) else ()
     columns, saw_every_row = _sample(table, decoder, size, [*unknown, *numbers, *witnesses])
     if not is_declared and any(map(_has_comma, columns.values())):
         likely = [name for name in unknown if not may_be_ids or shows_fractions(columns[name])]
@@ -55,7 +62,7 @@ def survey(
 
 
 def _sample(table: Table, decoder: Decoder, size: int, names: list[str]) -> tuple[dict[str, pa.Array], bool]:
-    """As bytes at first, since a column that is not needed may hold anything."""
+    """Read the first rows as bytes, since a column that is not needed may hold anything."""
     schema = pa.schema((name, pa.binary()) for name in dict.fromkeys(names))
     blocks = table.source.blocks(table.start, table.stop, size=size)
     sampled = [block] if (block := next(blocks, None)) else []
