@@ -1,6 +1,7 @@
 """Where reading starts, how it is shared and resumed, what is committed, and faults of the brokers."""
 
 import json
+import logging
 import threading
 import time
 from contextlib import closing
@@ -202,7 +203,7 @@ def test_an_unknown_topic_is_not_created(brokers):
             read(topic.uri())
 
 
-def test_an_outage_is_reported_and_ridden_out(brokers, logged, caplog):
+def test_an_outage_is_reported_and_ridden_out(brokers, logged):
     topic = brokers.topic()
     reader = endless(topic.uri(), max_outage_seconds=60)
     with closing(reader.read_split(reader.plan_splits(1)[0], None)) as chunks:
@@ -215,7 +216,20 @@ def test_an_outage_is_reported_and_ridden_out(brokers, logged, caplog):
         assert take(chunks, 3)[0] == [3, 4, 5]
     assert "partition 0: no broker answers; trying for up to 60 s" in logged[0]
     assert "the brokers are back" in logged[1]
-    assert not [record for record in caplog.records if record.name.startswith("kafka")]
+    assert logging.getLogger("kafka").level == logging.NOTSET
+
+
+def test_the_clients_debug_log_leaves_out_requests_to_log_in(caplog):
+    from kafka.net.connection import log
+    from kafka.protocol.sasl import SaslAuthenticateRequest, SaslHandshakeRequest
+
+    import rec_kafka.clients  # noqa: F401
+
+    with caplog.at_level(logging.DEBUG, "kafka"):
+        for request in (SaslHandshakeRequest(mechanism="PLAIN"), SaslAuthenticateRequest(b"me hunter2")):
+            log.debug("%s Request %d: %s", "a connection", 1, request)
+    assert "PLAIN" in caplog.text
+    assert "hunter2" not in caplog.text
 
 
 def test_a_long_outage_ends_reading_but_not_a_checkpoint_and_leaves_no_thread(brokers, logged):

@@ -11,15 +11,20 @@ from kafka.errors import BrokerResponseError, KafkaTimeoutError, RetriableError
 from kafka.net.compat import KafkaNetClient
 from kafka.net.manager import KafkaConnectionManager
 from kafka.net.selector import NetworkSelector
+from kafka.protocol.sasl import SaslAuthenticateRequest, SaslBytesRequest
 
 from rec import RecError
 from rec_kafka.topic import Topic
 
 _DEFAULTS = {"client_id": "rec", "isolation_level": "read_committed", "reconnect_backoff_max_ms": 2000}
 
-# The client logs every try to connect, which buries the report of an outage, and credentials at DEBUG.
-_client_log = logging.getLogger("kafka")
-_client_log.setLevel(_client_log.level or logging.CRITICAL)
+
+def _holds_no_credentials(record: logging.LogRecord) -> bool:
+    """At DEBUG the client logs every request, and a request to log in holds the password."""
+    return not any(isinstance(each, SaslAuthenticateRequest | SaslBytesRequest) for each in record.args or ())
+
+
+logging.getLogger("kafka.net.connection").addFilter(_holds_no_credentials)
 
 
 @contextmanager

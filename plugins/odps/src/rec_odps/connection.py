@@ -11,7 +11,7 @@ from odps.apis.storage_api import Compression, StorageApiArrowClient
 from rec import RecError
 from rec_odps.address import Address
 from rec_odps.credentials import find_login
-from rec_odps.retries import Retries
+from rec_odps.retries import retried
 
 T = TypeVar("T")
 
@@ -29,16 +29,8 @@ class Connection:
         self._retry_seconds = retry_seconds
         self._projects: dict[str, ODPS] = {}
 
-    def retries(self, address: Address) -> Retries:
-        return Retries(self._retry_seconds, str(address), self.login.scrubbed)
-
     def call(self, address: Address, request: Callable[[], T]) -> T:
-        retries = self.retries(address)
-        while True:
-            try:
-                return request()
-            except Exception as error:
-                retries.wait_after(error)
+        return retried(request, self._retry_seconds, str(address), self.login.scrubbed)
 
     def poll(self, address: Address, request: Callable[[], T], is_pending: Callable[[T], bool]) -> T:
         """The first reply that is not pending."""

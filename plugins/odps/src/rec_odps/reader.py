@@ -83,28 +83,40 @@ class SessionReader(BaseReader):
         address, session, stop = _address(split.origin), split.extent["session"], split.extent["stop"]
         row = split.extent["start"] if cursor is None else cursor
         constants = [(key, value) for key, value in address.partition if key in self.columns]
-        retries = self._connection.retries(address)
-        while row < stop:
+
+        def chunks_from(row: int) -> Generator[Chunk, None, None]:
+            if row >= stop:
+                return
+            with closing(self._stream(address, session, row, stop)) as stream:
+                for rows in filter(len, stream):
+                    row += rows.num_rows
+                    if row > stop:
+                        raise RecError("MaxCompute sent more rows than were asked for", where=split.origin)
+                    for key, value in constants:
+                        rows = rows.append_column(key, pa.repeat(value, rows.num_rows))
+                    yield Chunk(rows, row)
+            if row < stop:  # A stream that is cut between two batches looks complete.
+                raise ConnectionError(f"the stream ended {stop - row:,} rows early")
+
+        def next_chunk() -> Chunk | None:
+            """Each chunk is retried by itself, so the time for retries starts anew after any progress."""
+            nonlocal chunks
             try:
-                with closing(self._stream(address, session, row, stop)) as stream:
-                    for rows in filter(len, stream):
-                        row += rows.num_rows
-                        if row > stop:
-                            raise RecError(
-                                "MaxCompute sent more rows than were asked for", where=split.origin
-                            )
-                        for key, value in constants:
-                            rows = rows.append_column(key, pa.repeat(value, rows.num_rows))
-                        retries.reset()
-                        yield Chunk(rows, row)
-                if row < stop:  # A stream that is cut between two batches looks complete.
-                    raise ConnectionError(f"the stream ended {stop - row:,} rows early")
-            except Exception as error:
-                try:
-                    retries.wait_after(error)
-                except Refused:
-                    self._check_session(address, session)
-                    raise
+                return next(chunks, None)
+            except Exception:
+                chunks = chunks_from(row)
+                raise
+
+        chunks = chunks_from(row)
+        try:
+            while chunk := self._connection.call(address, next_chunk):
+                row += chunk.rows.num_rows
+                yield chunk
+        except Refused:
+            self._check_session(address, session)
+            raise
+        finally:
+            chunks.close()
 
     def to_batches(self, batch_size: int, **options: Any) -> Generator[pa.RecordBatch, None, None]:
         world: World = options.get("world", World())

@@ -1,11 +1,14 @@
-"""Riding out a busy or broken service, for a bounded time."""
+"""Retries a request to a busy or broken service, for a bounded time."""
 
 import logging
 import random
 import time
 from collections.abc import Callable
+from functools import cache
+from typing import TypeVar
 
 import pyarrow as pa
+import tenacity
 from odps import errors
 from odps.tunnel.pb.errors import DecodeError
 from urllib3.exceptions import HTTPError
@@ -13,6 +16,8 @@ from urllib3.exceptions import HTTPError
 from rec import RecError
 
 logger = logging.getLogger("rec.io.odps")
+
+T = TypeVar("T")
 
 FIRST_WAIT = 0.5
 _LONGEST_WAIT = 30.0
@@ -25,42 +30,43 @@ class Refused(RecError):
     status: int | None = None
 
 
-class Retries:
-    """One run of failures. A failure that is not the service's or the network's is raised as it is."""
+def retried(request: Callable[[], T], seconds: float, where: str, scrub: Callable[[str], str]) -> T:
+    """Call `request` until it succeeds, for up to `seconds` after its first failure.
 
-    def __init__(self, seconds: float, where: str, scrub: Callable[[str], str]) -> None:
-        self._seconds, self._where, self._scrub = seconds, where, scrub
-        self.reset()
+    A failure that is not the service's or the network's is raised as it is.
+    """
+    backoff = tenacity.wait_exponential(FIRST_WAIT, _LONGEST_WAIT)
+    deadline = cache(lambda: time.monotonic() + seconds)  # A long upload may take `seconds` to fail at all.
 
-    def reset(self) -> None:
-        self._deadline: float | None = None
-        self._wait = FIRST_WAIT
+    def cause(error: BaseException | None) -> str:
+        return " ".join(scrub(str(error) or type(error).__name__).split())
 
-    def wait_after(self, error: Exception) -> None:
-        """Return when it is time for another try, or raise."""
-        cause = " ".join(self._scrub(str(error) or type(error).__name__).split())
-        if not _may_pass(error):
-            if not isinstance(error, errors.BaseODPSError):
-                raise error
-            refusal = Refused(f"MaxCompute refused: {cause}", where=self._where, remedy=_remedy(error))
-            refusal.status = error.status_code
-            raise refusal from None
-        now = time.monotonic()
-        if self._deadline is None:
-            self._deadline = now + self._seconds
-        if now >= self._deadline:
-            raise RecError(
-                f"MaxCompute still fails after {self._seconds:g} s of retries: {cause}",
-                where=self._where,
-                remedy="Check the endpoint and the quota. `retry_seconds` sets how long to try.",
-            ) from None
-        wait = min(self._wait * _jitter.uniform(0.5, 1), self._deadline - now)
-        logger.warning("%s: %s. Trying again in %.1f s.", self._where, cause.rstrip("."), wait)
-        time.sleep(wait)
-        self._wait = min(2 * self._wait, _LONGEST_WAIT)
+    def report(state: tenacity.RetryCallState) -> None:
+        assert state.outcome
+        what = cause(state.outcome.exception()).rstrip(".")
+        logger.warning("%s: %s. Trying again in %.1f s.", where, what, state.upcoming_sleep)
+
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(_may_pass),
+        wait=lambda state: min(backoff(state) * _jitter.uniform(0.5, 1), deadline() - time.monotonic()),
+        stop=lambda state: state.upcoming_sleep <= 0,
+        before_sleep=report,
+    )
+    try:
+        return retrying(request)
+    except tenacity.RetryError as error:
+        raise RecError(
+            f"MaxCompute still fails after {seconds:g} s of retries: {cause(error.last_attempt.exception())}",
+            where=where,
+            remedy="Check the endpoint and the quota. `retry_seconds` sets how long to try.",
+        ) from None
+    except errors.BaseODPSError as error:
+        refusal = Refused(f"MaxCompute refused: {cause(error)}", where=where, remedy=_remedy(error))
+        refusal.status = error.status_code
+        raise refusal from None
 
 
-def _may_pass(error: Exception) -> bool:
+def _may_pass(error: BaseException) -> bool:
     if status := getattr(error, "status_code", None):
         return bool(status in (408, 429) or status >= 500)
     return isinstance(error, OSError | HTTPError | pa.ArrowInvalid | DecodeError)
