@@ -1,7 +1,6 @@
 """Real ranks on this machine, started in a fraction of a second each."""
 
 import faulthandler
-import gc
 import inspect
 import multiprocessing
 import os
@@ -12,21 +11,26 @@ import socket
 import tempfile
 import time
 import traceback
+from functools import cache
+from multiprocessing import forkserver
 from multiprocessing.connection import wait
 from pathlib import Path
-
-# Importing these takes seconds, so one server process does it, and every rank is a fork of that.
-_PRELOADED = ["pytest", "numba", "torchrec.distributed", "torch._dynamo", "rec.train.run"]
+from unittest.mock import patch
 
 
 class RankError(Exception):
     """A rank raised, died, or did not finish in time."""
 
 
+@cache
 def preloaded():
-    """The multiprocessing context whose processes are forks of that server."""
+    """The multiprocessing context whose processes are forks of one server, which has run preloading.py."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(_PRELOADED)
+    context.set_forkserver_preload(["preloading"])
+    # The server does not take this process's import path.
+    path = filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parent)])
+    with patch.dict(os.environ, PYTHONPATH=os.pathsep.join(path)):
+        forkserver.ensure_running()
     return context
 
 
@@ -79,7 +83,6 @@ def _reports(folder, kind):
 
 
 def _be_rank(rank, folder, environment, file, name, args):
-    gc.freeze()  # A collection would copy every page that the fork shares.
     os.environ.clear()
     os.environ.update(environment, RANK=str(rank), LOCAL_RANK=str(rank))
     os.environ["GLOO_SOCKET_IFNAME"] = socket.if_indextoname(1)

@@ -3,17 +3,26 @@ import os
 import uuid
 from pathlib import Path
 
+import numba
 import pytest
 
 # Test models are tiny, and torch's threads spin against each other when tests run side by side.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+# Every kernel runs with bounds checks. numba's cache ignores that setting, so they have a cache of their own.
+os.environ["NUMBA_BOUNDSCHECK"] = "1"
+os.environ["NUMBA_CACHE_DIR"] = str(Path(__file__).resolve().parent / "__pycache__" / "checked-kernels")
+numba.config.reload_config()
+
+# No test cuts the power, so none needs to wait for the disk. A bad descriptor still fails.
+os.fsync = os.fstat
+
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
-@pytest.fixture(scope="module", autouse=True)
+@pytest.fixture(autouse=True)
 def frozen_heap():
-    """Each run ends with a full collection, which would spend half of a small run's time on imports."""
+    """Each run ends with a full collection, which would walk all that earlier tests have imported."""
     gc.collect()
     gc.freeze()
 

@@ -1,27 +1,7 @@
-from functools import cache
-
 import pyarrow as pa
 import pytest
 
 import rec
-from rec.columns.jit import Kernel
-
-
-@cache
-def _checked(kernel):
-    return kernel.compile(boundscheck=True)
-
-
-@pytest.fixture(scope="module", autouse=True)
-def bounds_checks():
-    """Compile every kernel anew with bounds checks.
-
-    NUMBA_BOUNDSCHECK would not do: numba's disk cache ignores it. A property also hides any kernel that
-    this process has already compiled.
-    """
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Kernel, "compiled", property(_checked))
-        yield
 
 
 @pytest.fixture(scope="session")

@@ -78,6 +78,7 @@ def on_two(project, recipe, sharding, last, pipelined):
         *RECIPES[recipe],
         f"data.train={project.folder / last}-apart",
         f"data.batch_size={BATCH}",
+        "data.shuffle=false",
         f"train.sharding={json.dumps(sharding)}",
         f"train.pipeline={pipelined}",
         # An evaluation takes the tables from the pipeline, here before every kind of batch.
@@ -89,8 +90,8 @@ def on_two(project, recipe, sharding, last, pipelined):
 def assert_same_as_one_rank(project, name, result, recipe, last):
     one = f"{recipe}-{last}-alone"
     if not (project.folder / one).exists():
-        source = f"data.train={project.folder / last}-together"
-        project.start(one, *RECIPES[recipe], source, f"data.batch_size={2 * BATCH}", "train.num_epochs=2")
+        source = f"data.train={project.folder / last}-together", "data.shuffle=false"
+        project.start(one, *RECIPES[recipe], *source, f"data.batch_size={2 * BATCH}", "train.num_epochs=2")
         project.global_batches[one] = project.batches(one)[0]
     first, second = project.batches(name).values()
     assert [a + b for a, b in zip(first, second, strict=True)] == project.global_batches[one]
