@@ -74,7 +74,7 @@ class Scaling:
 
     @property
     def option(self) -> str:
-        """The `normalizer` that gives the same. A minmax's range is exact, and min + range would not be."""
+        """An equal `normalizer` option. It states a minmax's range, as min + range would be rounded."""
         origin, unit = float(self.origin), float(self.unit)
         if self.method == DEFAULT_METHOD:
             return (
@@ -92,7 +92,7 @@ class _Expression:
         return self._formula.of_arrays({"x": x})
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
-        """A worker process parses it again."""
+        """Pickle only its text, which a worker process parses again."""
         return _Expression, (self._text,)
 
 

@@ -107,7 +107,7 @@ class NumberSketch:
         self._blocks = 0
 
     def add(self, numbers: Numbers) -> None:
-        """What is not a finite float32 is left out."""
+        """Add these numbers, except any that is not a finite float32."""
         rest = np.concatenate([self._rest, numbers[np.isfinite(as_float32(numbers))]], dtype=np.float64)
         whole = len(rest) - len(rest) % self._block
         for block in rest[:whole].reshape(-1, self._block):
@@ -130,7 +130,7 @@ class NumberSketch:
         while level in self._levels:
             both = np.sort(np.concatenate([self._levels.pop(level), block]))
             level += 1
-            # Each level keeps odd and even places by turns, so that its errors tend to cancel.
+            # Each level keeps odd and even positions by turns, so that its errors tend to cancel.
             block = both[(self._blocks >> level) % 2 :: 2].copy()
         self._levels[level] = block
         self._blocks += 1

@@ -67,7 +67,7 @@ class LookupFeature(HitsFeature):
 
     @property
     def keeps_missing(self) -> bool:
-        """Its `default_cell` only spells out the job's."""
+        """It overrides `default_cell` only to shape the job's default, and has none of its own."""
         return self.config.keeps_missing
 
     def default_cell(self) -> Values:
