@@ -1,0 +1,1 @@
+"""Retrieval models that are fitted by counting, with no gradients."""
