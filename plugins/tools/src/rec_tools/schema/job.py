@@ -74,7 +74,7 @@ def _needs_of_models(models: Iterable[str], plugins: rec.Plugins) -> list[Schema
     """Rules that demand the keys which a model's task needs, such as `features`."""
     needing = defaultdict(list)
     for model in models:
-        for key in rec.Job._required_keys({"model": model}, plugins):
+        for key in rec.Job.required_keys({"model": model}, plugins):
             needing[key].append(model)
     rules = []
     for key, names in needing.items():
