@@ -1,7 +1,8 @@
-"""Sequences without padding."""
+"""Sequences without padding. Sizes are read from `shape`, since `len` would fix them in a traced graph."""
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,13 +20,13 @@ class Jagged:
     @cached_property
     def owners(self) -> Tensor:
         """[items]: the row of each item."""
-        return torch.repeat_interleave(self.lengths.long(), output_size=len(self.values))
+        return torch.repeat_interleave(self.lengths.long(), output_size=self.values.shape[0])
 
     @cached_property
     def positions(self) -> Tensor:
-        """[items]: the place of each item in its row, from 0."""
+        """[items]: the position of each item in its row, from 0."""
         starts = self.lengths.cumsum(0) - self.lengths
-        return torch.arange(len(self.values), device=self.values.device) - self.spread(starts)
+        return torch.arange(self.values.shape[0], device=self.values.device) - self.spread(starts)
 
     def spread(self, per_row: Tensor) -> Tensor:
         """[rows, ...] to [items, ...]: each item gets its row's."""
@@ -61,8 +62,12 @@ class Jagged:
 
     def padded(self) -> tuple[Tensor, Tensor]:
         """[rows, longest, dim] with zeros after each row's items, and [rows, longest]: which are items."""
-        longest = int(self.lengths.max()) if len(self.values) else 0
-        padded = self.values.new_zeros(len(self.lengths), longest, self.values.shape[1])
+        if torch.compiler.is_exporting():  # Tracing treats sizes of 0 and 1 as special cases.
+            longest: Any = self.lengths.max().clamp(min=2).item()
+            torch._check(longest >= 2)
+        else:
+            longest = int(self.lengths.max()) if len(self.values) else 0
+        padded = self.values.new_zeros(self.lengths.shape[0], longest, self.values.shape[1])
         is_item = torch.arange(longest, device=self.lengths.device) < self.lengths.unsqueeze(1)
         return padded.index_put_((self.owners, self.positions), self.values), is_item
 
@@ -71,13 +76,15 @@ class Jagged:
         return self._sum(values if weights is None else values * weights.unsqueeze(1))
 
     def _sum(self, per_item: Tensor) -> Tensor:
-        return per_item.new_zeros(len(self.lengths), *per_item.shape[1:]).index_add_(0, self.owners, per_item)
+        sums = per_item.new_zeros(self.lengths.shape[0], *per_item.shape[1:])
+        return sums.index_add_(0, self.owners, per_item)
 
     def _max(self, per_item: Tensor) -> Tensor:
-        lowest = per_item.new_full((len(self.lengths), per_item.shape[1]), -torch.inf)
+        lowest = per_item.new_full((self.lengths.shape[0], per_item.shape[1]), -torch.inf)
         return lowest.scatter_reduce(0, self.owners.unsqueeze(1).expand_as(per_item), per_item, "amax")
 
 
 def _widened(values: Tensor) -> Tensor:
-    """A running sum in half precision stalls after a few hundred items."""
-    return values.to(torch.promote_types(values.dtype, torch.float32))
+    """A running sum in half precision stalls after a few hundred items. Ids stay exact."""
+    is_float = values.is_floating_point()
+    return values.to(torch.promote_types(values.dtype, torch.float32)) if is_float else values

@@ -9,7 +9,7 @@ class BatchNorm(nn.BatchNorm1d):
     """With fewer than two rows, as when a batch's histories are empty, it uses its running statistics."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if len(input) > 1:
+        if self.training and len(input) > 1:
             return super().forward(input)
         return functional.batch_norm(
             input, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps

@@ -6,7 +6,7 @@ numpy does the joining: torch would wake its thread pool, which the trainer is u
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from copy import copy
-from itertools import accumulate
+from itertools import accumulate, chain
 
 import numpy as np
 import pyarrow as pa
@@ -65,6 +65,8 @@ def _repeated(data: FeatureData, times: int) -> FeatureData:
 
 _POOLED_BYTES = 1 << 17
 """malloc returns blocks of this size to the system, so each batch would fault their pages in anew."""
+_Names = dict[str, list[str]]
+"""The names of features, by data group."""
 
 
 class Collator:
@@ -93,24 +95,12 @@ class Collator:
     def collate(self, tensors: Mapping[str, torch.Tensor]) -> Batch:
         tile_size = int(tensors.get(TILE_SIZE, -1))
         batch = Batch(size=tile_size if tile_size > 1 else self._count_rows(tensors), tile_size=tile_size)
-        sparse: dict[str, dict[str, Ragged[Numbers]]] = defaultdict(dict)
-        dense: dict[str, dict[str, Numbers]] = defaultdict(dict)
-        for spec, group in self._groups:
-            name, values = spec.name, tensors[f"{spec.name}.values"]
-            if spec.embedding:
-                sparse[group][name] = self._row_ids(name, tensors, batch)
-            elif spec.is_sequence:
-                if spec.marks_missing:
-                    values = _without_nan(values, name, batch)
-                batch.sequence_dense_features[name] = JaggedTensor(values, lengths=tensors[f"{name}.lengths"])
-            else:
-                dense[group][name] = values.numpy()
-            if spec.is_sequence:
-                batch.sequence_names.setdefault(group, []).append(name)
-        batch.sparse_features = {group: _keyed_ids(features) for group, features in sparse.items()}
-        batch.dense_features = {
-            group: _keyed_vectors(features, group, batch) for group, features in dense.items()
-        }
+        sparse, dense = self._sort(tensors, batch)
+        for group, names in sparse.items():
+            batch.sparse_features[group] = _keyed_ids({x: self._row_ids(x, tensors, batch) for x in names})
+        for group, names in dense.items():
+            vectors = {name: tensors[f"{name}.values"].numpy() for name in names}
+            batch.dense_features[group] = _keyed_vectors(vectors, group, batch)
         for name in self._label_fields:
             if (lengths := tensors.get(f"{name}.lengths")) is None:
                 batch.labels[name] = tensors[name]
@@ -120,19 +110,55 @@ class Collator:
         batch.sample_weights = {name: tensors[name].float() for name in self._sample_weight_fields}
         return batch
 
+    def collate_apart(self, tensors: Mapping[str, torch.Tensor]) -> Batch:
+        """The features alone, for a traced graph, which cannot use numpy: none is joined, and NaN stays."""
+        batch = Batch(size=self._count_rows(tensors))
+        for spec, _ in self._groups:
+            torch._check(_one_for_each_row(spec.name, tensors).shape[0] == batch.size)
+        sparse, dense = self._sort(tensors, batch)
+        for group, names in sparse.items():
+            batch.sparse_features[group] = {
+                name: JaggedTensor(
+                    tensors[f"{name}.values"], tensors.get(f"{name}.weights"), tensors[f"{name}.lengths"]
+                )
+                for name in names
+            }
+        for name in chain(*dense.values()):
+            values = tensors[f"{name}.values"]
+            batch.dense_features[name] = KeyedTensor([name], [values.shape[1]], values)
+        return batch
+
+    def _sort(self, tensors: Mapping[str, torch.Tensor], batch: Batch) -> tuple[_Names, _Names]:
+        """Put on `batch` what sequences hold apart. Give the features with ids, and the other dense ones."""
+        sparse: _Names = defaultdict(list)
+        dense: _Names = defaultdict(list)
+        for spec, group in self._groups:
+            name = spec.name
+            if spec.embedding or not spec.is_sequence:
+                (sparse if spec.embedding else dense)[group].append(name)
+            else:
+                values = tensors[f"{name}.values"]
+                if spec.marks_missing and not torch.compiler.is_exporting():
+                    values = _without_nan(values, name, batch)
+                batch.sequence_dense_features[name] = JaggedTensor(values, lengths=tensors[f"{name}.lengths"])
+            if spec.is_sequence:
+                batch.sequence_names.setdefault(group, []).append(name)
+            if spec.embedding and (key_lengths := tensors.get(f"{name}.key_lengths")) is not None:
+                batch.sequence_key_lengths[name] = JaggedTensor(
+                    key_lengths, lengths=tensors[f"{name}.lengths"]
+                )
+        return sparse, dense
+
     def _count_rows(self, tensors: Mapping[str, torch.Tensor]) -> int:
-        for name in [
+        names = [
             *(spec.name for spec, _ in self._groups[:1]),
             *self._label_fields,
             *self._sample_weight_fields,
-        ]:
-            for key in (f"{name}.lengths", f"{name}.values", name):
-                if key in tensors:
-                    return len(tensors[key])
-        return 0
+        ]
+        return _one_for_each_row(names[0], tensors).shape[0] if names else 0
 
     def _row_ids(self, name: str, tensors: Mapping[str, torch.Tensor], batch: Batch) -> Ragged[Numbers]:
-        """A sparse feature's ids and weights by row. Its key lengths and counts are noted on `batch`."""
+        """A sparse feature's ids and weights by row. The counts of its unknown ids are noted on `batch`."""
         ids, lengths = tensors[f"{name}.values"].numpy(), tensors[f"{name}.lengths"].numpy()
         out_of_range = int(tensors.get(f"{name}.out_of_range", 0))
         if name in self._unchecked:
@@ -145,10 +171,13 @@ class Collator:
         if unknown := int(tensors.get(f"{name}.unknown", 0)):
             batch.unknown[name] = unknown
         if (key_lengths := tensors.get(f"{name}.key_lengths")) is not None:
-            batch.sequence_key_lengths[name] = JaggedTensor(key_lengths, lengths=tensors[f"{name}.lengths"])
             lengths = sum_runs(key_lengths.numpy(), lengths)
         weights = tensors.get(f"{name}.weights")
         return Ragged(ids, lengths, None if weights is None else weights.numpy())
+
+
+def _one_for_each_row(name: str, tensors: Mapping[str, torch.Tensor]) -> torch.Tensor:
+    return next(tensors[key] for key in (f"{name}.lengths", f"{name}.values", name) if key in tensors)
 
 
 def _keyed_ids(features: Mapping[str, Ragged[Numbers]]) -> KeyedJaggedTensor:

@@ -58,6 +58,7 @@ class RunResult:
 if TYPE_CHECKING:
     import typer
 
+    from rec.export.portable import PortableNetwork
     from rec.job.schema import Job
 
 hookspec = pluggy.HookspecMarker("rec")
@@ -72,6 +73,14 @@ def rec_add_commands(app: "typer.Typer") -> None:
 @hookspec
 def rec_components() -> Mapping[str, Mapping[str, type[Any]]] | None:
     """Name components without entry points: `{"rec.models": {"mine": MyModel}}`."""
+
+
+@hookspec(firstresult=True)
+def rec_write_network(job: "Job", network: "PortableNetwork", file: Path) -> bool | None:
+    """Write `network` to `file` in the form that `job.export.network` names, and return True.
+
+    Return None to leave it to another plugin. It is also called before training, with random weights.
+    """
 
 
 @hookspec

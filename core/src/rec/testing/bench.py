@@ -1,6 +1,8 @@
 """A model with small tables and a few rows around it, and no trainer."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -76,3 +78,12 @@ class Bench:
         outputs = model.predict(self.embed(model, batch or self.batch))
         tensors = [outputs] if isinstance(outputs, Tensor) else outputs
         return [each.unsqueeze(1) if each.ndim == 1 else each for each in tensors]
+
+    def loss_terms(self, model: BaseModel) -> Mapping[str, Tensor]:
+        """The model's extra terms. Any label that it asks for is 0 and 1 in turn, and any weight is 1."""
+        labels, ones = torch.arange(ROWS.num_rows) % 2, torch.ones(ROWS.num_rows)
+        batch = replace(
+            self.batch, labels=defaultdict(lambda: labels), sample_weights=defaultdict(lambda: ones)
+        )
+        features = self.embed(model, batch)
+        return model.loss_terms(features.with_labels(), model.predict(features))

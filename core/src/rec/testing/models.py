@@ -89,7 +89,15 @@ def _check_restoring(bench: Bench, model: BaseModel) -> None:
 
 
 def _check_gradients(bench: Bench, model: BaseModel) -> None:
-    _loss(bench, bench.predict(model.train())).backward()
+    with surviving("`loss_terms`", "It is given the features with their labels, and what `predict` gave."):
+        terms = dict(bench.loss_terms(model.train()))
+    for name, term in terms.items():
+        require(
+            isinstance(term, Tensor) and term.shape in ((), (ROWS.num_rows,)) and term.isfinite().all(),
+            f"the loss term {name!r} is not a tensor of finite numbers, of shape [rows] or []",
+            "Give one number for each row, or their mean. A row may have no ids.",
+        )
+    sum((term.mean() for term in terms.values()), _loss(bench, bench.predict(model))).backward()
     weights: dict[str, Tensor] = {name: x for name, x in model.named_parameters() if x.requires_grad}
     weights |= {f"the table {name}": table for name, table in bench.tables.items()}
     idle = [name for name, weight in weights.items() if weight.grad is None]

@@ -86,7 +86,7 @@ class PEPNet(MultiTaskRank):
     def _domains(self, numbers: Tensor) -> Tensor:
         """[rows, 1] to [rows, domains], true at each row's."""
         domains = numbers == torch.arange(self.num_domains, device=numbers.device)
-        if len(strays := numbers[~domains.any(dim=1)]):
+        if (strays := numbers[~domains.any(dim=1)]).numel():
             raise RecError(
                 f"a row's domain is {strays[0].item():g}, and num_domains is {self.num_domains}",
                 where="feature_groups.domain_index",

@@ -57,4 +57,4 @@ class DotProducts(nn.Module):
         self.width = len(self.pairs)
 
     def forward(self, fields: Tensor) -> Tensor:
-        return (fields @ fields.mT).flatten(1).gather(1, self.pairs.expand(len(fields), -1))
+        return (fields @ fields.mT).flatten(1).gather(1, self.pairs.expand(fields.shape[0], -1))
