@@ -10,7 +10,7 @@ from dist_info import write_dist_info
 
 import rec
 from rec.cli.main import main
-from rec.config.blocks import keys_not_exported
+from rec.config.blocks import keys_not_exported, read_blocks
 from rec.job.dump import dump_job
 from rec.job.load import load_as, load_for_encoding
 from rec.job.schema import ModelJob
@@ -38,7 +38,7 @@ class Tracker(rec.JobBlock):
 
 @rec.hookimpl
 def rec_components():
-    return {"rec.blocks": {"teacher": Teacher, "tracker": Tracker, "wrong": dict}}
+    return {"rec.blocks": {"teacher": Teacher, "tracker": Tracker, "wrong": dict, "schema": Tracker}}
 '''
 JOB = """\
 plugins: [own.py]
@@ -126,3 +126,15 @@ def test_an_installed_block_is_listed_and_imported_only_by_a_job_that_has_it(
     assert rec.load_job(job_with(""), ["pacer.beats=90"]).pacer.beats == 90
     assert main(["plugins", "pacer"]) == 0
     assert re.search(r"pacer \(block, rec-pacer\).*beats +int +60", capsys.readouterr().out, re.DOTALL)
+
+
+def test_a_block_may_not_hide_behind_an_attribute_of_the_job(job_with):
+    with pytest.raises(rec.RecError, match="the block 'schema' has the name of something that every job has"):
+        rec.load_job(job_with("schema: {}"))
+
+
+def test_the_block_of_an_absent_package_names_the_package(monkeypatch):
+    monkeypatch.setattr(rec.Plugins, "offers", lambda *_: [])
+    _, [mistake] = read_blocks({"retrieval": {}}, rec.Plugins(), own_keys=(), in_export=False)
+    assert mistake.remedy == "Run `pip install rec-models`."
+    assert read_blocks({"retrieval": None}, rec.Plugins(), own_keys=(), in_export=True) == ({}, [])

@@ -39,6 +39,11 @@ def block_class(key: str, plugins: Plugins) -> type[JobBlock]:
             f"the block {key!r} of {plugins.find(BLOCKS, key).origin} is not a rec.JobBlock",
             remedy=f"Derive {block.__qualname__} from it.",
         )
+    if key.startswith("_") or key in ("block", "blocks", "registry") or hasattr(Config, key):
+        raise RecError(
+            f"the block {key!r} has the name of something that every job has",
+            remedy=f"Register {block.__qualname__} under another name.",
+        )
     return block
 
 
