@@ -19,6 +19,7 @@ from .export.inputs import InputColumn as InputColumn
 from .export.items import EncodedItems as EncodedItems
 from .export.load import ExportedModel as ExportedModel
 from .export.load import load_model as load_model
+from .export.portable import PortableNetwork as PortableNetwork
 from .features.base import BaseFeature as BaseFeature
 from .features.config import FeatureConfig as FeatureConfig
 from .features.config import Input as Input
