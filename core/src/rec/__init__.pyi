@@ -86,6 +86,7 @@ from .plugins.hooks import RunResult as RunResult
 from .plugins.hooks import Step as Step
 from .plugins.hooks import hookimpl as hookimpl
 from .plugins.registry import Plugins as Plugins
+from .runtime.files import write_whole as write_whole
 from .runtime.secrets import without_credentials as without_credentials
 from .runtime.world import World as World
 from .train.run import run as run

@@ -21,6 +21,7 @@ from rec.io.file_systems import locate
 from rec.job.compare import SAVED_FROM, job_record
 from rec.job.schema import Job
 from rec.migrations import with_defaults
+from rec.runtime.files import write_whole
 from rec.runtime.secrets import without_credentials
 from rec.runtime.world import World
 
@@ -142,8 +143,7 @@ class CheckpointStore:
                     return dict(saved["plan"])
                 logger.warning("data.train has changed, so reading starts afresh, not where it first began.")
             self._fs.makedirs(self._path, exist_ok=True)
-            self._fs.pipe_file(f"{path}.new", json.dumps({"source": source, "plan": plan}).encode())
-            self._fs.mv(f"{path}.new", path)
+            write_whole(path, json.dumps({"source": source, "plan": plan}), self._fs)
             return plan
 
         with accessing(self._uri):

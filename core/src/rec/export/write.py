@@ -41,7 +41,7 @@ from rec.loading.config import EncodingConfig
 from rec.migrations import EXPORT_FORMAT
 from rec.model.network import LAYER_PREFIXES
 from rec.model.towers import MatchNetwork
-from rec.runtime.files import naming
+from rec.runtime.files import move_into_place, naming
 
 ReadTensors = Callable[[Callable[[str], bool]], dict[str, Tensor]]
 """Gives the saved tensors whose names pass a test."""
@@ -62,8 +62,7 @@ def write_export(job: Job, folder: Path, step: int, read: ReadTensors) -> None:
         if folder.exists():
             _require_no_clash(folder, partial)
             shutil.copymode(folder, partial)
-            folder.rename(previous)
-        partial.rename(folder)
+        move_into_place(str(partial), str(folder), aside=str(previous))
     finally:
         repair_export(folder)
 
