@@ -1,1 +1,1 @@
-"""Commands that prepare data for rec."""
+"""Commands that prepare and size jobs, and reports on their runs."""

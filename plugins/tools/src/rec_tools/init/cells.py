@@ -1,4 +1,4 @@
-"""Columns of any type as text, and what that text may spell."""
+"""Columns of any type as text, and the numbers and times that text may hold."""
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +25,7 @@ def is_usable(kind: pa.DataType) -> bool:
 
 
 def as_text(cells: pa.Array) -> pa.Array:
-    """Trimmed, with null for an empty cell or a NaN. The values of a list are joined."""
+    """The cells as trimmed text, with null for an empty cell or a NaN. The values of a list are joined."""
     if is_list(cells.type):
         lengths = np.asarray(pc.list_value_length(cells).fill_null(0))
         offsets = np.concatenate([[0], np.cumsum(lengths)])
@@ -33,7 +33,7 @@ def as_text(cells: pa.Array) -> pa.Array:
         cells = pc.binary_join(lists, pa.scalar(LIST_SEPARATOR, pa.large_string()))
     try:
         text = cells.cast(pa.large_string())
-    except pa.ArrowInvalid:  # Bytes that are no UTF-8 still name ids.
+    except pa.ArrowInvalid:  # Bytes that are not UTF-8 can still be ids.
         text = cells.cast(pa.large_binary())
         text = pa.array([cell and cell.hex() + "h" for cell in text.to_pylist()], pa.large_string())
     text = pc.ascii_trim(text, " \t\r\n")
@@ -45,13 +45,13 @@ def matches(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
 
 
 def as_numbers(text: pa.Array) -> Floats:
-    """NaN where there is no number."""
+    """The text as numbers, with NaN where a cell holds none."""
     numbers = pc.if_else(matches(text, NUMBER), pc.ascii_ltrim(text, "+"), None).cast(pa.float64())
     return np.asarray(numbers.fill_null(np.nan))
 
 
 def as_seconds(text: pa.Array) -> Floats | None:
-    """Since 1970, with NaN for null, or None unless all of it is ISO 8601."""
+    """The text as seconds since 1970, with NaN for null. None unless every cell is ISO 8601."""
     if not matches(text.drop_null()[:1], r"^\d{4}-\d\d-\d\d").all():  # Failing on every cell is slow.
         return None
     text = pc.replace_substring_regex(text, r"(:\d\d:\d\d)[.,]\d+", r"\1")
@@ -69,5 +69,5 @@ def as_seconds(text: pa.Array) -> Floats | None:
 
 
 def as_codes(text: pa.Array) -> Codes:
-    """Equal cells, nulls too, get one number, from 0."""
+    """Number the distinct cells from 0. Null counts as a value."""
     return np.asarray(text.dictionary_encode(null_encoding="encode").indices, np.int64)

@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 import rec
-from rec_tools.init import cells, leaks
+from rec_tools.init import cells
+from rec_tools.init.evidence import judge_leak
 from rec_tools.init.features import NESTED, Feature, Reading, read_column
 from rec_tools.init.holdout import Holdout, choose_holdout
 from rec_tools.init.labels import Label, read_label
-from rec_tools.init.names import excluded_in, is_frame_index, labels_in
+from rec_tools.init.names import excluded_in, is_frame_index, is_time_name, labels_in
 from rec_tools.init.profile import Column, Profile
 from rec_tools.init.recipe import Recipe, choose_recipe
 from rec_tools.init.source import Source
 from rec_tools.init.spelling import shown
-from rec_tools.init.times import has_a_times_name
 
 _FRAME_INDEX = "the index of a pandas frame"
 
@@ -32,7 +32,7 @@ class Draft:
     left_out: dict[str, str]
     suspects: dict[str, str]
     declared: list[str]
-    """Numbers that the job also reads as ids, so that a reader would leave `NA` or `1,5` as written."""
+    """Columns to declare as numbers. They are also read as ids, which would keep `NA` or `1,5` as text."""
     holdout: Holdout | None
     recipe: Recipe
 
@@ -52,9 +52,9 @@ def draft_job(train: Source, valid: Source | None, label: Sequence[str], exclude
     profiles = [profile, valid.profile(list(positives), positives)] if valid else [profile]
     labels = [read_label(name, values, profiles) for name, values in positives.items()]
 
-    # A named index may be data, such as a user's id. If it only numbers the rows, it is none.
+    # A named index may be data, such as a user's id. It is left out only if it just numbers the rows.
     for name in train.frame_index():
-        if name in wanted and name not in positives and _numbers_rows(profile.columns[name], profile):
+        if name in wanted and name not in positives and _is_row_number(profile.columns[name], profile):
             left_out.setdefault(name, _FRAME_INDEX)
 
     readings: dict[str, Reading] = {}
@@ -83,7 +83,9 @@ def draft_job(train: Source, valid: Source | None, label: Sequence[str], exclude
     declared = [
         name
         for name, column in profile.columns.items()
-        if name in as_ids and (name in positives or readings[name].is_number) and _is_respelt(column, train)
+        if name in as_ids
+        and (name in positives or readings[name].is_number)
+        and _needs_declaring(column, train)
     ]
     return Draft(
         train, valid, test, profile.rows, labels, features, left_out, suspects, declared, holdout, recipe
@@ -91,7 +93,7 @@ def draft_job(train: Source, valid: Source | None, label: Sequence[str], exclude
 
 
 def _without_new_months(features: list[Feature], name: str, readings: dict[str, Reading]) -> list[Feature]:
-    """In a log shorter than a year, the months that the model is used in are ones that it never learned."""
+    """Drop the month of a log shorter than a year, since the model is used in months that it never saw."""
     times = readings[name].times if name in readings else None
     if not times or times.spans_a_year:
         return features
@@ -104,12 +106,10 @@ def _may_be_a_time(source: Source, name: str) -> bool:
         return False
     kind = source.schema.field(name).type
     is_text = pa.types.is_string(kind) or pa.types.is_large_string(kind)
-    return bool(
-        is_text or pa.types.is_temporal(kind) or (pa.types.is_primitive(kind) and has_a_times_name(name))
-    )
+    return bool(is_text or pa.types.is_temporal(kind) or (pa.types.is_primitive(kind) and is_time_name(name)))
 
 
-def _numbers_rows(column: Column, profile: Profile) -> bool:
+def _is_row_number(column: Column, profile: Profile) -> bool:
     return bool(pa.types.is_integer(column.type) and column.distinct > 0.95 * profile.rows)
 
 
@@ -134,7 +134,7 @@ def _unread(train: Source, valid: Source | None, excluded: set[str]) -> dict[str
 
 def _without_leak(column: Column, profile: Profile, labels: Sequence[Label]) -> tuple[Reading, str]:
     reading = read_column(column, profile, labels)
-    is_leak, remark = leaks.judge(column, labels) if reading.features else (False, "")
+    is_leak, remark = judge_leak(column, labels) if reading.features else (False, "")
     return (
         (replace(reading, features=[], left_out=remark, is_number=False), "")
         if is_leak
@@ -142,5 +142,5 @@ def _without_leak(column: Column, profile: Profile, labels: Sequence[Label]) -> 
     )
 
 
-def _is_respelt(column: Column, source: Source) -> bool:
+def _needs_declaring(column: Column, source: Source) -> bool:
     return column.word is None and bool(column.null_mark or column.name in source.with_commas)

@@ -1,7 +1,6 @@
 """The features that suit a column."""
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,24 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rec_tools.init import cells
-from rec_tools.init.amounts import why_not_numbers
 from rec_tools.init.labels import Label
-from rec_tools.init.lists import Lists, are_nested, lists_in
+from rec_tools.init.names import is_id_name, words_of
+from rec_tools.init.notations import Lists, are_nested, lists_in, why_not_numbers
 from rec_tools.init.profile import Column, Profile
-from rec_tools.init.spelling import quoted, rounded, shown, words_of
+from rec_tools.init.spelling import quoted, rounded, shown
 from rec_tools.init.times import Times, times_in, why_not_times
 
 EMBEDDING_DIM = 16
 NESTED = "a map, a struct or nested lists need a feature written by hand"
-_ID_WORDS = {"id", "ids", "uid", "uuid", "key", "code", "zip", "zipcode", "userid", "itemid", "movieid"}
-_ID_WORDS |= {"categorical", "category", "cat", "sku", "isbn"}
-_ID_NAMES = {"user", "item", "movie", "product", "customer", "session", "ad", "shop", "store", "brand"}
-_ID_NAMES |= {"city", "country", "region", "type", "index"}
-_WORD_IN_ID = re.compile(
-    r"((paid|valid|void|acid|fluid|liquid|lipid|solid|humid|hybrid|covid|android|thyroid|steroid|medicaid|rapid|rigid)"
-    r"|^(max|min|avg|num|top|last|high|low|win|winning|opening|pay)?(bid|kid|grid|aid|mid|did|said|laid|resid))s?$"
-)
-"""English words that only happen to end in `id`."""
 _HISTORY_WORDS = {"history", "hist", "seq", "sequence", "recent"}
 _LARGEST_VOCABULARY = 1_000_000
 _LARGEST_HASHED_TABLE = 10_000_000
@@ -42,7 +32,7 @@ class Feature:
     options: dict[str, Any]
     remark: str = ""
     suffix: str = ""
-    """Tells it from the column's other features."""
+    """Added to the name, to tell it from the column's other features."""
     table_rows: int = 0
 
 
@@ -69,7 +59,7 @@ def read_column(column: Column, profile: Profile, labels: Sequence[Label]) -> Re
         return Reading(left_out=NESTED)
     doubt = why_not_times(column) or ("" if _is_coded(column) else why_not_numbers(column))
     if not doubt and (column.word is not None or cells.is_list(column.type)) and (lists := lists_in(column)):
-        return _several(column, lists, profile)
+        return _read_lists(column, lists, profile)
     if column.word is not None and not _is_coded(column) and np.isfinite(column.numbers).mean() > 0.9:
         doubt = doubt or f"not read as numbers, because of {quoted(column.word[:40])}"
     if doubt and column.distinct > column.filled / 2:
@@ -84,7 +74,7 @@ def read_column(column: Column, profile: Profile, labels: Sequence[Label]) -> Re
 
 
 def _id(name: str, distinct: int, remark: str, suffix: str = "", **options: Any) -> Feature:
-    """Values that occur once share the row for unknown ones, which is thereby trained."""
+    """An id feature. Values that occur once share the row for unknown values, so that row is trained too."""
     table: dict[str, Any] = {"vocab": {"min_count": 2}}
     if distinct > _LARGEST_VOCABULARY:
         distinct = min(int(rounded(2 * distinct)), _LARGEST_HASHED_TABLE)
@@ -107,18 +97,10 @@ def _is_whole(column: Column) -> bool:
 
 
 def _is_coded(column: Column) -> bool:
-    """Whether its digits name things, going by how they are written or by the column's name."""
+    """Whether its numbers are ids, judged by leading zeros, their length or the column's name."""
     if not _is_whole(column):
         return False
-    return has_an_ids_name(column.name) or bool(cells.matches(column.sample, r"^(0\d+|-?\d{16,})$").any())
-
-
-def has_an_ids_name(name: str) -> bool:
-    """`user_id`, `visitorid` and `user` have, but not `paid` or `amountpaid`."""
-    words = words_of(name)
-    last_words = (word for word in words if name.lower().rstrip("0123456789_ ").endswith(word))
-    ends_in_id = any(word.endswith(("id", "ids")) and not _WORD_IN_ID.search(word) for word in last_words)
-    return bool(ends_in_id or words & _ID_WORDS or (len(words) == 1 and words <= _ID_NAMES))
+    return is_id_name(column.name) or bool(cells.matches(column.sample, r"^(0\d+|-?\d{16,})$").any())
 
 
 def _is_unique(column: Column, profile: Profile) -> bool:
@@ -135,7 +117,7 @@ def _counts_rows(column: Column) -> bool:
     return _is_whole(column) and float(np.nanmax(numbers) - np.nanmin(numbers)) < 2 * column.filled
 
 
-def _several(column: Column, lists: Lists, profile: Profile) -> Reading:
+def _read_lists(column: Column, lists: Lists, profile: Profile) -> Reading:
     is_text = not cells.is_list(column.type)
     separator = {"separator": lists.separator} if is_text else {}
     if lists.are_vectors:
@@ -199,8 +181,10 @@ def _normalizer(numbers: cells.Floats) -> str:
 
 
 def _values_tell_more(column: Column, label: Label) -> bool:
-    """As those of an id do, whatever the column is called."""
+    """Whether the exact values explain more of the label than their quantiles do, as those of an id would."""
     edges = np.nanquantile(column.numbers, np.linspace(0, 1, _QUANTILES + 1))
     buckets = np.searchsorted(edges, column.numbers, side="right") + np.isnan(column.numbers)
-    exact, bucketed = (label.target.explained_by_groups(codes, doubt=10) for codes in (column.codes, buckets))
+    exact, bucketed = (
+        label.target.explained_by_groups(codes, prior_rows=10) for codes in (column.codes, buckets)
+    )
     return exact - max(bucketed, 0) > 0.002 + 20 / len(buckets)

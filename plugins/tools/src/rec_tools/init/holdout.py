@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from rec_tools.init import cells
-from rec_tools.init.event_time import EventTime, event_times, is_named_as_an_event
 from rec_tools.init.features import Reading
 from rec_tools.init.labels import Label
+from rec_tools.init.names import is_time_name
 from rec_tools.init.profile import Profile
 from rec_tools.init.spelling import rounded, shown
-from rec_tools.init.times import has_a_times_name, times_in, why_not_times
+from rec_tools.init.times import EventTime, event_times, is_named_as_an_event, times_in, why_not_times
 
 _MOST_COLUMNS = 8
 _MOST_CANDIDATES = 40
@@ -27,14 +27,14 @@ class Holdout:
     options: dict[str, Any]
     """The job's `data.holdout`."""
     share: float
-    """Of the rows, or of a class if that is less, that are evaluated on."""
+    """The share of the rows that is evaluated on, or the share of a class if that is less."""
     remark: str
 
 
 def choose_holdout(
     profile: Profile, readings: Mapping[str, Reading], labels: Sequence[Label], *, with_test: bool
 ) -> Holdout | None:
-    """The latest rows where they have a time, since a model is used on later rows than it learns from."""
+    """Hold out the latest rows if rows have a time, since a model is used after it is trained."""
     fraction = 0.15 if profile.rows < 20_000 else min(0.1, rounded(_MOST_ROWS / profile.rows))
     names = [name for name in profile.columns if name not in {label.column for label in labels}]
     times = event_times(profile, names)
@@ -56,7 +56,7 @@ def _why_not_in_time(times: Sequence[EventTime], profile: Profile, names: Collec
         column = profile.columns[name]
         if why_not_times(column):
             return f"day and month could change places in {shown(name)}"
-        if has_a_times_name(name) and column.word is not None and not times_in(column):
+        if is_time_name(name) and column.word is not None and not times_in(column):
             return f"not every value of {shown(name)} could be read as a time"
     return "no column says when every row happened"
 
@@ -64,7 +64,7 @@ def _why_not_in_time(times: Sequence[EventTime], profile: Profile, names: Collec
 def _in_time(
     time: EventTime, profile: Profile, labels: Sequence[Label], fraction: float, parts: int
 ) -> Holdout | None:
-    """None if the times do not give that many later parts, and enough rows to learn from."""
+    """A holdout in time, or None if the times do not allow `parts` later parts and enough training rows."""
     starts = _starts(time.moments[~np.isnan(time.moments)], fraction, parts)
     if not starts:
         return None
@@ -100,17 +100,20 @@ def _starts(moments: cells.Floats, fraction: float, parts: int) -> list[float]:
     for earlier_parts in range(parts, 0, -1):
         rows_from = np.cumsum(counts[::-1])[::-1]
         # A few stray rows after the last full day would measure nothing.
-        places = np.flatnonzero(rows_from >= wanted / 4)[earlier_parts:]
-        if not len(places):
+        candidates = np.flatnonzero(rows_from >= wanted / 4)[earlier_parts:]
+        if not len(candidates):
             return []
-        place = places[np.abs(rows_from[places] - wanted).argmin()]
-        starts.insert(0, float(distinct[place]))
-        counts = counts[:place]
+        best = candidates[np.abs(rows_from[candidates] - wanted).argmin()]
+        starts.insert(0, float(distinct[best]))
+        counts = counts[:best]
     return starts
 
 
 def _key(profile: Profile, readings: Mapping[str, Reading]) -> tuple[list[str], int]:
-    """As few columns as tell rows apart, so that no user or item is held out whole, and their groups."""
+    """The fewest columns that tell rows apart, and how many groups they make.
+
+    Hashing these, rather than one id, keeps a user or an item from being held out whole.
+    """
     columns = [
         profile.columns[name]
         for name, reading in readings.items()
@@ -131,7 +134,7 @@ def _key(profile: Profile, readings: Mapping[str, Reading]) -> tuple[list[str], 
 
 
 def _appeal(reading: Reading) -> float:
-    """Ids are the least likely to be rewritten, as by rounding, which may move a row to the other side."""
+    """How well a column suits the key. Rounding a number would move its row to another part, so ids win."""
     is_list = any(
         each.options.keys() & {"pooling", "sequence_length", "value_dim"} for each in reading.features
     )

@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 import rec
 from rec_tools.init import cells
 from rec_tools.init.evidence import Target
+from rec_tools.init.names import words_of
 from rec_tools.init.profile import MOST_COUNTED, Column, Profile
-from rec_tools.init.spelling import quoted, rounded, words_of
+from rec_tools.init.spelling import quoted, rounded
 
 _NO_LABEL = set(cells.NULL_MARKS) - {"None"}
 _READ_AS_IS = {"0": 0, "1": 1, "false": 0, "true": 1, "no": 0, "yes": 1}
@@ -28,13 +29,13 @@ class Label:
     column: str
     remark: str
     target: Target
-    """In the sample."""
+    """Its values in the sampled rows."""
     classes: int = 0
-    """0 for a number."""
+    """How many classes it has, or 0 if it is a number."""
     values: Mapping[str, int] = field(default_factory=dict)
     """Its `label_values`, if it needs any."""
     rarest: int = 0
-    """The rows of the smallest class."""
+    """How many rows the smallest class has."""
 
 
 def read_label(name: str, positives: Sequence[str], profiles: Sequence[Profile]) -> Label:
@@ -52,7 +53,7 @@ def read_label(name: str, positives: Sequence[str], profiles: Sequence[Profile])
     if absent := [value for value in positives if _meaning(value) not in meanings.values()]:
         remedy = f"Choose from: {_listed([value for value, _ in counts.most_common()])}."
         raise rec.RecError(f"no row holds {absent[0]!r}", where=where, remedy=remedy)
-    if empty and chosen and chosen == set(meanings.values()):  # A column of ticks.
+    if empty and chosen and chosen == set(meanings.values()):  # A cell is either marked or empty.
         return _classes(column, {**dict.fromkeys(counts, 1), "": 0}, counts + Counter({"": empty}))
     _refuse_missing(where, columns, counts, empty)
     if is_counted and len(set(meanings.values())) <= max(1, len(chosen)):
@@ -76,7 +77,7 @@ def read_label(name: str, positives: Sequence[str], profiles: Sequence[Profile])
 
 
 def _meaning(value: str) -> str:
-    """The same for `Yes` and `yes`, for `>50K` and `>50K.`, and for `1` and `1.0`."""
+    """A key that is the same for `Yes` and `yes`, for `>50K` and `>50K.`, and for `1` and `1.0`."""
     number = cells.as_numbers(pa.array([value.strip()]))[0]
     return value.strip().casefold().removesuffix(".") if np.isnan(number) else f"{number:.17g}"
 
@@ -100,7 +101,7 @@ def _are_classes(name: str, meanings: set[str]) -> bool:
 
 
 def _in_order(counts: Counter[str], meanings: Mapping[str, str], are_numbers: bool) -> list[str]:
-    """Of two words, the second is the one that says yes, or else the rarer."""
+    """The classes in order. Of two words, class 1 is the one that means yes, or else the rarer one."""
     rows = Counter[str]()
     for value, count in counts.items():
         rows[meanings[value]] += count
@@ -115,8 +116,8 @@ def _classes(column: Column, values: dict[str, int], counts: Counter[str]) -> La
     spellings = list(counts)
     codes = np.array([values.get(value, 0) for value in spellings])
     rows = np.bincount(codes, list(counts.values()))
-    places = pc.index_in(column.sample.fill_null(""), pa.array(spellings, pa.large_string()))
-    target = Target(codes[np.asarray(places)], has_classes=True)
+    indices = pc.index_in(column.sample.fill_null(""), pa.array(spellings, pa.large_string()))
+    target = Target(codes[np.asarray(indices)], has_classes=True)
     remark = f"{len(rows)} classes"
     if len(rows) == 2:
         ones = _listed([value for value, code in values.items() if code])

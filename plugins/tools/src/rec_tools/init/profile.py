@@ -1,4 +1,4 @@
-"""One pass over a source, in bounded memory: a fair sample, and what only all the rows can tell."""
+"""A sample of each column and a summary of all its rows, made in one pass and in bounded memory."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 import rec
 from rec_tools.init import cells
+from rec_tools.reservoir import Reservoir
 
 SAMPLE_ROWS = 100_000
 SAMPLE_BYTES = 128 << 20
@@ -25,25 +26,26 @@ class Column:
     name: str
     type: pa.DataType
     counts: Counter[str] | None = None
-    """The rows of each value, for a label that has few."""
+    """How many rows hold each value. It is kept only for a label with few values."""
     sample: pa.Array = None
-    """Text, in random order."""
+    """The sampled cells as text, in random order."""
     filled: int = 0
     word: str | None = None
-    """A value that is neither a number nor a mark for none, if there is one."""
+    """One of its values that is neither a number nor a null mark such as `NA`, if there is any."""
     null_mark: str | None = None
-    """One of its marks for none, if it has any."""
+    """One of the null marks that it holds, if any."""
     is_finite: bool = True
     is_iso_time: bool = True
     time_formats: Sequence[str] = ()
-    """Those that every value fits."""
+    """The formats of time that every value fits."""
     _least_hashes: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64))
 
     @property
     def distinct(self) -> int:
-        """Exact below `SKETCH_SIZE`. Beyond, it follows from how closely the least hashes lie, within 1%."""
+        """The count of distinct values: exact below `SKETCH_SIZE`, and beyond that within about 1%."""
         if len(self._least_hashes) < SKETCH_SIZE:
             return len(self._least_hashes)
+        # The more values there are, the closer their smallest hashes lie to 0.
         return min(self.filled, round((SKETCH_SIZE - 1) * 2.0**64 / float(self._least_hashes[-1])))
 
     @cached_property
@@ -55,7 +57,7 @@ class Column:
         return cells.as_codes(self.sample)
 
     def seconds_in(self, pattern: str) -> cells.Floats:
-        """Since 1970, for one of its `time_formats`."""
+        """The sample as seconds since 1970, read by one of the column's `time_formats`."""
         return rec.times_by_format(self.sample, [pattern])[pattern]
 
     def add(self, text: pa.Array, database: duckdb.DuckDBPyConnection) -> None:
@@ -90,40 +92,16 @@ def profile(batches: Iterable[pa.RecordBatch], schema: pa.Schema, labels: Collec
     columns = {each.name: Column(each.name, each.type) for each in schema}
     for name in labels:
         columns[name].counts = Counter()
-    sample, rows = _Sample(pa.schema((name, pa.large_string()) for name in columns)), 0
+    as_text = pa.schema((name, pa.large_string()) for name in columns)
+    reservoir, rows = Reservoir(as_text, np.random.default_rng(0), SAMPLE_ROWS, SAMPLE_BYTES), 0
     with duckdb.connect(config={"threads": 1}) as database:
         for batch in batches:
             text = pa.table({name: cells.as_text(batch[name]) for name in columns})
             for name, column in columns.items():
                 column.add(text[name].combine_chunks(), database)
-            sample.add(text)
+            reservoir.add(text)
             rows += len(batch)
-    sample.trim()
+    sample = reservoir.sample()
     for name, column in columns.items():
-        column.sample = sample.rows[name].combine_chunks()
+        column.sample = sample[name].combine_chunks()
     return Profile(rows, columns)
-
-
-class _Sample:
-    """Each row draws a number and the lowest are kept, so the source's order does not matter."""
-
-    def __init__(self, schema: pa.Schema) -> None:
-        self.rows = schema.empty_table()
-        self._draws = np.empty(0)
-        self._limit = 1.0
-        self._random = np.random.default_rng(0)
-
-    def add(self, rows: pa.Table) -> None:
-        draws = self._random.random(len(rows))
-        kept = draws < self._limit
-        self.rows = pa.concat_tables([self.rows, rows.filter(kept)])
-        self._draws = np.concatenate([self._draws, draws[kept]])
-        if len(self.rows) > 2 * SAMPLE_ROWS or self.rows.nbytes > 2 * SAMPLE_BYTES:
-            self.trim()
-
-    def trim(self) -> None:
-        size = max(1, min(SAMPLE_ROWS, len(self.rows) * SAMPLE_BYTES // max(self.rows.nbytes, 1)))
-        order = np.argsort(self._draws)
-        if size < len(order):
-            self._limit = self._draws[order[size]]
-        self.rows, self._draws = self.rows.take(order[:size]), self._draws[order[:size]]

@@ -51,7 +51,7 @@ def choose_recipe(rows: int, held_out: float, features: Sequence[Feature], label
         train["sparse_optimizer"] = {"type": "adagrad", "lr": 0.02}
     if held_out and not decays:
         train["eval_every_steps"] = math.ceil(steps / 4)
-    # On a handful of rows, the best evaluation is the luckiest.
+    # With only a handful of evaluation rows, early stopping would follow noise.
     if held_out * min(first.rarest or rows, rows / 4) >= 30:
         metric = {0: "mse", 2: "auc"}.get(first.classes, "log_loss")
         train["early_stopping"] = {"metric": metric + suffix, "patience": max(3, epochs // 2)}

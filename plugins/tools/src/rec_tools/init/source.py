@@ -13,9 +13,9 @@ import yaml
 from pydantic import Secret, SecretBytes, SecretStr
 
 import rec
-from rec_tools.init.amounts import decimal_mark
 from rec_tools.init.cells import as_text, matches
 from rec_tools.init.names import is_unnamed
+from rec_tools.init.notations import decimal_mark
 from rec_tools.init.profile import Profile, profile
 
 _BATCH = 32_768
@@ -40,7 +40,7 @@ class Source:
         return Path(rec.without_credentials(self._config.uri[0])).name.partition(".")[0]
 
     def is_at(self, path: Path) -> bool:
-        """Whether a file there would replace one of its own, or be read among them."""
+        """Whether a file at `path` would replace one of the source's files, or be read with them."""
         return rec.overlaps(str(path), self._config.uri)
 
     def frame_index(self) -> list[str]:
@@ -75,7 +75,7 @@ class Source:
         return self._saved != self._config.model_dump(include=set(self._given))
 
     def for_job(self, folder: Path, numbers: Collection[str]) -> object:
-        """With paths that start at `folder`, and the columns `numbers` declared as such."""
+        """The source as a job in `folder` names it, with the columns `numbers` declared as numbers."""
         options = self._saved
         uris = [_relative(uri, folder) for uri in options.pop("uri")]
         types = {each["name"]: each["type"] for each in options.pop("input_fields", None) or ()}
@@ -97,7 +97,7 @@ class Source:
         return options
 
     def _decimal_mark(self, schema: pa.Schema) -> str | None:
-        """A reader takes thousands only when it is told this."""
+        """The decimal mark that the cells show. A reader takes thousands separators only when given it."""
         first = self._first_cells(schema, pa.types.is_string)
         marks = {decimal_mark(text) for text in first.values()} - {None}
         return marks.pop() if len(marks) == 1 else None
@@ -105,7 +105,7 @@ class Source:
     def _first_cells(
         self, schema: pa.Schema, is_wanted: Callable[[pa.DataType], bool]
     ) -> dict[str, pa.Array]:
-        """As written, in the columns of some types."""
+        """The first batch as text, for the columns whose type `is_wanted`."""
         uses = Counter(schema.names)
         names = [each.name for each in schema if is_wanted(each.type) and uses[each.name] == 1]
         if not names:

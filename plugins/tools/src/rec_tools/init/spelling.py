@@ -10,12 +10,12 @@ _PLAIN = re.compile(r"(?!(?i:true|false|null|none|yes|no|on|off)\Z)([A-Za-z_]|\.
 
 
 def quoted(text: str) -> str:
-    """On one line, and so fit for a comment too."""
+    """The text as a quoted YAML string on one line, which is also safe in a comment."""
     return yaml.safe_dump(text, default_style='"', allow_unicode=True, width=sys.maxsize).rstrip("\n")
 
 
 def shown(text: str) -> str:
-    """For a comment or a message."""
+    """The text as it is if it is plain, and otherwise quoted."""
     return text if _PLAIN.fullmatch(text) else quoted(text)
 
 
@@ -42,11 +42,6 @@ def new_name(wanted: str, taken: Collection[str]) -> str:
         count += 1
         name = f"{stem}_{count}"
     return name
-
-
-def words_of(name: str) -> set[str]:
-    """`PassengerId`, `passenger_id` and `passenger id 2` all give `passenger` and `id`."""
-    return {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)}
 
 
 def rounded(number: float) -> float:

@@ -57,7 +57,7 @@ def split_log(
     memory: Annotated[float, typer.Option(min=0.1, metavar="GIB", help="Beyond this, work on disk.")] = 2,
 ) -> None:
     """Give each event of a log its user's earlier items, and split the rows in time."""
-    from rec_tools.logs.options import LogSplit
+    from rec_tools.logs.events import LogSplit
     from rec_tools.logs.split import write_split
 
     cuts = [cut for cut in (valid_from, test_from) if cut is not None]

@@ -1,6 +1,7 @@
-"""A log in DuckDB, which sorts it on disk. No text of the user's ever enters the SQL."""
+"""A log in DuckDB, which sorts it on disk. The user's text never enters the SQL."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from itertools import pairwise
@@ -9,16 +10,15 @@ from typing import Any
 import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 import rec
-from rec_tools.logs.cells import are_positive, as_ids, carried
 from rec_tools.logs.histories import with_histories
-from rec_tools.logs.options import LogSplit
 
 _BATCH = 32768
 _HELD_OUT_SHARE = Decimal("0.1")
 _UNITS = {10**exponent: 10 ** (exponent - 8) for exponent in (8, 11, 14, 17)}
-"""The least Unix time in s, ms, us and ns, which is a day in 1973, and how many of each make a second."""
+"""For s, ms, us and ns: the least number that is taken for a Unix time (1973), and the units in a second."""
 _ISO_TIME = "an ISO 8601 date or time, such as 2024-03-01 or 2024-03-01T18:30:00+01:00"
 
 # The pattern keeps DuckDB from guessing: it would take 01/02/24 for the year 1, and IST for India.
@@ -33,8 +33,32 @@ END;
 """
 
 
+@dataclass(frozen=True)
+class LogSplit:
+    """The options of `rec split-log`."""
+
+    user: str
+    item: str
+    time: str
+    label: str | None
+    """Where set, only events in which this column is above 0 enter a history."""
+    cuts: Sequence[str]
+    """When each later part begins. Without these, each later part takes a tenth of the events."""
+    leave_one_out: bool
+    """Whether each later part takes one event of every user, rather than a span of time."""
+    orders_ties: bool
+    """Whether a user's events at one time are ordered as the log lists them."""
+    history: str
+    history_length: int
+    whole_histories: bool
+    """Whether `history_length` applies only to the training part."""
+    train_every: int
+    delimiter: str | None
+    """Unset, a history is a list where that keeps the type of its ids, and otherwise joined by `;`."""
+
+
 class Events:
-    """Ordered by time, and where times are equal by their place in the log."""
+    """A log's events, ordered by time and then by their row in the log."""
 
     def __init__(self, database: duckdb.DuckDBPyConnection, reader: rec.BaseReader, split: LogSplit) -> None:
         self._database, self._split = database, split
@@ -57,7 +81,7 @@ class Events:
         self._refuse("enters IS NULL", split.label or "", "NULL", "")
 
     def refuse_delimiter(self, delimiter: str) -> None:
-        """No item may hold what joins a history."""
+        """Refuse an item whose id holds the delimiter that joins a history."""
         self._refuse(
             "contains(what, ?)",
             self._split.item,
@@ -77,7 +101,7 @@ class Events:
         return starts
 
     def first_time_from(self, start: Decimal) -> str:
-        """As the log writes it."""
+        """The first time at or after `start`, as the log writes it."""
         query = f"SELECT arg_min({self._when}, moment) FROM events WHERE moment >= {_literal(start)}"
         return str(self._one(query)[0])
 
@@ -93,12 +117,12 @@ class Events:
             part = " + ".join(f"(moment >= {_literal(start)})::INTEGER" for start in starts)
         else:
             # A user with too few events to spare one for each part stays whole in the first.
-            part = f"if(events < {parts}, 0, greatest(0, place - events + {parts - 1}))"
+            part = f"if(events < {parts}, 0, greatest(0, position - events + {parts - 1}))"
         whole, limit, every = split.whole_histories, split.history_length, split.train_every
         # Among a user's events that enter histories, `before` precede this row and `earlier` its time.
         # Events at one time are in none of each other's histories, so they are kept together.
         return f"""
-            SELECT * EXCLUDE (who, place, events, before, earlier, so_far, in_train),
+            SELECT * EXCLUDE (who, position, events, before, earlier, so_far, in_train),
                 (before - earlier)::BIGINT AS tied,
                 part > 0 OR {every} = 1
                     OR enters AND (in_train - 1 - earlier) % {every} < least(so_far, in_train) - earlier
@@ -112,7 +136,7 @@ class Events:
                 FROM (
                     SELECT *, {part} AS part
                     FROM (
-                        SELECT *, row_number() OVER in_time AS place,
+                        SELECT *, row_number() OVER in_time AS position,
                             count(*) OVER (PARTITION BY who) AS events,
                             count(*) FILTER (enters) OVER in_time - enters::INTEGER AS before
                         FROM events
@@ -121,11 +145,11 @@ class Events:
                 )
                 WINDOW at_once AS (PARTITION BY who, {"row" if split.orders_ties else "moment"})
             )
-            ORDER BY who, place
+            ORDER BY who, position
         """
 
     def items(self, *, typed: bool) -> Iterator[pa.RecordBatch]:
-        """In the order of their text, which says nothing of when or how often they occur."""
+        """The distinct items, sorted by their text so that the order reveals neither time nor popularity."""
         item = f"arg_min({self._item}, row)" if typed else "what"
         return self._stream(f"SELECT {item} FROM events GROUP BY what ORDER BY what")
 
@@ -140,7 +164,7 @@ class Events:
         return tied[0], repeated[0]
 
     def of_part(self, part: int) -> Iterator[pa.RecordBatch]:
-        """The log's columns, then the history."""
+        """The rows of one part in time order, with the log's columns and then the history."""
         columns = ", ".join(self._columns)
         return self._stream(
             f"SELECT {columns}, history FROM histories WHERE part = {part} ORDER BY moment, row"
@@ -151,7 +175,7 @@ class Events:
         return "a number, as the first event's time is" if self._are_numbers else _ISO_TIME
 
     def _tenths(self, parts: int) -> list[Decimal]:
-        """From the end, as near to a tenth each as whole moments come, leaving one for each earlier part."""
+        """Starts that give each later part about a tenth of the events, without cutting through one time."""
         total = self._one("SELECT count(*) FROM events")[0]
         starts: list[Decimal] = []
         for earlier_parts in range(parts - 1, 0, -1):
@@ -217,20 +241,20 @@ class Events:
     def _numbered(self, reader: rec.BaseReader) -> Iterator[pa.RecordBatch]:
         start, user, item, label = 0, self._split.user, self._split.item, self._split.label
         for rows in reader.to_batches(_BATCH):
-            cells = (column.cast(carried(column.type)) for column in rows.columns)
+            cells = (column.cast(_carried(column.type)) for column in rows.columns)
             yield pa.record_batch(
                 {
                     **dict(zip(self._columns, cells, strict=True)),
-                    "who": as_ids(rows[user], user),
-                    "what": as_ids(rows[item], item),
-                    "enters": are_positive(rows[label], label) if label else np.ones(len(rows), np.bool_),
+                    "who": _as_ids(rows[user], user),
+                    "what": _as_ids(rows[item], item),
+                    "enters": _are_positive(rows[label], label) if label else np.ones(len(rows), np.bool_),
                     "row": np.arange(start, start + len(rows)),
                 }
             )
             start += len(rows)
 
     def _load(self, table: str, batches: Iterable[pa.RecordBatch]) -> int:
-        """Batch by batch, since DuckDB would bury an error that a stream raised in one of its own."""
+        """Fill a table batch by batch. Given a stream, DuckDB would hide its errors inside one of its own."""
         count = 0
         for rows in batches:
             self._database.register("arriving", rows)
@@ -241,7 +265,7 @@ class Events:
         return count
 
     def _stream(self, query: str) -> Iterator[pa.RecordBatch]:
-        # On a cursor of its own, so that other statements may run meanwhile.
+        # The query has a cursor of its own, so that other statements may run meanwhile.
         with self._database.cursor() as cursor:
             yield from cursor.sql(query).to_arrow_reader(_BATCH)
 
@@ -251,3 +275,43 @@ class Events:
 
 def _literal(moment: Decimal) -> str:
     return f"'{moment:f}'::DECIMAL(38, 9)"
+
+
+def _as_ids(cells: pa.Array, column: str) -> pa.Array:
+    """Ids as text, by the features' own rule so that a history's ids match the rows'. An empty id is null."""
+    try:
+        text = rec.id_text(cells).to_arrow().cast(pa.string())
+    except (rec.RecError, pa.ArrowException):
+        raise rec.RecError(
+            f"its cells, of type {cells.type}, are not single ids",
+            where=f"column {column!r}",
+            remedy="Give each event a row, with ids as numbers or UTF-8 text.",
+        ) from None
+    return pc.if_else(pc.equal(text, ""), None, text)
+
+
+def _are_positive(cells: pa.Array, column: str) -> pa.Array:
+    """Which labels are above 0, or true."""
+    try:
+        text = pc.ascii_lower(pc.ascii_trim_whitespace(cells.cast(pa.string())))
+        numbers = pc.replace_substring_regex(text, "^(true|yes)$", "1")
+        numbers = pc.replace_substring_regex(numbers, "^(false|no)$", "0")
+        return pc.greater(
+            pc.if_else(pc.is_in(text, pa.array(["", "nan"])), None, numbers).cast(pa.float64()), 0
+        )
+    except pa.ArrowException as error:
+        remedy = "Give --label a column of numbers, or of true and false."
+        raise rec.RecError(str(error), where=f"column {column!r}", remedy=remedy) from None
+
+
+def _carried(kind: pa.DataType) -> pa.DataType:
+    """A type that survives DuckDB, and casts back to `kind` without loss."""
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        return pa.large_list(_carried(kind.value_type))
+    if isinstance(kind, pa.BaseExtensionType):
+        return _carried(kind.storage_type)
+    if pa.types.is_float16(kind):
+        return pa.float32()
+    if pa.types.is_duration(kind):
+        return pa.int64()
+    return pa.string() if pa.types.is_decimal256(kind) else kind

@@ -15,9 +15,8 @@ def with_histories(
 ) -> Iterator[pa.RecordBatch]:
     """The rows that are `kept`, each with `length` values of the column `item`, as a list or joined.
 
-    A history is newest first, since a feature keeps the start. It holds only events that `enter`, and passes
-    over the latest `tied` of them. Only the items of one user, as far as a later history may `reach`, outlive
-    a batch.
+    A history is newest first, since a feature keeps the start. It holds only events whose `enters` is set,
+    and skips the latest `tied` of them. Between batches, only the last `reach` items of one user are kept.
     """
     recent = None
     for batch in events:
@@ -31,8 +30,8 @@ def with_histories(
         for start, end in pairwise([*starts, len(rows)]):
             sizes = lengths[start:end]
             offsets = np.concatenate([[0], sizes.cumsum()])
-            places = np.repeat(newest[start:end] + offsets[:-1], sizes) - np.arange(offsets[-1])
-            lists = pa.ListArray.from_arrays(offsets.astype(np.int32), items.take(places))
+            indices = np.repeat(newest[start:end] + offsets[:-1], sizes) - np.arange(offsets[-1])
+            lists = pa.ListArray.from_arrays(offsets.astype(np.int32), items.take(indices))
             yield rows[start:end].append_column(
                 "history", pc.binary_join(lists, delimiter) if delimiter else lists
             )

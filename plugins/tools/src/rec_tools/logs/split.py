@@ -10,9 +10,7 @@ import duckdb
 import pyarrow as pa
 
 import rec
-from rec_tools.logs.cells import is_text
-from rec_tools.logs.events import Events
-from rec_tools.logs.options import LogSplit
+from rec_tools.logs.events import Events, LogSplit
 
 PARTS = ("train", "valid", "test")
 
@@ -20,13 +18,13 @@ PARTS = ("train", "valid", "test")
 @dataclass(frozen=True)
 class Counts:
     rows: dict[str, int]
-    """Of each output."""
+    """How many rows each output has."""
     starts: dict[str, str]
     """The first time of each later part, in a split in time."""
     tied: int
-    """Events with the user and time of an earlier row, where the log's order decides between them."""
+    """How many events have the user and time of an earlier row, and so keep the log's order."""
     repeated: int
-    """Those of them that have its item too."""
+    """How many of those also have that row's item."""
 
 
 def write_split(
@@ -51,7 +49,7 @@ def write_split(
             raise rec.RecError(f"--{one} and --{other} have the same output", remedy="Give each its own.")
 
     item = reader.selected_schema.field(split.item)
-    is_typed = not is_text(item.type)
+    is_typed = not _is_text(item.type)
     have_lists = all(config.component.has_lists for name, config in configs.items() if name in PARTS)
     delimiter = split.delimiter or (None if is_typed and have_lists else ";")
     history = pa.field(split.history, pa.string() if delimiter else pa.list_(item.type))
@@ -94,6 +92,11 @@ def write_split(
         except duckdb.NotImplementedException as error:
             remedy = "Leave that column out of the log."
             raise rec.RecError(f"a column's type cannot be sorted: {error}", remedy=remedy) from error
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
 def _why_empty(split: LogSplit, parts: int) -> str:

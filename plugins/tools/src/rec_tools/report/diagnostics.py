@@ -46,7 +46,7 @@ def _roc(prefix: str, scores: Array, is_positive: Array, weights: Array) -> Seri
         np.append(0, np.cumsum(rows[order])[last_of_ties] / rows.sum())
         for rows in (weights * is_positive, weights * ~is_positive)
     )
-    # Evenly along the curve, which rare positives climb within few rows.
+    # Points are spaced along the curve, not by row, since with rare positives it climbs within few rows.
     drawn = np.unique(np.searchsorted(true + false, np.linspace(0, 2, _ROC_POINTS)))
     return Series(f"{prefix}AUC {np.trapezoid(true, false):.4f}", _points(false[drawn], true[drawn]))
 
@@ -79,7 +79,7 @@ def _errors(errors: Array, weights: Array) -> Chart:
 
 
 def _quantiles(values: Array, weights: Array, shares: Array) -> Array:
-    """Each value stands at the middle of its own weight."""
+    """Weighted quantiles, in which each value stands at the middle of its own weight."""
     order = np.argsort(values)
     middles = np.cumsum(weights[order]) - weights[order] / 2
     return np.asarray(np.interp(shares * weights.sum(), middles, values[order]))

@@ -8,7 +8,7 @@ from typing import Literal, Self, get_args
 import rec
 
 MOST_POINTS = 200
-"""Of each curve."""
+"""The most points that a curve keeps."""
 
 Activity = Literal["input", "compute", "evaluation", "checkpoints", "export"]
 
@@ -18,7 +18,7 @@ class Stretch:
     """Consecutive steps, added up."""
 
     step: int
-    """The last of them."""
+    """The last of these steps."""
     rows: int
     total_loss: float
     seconds: float
@@ -27,15 +27,15 @@ class Stretch:
 @dataclass
 class History:
     stride: int = 1
-    """Steps in a stretch. It doubles whenever there are too many."""
+    """How many steps a stretch holds. It doubles whenever there are too many stretches."""
     stretches: list[Stretch] = field(default_factory=list)
     evaluations: list[tuple[int, dict[str, float]]] = field(default_factory=list)
-    """Each one's step and its metrics, less the slices."""
+    """The step and the metrics of each evaluation, without slices."""
     seconds: dict[Activity, float] = field(default_factory=lambda: dict.fromkeys(get_args(Activity), 0.0))
 
     @classmethod
     def load(cls, path: Path, step: int) -> Self:
-        """The history up to `step`, where a run goes on. Without a readable one, the curves start there."""
+        """The history up to `step`, where a run resumes. Without a readable one, the curves start there."""
         if not step:
             return cls()
         try:

@@ -20,7 +20,7 @@ FIRST_BLOCKS, MOST_BLOCKS = 16, 64
 
 Tensors = Mapping[str, torch.Tensor]
 Block = list[list[str]]
-"""Features that get one figure. Those of each inner list move to the same rows."""
+"""Features that are shuffled at once and get one figure. Those of an inner list share one permutation."""
 
 
 @dataclass(frozen=True)
@@ -117,18 +117,18 @@ def _shuffled(tensors: Tensors, names: Sequence[str], random: np.random.Generato
     rows = len(tensors.get(f"{names[0]}.lengths", tensors[f"{names[0]}.values"]))
     order, shuffled = random.permutation(rows), {}
     for name in names:
-        # From rows to their items, and from those to their values.
-        places: Array = order
+        # The order of the rows gives that of their items, which gives that of their values.
+        indices: Array = order
         for part in ("lengths", "key_lengths", "values", "weights"):
             if (tensor := tensors.get(key := f"{name}.{part}")) is not None:
-                shuffled[key] = torch.from_numpy(tensor.numpy()[places])
+                shuffled[key] = torch.from_numpy(tensor.numpy()[indices])
                 if part.endswith("lengths"):
-                    places = _members(tensor.numpy(), places)
+                    indices = _members(tensor.numpy(), indices)
     return shuffled
 
 
 def _members(lengths: Array, runs: Array) -> Array:
-    """Where the members of these runs are, among those of all runs."""
+    """The indices of the members of `runs`, in a flat array that `lengths` cuts into runs."""
     taken = lengths[runs]
     shifts = np.cumsum(lengths)[runs] - np.cumsum(taken)
     return np.asarray(np.repeat(shifts, taken) + np.arange(taken.sum()))

@@ -15,7 +15,7 @@ _HISTORY = ".report.json"
 
 
 class Report:
-    """The time since the last hook goes to whatever the next one announces."""
+    """Records a run's history. The time between two hooks counts as the activity that the second reports."""
 
     def __init__(self) -> None:
         self._history: History | None = None
@@ -24,7 +24,7 @@ class Report:
         self._since = 0.0
         self._saved_at: float | None = None
 
-    # Last, so that the start of other listeners does not count as training.
+    # This runs last, so that the start of other listeners does not count as training.
     @rec.hookimpl(trylast=True)
     def rec_run_start(self, job: "rec.Job", step: int) -> None:
         if job.train.report:
@@ -80,7 +80,7 @@ class Report:
         seconds, self._since = now - self._since, now
         saved_at, self._saved_at = self._saved_at, None
         if saved_at is not None:
-            # No hook announces an export during training, but it follows a checkpoint and dates its folder.
+            # No hook announces an export during training, so its end is read from the time of its folder.
             with suppress(OSError):
                 exporting = min(max((self._folder / "export").stat().st_mtime - saved_at, 0), seconds)
                 history.seconds["export"] += exporting
@@ -90,7 +90,7 @@ class Report:
 
 @contextmanager
 def _only_warning(what: str) -> Iterator[None]:
-    """No fault of the report is worth a run."""
+    """Turn an error into a warning, since a fault in the report must not end a run."""
     try:
         yield
     except Exception as error:

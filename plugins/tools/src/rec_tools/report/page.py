@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 import jinja2
 
 import rec
-from rec_tools.report import numbers
-from rec_tools.report.curves import learning_curves, throughput
+from rec_tools.report.charts import duration, learning_curves, precise, throughput
 from rec_tools.report.history import History, write_whole
 from rec_tools.report.slices import own_slices
 
@@ -80,5 +79,5 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(precise=numbers.precise, duration=numbers.duration, whole="{:,.0f}".format)
+    environment.filters.update(precise=precise, duration=duration, whole="{:,.0f}".format)
     return environment.get_template("page.html")

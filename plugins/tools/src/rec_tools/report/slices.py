@@ -20,9 +20,9 @@ _MOST_VALUES = 12
 class Slices:
     column: str
     metrics: dict[str, dict[str, float]] = field(default_factory=dict)
-    """By metric, then by the column's value."""
+    """The values by metric, and then by the column's value."""
     rows: dict[str, int] = field(default_factory=dict)
-    """By value, where that is known."""
+    """How many rows have each value, where that is known."""
 
     @property
     def values(self) -> list[str]:
@@ -30,7 +30,7 @@ class Slices:
 
 
 def own_slices(metrics: Mapping[str, float]) -> list[Slices]:
-    """Those that the job asked for, from names such as `auc/country=fr`."""
+    """The slices that the job asked for, from names such as `auc/country=fr`."""
     columns: dict[str, Slices] = {}
     for name, number in metrics.items():
         if match := _SLICE.fullmatch(name):
@@ -40,7 +40,7 @@ def own_slices(metrics: Mapping[str, float]) -> list[Slices]:
 
 
 def sampled_slices(sample: pa.Table, tasks: Sequence["Task"]) -> list[Slices]:
-    """For the first few columns that have few values."""
+    """Slices of the sample, by its first few columns that have few values."""
     found = []
     for name, column in zip(sample.column_names, sample.columns, strict=True):
         if pa.types.is_nested(column.type):
@@ -63,7 +63,7 @@ def sampled_slices(sample: pa.Table, tasks: Sequence["Task"]) -> list[Slices]:
 
 
 def _shown(value: object) -> str:
-    """In quotes where it could pass for another, or could not be seen."""
+    """A value as text, in quotes where it could pass for another or would be invisible."""
     if value is None:
         return "null"
     text = str(value)
