@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from rec.cli import check, doctor, encode, jobs, plan, plugins, predict, recommend
+from rec.cli import check, doctor, encode, jobs, plugins, predict, recommend
 from rec.cli.failure import Failure
 from rec.cli.ranks.signals import Terminated
 from rec.errors import Stopped
@@ -50,7 +50,6 @@ def build_app() -> typer.Typer:
     app.callback()(_rec)
     app.command("run")(jobs.run)
     app.command("check")(check.check)
-    app.command("plan")(plan.plan)
     app.command("eval")(jobs.evaluate)
     app.command("export")(jobs.export)
     app.command("predict")(predict.predict)
@@ -69,7 +68,7 @@ def build_app() -> typer.Typer:
 
 
 def _spare_full_collections() -> None:
-    """Each walks all of torch's objects. Python would make several while modules load, and more at exit."""
+    """Make full garbage collections rare. Each walks all of torch's objects, which slows start and exit."""
     young, middle, old = gc.get_threshold()
     gc.set_threshold(young, middle, 10 * old)
     atexit.register(gc.freeze)
@@ -93,7 +92,7 @@ def _rec(
 class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        # Looked up each time: a progress bar stands in for stderr, to keep messages above itself.
+        # sys.stderr is looked up each time, because a progress bar replaces it to keep messages above itself.
         print(prefix + self.format(record), file=sys.stderr)
 
 

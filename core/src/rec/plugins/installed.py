@@ -23,7 +23,9 @@ _MODEL_GROUPS = (
     "rec.metrics",
     "rec.optimizers",
     "rec.encoders",
+    "rec.samplers",
     "rec.schedulers",
+    "rec.tasks",
 )
 _DATA_GROUPS = ("rec.readers", "rec.writers", "rec.datasets")
 _FORMATS = {

@@ -1,11 +1,15 @@
 """Where each table goes: the job's constraints, and TorchRec's planner."""
 
+import io
 import os
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
+import rich.console
+import rich.table
 import torch
 from fbgemm_gpu.split_embedding_configs import EmbOptimType
 from torch import nn
@@ -19,16 +23,19 @@ from torchrec.optim import RowWiseAdagrad
 from rec.embedding.lookups import Lookups
 from rec.embedding.tables import Table
 from rec.errors import RecError, suggest
+from rec.job.assemble import create_layout, create_parser
+from rec.job.fitting import with_fitted
 from rec.job.schema import Job
 from rec.model.optimizer import BaseOptimizer, optimizer_state
 from rec.runtime.resources import usable_memory
+from rec.runtime.world import World
 
 _RESERVED = 0.15
 """The share of memory left for layers, batches and activations."""
 _NARROW = 128
-"""Left alone, the planner cuts no shard narrower than this."""
+"""By default, the planner cuts no shard narrower than this."""
 _ID_MAP_BYTES = 32
-"""For each row of a zero-collision table: its id, its place, and at most two counters."""
+"""For each row of a zero-collision table: its id, its index, and at most two counters."""
 
 
 @dataclass(frozen=True)
@@ -51,12 +58,12 @@ class Cluster:
 
     @property
     def rank_memory(self) -> int:
-        """What one rank has on the device that it trains on."""
+        """The memory that one rank has on the device that it trains on."""
         return self.gpu_memory or self.node_memory // self.ranks_per_node
 
 
 class Placement:
-    """Refuses, when made, what the device cannot do. A table is never given another optimizer."""
+    """Plans a job's tables on a cluster. It refuses what the device cannot do, and never swaps optimizers."""
 
     def __init__(self, job: Job, tables: Sequence[Table], cluster: Cluster) -> None:
         self._job, self._cluster = job, cluster
@@ -110,18 +117,24 @@ class Placement:
                 del weight._optimizer_classes  # type: ignore[attr-defined]
 
     def describe(self, plans: dict[str, Any]) -> str:
-        """A line for each table. Its size includes its optimizer's state."""
+        """The plan as text, with a line for each table. A size includes the optimizer's state."""
         by_alias = {alias: entry for plan in plans.values() for alias, entry in plan.items()}
-        lines = [("table", "rows", "width", "GiB", "sharding", "kernel", "ranks")]
+        lines = rich.table.Table(
+            "table", "rows", "width", "GiB", "sharding", "kernel", "ranks", box=None, pad_edge=False
+        )
         for table in self.lookups.tables:
             if entry := by_alias.get(self.lookups.aliases[table.name]):
-                place = (entry.sharding_type, entry.compute_kernel, _ranges(entry.ranks))
+                where = (entry.sharding_type, entry.compute_kernel, _ranges(entry.ranks))
             else:
-                place = ("data_parallel", "unfused" if table.trainable else "frozen", "all")
+                where = ("data_parallel", "unfused" if table.trainable else "frozen", "all")
             size = f"{self.training_bytes(table) / 2**30:.3f}"
-            lines.append((table.name, f"{table.rows:,}", str(table.width), size, *place))
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        return "".join("  ".join(map(str.ljust, line, widths)).rstrip() + "\n" for line in lines)
+            lines.add_row(table.name, f"{table.rows:,}", str(table.width), size, *where)
+        text = io.StringIO()
+        # Names are the user's text, so they are neither read as markup nor cut to fit a terminal.
+        rich.console.Console(
+            file=text, width=sys.maxsize, color_system=None, markup=False, emoji=False, force_jupyter=False
+        ).print(lines)
+        return "".join(f"{line.rstrip()}\n" for line in text.getvalue().splitlines())
 
     def _topology(self) -> Any:
         """The memory that is left for shards, once each rank has what it holds whole."""
@@ -155,7 +168,7 @@ class Placement:
         )
 
     def training_bytes(self, table: Table) -> int:
-        """Of the weights and all that training keeps for them."""
+        """The memory of a table's weights, and of all that training keeps for them."""
         if not table.trainable:
             per_row = table.width
         elif self._types[table.name] == ["data_parallel"]:
@@ -229,8 +242,23 @@ class Placement:
         return ParameterConstraints(sharding_types=types, min_partition=columns)
 
 
+def plan_tables(
+    job: Job, *, nodes: int = 1, nproc: int = 1, memory_gib: float = 256, gpu_memory_gib: float | None = None
+) -> str:
+    """Where a run on `nodes` machines of `nproc` ranks each would put the job's tables, as text.
+
+    The cluster need not exist, and no table is allocated. Without `gpu_memory_gib`, ranks train on CPUs.
+    Tables that would not fit are a `RecError`.
+    """
+    job = with_fitted(job, World(), scale=False)
+    device, gpu_bytes = ("cuda", int(gpu_memory_gib * 2**30)) if gpu_memory_gib else ("cpu", None)
+    cluster = Cluster(device, nodes * nproc, nproc, int(memory_gib * 2**30), gpu_bytes)
+    placement = Placement(job, create_layout(job, create_parser(job, "train").specs).tables, cluster)
+    return placement.describe(placement.plan())
+
+
 def unfused_copies(optimizer: BaseOptimizer) -> int:
-    """The weights, their gradient, and each state of their size that a trial step leaves."""
+    """How many tensors of a weight's size training holds: itself, its gradient and the optimizer's states."""
     return 2 + sum(getattr(state, "ndim", 0) == 2 for state in optimizer_state(optimizer, steps=1).values())
 
 

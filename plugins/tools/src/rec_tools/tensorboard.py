@@ -4,7 +4,6 @@ import math
 from typing import TYPE_CHECKING
 
 import rec
-from rec.train.step_meter import StepMeter
 
 if TYPE_CHECKING:
     from torch.utils.tensorboard import SummaryWriter
@@ -15,7 +14,7 @@ class TensorBoard:
 
     def __init__(self) -> None:
         self._writer: SummaryWriter | None = None
-        self._recent = StepMeter()
+        self._recent = rec.StepMeter()
         self._last: rec.Step | None = None
 
     @rec.hookimpl
@@ -25,7 +24,7 @@ class TensorBoard:
 
             # Points that an earlier run wrote after its last checkpoint are for steps that were lost.
             self._writer = SummaryWriter(job.model_dir, purge_step=step + 1)
-            self._recent = StepMeter()
+            self._recent = rec.StepMeter()
 
     @rec.hookimpl
     def rec_step(self, job: "rec.Job", step: rec.Step) -> None:
@@ -61,6 +60,8 @@ class TensorBoard:
         if self._last is None or not self._recent.rows:
             return
         writer.add_scalar("train/loss", self._recent.loss, self._last.step)
+        for name, value in self._recent.loss_terms.items():
+            writer.add_scalar(f"train/loss/{name}", value, self._last.step)
         writer.add_scalar("train/rows_per_second", self._recent.rows_per_second, self._last.step)
         for name, rate in self._last.learning_rates.items():
             writer.add_scalar(f"learning_rate/{name}", rate, self._last.step)

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from pydantic import PositiveInt
 
 import rec
-from rec.metrics.groups import Groups
 from rec_models.metrics.weights import Weights, joined_weights, weights_of, weights_or_ones
 
 _EXACT_RANKS = 1 << 20
@@ -19,7 +18,7 @@ _EXACT_RANKS = 1 << 20
 
 @dataclass(frozen=True)
 class GroupedScores:
-    groups: Groups
+    groups: rec.Groups
     scores: NDArray[Any]
     positive: NDArray[np.bool_]
     weights: Weights
@@ -53,12 +52,12 @@ class GroupedAUC(rec.BaseMetric[GroupedScores]):
     ) -> GroupedScores:
         positive = labels == 1
         soft_labels = int(np.count_nonzero(~positive & (labels != 0)))
-        groups = Groups.of(columns, self.config.grouping_key)
+        groups = rec.Groups.of(columns, self.config.grouping_key)
         return GroupedScores(groups, predictions, positive, weights, soft_labels)
 
     def merge(self, states: Sequence[GroupedScores]) -> GroupedScores:
         return GroupedScores(
-            Groups.concat([state.groups for state in states]),
+            rec.Groups.concat([state.groups for state in states]),
             np.concatenate([state.scores for state in states]),
             np.concatenate([state.positive for state in states]),
             joined_weights([state.weights for state in states]),
@@ -68,7 +67,7 @@ class GroupedAUC(rec.BaseMetric[GroupedScores]):
     def finish(self, state: GroupedScores) -> rec.MetricValue:
         if state.soft_labels:
             return rec.MetricValue.undefined(f"{state.soft_labels:,} labels are neither 0 nor 1")
-        keyed = state.groups.codes != Groups.NONE
+        keyed = state.groups.codes != rec.Groups.NONE
         if not keyed.any():
             return rec.MetricValue.undefined(f"no row has a value for {self.config.grouping_key!r}")
         wins, positives, negatives = _count_pairs(
@@ -113,7 +112,7 @@ def _count_pairs(
 
 @dataclass(frozen=True)
 class GroupedGains:
-    groups: Groups
+    groups: rec.Groups
     scores: NDArray[Any]
     gains: NDArray[Any]
     weights: Weights
@@ -143,11 +142,11 @@ class NDCG(rec.BaseMetric[GroupedGains]):
         columns: pa.RecordBatch,
         weights: Weights = None,
     ) -> GroupedGains:
-        return GroupedGains(Groups.of(columns, self.config.grouping_key), predictions, labels, weights)
+        return GroupedGains(rec.Groups.of(columns, self.config.grouping_key), predictions, labels, weights)
 
     def merge(self, states: Sequence[GroupedGains]) -> GroupedGains:
         return GroupedGains(
-            Groups.concat([state.groups for state in states]),
+            rec.Groups.concat([state.groups for state in states]),
             np.concatenate([state.scores for state in states]),
             np.concatenate([state.gains for state in states]),
             joined_weights([state.weights for state in states]),
@@ -156,7 +155,7 @@ class NDCG(rec.BaseMetric[GroupedGains]):
     def finish(self, state: GroupedGains) -> rec.MetricValue:
         if negative := np.count_nonzero(state.gains < 0):
             return rec.MetricValue.undefined(f"{negative:,} labels are negative")
-        keyed = state.groups.codes != Groups.NONE
+        keyed = state.groups.codes != rec.Groups.NONE
         if not keyed.any():
             return rec.MetricValue.undefined(f"no row has a value for {self.config.grouping_key!r}")
         codes, gains = state.groups.codes[keyed], state.gains[keyed].astype(np.float64)

@@ -11,8 +11,7 @@ import yaml
 from plugins.models.retrieval.shop import HISTORY, ITEM, USER, Shop
 
 import rec
-from rec.job.figures import feature_figures
-from rec.job.fitting import with_fitted
+from rec.plugins import registry
 
 TYPES_PAGE = (Path(__file__).parents[3] / "docs/features.md").read_text("utf-8")
 EXAMPLES = [yaml.safe_load(text) for text in re.findall(r"```yaml\n(# example\n.*?)```", TYPES_PAGE, re.S)]
@@ -154,20 +153,69 @@ def test_a_retrieval_job_takes_item_features_from_its_catalogue(tmp_path, check)
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example["features"][-1]["name"])
-def test_every_type_of_feature_is_counted(project, example):
+def test_every_type_of_feature_is_counted(project, check, example):
     """No feature's ids can be more varied than its values and its default."""
     (project.folder / "tokenizer.json").write_text(re.search(r"```json\n(.*?)```", TYPES_PAGE, re.S)[1])
     project.write("train", pa.table(example["columns"]))
     job = {"data": {"train": "train.parquet"}, "features": example["features"], "output": "out.parquet"}
     project.job_file.write_text(yaml.safe_dump(job))
-    found = feature_figures(with_fitted(project.job("data.eval=null"), rec.World(), limit=99), 99)
+    found, printed = check(project.job_file)
 
-    assert found.rows == {"data.train": len(project.train_rows)}
-    assert {key.rpartition(".")[0] for key in example["gives"]} <= {each.name for each in found.features}
-    for each in found.features:
-        if each.table_rows and (ids := example["gives"].get(f"{each.name}.values")):
-            assert each.distinct + 1 >= len(set(ids))
-            assert 0 < each.distinct <= len(ids)
+    assert f"Counted in all {len(project.train_rows)} rows of data.train.\n" in printed
+    assert {key.rpartition(".")[0] for key in example["gives"]} <= found.keys()
+    for name, line in found.items():
+        if line["table rows"] != "-" and (ids := example["gives"].get(f"{name}.values")):
+            assert int(line["distinct"]) + 1 >= len(set(ids))
+            assert 0 < int(line["distinct"]) <= len(ids)
+
+
+PLUGIN = """
+import rec
+
+class Same(rec.BaseFeature):
+    class Config(rec.OneInputOptions, rec.IdOptions):
+        pass
+
+    @property
+    def inputs(self):
+        return [self.config.input]
+
+    def compute(self, cells):
+        return cells
+
+@rec.hookimpl
+def rec_components():
+    return {"rec.features": {"same": Same}}
+"""
+
+
+@pytest.mark.parametrize("table", [{"hash_bucket_size": 40}, {"vocab": {"min_count": 1}}], ids=str)
+def test_a_plugins_feature_gets_the_figures_of_a_built_in_one(project, check, table):
+    (project.folder / "same.py").write_text(PLUGIN)
+    project.replace("eval", "item", [f"i{number % 45}" for number in range(200)])
+    options = {"expression": "item", "embedding_dim": 4, **table}
+    features = [{"name": kind, "type": kind, **options} for kind in ("id", "same")]
+    project.define(plugins=["same.py"], features=features)
+    found, _ = check(project.job_file)
+    assert found["same"] == found["id"]
+    assert found["same"]["unknown"] not in ("-", "0.0%")
+
+
+def test_names_are_neither_markup_nor_cut_to_the_terminal(project, cli, check, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "30")
+    name = "[bold]item[/x]" + "x" * 120
+    project.define(features=[toy.JOB["features"][1] | {"name": name, "expression": "item"}])
+    assert list(check(project.job_file)[0]) == [name]
+    assert cli("plan", project.job_file)[1].splitlines()[1].split()[0] == name
+
+
+def test_without_rec_tools_a_job_is_still_tried(project, cli, monkeypatch):
+    entries = registry.entry_points()
+    entries = type(entries)(entry for entry in entries if entry.dist.name != "rec-tools")
+    monkeypatch.setattr(registry, "entry_points", lambda **wanted: entries.select(**wanted))
+    status, printed = cli("check", project.job_file)
+    assert (status, "distinct" in printed) == (0, False), printed
+    assert "rows of data.eval went through the model" in printed
 
 
 @pytest.mark.parametrize("items", ["items.csv", None])
