@@ -57,7 +57,6 @@ def build_app() -> typer.Typer:
     app.command("vectors")(recommend.vectors)
     app.command("encode")(encode.encode)
     app.command("plugins")(plugins.plugins)
-    app.command("schema")(plugins.schema)
     app.command("doctor")(doctor.doctor)
     try:
         Plugins().hooks().rec_add_commands(app=app)
