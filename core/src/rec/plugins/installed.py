@@ -39,7 +39,7 @@ _FORMATS = {
 
 
 def entry_points() -> EntryPoints:
-    """All that are installed. They are read anew only when a folder of the import path has changed."""
+    """The installed entry points. They are read anew only when a folder of the import path has changed."""
     folders = []
     for folder in map(Path, sys.path):
         with suppress(OSError):
@@ -56,20 +56,16 @@ def package_of(entry: EntryPoint) -> str:
     return _name_of(entry.dist) if entry.dist else entry.module  # type: ignore[arg-type]
 
 
-# Cached, here and below, since the library parses a package's metadata anew at each use.
+# This and `_check_core_range` are cached, since the library parses a package's metadata at each use.
 @lru_cache
 def _name_of(package: Distribution) -> str:
     return canonicalize_name(package.name)
 
 
-@lru_cache
-def _requirements_of(package: Distribution) -> list[str]:
-    return package.requires or []
-
-
 def import_entry(entry: EntryPoint) -> Any:
     """What an entry point names, if its package fits this core and can be imported."""
-    _check_core_range(entry)
+    if entry.dist:
+        _check_core_range(entry.dist)
     try:
         return entry.load()
     except Exception as error:
@@ -106,8 +102,9 @@ def absent_package(group: str, name: str) -> str | None:
     return None if _version(package) else package
 
 
-def _check_core_range(entry: EntryPoint) -> None:
-    for line in _requirements_of(entry.dist) if entry.dist else []:  # type: ignore[arg-type]
+@lru_cache
+def _check_core_range(distribution: Distribution) -> None:
+    for line in distribution.requires or []:
         try:
             needed = Requirement(line)
         except InvalidRequirement:
@@ -116,7 +113,7 @@ def _check_core_range(entry: EntryPoint) -> None:
             continue
         installed = _version(CORE)
         if installed and not needed.specifier.contains(installed, prereleases=True):
-            package = package_of(entry)
+            package = _name_of(distribution)
             raise RecError(
                 f"{package} works with {CORE}{needed.specifier}, but {CORE} {installed} is installed",
                 remedy=f"Install versions of {package} and {CORE} that belong together.",

@@ -122,3 +122,13 @@ def test_tensorboard_keeps_the_names_of_slices(tmp_path):
     board.rec_evaluation(Evaluation(3, 10, dict.fromkeys(names, 0.5), ()))
     board.rec_run_end()
     assert scalars(tmp_path) == {f"eval/{name}": [(3, 0.5)] for name in names}
+
+
+def test_tensorboard_holds_each_extra_term_of_the_loss(tmp_path):
+    options = SimpleNamespace(tensorboard=True, log_every_steps=2)
+    board, job = TensorBoard(), SimpleNamespace(model_dir=str(tmp_path), train=options)
+    board.rec_run_start(job, 0)
+    for step in (1, 2):
+        board.rec_step(job, Step(step, 1, 100, 5.0, {}, None, loss_terms={"balance": step}))
+    board.rec_run_end()
+    assert scalars(tmp_path)["train/loss/balance"] == [(2, 1.5)]

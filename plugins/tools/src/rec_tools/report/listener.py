@@ -61,7 +61,7 @@ class Report:
     @rec.hookimpl(trylast=True)
     def rec_run_end(self, job: "rec.Job", result: rec.RunResult | None) -> None:
         history, self._history = self._history, None
-        if not history or not history.stretches:
+        if not history or not (history.stretches or result):
             return
         with _only_warning("the report was not written"):
             if result:
@@ -72,6 +72,8 @@ class Report:
             logger.info("Wrote a report to %s", write_page(job, history, result, self._latest))
 
     def _spend(self, history: History, activity: Activity) -> None:
+        if activity == "checkpoints" and not history.stretches:
+            activity = "compute"  # A model that is fitted without steps reports nothing until it is saved.
         seconds = self._lap(history)
         history.seconds[activity] += seconds
 
