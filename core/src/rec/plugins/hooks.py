@@ -59,7 +59,8 @@ if TYPE_CHECKING:
     import typer
 
     from rec.export.portable import PortableNetwork
-    from rec.job.schema import Job
+    from rec.job.feature_rows import FeatureRows
+    from rec.job.schema import EncodeJob, Job
 
 hookspec = pluggy.HookspecMarker("rec")
 hookimpl = pluggy.HookimplMarker("rec")
@@ -111,3 +112,17 @@ def rec_checkpoint(job: "Job", step: int, path: str) -> None:
 @hookspec
 def rec_run_end(job: "Job", result: RunResult | None) -> None:
     """The run is over. `result` is None if it failed or was stopped."""
+
+
+@hookspec
+def rec_check(
+    job: "Job | EncodeJob",
+    feature_rows: "Mapping[str, FeatureRows]",
+    table_bytes: Mapping[tuple[str, ...], int],
+    limit: int,
+) -> None:
+    """`rec check` has tried the job, and is about to print its summary.
+
+    `feature_rows` gives at most `limit` rows of each source, `data.train` first. `table_bytes` gives the
+    memory that each table takes in training, by the names of the features that share it.
+    """
