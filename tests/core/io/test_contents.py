@@ -10,7 +10,7 @@ from toy import rows
 
 import rec
 from rec import RecError
-from rec.io.files import digests
+from rec.io.files import scanner
 
 
 def text(middle=0):
@@ -28,7 +28,7 @@ def contents(uri):
 def hashes(monkeypatch):
     """One item for each file that is hashed."""
     made, sha256 = [], hashlib.sha256
-    monkeypatch.setattr(digests, "hashlib", type("", (), {"sha256": lambda: made.append(1) or sha256()}))
+    monkeypatch.setattr(scanner, "hashlib", type("", (), {"sha256": lambda: made.append(1) or sha256()}))
     return made
 
 
@@ -43,9 +43,9 @@ def test_a_rewrite_that_keeps_size_and_time_is_noticed_and_a_copy_is_not(tmp_pat
 
 def test_a_file_is_hashed_again_only_while_it_is_young(tmp_path, monkeypatch, hashes):
     (path := tmp_path / "a.csv").write_text(text())
-    monkeypatch.setattr(digests, "_CLOCK_TICK_SECONDS", 3600)
+    monkeypatch.setattr(scanner, "_CLOCK_TICK_SECONDS", 3600)
     assert (contents(path) == contents(path), len(hashes)) == (True, 2)
-    monkeypatch.setattr(digests, "_CLOCK_TICK_SECONDS", -1)
+    monkeypatch.setattr(scanner, "_CLOCK_TICK_SECONDS", -1)
     assert (contents(path) == contents(path), len(hashes)) == (True, 3)
 
 

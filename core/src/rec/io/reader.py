@@ -78,7 +78,7 @@ class InputField(Config):
 ALL_COLUMNS: Final = "ALL_COLUMNS"
 _SHUFFLED_SPLIT_ROWS = 1 << 17
 _MOST_SHUFFLED_SPLITS = 2048
-"""Every checkpoint holds all the splits."""
+"""The splits are limited, because every checkpoint lists them all."""
 
 
 class ReaderConfig(ComponentConfig):

@@ -10,7 +10,7 @@ import pyarrow as pa
 from rec.errors import RecError
 
 Cursor = Any
-"""A place in a split, in any JSON form that its reader likes. None is the start."""
+"""An offset in a split, in any JSON form that its reader likes. None is the start."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Chunk(NamedTuple):
 
     rows: pa.RecordBatch
     cursor: Cursor
-    """The place just after the last of these rows."""
+    """The cursor just after the last of these rows."""
 
 
 @dataclass(frozen=True)

@@ -35,13 +35,13 @@ def read_batches(
 
 
 def schema_of(source: ReaderConfig, expected: Collection[str]) -> pa.Schema:
-    """The `expected` names help a reader to find a header, and stand for its own spelling of them."""
+    """A source's columns. `expected` names help a reader to find its header, and override its spelling."""
     reader: BaseReader = source.component(source, columns=[], text_columns=expected)
     return reader.schema
 
 
 def in_one_chunk(table: pa.Table) -> pa.Table:
-    """Taking rows from several chunks would join them every time."""
+    """Join the chunks once, since taking rows from several would join them every time."""
     wider = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}
     columns = [
         column.cast(wider.get(column.type, column.type)) if column.nbytes > _MOST_STRING_BYTES else column

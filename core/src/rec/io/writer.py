@@ -51,7 +51,7 @@ class BaseWriter(ABC):
         self.world = world
 
     def begin(self) -> Any:  # noqa: B027
-        """Check the place and prepare it. The result, such as an upload's id, goes to every `open`."""
+        """Check the destination and prepare it. The result, such as an upload's id, goes to every `open`."""
 
     def open(self, shared: Any) -> None:  # noqa: B027
         """Start this rank's part."""
@@ -110,7 +110,7 @@ def open_writer(config: WriterConfig, schema: pa.Schema, world: World | None = N
         # the model's. Its exit fails them in turn.
         yield Output(writer)
         parts = _on_every_rank(world, writer.finish)
-        # From here the parts are rank 0's: discarding one while it is published would leave half an output.
+        # Only rank 0 may abort now: a part discarded while it is published would leave half an output.
         may_abort = world.rank == 0
         world.from_leader(lambda: writer.commit(parts))
     except BaseException:

@@ -1,12 +1,17 @@
 """Forked processes that read and parse on behalf of a loader's threads.
 
 A worker decides nothing: it answers calls. That is why the order of batches cannot depend on workers.
+Rows and tensors travel over sockets, so there is no shared memory to run out of or to leak.
 """
 
 import gc
+import io
 import os
+import pickle
 import queue
 import signal
+import socket
+import struct
 import threading
 import time
 from collections.abc import Callable, Generator
@@ -19,12 +24,14 @@ import torch
 from rec.errors import RecError, portable
 from rec.io.split import Chunk, Cursor, Split
 from rec.io.stream.pieces import Read
-from rec.loading.channel import Channel
 
 Parse = Callable[[pa.RecordBatch], dict[str, torch.Tensor]]
 
 PARSES_PER_WORKER = 2
-"""One batch can travel while another is parsed."""
+"""With two, one batch can be sent while another is parsed."""
+_HEADER = struct.Struct("<QQ")
+_ALIGNMENT = 64
+_PADDING = bytes(_ALIGNMENT)
 
 
 class Workers:
@@ -32,42 +39,42 @@ class Workers:
 
     def __init__(self, count: int, *, read: Read, reads: int, parse: Parse) -> None:
         self._pids: list[int] = []
-        self._lines: list[_Line] = []
-        read_lines: dict[int, _Line] = {}
-        parse_lines = []
+        self._clients: list[_Client] = []
+        read_clients: dict[int, _Client] = {}
+        parse_clients = []
         try:
             for worker in range(count):
                 slots = range(worker, reads, count)
-                lines = self._fork(len(slots) + PARSES_PER_WORKER, read, parse)
-                read_lines.update(zip(slots, lines, strict=False))
-                parse_lines.append(lines[len(slots) :])
+                clients = self._fork(len(slots) + PARSES_PER_WORKER, read, parse)
+                read_clients.update(zip(slots, clients, strict=False))
+                parse_clients.append(clients[len(slots) :])
         except BaseException:
             self.kill()
             self.close()
             raise
-        self.reads: list[Read] = [read_lines[slot].read for slot in range(reads)]
-        self._idle: queue.SimpleQueue[_Line] = queue.SimpleQueue()
-        for turn in zip(*parse_lines, strict=True):
-            for line in turn:
-                self._idle.put(line)
+        self.reads: list[Read] = [read_clients[slot].read for slot in range(reads)]
+        self._idle: queue.SimpleQueue[_Client] = queue.SimpleQueue()
+        for turn in zip(*parse_clients, strict=True):
+            for client in turn:
+                self._idle.put(client)
 
-    def _fork(self, lines: int, read: Read, parse: Parse) -> list["_Line"]:
-        pairs = [Channel.pair() for _ in range(lines)]
+    def _fork(self, clients: int, read: Read, parse: Parse) -> list["_Client"]:
+        pairs = [_Channel.pair() for _ in range(clients)]
         parent = os.getpid()
         if (pid := os.fork()) == 0:
             _work(parent, [theirs for _, theirs in pairs], read, parse)
         self._pids.append(pid)
         for ours, theirs in pairs:
             theirs.close()
-            self._lines.append(_Line(ours, pid))
-        return self._lines[-lines:]
+            self._clients.append(_Client(ours, pid))
+        return self._clients[-clients:]
 
     def parse(self, rows: pa.RecordBatch) -> dict[str, torch.Tensor]:
-        line = self._idle.get()
+        client = self._idle.get()
         try:
-            tensors: dict[str, torch.Tensor] = line.call("parse", rows)
+            tensors: dict[str, torch.Tensor] = client.call("parse", rows)
         finally:
-            self._idle.put(line)
+            self._idle.put(client)
         return tensors
 
     def kill(self) -> None:
@@ -79,14 +86,83 @@ class Workers:
                 os.waitpid(pid, 0)
 
     def close(self) -> None:
-        for line in self._lines:
-            line.channel.close()
+        for client in self._clients:
+            client.channel.close()
 
 
-class _Line:
-    """Calls to one thread of a worker, one at a time."""
+def _read_rows(buffer: Any) -> pa.RecordBatch:
+    return pa.ipc.open_stream(pa.py_buffer(buffer)).read_next_batch()
 
-    def __init__(self, channel: Channel, pid: int) -> None:
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, pa.RecordBatch):
+            # Pickling a slice would send all of the buffers that it is a view of.
+            sink = pa.BufferOutputStream()
+            with pa.ipc.new_stream(sink, value.schema) as writer:
+                writer.write_batch(value)
+            return _read_rows, (pickle.PickleBuffer(sink.getvalue()),)
+        if type(value) is torch.Tensor and value.dtype != torch.bfloat16:
+            return torch.from_numpy, (value.contiguous().numpy(),)
+        return NotImplemented
+
+
+class _Channel:
+    """One end of a socket pair between a loader and a worker that it forked."""
+
+    def __init__(self, end: socket.socket) -> None:
+        self._socket = end
+
+    @classmethod
+    def pair(cls) -> tuple["_Channel", "_Channel"]:
+        ends = socket.socketpair()
+        for end in ends:
+            end.settimeout(None)
+        return cls(ends[0]), cls(ends[1])
+
+    def send(self, value: Any) -> None:
+        pickled = io.BytesIO()
+        buffers: list[pickle.PickleBuffer] = []
+        _Pickler(pickled, protocol=5, buffer_callback=buffers.append).dump(value)
+        views = [pickled.getbuffer(), *(buffer.raw() for buffer in buffers)]
+        sizes = struct.pack(f"<{len(views)}Q", *(view.nbytes for view in views))
+        body = sum(_padded(view.nbytes) for view in views)
+        with self._socket.makefile("wb", buffering=1 << 18) as stream:
+            stream.write(_HEADER.pack(len(views), body) + sizes)
+            for view in views:
+                stream.write(view)
+                stream.write(_PADDING[: -view.nbytes % _ALIGNMENT])
+
+    def receive(self) -> Any:
+        """Arrays and tensors come back as views of one aligned buffer."""
+        count, length = _HEADER.unpack(self._read(_HEADER.size))
+        sizes = struct.unpack(f"<{count}Q", self._read(8 * count))
+        body, views, at = self._read(length), [], 0
+        for size in sizes:
+            views.append(body[at : at + size])
+            at += _padded(size)
+        return pickle.loads(views[0], buffers=views[1:])
+
+    def _read(self, size: int) -> memoryview:
+        whole = rest = memoryview(pa.allocate_buffer(size)).cast("B")
+        while rest:
+            if not (received := self._socket.recv_into(rest, 0, socket.MSG_WAITALL)):
+                raise ConnectionResetError
+            rest = rest[received:]
+        return whole
+
+    def close(self) -> None:
+        self._socket.close()
+
+
+def _padded(size: int) -> int:
+    return size + -size % _ALIGNMENT
+
+
+class _Client:
+    """Makes calls to one thread of a worker, one at a time."""
+
+    def __init__(self, channel: _Channel, pid: int) -> None:
         self.channel = channel
         self._pid = pid
 
@@ -110,7 +186,7 @@ class _Line:
 
 
 class _Server:
-    """The far end of a line."""
+    """Answers the calls of one client, in a thread of a worker."""
 
     def __init__(self, read: Read, parse: Parse) -> None:
         self._read = read
@@ -125,7 +201,7 @@ class _Server:
             return [chunk]
         return []
 
-    def serve(self, channel: Channel) -> NoReturn:
+    def serve(self, channel: _Channel) -> NoReturn:
         try:
             while True:
                 method, arguments = channel.receive()
@@ -137,7 +213,7 @@ class _Server:
             os._exit(1)
 
 
-def _work(parent: int, channels: list[Channel], read: Read, parse: Parse) -> NoReturn:
+def _work(parent: int, channels: list[_Channel], read: Read, parse: Parse) -> NoReturn:
     try:
         # What was inherited belongs to the parent: collecting it here would run its finalizers twice.
         gc.freeze()

@@ -22,7 +22,7 @@ logger = logging.getLogger("rec.io")  # Every rank's warnings are shown there.
 _saving = threading.Event()
 
 
-class Whereabouts(NamedTuple):
+class RankState(NamedTuple):
     """Where a rank's main thread is."""
 
     line: str
@@ -34,13 +34,13 @@ class Whereabouts(NamedTuple):
     """How often its watchdog has looked. The count stands still in a process that is frozen."""
 
 
-Exchange = Callable[[Whereabouts, bool], dict[int, Whereabouts | None]]
-"""Publishes this rank's whereabouts and, if asked, gives those of the other ranks."""
+Exchange = Callable[[RankState, bool], dict[int, RankState | None]]
+"""Publishes this rank's state and, if asked, gives those of the other ranks."""
 
 
 @contextmanager
 def saving() -> Iterator[None]:
-    """A checkpoint is not cut short however slow its storage is, but only if a rank cannot join in it."""
+    """Mark a save. The watchdog waits for it however slow the storage is, unless a rank cannot join in."""
     _saving.set()
     try:
         yield
@@ -90,7 +90,7 @@ class _Watchdog(threading.Thread):
             if has_moved := position != before:
                 since, patience = time.monotonic(), SECONDS_TO_WARN
             seconds, is_saving = time.monotonic() - since, _saving.is_set()
-            own = Whereabouts(line, is_waiting, has_moved or is_saving, looks)
+            own = RankState(line, is_waiting, has_moved or is_saving, looks)
             others = self._exchange(own, not has_moved)
             late = self._late(others, looks, is_saving) if is_waiting else {}
             is_hopeless = not is_saving or any(not (other and other.is_moving) for other in late.values())
@@ -103,10 +103,10 @@ class _Watchdog(threading.Thread):
                     logger.warning("%s", _describe(late, seconds))
 
     def _late(
-        self, others: dict[int, Whereabouts | None], looks: int, is_saving: bool
-    ) -> dict[int, Whereabouts | None]:
-        """The ranks that are not waiting too. One that has fallen silent has no whereabouts."""
-        late: dict[int, Whereabouts | None] = {}
+        self, others: dict[int, RankState | None], looks: int, is_saving: bool
+    ) -> dict[int, RankState | None]:
+        """The ranks that are not waiting too. One that has fallen silent has no state."""
+        late: dict[int, RankState | None] = {}
         # Writing a large table may keep a rank's watchdog from running for a while.
         most_missed = SECONDS_TO_STOP / _SECONDS_PER_LOOK if is_saving else _LOOKS_TO_MISS
         for rank, other in others.items():
@@ -136,7 +136,7 @@ def _look() -> tuple[object, str, bool]:
     return [(id(each), each.f_lasti) for each in frames], line, modules[0].startswith(_COLLECTIVES)
 
 
-def _describe(late: dict[int, Whereabouts | None], seconds: float) -> str:
+def _describe(late: dict[int, RankState | None], seconds: float) -> str:
     return "\n  ".join(
         f"rank {rank} has kept the others waiting for {seconds:.0f} s, and "
         + (f"is at {other.line}" if other else "does not answer")

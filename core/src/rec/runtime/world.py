@@ -17,7 +17,7 @@ def is_launched() -> bool:
 
 @dataclass(frozen=True)
 class World:
-    """This process's place among the ranks. Every rank must call the same methods in the same order."""
+    """This process's rank and their number. Every rank must call the same methods in the same order."""
 
     rank: int = 0
     size: int = 1

@@ -16,17 +16,17 @@ from rec import Chunk, DataFile, FileReader, RecError, Split
 _CHUNK_ROWS = 65_536
 """Arrow decodes dictionaries of text markedly faster in chunks of this size than in smaller ones."""
 _SHARED_CHUNK_ROWS = 16_384
-"""While several splits are open, as for shuffling, each of which holds its chunks in memory."""
+"""Chunks are smaller while several splits are open, as each split holds one in memory."""
 _CHUNK_BYTES = 32 << 20
 _SAMPLE_ROWS = 32
-"""Few, because each of them may be a long history."""
+"""The sample is small, because each row may hold a long history."""
 _WORST_CASE = 4
 """How many times `_CHUNK_BYTES` a chunk may take if each of its histories is the longest."""
 _COLUMN_BUFFER_BYTES = 1 << 18
 _SPLIT_ROWS = 50_000
 """Cutting between row groups is free and gives shuffling more to order, so it is done this often."""
 _MOST_SPLITS = 1024
-"""Of one file, unless more are asked for: each split reads the footer again."""
+"""A file has at most this many splits unless more are asked for, as each reads the footer again."""
 _ALL_NULL = {b"rec.all_null": b""}
 
 
@@ -35,7 +35,7 @@ class ParquetReader(FileReader):
 
     smallest_split = 1024
     _row_bytes = 0.0
-    """In the latest chunk. The footer has only encoded sizes, which for repeated text are far smaller."""
+    """A row's size in the latest chunk. The footer's encoded sizes are far smaller for repeated text."""
 
     def file_schema(self, file: DataFile) -> pa.Schema:
         with _opened(file) as parquet:
@@ -59,7 +59,7 @@ class ParquetReader(FileReader):
             return _group_starts(parquet.metadata)[-1]
 
     def can_seek(self, file: DataFile) -> bool:
-        return False  # Not within a row group.
+        return False  # A row group can only be decoded from its start.
 
     def cut_file(self, file: DataFile, marks: Sequence[int]) -> list[Split]:
         with _opened(file) as parquet:
@@ -127,7 +127,7 @@ class ParquetReader(FileReader):
 
 
 def _history_bytes(file: DataFile, parquet: pq.ParquetFile, group: int, names: list[str]) -> float:
-    """For each row. A sample may miss long histories, which come late in a log and compress to nothing."""
+    """A row's bytes of histories. A sample may miss long ones, which come late and compress well."""
     if not names:
         return 0
     described, listed, texts = parquet.metadata.row_group(group), 0, []

@@ -7,7 +7,7 @@ from contextlib import suppress
 from torch.distributed import DistError, PrefixStore, Store
 
 from rec.cli.failure import Failure
-from rec.runtime.watchdog import Whereabouts
+from rec.runtime.watchdog import RankState
 
 _SECONDS_PER_LOOK = 0.05
 _SECONDS_TO_SHOW = 10
@@ -32,19 +32,19 @@ class FailureStore:
         return [int(pid) for pid in self._read("pids").split()]
 
     def exchange(
-        self, rank: int, size: int, own: Whereabouts, wants_others: bool
-    ) -> dict[int, Whereabouts | None]:
+        self, rank: int, size: int, own: RankState, wants_others: bool
+    ) -> dict[int, RankState | None]:
         """Publish where this rank is and, if wanted, read where the others are."""
         others = [other for other in range(size) if wants_others and other != rank]
         try:
-            self._store.set(f"whereabouts/{rank}", json.dumps(own))
-            notes = {other: self._read(f"whereabouts/{other}") for other in others}
+            self._store.set(f"state/{rank}", json.dumps(own))
+            notes = {other: self._read(f"state/{other}") for other in others}
         except DistError:  # The store goes with its machine, and this rank must still be able to stop.
             return {}
-        return {other: Whereabouts(*json.loads(note)) if note else None for other, note in notes.items()}
+        return {other: RankState(*json.loads(note)) if note else None for other, note in notes.items()}
 
     def leave_last_words(self, rank: int, message: str) -> None:
-        """For the launcher to show, should this rank turn out to be the first that ended."""
+        """Leave a message for the launcher to show if this rank turns out to be the first that ended."""
         self._store.set(f"last_words/{rank}", message)
 
     def last_words(self, rank: int) -> str:
@@ -57,7 +57,7 @@ class FailureStore:
         except DistError:
             return failure.show()
         if not is_first:
-            # To exit sooner would have the launcher end the rank that is about to speak.
+            # If this rank exited sooner, the launcher would end the rank that is about to report.
             return self.status(wait=_SECONDS_TO_SHOW) or failure.show()
         failure.show()
         with suppress(DistError):

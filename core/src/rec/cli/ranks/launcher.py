@@ -54,8 +54,8 @@ def launch(arguments: Sequence[str], nproc: int, environment: Mapping[str, str])
     except ChildFailedError as error:
         for failure in error.failures.values():
             with suppress(ProcessLookupError, PermissionError):
-                os.killpg(failure.pid, signal.SIGKILL)  # Whatever the rank had started.
-        # In the order in which they were seen. The launcher itself ended the later ones.
+                os.killpg(failure.pid, signal.SIGKILL)  # This ends whatever the rank had started.
+        # Failures are listed as they were seen. The launcher itself ended the later ranks.
         rank, first = next(iter(error.failures.items()))
         return failures.status() or _explain(rank, first.exitcode, failures.last_words(rank), relay.signal)
     return 0
@@ -97,7 +97,7 @@ def _explain(rank: int, exit_code: int, last_words: str, requested: int) -> int:
 
 
 def _loopback_store() -> dist.TCPStore:
-    """torch's own would listen on every address. Its launcher shares this one, which it finds by the port."""
+    """A store on loopback, as torch's own listens on every address. The launcher finds it by its port."""
     listener = socket.create_server((LOOPBACK, 0))
     port = listener.getsockname()[1]
     return dist.TCPStore(

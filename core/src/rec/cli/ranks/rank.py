@@ -1,4 +1,4 @@
-"""A command's life as one rank of many. Of all the ranks' errors, only the first is shown."""
+"""Running a command as one rank of many. Of all the ranks' errors, only the first is shown."""
 
 import logging
 import os
@@ -87,7 +87,7 @@ def _give_up(failures: FailureStore, rank: int, own_launcher: bool, number: int,
 def _report(failures: FailureStore, rank: int, error: BaseException, own_launcher: bool) -> int:
     if not _LOST_PEER.search("".join(traceback.format_exception(error))):
         return failures.report(Failure.of_rank(rank, error))
-    # Most likely the echo of another rank's end, which should be seen first.
+    # Most likely another rank's failure caused this error, and that one should be shown.
     if status := failures.status(wait=_SECONDS_FOR_CAUSE):
         return status
     detail = str(error).strip().partition("\n")[0]

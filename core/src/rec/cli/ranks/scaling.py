@@ -36,7 +36,7 @@ def on_ranks(context: typer.Context, nproc: int) -> Iterator[bool]:
         with unwinding_on_sigterm(), watched(_give_up):
             yield True
         return
-    # Read as torch loads. Its C++ warnings are about how it is called, and echo each failure on every rank.
+    # torch reads this as it loads. Its C++ warnings would repeat each failure on every rank.
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     if not is_launched():
         from rec.cli.ranks.launcher import launch

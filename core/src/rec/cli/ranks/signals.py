@@ -15,7 +15,7 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class Terminated(BaseException):
-    """To SIGTERM what `KeyboardInterrupt` is to Ctrl-C."""
+    """Raised on SIGTERM, as `KeyboardInterrupt` is on Ctrl-C."""
 
 
 @contextmanager
@@ -30,7 +30,7 @@ def handling(handler: Callable[[int, FrameType | None], None], *numbers: int) ->
 
 
 def unwinding_on_sigterm() -> AbstractContextManager[None]:
-    """So that half an output is removed, not left behind."""
+    """Raise `Terminated` on SIGTERM, so that a half-written output is removed."""
     return handling(_terminate, signal.SIGTERM)
 
 
@@ -40,13 +40,13 @@ def _terminate(number: int, frame: FrameType | None) -> NoReturn:
 
 
 def stopped_unsaved(number: int, reason: str) -> Failure:
-    """The end of a command that hung after a signal had asked it to stop."""
+    """The failure of a command that hung after a signal had asked it to stop."""
     remedy = "It was ended without saving. A run resumes from its last checkpoint."
     return Failure(128 + number, f"{reason}\n  {remedy}")
 
 
 def exit_now(status: int) -> NoReturn:
-    """At once: tearing down a group in the middle of a collective may hang or abort."""
+    """Exit without cleanup, as tearing down a group in the middle of a collective may hang or abort."""
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError):
             stream.flush()

@@ -228,6 +228,6 @@ def _guarded(work: Callable[[DataFile], T], file: DataFile) -> T:
 
 
 def _in_threads(work: Callable[[T], U], items: Sequence[T]) -> list[U]:
-    """A source may be thousands of remote files, each a round trip away."""
+    """Map in threads, as a source may be thousands of remote files, each a round trip away."""
     with ThreadPoolExecutor(8) as pool:
         return list(pool.map(work, items))

@@ -1,24 +1,33 @@
-"""From paths, folders and patterns to the files that they name."""
+"""Finding the files that paths, folders and patterns name, and telling whether one has changed."""
 
+import hashlib
 import os
 import re
+import time
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from datetime import datetime
 from itertools import takewhile
-from typing import Any, BinaryIO
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import unquote
+
+from fsspec.implementations.local import LocalFileSystem
 
 from rec.errors import RecError
 from rec.io.file_systems import locate, reporting
-from rec.io.files import digests
 from rec.runtime.secrets import without_credentials
 
 _WILDCARD = re.compile(r"[*?\[]")
 _PARTITION = re.compile(r"([^=]+)=(.*)")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _FINGERPRINT_BYTES = 1 << 16
+_TAGS = ("md5Hash", "crc32c", "ETag", "etag", "Content-MD5", "Digest")
+"""What stores call the tag of a file's contents. Those that a copy keeps come first."""
+_CLOCK_TICK_SECONDS = 2.0
+"""Some file systems keep times this coarsely, so a younger file may change again and keep its time."""
 
 
 @dataclass(frozen=True)
@@ -54,11 +63,11 @@ class DataFile:
 
     def digest(self) -> str:
         """A fingerprint that notices a change anywhere in the file. It may have to read all of it."""
-        return digests.digest(locate(self._found_by)[0], self._path)
+        return _digest(locate(self._found_by)[0], self._path)
 
     def _version(self) -> tuple[object, ...]:
         """A cheap mark that changes whenever the file is written again, even with the same bytes."""
-        return self.uri, digests.stamp(locate(self._found_by)[0], self._path), self.fingerprint()
+        return self.uri, _stamp(locate(self._found_by)[0], self._path), self.fingerprint()
 
 
 class DatasetScanner:
@@ -159,3 +168,46 @@ def _nothing_found(filesystem: Any, path: str, uri: str) -> RecError:
     if filesystem.exists(path):
         return RecError("not a regular file", where=where, remedy="Save the rows to a file first.")
     return RecError("no such file or folder", where=where, remedy=remedy)
+
+
+class _Stamp(NamedTuple):
+    """What a store says of a file without reading it."""
+
+    size: int
+    tag: str | None = None
+    changed_at: float | None = None
+    inode: int | None = None
+
+
+_hashed: dict[str, tuple[_Stamp, str]] = {}
+
+
+def _stamp(filesystem: Any, path: str) -> _Stamp:
+    if isinstance(filesystem, LocalFileSystem):
+        found = Path(path).stat()
+        # A program can set a file's mtime back, but not its ctime.
+        return _Stamp(found.st_size, None, max(found.st_mtime, found.st_ctime), found.st_ino)
+    filesystem.invalidate_cache(path)
+    info = filesystem.info(path)
+    tag = next((str(info[name]).strip('"') for name in _TAGS if info.get(name)), None)
+    changed_at = info.get("mtime")
+    return _Stamp(
+        info["size"], tag, changed_at.timestamp() if isinstance(changed_at, datetime) else changed_at
+    )
+
+
+def _digest(filesystem: Any, path: str) -> str:
+    """The file's size, with the store's own tag or else a hash of all its bytes."""
+    name, now, before = filesystem.unstrip_protocol(path), time.time(), _stamp(filesystem, path)
+    if before.tag:
+        return f"{before.size}-tag-{before.tag}"
+    if (known := _hashed.get(name)) and known[0] == before:
+        return known[1]
+    hashed = hashlib.sha256()
+    with filesystem.open(path, "rb") as stream:
+        while block := stream.read(1 << 20):
+            hashed.update(block)
+    found = f"{before.size}-sha256-{hashed.hexdigest()[:32]}"
+    if before.changed_at and now - before.changed_at > _CLOCK_TICK_SECONDS:
+        _hashed[name] = before, found
+    return found

@@ -22,7 +22,7 @@ _MANIFEST = "_REC_PARTS"
 """Lists the parts in a folder that we wrote, so that a later run knows what it may delete."""
 
 
-class Encoder(Protocol):
+class FormatWriter(Protocol):
     """Turns rows into a format's bytes, as pyarrow's writers do."""
 
     def write(self, rows: pa.RecordBatch, /) -> None: ...
@@ -41,10 +41,10 @@ class FileWriter(BaseWriter):
         self._target: str = os.path.realpath(target) if is_local else target.rstrip("/")
         self._staging: str | None = None
         self._stream: BinaryIO | None = None
-        self._encoder: Encoder | None = None
+        self._encoder: FormatWriter | None = None
 
     @abstractmethod
-    def encoder(self, stream: BinaryIO) -> Encoder:
+    def encoder(self, stream: BinaryIO) -> FormatWriter:
         """Start a file of `self.schema`. Closing the encoder must leave a valid one, even with no rows."""
 
     def begin(self) -> str:

@@ -29,17 +29,17 @@ class Shuffle:
 
 
 def parts_wanted(world: World, *, num_workers: int = 0, endless: bool = False) -> int:
-    """How finely to cut a source that is read in order. Workers have a say only where that order stays."""
+    """How finely to cut a source that is read in order. Workers count only if there is one rank."""
     if endless:
         return world.size
-    # No finer than needed: a cut inside a row group or a compressed file decodes what lies before it again.
+    # Cuts are few, as one inside a row group or a compressed file decodes what lies before it again.
     if world.size > 1:
         return _SPLITS_PER_RANK * world.size
     return 4 * num_workers if num_workers > 1 else 1
 
 
 def parts_to_shuffle(ranks: int) -> int:
-    """Files that cannot seek are cut into an eighth as many, which must still give every rank the same."""
+    """How finely to cut for shuffling. Files that cannot seek get an eighth, still shared evenly."""
     return _SPLITS_PER_RANK if ranks == 1 else 8 * ranks * max(2, math.ceil(8 / ranks))
 
 
