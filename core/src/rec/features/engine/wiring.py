@@ -27,9 +27,6 @@ class Operand(NamedTuple):
     gaps: Gaps = "drop"
 
 
-Source = Operand
-
-
 class Wiring:
     """A job's features as a graph."""
 
