@@ -1,10 +1,6 @@
-"""`rec plugins` and `rec schema`: what is installed, and the options that it takes."""
+"""`rec plugins`: what is installed, and the options that it takes."""
 
 import inspect
-import json
-import sys
-from contextlib import redirect_stdout
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -38,20 +34,6 @@ def plugins(
         )
     for group in groups:
         _describe(registry.find(group, name), console)
-
-
-def schema(
-    files: Annotated[
-        list[Path] | None, typer.Argument(metavar="[FILE]...", help="Local plugin files to run and include.")
-    ] = None,
-) -> None:
-    """Print the JSON Schema of jobs for the installed plugins, for editors."""
-    from rec.job.json_schema import job_schema
-
-    # What a plugin prints as it is imported is no part of the schema.
-    with redirect_stdout(sys.stderr):
-        found = job_schema(Plugins([str(file.resolve()) for file in files or ()]))
-    typer.echo(json.dumps(found, indent=2))
 
 
 def _table(*headers: str) -> Table:
