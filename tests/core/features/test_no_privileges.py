@@ -52,11 +52,18 @@ class FullThirds(Thirds):
     def unscaled(self, columns, names):
         return self.operate(columns)
 
+class Scaled(rec.BaseEngine):
+    applies_default_scaling = True
+
+    def run(self, columns, mask=None):
+        numbers = self.features[0].default_scaling(np.asarray(columns["x"], np.float64))
+        return rec.Generated({"x": rec.DenseData(numbers.astype(np.float32)[:, None])}, {})
+
 @rec.hookimpl
 def rec_components():
     return {
         "rec.features": {"plain": Plain, "uncut": Uncut, "doubled": Doubled, "doubled_number": DoubledNumber},
-        "rec.fg_engines": {"thirds": Thirds, "full_thirds": FullThirds},
+        "rec.fg_engines": {"thirds": Thirds, "full_thirds": FullThirds, "scaled": Scaled},
     }
 """
 
@@ -115,3 +122,14 @@ def test_an_engine_that_only_runs_encodes_what_it_generates(parser_of):
     assert recoded(parser, "none") == [float(np.float32(1 / 3))]
     with pytest.raises(rec.RecError, match="cannot stop before the bucketizer"):
         recoded(parser, "bucketize")
+
+
+def test_a_run_fits_the_default_scaling_for_an_engine_that_applies_it(project):
+    (project.folder / "scaling_engine.py").write_text(PLUGIN)
+    for part in ("train", "eval"):
+        project.write(part, pa.table({"x": [1000.0, 3000.0, 5000.0] * 22, "label": [0, 1] * 33}))
+    project.define(plugins=["scaling_engine.py"], features=[{"name": "x", "type": "raw"}], model="dcn")
+    project.run("data.fg_engine=scaled", "train.num_steps=1")
+    parser = rec.load_model(project.export, trust_plugins=True).parser
+    scaled = parser.parse({"x": pa.array([3000.0, 5000.0])})["x.values"]
+    np.testing.assert_allclose(scaled, np.arcsinh([[0], [1]]), rtol=1e-6)
