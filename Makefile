@@ -31,9 +31,10 @@ demo: setup
 		--output $(DEMO)/runs/scores.csv --keep user_id,item_id
 	head -n 6 $(DEMO)/runs/scores.csv
 
-# The test processes already fill the cores.
+# The test processes already fill the cores. xdist would leave the files of a few long tests for the end.
 test: setup
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile \
+		--no-loadscope-reorder $(ARGS)
 
 # benchmarks/quality.py needs data that may not be redistributed: see docs/models.md.
 bench: setup

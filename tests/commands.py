@@ -1,6 +1,5 @@
 """The real command line, in processes that a test can watch and signal."""
 
-import gc
 import logging
 import multiprocessing
 import os
@@ -18,8 +17,10 @@ from cluster import preloaded
 
 REC = "rec"
 """The command, forked from a process that has already imported torch."""
+PYTHON = "python"
+"""Python, forked likewise. It takes `-m MODULE`, `-c CODE` or a script."""
 INSTALLED_REC = str(Path(sys.executable).with_name("rec"))
-"""The same in a new interpreter, for tests of what happens while torch loads. It takes seconds."""
+"""The command in a new interpreter, for tests of what happens while torch loads. It takes seconds."""
 
 
 def wait_until(condition, seconds=180):
@@ -37,10 +38,10 @@ def write_parts(folder, table, sizes):
 
 
 class Fork:
-    """`rec` in a forked process, with as much of `subprocess.Popen` as tests and torch's launcher use."""
+    """Python in a forked process, with as much of `subprocess.Popen` as tests and torch's launcher use."""
 
     def __init__(self, context, arguments, environment, folder=None, logs=()):
-        self._process = context.Process(target=_be_rec, args=(arguments, environment, folder, logs))
+        self._process = context.Process(target=_be_python, args=(arguments, environment, folder, logs))
         self._process.start()
         self.pid, self.kill, self.terminate = self._process.pid, self._process.kill, self._process.terminate
 
@@ -59,13 +60,12 @@ class Fork:
         return self.poll()
 
 
-def _be_rec(arguments, environment, folder, logs):
+def _be_python(arguments, environment, folder, logs):
     from torch.distributed.elastic.multiprocessing.subprocess_handler import SubprocessHandler
 
     def start_rank(_, command, environment):
-        return Fork(multiprocessing.get_context("fork"), command[command.index("rec") + 1 :], environment)
+        return Fork(multiprocessing.get_context("fork"), ["-m", *command[command.index(REC) :]], environment)
 
-    gc.freeze()  # A collection would copy every page that the fork shares.
     os.setsid()
     os.chdir(folder or ".")
     os.environ.clear()
@@ -76,8 +76,17 @@ def _be_rec(arguments, environment, folder, logs):
         os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND), descriptor)
     logging.getLogger("rec").handlers.clear()  # A rank would inherit its launcher's.
     SubprocessHandler._popen = start_rank
-    sys.argv = [REC, *arguments]
-    runpy.run_module("rec", run_name="__main__")
+    sys.path[:0] = filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))
+    match arguments:
+        case ["-m", module, *rest]:
+            sys.argv = [module, *rest]
+            runpy.run_module(module, run_name="__main__")
+        case ["-c", code, *rest]:
+            sys.argv = ["-c", *rest]
+            exec(code, {"__name__": "__main__"})
+        case [script, *_]:
+            sys.argv = arguments
+            runpy.run_path(script, run_name="__main__")
 
 
 class Command:
@@ -89,7 +98,8 @@ class Command:
         environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""} | environment
         environment = {name: value for name, value in environment.items() if value is not None}
         with self._out.open("w") as out, self._err.open("w") as err:
-            if program == REC:
+            if program in (REC, PYTHON):
+                arguments = ["-m", REC, *arguments] if program == REC else arguments
                 self.process = Fork(preloaded(), arguments, environment, folder, logs)
             else:
                 self.process = subprocess.Popen(
@@ -131,4 +141,10 @@ class Command:
 def run_rec(folder, *arguments, **environment):
     """The status, stdout and stderr of `rec` in a process of its own."""
     with Command(folder, REC, *arguments, **environment) as command:
+        return command.finish()
+
+
+def run_python(folder, *arguments, **environment):
+    """The same for Python."""
+    with Command(folder, PYTHON, *arguments, **environment) as command:
         return command.finish()

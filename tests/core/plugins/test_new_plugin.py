@@ -9,6 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 import yaml
+from commands import run_python
 from hatchling.builders.wheel import WheelBuilder
 from toy import HISTORY, JOB
 
@@ -45,8 +46,7 @@ def usage(packages, kind):
 def test_every_package_passes_its_test(packages, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(packages / "site"), prepend=":")
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
-    command = [sys.executable, "-m", "pytest", "-q", *packages.glob("rec-*")]
-    printed = subprocess.run(command, cwd=packages, capture_output=True, text=True).stdout
+    _, printed, _ = run_python(packages, "-m", "pytest", "-q", *packages.glob("rec-*"))
     assert re.match(rf"{len(KINDS)} passed", printed.splitlines()[-1]), printed
 
 

@@ -1,10 +1,10 @@
 import pickle
-import subprocess
 import sys
 from typing import Annotated, Any
 
 import importlib_metadata
 import pytest
+from commands import run_python
 from dist_info import write_dist_info
 
 from rec import RecError
@@ -170,14 +170,12 @@ def test_a_local_file_runs_once_for_each_content(install, local):
     assert Plugins([file]).load("rec.models", "mine").Config().depth == 4
 
 
-def test_a_local_component_unpickles_in_a_fresh_process_after_its_plugins(local):
+def test_a_local_component_unpickles_in_a_fresh_process_after_its_plugins(local, tmp_path):
     plugins = Plugins([local(MODEL + OFFER)])
     config = validate(Annotated[Any, Component("rec.models")], {"type": "mine", "depth": 5}, plugins)
-    script = "import pickle, sys; _, c = pickle.load(sys.stdin.buffer); print(c.depth, c.component.__name__)"
-    done = subprocess.run(
-        [sys.executable, "-c", script], input=pickle.dumps((plugins, config)), capture_output=True
-    )
-    assert done.stdout == b"5 Model\n"
+    (tmp_path / "sent").write_bytes(pickle.dumps((plugins, config)))
+    script = "import pickle; _, c = pickle.load(open('sent', 'rb')); print(c.depth, c.component.__name__)"
+    assert run_python(tmp_path, "-c", script)[:2] == (0, "5 Model\n")
 
 
 @pytest.mark.parametrize(

@@ -115,7 +115,7 @@ def test_two_torchrun_nodes_train_and_two_ranks_evaluate(parted):
 
     with Command(parted.folder, REC, "eval", "job.yaml", "--nproc", 2) as command:
         status, out, err = command.finish()
-    assert (status, err) == (0, "")
+    assert (status, err) == (0, "Unknown values: tags 62 of 289.\n")  # Once, and of both ranks together.
     assert json.loads(out) == saved | {"metrics": pytest.approx(saved["metrics"])}
 
 

@@ -6,12 +6,11 @@ import os
 import resource
 import shutil
 import signal
-import subprocess
-import sys
 import time
 from pathlib import Path
 
 import pytest
+from commands import run_python
 from interruptions import Child, assert_same_export, on_call
 from toy import rows
 
@@ -46,14 +45,12 @@ def exported_step(project):
     return json.loads((project.export / "export.json").read_text())["step"]
 
 
-def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one():
+def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(tmp_path):
     script = Path(__file__).parents[3] / "benchmarks" / "kills.py"
-    done = subprocess.run(
-        [sys.executable, script, "--kills", "5"], capture_output=True, text=True, timeout=280
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("killed at step") == 5
-    assert "Bit-identical" in done.stdout
+    status, out, err = run_python(tmp_path, script, "--kills", 5)
+    assert status == 0, out + err
+    assert out.count("killed at step") == 5
+    assert "Bit-identical" in out
 
 
 def test_signals_save_and_stop_and_the_rerun_ends_as_an_unbroken_run(project, cli, monkeypatch):

@@ -79,6 +79,7 @@ def on_two(project, recipe, sharding, last, pipelined):
         f"data.train={project.folder / last}-apart",
         f"data.batch_size={BATCH}",
         "data.shuffle=false",
+        "data.eval_batch_size=32",
         f"train.sharding={json.dumps(sharding)}",
         f"train.pipeline={pipelined}",
         # An evaluation takes the tables from the pipeline, here before every kind of batch.

@@ -37,13 +37,13 @@ def project(request, tmp_path_factory):
     project = Project(tmp_path_factory.mktemp(request.param))
     table = rows(12).drop_columns("label")
     table = table.append_column("label", [[0, 1, 1] * 4]).append_column("bought", [[0, 0, 1] * 4])
-    project.write("train", table)
+    project.write("train", pa.concat_tables([table] * 80))  # One long epoch is quicker than 80 short ones.
     project.write("eval", table)
     (project.folder / "outsider.py").write_text(THIRD_PARTY)
     sequence = {"history": ["history"], "query": ["item"], "encoder": {"type": "din", "hidden_units": [8]}}
     project.define(
         plugins=["outsider.py"],
-        data=JOB["data"] | {"label_fields": ["label", "bought"]},
+        data=JOB["data"] | {"label_fields": ["label", "bought"], "batch_size": 12, "shuffle": False},
         features=[*JOB["features"], HISTORY],
         model={"type": request.param, "sequences": [sequence]},
         train=JOB["train"] | {"num_steps": 80, "eval_every_steps": 80, "checkpoint": {"every_epochs": None}},
