@@ -32,6 +32,9 @@ def model_with(fault):
             outputs = self.layers[0](deep)
             return outputs.sigmoid() if fault == "sigmoid" else outputs
 
+        def loss_terms(self, features, outputs):
+            return {"wide": features["deep"]} if fault == "term" else {}
+
     return Linear
 
 
@@ -92,6 +95,7 @@ def test_feature_groups_choose_the_tables():
         (model_with("batch norm"), "training on one row raised.*rec.nn.MLP"),
         (model_with("dropout"), "other scores each time.*self.training"),
         (model_with("list"), "restored from its state_dict.*nn.ModuleList"),
+        (model_with("term"), "the loss term 'wide' is not a tensor of finite numbers"),
         (model_with("spare"), "no gradient reaches spare.weight, spare.bias"),
         (model_with("detached"), "no gradient reaches the table user"),
         (model_with("root"), "is not finite.*a root"),
