@@ -16,9 +16,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from rec.config.base import validate
-from rec.data.catalogue import load_catalogue
-from rec.data.retrieval import RetrievalConfig
 from rec.plugins.registry import Plugins
+from rec_models.retrieval.catalogue import load_catalogue
+from rec_models.retrieval.config import RetrievalConfig
 
 BATCH = 1024
 BATCHES = 500

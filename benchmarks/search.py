@@ -10,8 +10,8 @@ import faiss
 import torch
 from torch import Tensor
 
-from rec.model.approximate import Clusters
-from rec.model.search import top_k
+from rec_models.retrieval.approximate import Clusters
+from rec_models.retrieval.search import top_k
 
 T = TypeVar("T")
 

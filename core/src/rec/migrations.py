@@ -24,12 +24,23 @@ def upgraded_checkpoint(manifest: dict[str, Any]) -> dict[str, Any]:
         manifest["job"]["data"]["conventions"] = "pyfg"
         if holdout := manifest["job"]["data"].get("holdout"):
             holdout |= {"test_fraction": None, "test_since": None, "format": None, "train_undated": False}
+        manifest["job"]["train"].setdefault("parameter_groups", [])
+        _drop_guessed_encodings(manifest["job"])
         manifest["state"]["defaults"] = {
             "data.conventions": "pyfg",
             "data.shuffle": False,
             "retrieval.positive_histories": True,
         }
     return manifest
+
+
+def _drop_guessed_encodings(options: Any) -> None:
+    """Format 1 guessed a file's encoding. An option that a record lacks may take any value in a resume."""
+    if isinstance(options, dict):
+        if "uri" in options and options.get("encoding", "") is None:
+            del options["encoding"]
+        for inner in options.values():
+            _drop_guessed_encodings(inner)
 
 
 def upgraded_position(saved: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -15,7 +15,7 @@ from core.scaling.watched import Watched, assert_same_tensors, numbered_rows, st
 import rec
 from rec.checkpoint.checkpoint import Checkpoint
 from rec.runtime.ranks import joined_world
-from rec.train.run import evaluate
+from rec.task import evaluate
 from rec.train.training_state import TrainingState
 
 

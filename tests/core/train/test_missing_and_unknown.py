@@ -185,8 +185,8 @@ def test_encoded_rows_are_scaled_as_raw_ones_are_and_the_run_says_so(timed, cli,
     assert status == 0
     assert "time has values beyond ±1,000 and no normalizer, so it is scaled" in printed
     assert "price has" not in printed
-    fitted = rec.load_model(timed.folder / mode / "export").job.fitted
-    assert fitted["time"] == rec.load_model(timed.export).job.fitted["time"]
+    fitted = rec.load_model(timed.folder / mode / "export").fitted
+    assert fitted["time"] == rec.load_model(timed.export).fitted["time"]
 
 
 def test_unknown_values_are_counted_and_a_feature_with_mostly_those_is_pointed_out_once(project, cli, caplog):

@@ -14,7 +14,6 @@ from rec.embedding.tables import Table
 from rec.embedding.zero_collision import IdMap
 from rec.features.spec import EmbeddingSpec, FeatureSpec
 from rec.features.table_options import ZchConfig
-from rec.job.assemble import create_layout, create_parser
 from rec.model.embedded import Embedded
 
 VECTORS = np.arange(80, dtype=np.float32).reshape(20, 4) / 100
@@ -43,10 +42,10 @@ def test_vectors_are_pooled_as_each_feature_says(project, with_sequence):
     ]
     project.define(features=features[: 3 + with_sequence])
     job = project.job()
-    parser = create_parser(job, "predict")
+    parser = rec.create_task(job).parser("predict")
     columns = {"x": ["1,3", None], "w": ["2:0.5,4:2", None], "s": ["1,3;6;9", ""]}
     batch = parser.to_batch(parser.parse(pa.table(columns)))
-    layout, v = create_layout(job, parser.specs), VECTORS
+    layout, v = rec.create_task(job).layout, VECTORS
     lookups = PlainLookups(layout.tables, {"t": torch.from_numpy(np.hstack([v, v]))})
 
     expected = [[v[1] + v[3], v[2], 0.5 * v[2] + 2 * v[4], (v[2] + v[6]) / 2], [v[0] * 0] * 4]

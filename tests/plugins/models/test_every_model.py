@@ -8,7 +8,6 @@ from plain_model import initial_weights
 from toy import HISTORY, JOB, Project, exported_weights, rows
 
 import rec
-from rec.job.assemble import create_layout, create_model, create_parser
 from rec.plugins.registry import Plugins
 
 THIRD_PARTY = """
@@ -60,8 +59,8 @@ def scores(project, table):
 def assert_one_step_moves_every_parameter(project):
     job = project.job(f"model_dir={project.folder / 'one step'}", "train.num_steps=1")
     before, after = initial_weights(job), exported_weights(rec.run(job).export_dir)
-    layout = create_layout(job, create_parser(job, "train").specs)
-    buffers = dict(create_model(job, layout).named_buffers("model"))
+    layout = rec.create_task(job).layout
+    buffers = dict(rec.create_task(job).create_model(layout).named_buffers("model"))
     assert [name for name in before.keys() - buffers if torch.equal(before[name], after[name])] == []
     assert layout.unused == []
 

@@ -7,7 +7,6 @@ from cluster import run_on_ranks
 from toy import JOB, exported_weights
 
 import rec
-from rec.job.assemble import create_layout, create_network, create_parser
 
 LOSSES = """
 import rec, torch
@@ -103,13 +102,12 @@ def test_what_training_would_ignore_is_refused(project, loss, message):
 
 
 def network_of(job):
-    layout = create_layout(job, create_parser(job, "train").specs)
-    return create_network(job, layout, torch.nn.Identity(), torch.device("cpu"))
+    return rec.create_task(job).create_network(torch.nn.Identity(), torch.device("cpu"))
 
 
 def test_a_grouping_key_among_the_options_forms_the_groups(project):
     job = project.job("loss={type: grouped, grouping_key: row}")
-    (task,), batch = network_of(job).tasks, next(iter(rec.create_dataloader(job)))
+    (task,), batch = network_of(job).targets, next(iter(rec.create_dataloader(job)))
     assert task.total_loss(torch.zeros(64, 1), batch) == sum(range(64))
 
 
@@ -202,7 +200,7 @@ def test_layers_that_were_saved_without_a_loss_s_state_load_with_it_as_built(pro
     network.load_layer_state(
         {name: value for name, value in network.layer_state().items() if name.startswith("model.")}, "export"
     )
-    assert [task.predictions(torch.zeros(1, 1)).item() for task in network.tasks] == [0.5, 0]
+    assert [task.predictions(torch.zeros(1, 1)).item() for task in network.targets] == [0.5, 0]
 
 
 def test_a_portable_network_holds_the_loss_s_parameters_and_the_scale(project):

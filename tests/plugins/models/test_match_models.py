@@ -9,8 +9,8 @@ from torch.nn.functional import gelu, layer_norm, silu
 from torch.testing import assert_close
 from toy import HISTORY, JOB, Project
 
+import rec
 from rec import RecError
-from rec.job.assemble import create_layout, create_model, create_parser
 from rec.nn import Jagged
 
 LENGTHS = [3, 0, 9, 1, 4, 5, 17, 8, 2]
@@ -45,7 +45,7 @@ def build(project):
         )
         job = project.job()
         torch.manual_seed(0)
-        model = create_model(job, create_layout(job, create_parser(job, "predict").specs)).double().eval()
+        model = rec.create_task(job).create_model(rec.create_task(job).layout).double().eval()
         for parameter in model.parameters():
             # A bias of zero or a gain of one would hide its place in the equations.
             parameter.data += 0.1 * torch.randn_like(parameter)

@@ -9,8 +9,6 @@ from torch import nn
 from toy import JOB, Project
 
 import rec
-from rec.job.assemble import create_layout, create_parser
-from rec.job.tasks import tasks_of
 from rec_models.multi_task.esmm import logit_of_product
 
 ROWS = 5
@@ -43,9 +41,11 @@ def build(project):
     def build(name, **options):
         define(project, name, **options)
         job = project.job("data.conventions=pyfg")  # A number then has no flag, and is one wide.
-        layout = create_layout(job, create_parser(job, "train").specs)
+        layout = rec.create_task(job).layout
         torch.manual_seed(0)
-        model = job.model.component(job.model, layout, {t.name: t.loss.outputs for t in tasks_of(job)})
+        model = job.model.component(
+            job.model, layout, {t.name: t.loss.outputs for t in rec.create_task(job).create_targets()}
+        )
         return model, {group: torch.randn(ROWS, layout.width(group)) for group in layout.groups}
 
     return build

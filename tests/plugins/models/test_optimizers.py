@@ -12,9 +12,8 @@ from torch.nn import functional
 from toy import exported_weights, rows
 
 import rec
-from rec.job.assemble import create_layout, create_parser
+from rec.task import evaluate
 from rec.train.placement import Cluster, Placement
-from rec.train.run import evaluate
 
 GPU_ONLY = ["lamb", "lars", "partial_rowwise_adam", "partial_rowwise_lamb"]
 GPUS = Cluster("cuda", 2, 2, 2**34, 2**34)
@@ -54,7 +53,7 @@ def assert_trains_to(job, expected):
 
 
 def placement(job, cluster):
-    return Placement(job, create_layout(job, create_parser(job, "train").specs).tables, cluster)
+    return Placement(job, rec.create_task(job).layout.tables, cluster)
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ from torch import nn
 from torch.testing import assert_close
 from toy import HISTORY, JOB, Project
 
+import rec
 from rec import GroupKind, RankModel, RecError
-from rec.job.assemble import create_layout, create_model, create_parser
 from rec.plugins.registry import Plugins
 
 ROWS = 3
@@ -35,9 +35,9 @@ def build(project):
         loss = {"type": "softmax_cross_entropy", "num_classes": outputs} if outputs > 1 else "l2"
         project.define(model={"type": name, **options}, loss=loss, **job or {})
         loaded = project.job("data.conventions=pyfg")  # The number then has no flag, and is one wide.
-        layout = create_layout(loaded, create_parser(loaded, "train").specs)
+        layout = rec.create_task(loaded).layout
         torch.manual_seed(0)
-        model = create_model(loaded, layout).double()
+        model = rec.create_task(loaded).create_model(layout).double()
         for parameter in model.parameters():
             # A bias of zero or a gain of one would hide its place in the equations.
             parameter.data += 0.1 * torch.randn_like(parameter)

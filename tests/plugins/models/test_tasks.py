@@ -9,7 +9,6 @@ from sklearn.metrics import mean_squared_error, roc_auc_score
 from toy import HISTORY, JOB, exported_weights
 
 import rec
-from rec.job.tasks import tasks_of
 
 CONSTANT = """
 import torch, rec
@@ -121,7 +120,7 @@ def test_rows_outside_a_space_do_not_sway_a_loss_over_groups(project):
     data = JOB["data"] | {"label_fields": ["label", "bought"], "eval": None}
     project.define(data=data, model={"type": "shared_bottom", "tasks": [task]})
     job = project.job()
-    (task,), batch = tasks_of(job), next(iter(rec.create_dataloader(job, "train")))
+    (task,), batch = rec.create_task(job).create_targets(), next(iter(rec.create_dataloader(job, "train")))
     outputs = torch.randn(64, 2, generator=torch.Generator().manual_seed(0), requires_grad=True)
     task.total_loss(outputs, batch).backward()
     assert torch.equal(outputs.grad.any(dim=1), batch.labels["label"] > 0)

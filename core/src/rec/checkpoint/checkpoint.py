@@ -1,12 +1,14 @@
 """One checkpoint: tensors by `torch.distributed.checkpoint`, then a manifest that makes it count."""
 
 import json
+import os
 import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import fsspec
@@ -18,11 +20,7 @@ from torch.distributed.checkpoint._fsspec_filesystem import FsspecReader, Fsspec
 
 from rec.checkpoint.state import RunState
 from rec.errors import RecError
-from rec.features.fitting.fit import load_fitted
 from rec.io.file_systems import reporting
-from rec.job.catalogue import with_saved_catalogue
-from rec.job.fitting import FITTED
-from rec.job.schema import Job
 from rec.migrations import CHECKPOINT_FORMAT, upgraded_checkpoint
 from rec.model.network import require_shapes
 from rec.runtime.files import checksum, naming, write_whole
@@ -31,6 +29,7 @@ from rec.runtime.watchdog import saving
 from rec.runtime.world import World
 
 MANIFEST = "checkpoint.json"
+PART = "part"
 SHARE_STORAGE = "Put model_dir on a disk that all machines share, or set train.checkpoint.uri."
 
 
@@ -40,6 +39,8 @@ class DamagedCheckpointError(RecError):
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """What a run had saved at one step."""
+
     uri: str
     state: RunState
     job: dict[str, Any]
@@ -75,6 +76,30 @@ class Checkpoint:
                 "a rank cannot see a file that was just saved", where=checkpoint.place, remedy=SHARE_STORAGE
             )
         world.from_leader(checkpoint._write_manifest)
+        return checkpoint
+
+    @classmethod
+    def write_part(
+        cls,
+        uri: str,
+        write: Callable[[Path], None],
+        state: RunState,
+        job: dict[str, Any],
+        files: dict[str, bytes],
+    ) -> "Checkpoint":
+        """Save a folder of a task's own files, from one process and on a mounted disk."""
+        folder = Path(uri)
+        (folder / PART).mkdir(parents=True)
+        write(folder / PART)
+        for name, content in files.items():
+            write_whole(folder / name, content)
+        paths = sorted(path for path in folder.rglob("*") if path.is_file())
+        for path in paths:
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
+        names = [path.relative_to(folder).as_posix() for path in paths]
+        checkpoint = cls(uri, state, job, _checksums(uri, names, World()))
+        checkpoint._write_manifest()
         return checkpoint
 
     @classmethod
@@ -117,13 +142,24 @@ class Checkpoint:
         world.from_leader(checkpoint._write_manifest)
         return checkpoint
 
-    def knowing_job(self, job: Job) -> Job:
-        """`job` with the vocabularies, statistics and catalogue that these weights were trained with."""
-        if content := self._file(FITTED):
-            job = job.knowing(load_fitted(content))
-        return with_saved_catalogue(job, self._file)
+    @property
+    def step(self) -> int:
+        """The training step, or the number of parts that are saved."""
+        return self.state.step
 
-    def _file(self, name: str) -> bytes | None:
+    def part(self, name: str) -> Path:
+        """The folder of a part that `Run.part` has saved. Its files are checked, and must not be changed."""
+        if name not in self.state.parts:
+            remedy = "Finish it with rec run."
+            raise RecError(f"the run has not yet saved its part {name!r}", where=self.place, remedy=remedy)
+        step = self.state.parts.index(name) + 1
+        folder = Path(self.uri).with_name(f"step-{step:09d}")
+        if step != self.step:  # The store has checked this one's own files.
+            Checkpoint.open(str(folder)).verify(World())
+        return folder / PART
+
+    def content(self, name: str) -> bytes | None:
+        """One of the task's `prepared_files`, if this checkpoint has it."""
         if name not in self.checksums:
             return None
         fs, path = fsspec.url_to_fs(self.uri)

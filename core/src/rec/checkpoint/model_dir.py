@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from rec.errors import RecError
-from rec.export.format import LAYERS, MANIFEST
+from rec.export.format import JOB, LAYERS, MANIFEST
 from rec.job.dump import dump_job
 from rec.job.saved import SAVED_HEADER
 from rec.job.schema import Job
@@ -72,8 +72,8 @@ class ModelDir:
             raise RecError(
                 f"{existing} is not a writable folder", where="model_dir", remedy="Choose another."
             )
-        is_export = (self.export / MANIFEST).exists() and (
-            (self.export / LAYERS).exists() or (self.export / "tables").exists()
+        is_export = (self.export / MANIFEST).exists() and any(
+            (self.export / name).exists() for name in (LAYERS, "tables", JOB)
         )
         if self.export.is_file() or (not is_export and any(self.export.glob("*"))):
             raise _would_replace(self.export)
@@ -109,8 +109,10 @@ class ModelDir:
                 is_held = False
             yield is_held
 
-    def save_job(self, plan: str) -> None:
-        self._write(_PLAN, plan)
+    def save_job(self, plan: str | None) -> None:
+        """`plan` says where the tables are, if the model has any."""
+        if plan is not None:
+            self._write(_PLAN, plan)
         self._write(_JOB, SAVED_HEADER + dump_job(self._job))
 
     def save_metrics(self, evaluation: Evaluation | None, test: Evaluation | None = None) -> None:
@@ -149,6 +151,11 @@ def evaluation_json(evaluation: Evaluation, **beside: Any) -> str:
 
 
 def _plain(evaluation: Evaluation) -> dict[str, Any]:
+    plain = {"step": evaluation.step, "rows": evaluation.rows, "metrics": _defined(evaluation.metrics)}
+    baselines = {rule: _defined(metrics) for rule, metrics in evaluation.baselines.items()}
+    return plain | ({"baselines": baselines} if baselines else {})
+
+
+def _defined(metrics: dict[str, float]) -> dict[str, float | None]:
     """JSON has no NaN, so an undefined metric is null."""
-    metrics = {name: value if math.isfinite(value) else None for name, value in evaluation.metrics.items()}
-    return {"step": evaluation.step, "rows": evaluation.rows, "metrics": metrics}
+    return {name: value if math.isfinite(value) else None for name, value in metrics.items()}

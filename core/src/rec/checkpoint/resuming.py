@@ -11,7 +11,7 @@ from rec.checkpoint.state import RunState
 from rec.checkpoint.store import CheckpointStore
 from rec.errors import RecError
 from rec.export.format import read_manifest
-from rec.job.compare import PLUGIN_CODE, job_record, plugin_checksums, require_resumable
+from rec.job.compare import PLUGIN_CODE, job_record, plugin_checksums, require_resumable, require_same_job
 from rec.job.schema import Job
 from rec.runtime.world import World
 
@@ -52,12 +52,12 @@ def require_same_code(checkpoint: Checkpoint, job: Job) -> None:
 
 
 def require_same_files(state: RunState, job: Job, world: World) -> None:
-    """Refuse a finished run whose weights or metrics come from files that are no longer the job's."""
+    """Refuse a run whose weights or metrics come from files that are no longer the job's."""
     sources = Sources(job, world)
     keys = sources.training_keys
     if job.data.eval and not state.is_measured:
         # Its last evaluation failed, so its rows may have been mended. A holdout's lie in data.train.
-        keys = [key for key in keys if key != TRAIN or job.data.eval.uri != job.data.train.uri]
+        keys = [key for key in keys if key != TRAIN or state.parts or job.data.eval.uri != job.data.train.uri]
     else:
         keys.append(EVAL)
         if job.data.test and TEST in state.files and state.files[TEST].uri == sources.uri_of(TEST):
@@ -68,11 +68,13 @@ def require_same_files(state: RunState, job: Job, world: World) -> None:
         limit = "early_stopping.patience" if state.should_stop_early(job.train) else limit
         # A run that ended within an epoch can go on only through the files of that epoch.
         longer = f"raise train.{limit}, or " if state.position is None else ""
+        how = f"{longer}train in another model_dir with this one as train.warm_start"
+        how = "train in another model_dir" if state.parts else how
+        what = "has finished" if state.is_finished(job.train) else "was begun"
         raise RecError(
-            "\n    ".join(["this run has finished, on other files:", *changes[:_FILES_SHOWN], *more]),
+            "\n    ".join([f"this run {what}, on other files:", *changes[:_FILES_SHOWN], *more]),
             where=job.model_dir,
-            remedy=f"To learn from the present files, {longer}train in another model_dir "
-            "with this one as train.warm_start. To measure these weights on them, use rec eval.",
+            remedy=f"To learn from the present files, {how}. To measure these weights on them, use rec eval.",
         )
 
 
@@ -80,6 +82,10 @@ def _require_resumable(start: Checkpoint, job: Job, world: World) -> None:
     moved = Sources(job, world).moved(start.state.files)
     require_resumable(start.job, job, moved=moved, has_evaluated=start.state.latest is not None)
     require_same_code(start, job)
+    if start.state.parts:
+        require_same_job(start.job, job, moved=moved)
+        if not start.state.is_complete:
+            require_same_files(start.state, job, world)
 
 
 def _can_go_on(start: Checkpoint, job: Job, world: World) -> bool:

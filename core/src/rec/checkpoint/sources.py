@@ -17,7 +17,7 @@ from rec.job.compare import measuring_options, portable_uris
 from rec.job.schema import Job
 from rec.runtime.world import World
 
-TRAIN, EVAL, TEST, ITEMS = "data.train", "data.eval", "data.test", "retrieval.items"
+TRAIN, EVAL, TEST = "data.train", "data.eval", "data.test"
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Sources:
 
     @property
     def training_keys(self) -> list[str]:
-        """Those that shape the weights: the training rows, and any catalogue and edges."""
+        """Those that shape the weights: the training rows, and any that plugins' blocks name."""
         return [key for key in self._configs if key not in (EVAL, TEST)]
 
     def files(self, *keys: str) -> dict[str, SourceFiles]:
@@ -86,9 +86,7 @@ class Sources:
 
     def evaluation_basis(self, files: Mapping[str, SourceFiles]) -> str | None:
         """A digest of all that decides an evaluation but the weights, or None if a reader cannot tell."""
-        keys = [EVAL]
-        if self._job.retrieval:
-            keys.append(ITEMS if ITEMS in self._configs else TRAIN)
+        keys = [EVAL, *self._job.task_class(self._job).measuring_sources]
         contents = [sorted(files[key].fingerprints.values()) for key in keys]
         if not all(contents):
             return None

@@ -36,6 +36,10 @@ class RunState:
     """A digest of the rows and the options behind `latest`, `best` and `readings`, where they are known."""
     met_bad_row: bool = False
     """Whether this step was saved only because the next training rows could not be read."""
+    parts: list[str] = field(default_factory=list)
+    """The names of the parts that are saved, in a run without the gradient loop. Each part is one step."""
+    is_complete: bool = False
+    """Whether such a run has saved its last part."""
     defaults: dict[str, Any] = field(default_factory=dict)
     """Values for the keys that the job leaves unset, where the run began under an earlier release."""
 
@@ -60,7 +64,8 @@ class RunState:
 
     def is_finished(self, train: TrainConfig) -> bool:
         return (
-            self.should_stop_early(train)
+            self.is_complete
+            or self.should_stop_early(train)
             or self.step >= (train.num_steps or math.inf)
             or self.epochs_done >= (train.epoch_limit or math.inf)
         )

@@ -13,7 +13,14 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from rec.checkpoint.checkpoint import MANIFEST, SHARE_STORAGE, Checkpoint, DamagedCheckpointError, accessing
+from rec.checkpoint.checkpoint import (
+    MANIFEST,
+    PART,
+    SHARE_STORAGE,
+    Checkpoint,
+    DamagedCheckpointError,
+    accessing,
+)
 from rec.checkpoint.model_dir import ModelDir, holds_run
 from rec.checkpoint.state import RunState
 from rec.errors import RecError
@@ -27,9 +34,7 @@ from rec.runtime.world import World
 
 logger = logging.getLogger(__name__)
 
-_WRITTEN_BY_A_SAVE = re.compile(
-    r"__\d+_\d+\.distcp|\.metadata(\.tmp)?|\.?(checkpoint\.json|fitted\.arrow|items\.arrow)(\.partial)?"
-)
+_WRITTEN_BY_TORCH = r"__\d+_\d+\.distcp|\.metadata(\.tmp)?"
 
 
 class CheckpointStore:
@@ -40,7 +45,9 @@ class CheckpointStore:
         self.job = job
         """Once `newest` has found a run, the job has the defaults that this run began with."""
         self._record, self._keep, self._world = _record_of(job), job.train.checkpoint.keep, world
-        self._folder_of_run, self._is_endless = ModelDir(job), job.data.train.is_endless
+        self._folder_of_run = ModelDir(job)
+        names = "|".join(map(re.escape, [MANIFEST, *job.task_class.saved_names]))
+        self._written_by_a_save = re.compile(rf"{_WRITTEN_BY_TORCH}|\.?({names})(\.partial)?")
         self._newest: Checkpoint | None = None
         self._damaged: set[int] = set()
         self._passed_over: set[int] = set()
@@ -133,7 +140,7 @@ class CheckpointStore:
     def first_plan(self, plan: dict[str, Any], *, replace: bool) -> dict[str, Any]:
         """The plan that this run began with. That is `plan`, if nothing yet depends on an earlier one."""
         path = f"{self._path}/first-plan.json"
-        source = {"uri": self._record["data"]["train"]["uri"], "endless": self._is_endless}
+        source = {"uri": self._record["data"]["train"]["uri"], "endless": self.job.data.train.is_endless}
 
         def find_or_save() -> dict[str, Any]:
             if not replace and self._fs.exists(path):
@@ -174,6 +181,21 @@ class CheckpointStore:
             for step in sorted(self._passed_over - {state.step}):
                 self._world.from_leader(partial(self._remove, step))
             self._passed_over.clear()
+        return self._newest
+
+    def save_part(
+        self, state: RunState, write: Callable[[Path], None], files: dict[str, bytes]
+    ) -> Checkpoint:
+        """Add a checkpoint of the files that `write` makes. It is never pruned, since later parts need it."""
+        uri = self._folder(self._path, state.step)
+        self._remove(state.step)
+        try:
+            with accessing(self._uri):
+                self._newest = Checkpoint.write_part(uri, write, copy.copy(state), self._record, files)
+        except Exception:
+            with suppress(OSError):
+                self._remove(state.step)
+            raise
         return self._newest
 
     def amend(self, state: RunState) -> None:
@@ -225,7 +247,10 @@ class CheckpointStore:
         folder, (own, others) = self._folder(self._path, step), self._split(step)
         # The manifest goes first, so that a half-removed checkpoint does not look damaged.
         for path in sorted(own, key=lambda path: not path.endswith(MANIFEST)):
-            self._fs.rm_file(path)
+            if path.endswith(f"/{PART}"):
+                self._fs.rm(path, recursive=True)
+            else:
+                self._fs.rm_file(path)
         self._fs.invalidate_cache()
         if not others and self._fs.exists(folder):
             self._fs.rm(folder, recursive=True)
@@ -238,7 +263,7 @@ class CheckpointStore:
         if (entry := self._fs.info(folder)).get("islink") or entry["type"] != "directory":
             return [], [folder]
         paths = [path for path in self._fs.ls(folder, detail=False) if path.rstrip("/") != folder]
-        own = {path for path in paths if _WRITTEN_BY_A_SAVE.fullmatch(path.rpartition("/")[2])}
+        own = {path for path in paths if self._written_by_a_save.fullmatch(path.rpartition("/")[2])}
         return sorted(own), sorted(set(paths) - own)
 
     def _steps(self) -> list[int]:

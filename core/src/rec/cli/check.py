@@ -32,33 +32,37 @@ def check(
 
 def _check_encoding(job: "EncodeJob", rows: int) -> None:
     from rec.job.encode import try_encoding
-    from rec.job.figures import feature_figures
-    from rec.job.fitting import with_fitted
-    from rec.runtime.world import World
+    from rec.job.prepared import PreparedFeatures
 
-    job = with_fitted(job, World(), limit=rows) if job.data.train else job
-    encoded = try_encoding(job)
+    prepared = PreparedFeatures(job)
+    if job.data.train:
+        prepared.prepare(limit=rows)
+    encoded = try_encoding(prepared)
     job.registry.hooks().rec_check(
-        job=job, feature_rows=feature_figures(job, rows), table_bytes={}, limit=rows
+        job=job, feature_rows=prepared.feature_rows(rows), table_bytes={}, limit=rows
     )
     typer.echo(f"{encoded:,} rows of data.train were encoded")
 
 
 def _check_training(job: "Job", rows: int) -> None:
-    from rec.train.check import check
+    from rec.task.commands import check
 
     checked = check(job, rows)
     table_bytes = {
         tuple(feature.name for feature in table.features): checked.training_bytes[table.name]
         for table in checked.tables
     }
-    job.registry.hooks().rec_check(job=job, feature_rows=checked.figures, table_bytes=table_bytes, limit=rows)
-    weights = sum(table.rows * table.width * 4 for table in checked.tables)
-    typer.echo(
-        f"{len(checked.tables)} tables of {weights / 2**20:,.1f} MiB in all, "
-        f"and {sum(checked.training_bytes.values()) / 2**20:,.1f} MiB with their optimizer's state"
-    )
-    typer.echo(f"{checked.layer_parameters:,} parameters in layers")
+    if checked.feature_rows:
+        job.registry.hooks().rec_check(
+            job=job, feature_rows=checked.feature_rows, table_bytes=table_bytes, limit=rows
+        )
+    if checked.layer_parameters is not None:
+        weights = sum(table.rows * table.width * 4 for table in checked.tables)
+        typer.echo(
+            f"{len(checked.tables)} tables of {weights / 2**20:,.1f} MiB in all, "
+            f"and {sum(checked.training_bytes.values()) / 2**20:,.1f} MiB with their optimizer's state"
+        )
+        typer.echo(f"{checked.layer_parameters:,} parameters in layers")
     for source, tried in checked.rows.items():
         typer.echo(f"{tried:,} rows of data.{source} went through the model")
     if checked.unused_features:

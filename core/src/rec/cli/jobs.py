@@ -32,7 +32,7 @@ def run(
         from rec.job.load import load_job
 
         job = load_job(job_file, overrides or ())
-        from rec.train.run import run
+        from rec.task.commands import run
 
         result = run(job, profile=profile)
         if is_leader:
@@ -47,7 +47,7 @@ def evaluate(
     with on_ranks(context, nproc) as is_leader:
         job = load_training_job(job_file, overrides)
         from rec.checkpoint.model_dir import evaluation_json
-        from rec.train.run import evaluate
+        from rec.task.commands import evaluate
 
         evaluation = evaluate(job)
         for note in evaluation.notes:
@@ -59,7 +59,7 @@ def evaluate(
 def export(job_file: JobFile, overrides: Overrides = None) -> None:
     """Export a run's best checkpoint, or without early stopping its newest."""
     job = load_training_job(job_file, overrides)
-    from rec.train.run import export
+    from rec.task.commands import export
 
     typer.echo(export(job))
 

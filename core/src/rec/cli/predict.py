@@ -33,12 +33,12 @@ def predict(
         require_torchrec()
         from rec.cli.endpoints import read_endpoints, read_keep, require_export_kept
         from rec.export.load import load_model
-        from rec.export.sinks import Route, write_scores
+        from rec.export.sinks import Route, write_results
 
         model = load_model(export, trust_plugins=trust_plugins)
         reader, writer = read_endpoints(source, sink, model.job.registry)
         require_export_kept(export, writer)
         started = time.perf_counter()
-        rows = write_scores(model, Route(reader, writer, read_keep(keep), batch_size, model.job))
+        rows = write_results(model, model.scoring(), Route(reader, writer, read_keep(keep), batch_size))
         seconds = time.perf_counter() - started
         logger.info("Scored %s rows in %.1f s, %s rows/s", f"{rows:,}", seconds, f"{rows / seconds:,.0f}")

@@ -1,4 +1,4 @@
-"""The commands for the export of a retrieval model."""
+"""The commands for an export that recommends."""
 
 import logging
 from enum import StrEnum
@@ -42,8 +42,9 @@ def recommend(
         ),
     ] = None,
     index: Annotated[
-        Index, typer.Option(help="faiss is faster on a large catalogue, but may miss items.")
-    ] = Index.EXACT,
+        Index | None,
+        typer.Option(help="faiss is faster on a large catalogue, but may miss items. Unset, exact."),
+    ] = None,
     probes: Annotated[
         int | None, typer.Option(min=1, help="Clusters that faiss searches: more miss less. Unset, 128.")
     ] = None,
@@ -57,18 +58,17 @@ def recommend(
 
         require_torchrec()
         from rec.cli.endpoints import read_endpoints, read_keep, require_export_kept
-        from rec.export.load import load_model, towers_of
-        from rec.export.recommend import Search
-        from rec.export.sinks import Route, write_recommendations
+        from rec.export.load import load_model, recommendation_query
+        from rec.export.sinks import Route, write_results
 
         model = load_model(export, trust_plugins=trust_plugins)
-        towers = towers_of(model)
+        options = {"exclude_seen": exclude_seen, "index": index and index.value, "probes": probes}
+        query = recommendation_query(model, k, options)
         reader, writer = read_endpoints(source, sink, model.job.registry)
         require_export_kept(export, writer)
-        kept = read_keep(_or_id(keep, towers.config.user_id_field))
-        route = Route(reader, writer, kept, batch_size, model.job)
-        rows = write_recommendations(Search(towers, k, exclude_seen, index.value, probes), route)
-        logger.info("Searched %s items for %s users.", f"{len(towers.item_ids):,}", f"{rows:,}")
+        kept = read_keep(_or_id(keep, model.user_id_field))
+        rows = write_results(model, query, Route(reader, writer, kept, batch_size))
+        logger.info("Searched %s items for %s users.", f"{len(model.item_ids):,}", f"{rows:,}")
 
 
 def vectors(
@@ -93,28 +93,28 @@ def vectors(
 
         require_torchrec()
         from rec.cli.endpoints import read_endpoints, read_keep, require_export_kept
-        from rec.export.load import load_model, towers_of
-        from rec.export.sinks import Route, write_catalogue, write_vectors
+        from rec.export.load import load_model
+        from rec.export.sinks import Route, write_catalogue, write_results
         from rec.io.endpoints import uri_or_options
         from rec.io.writer import resolve_sink
 
         model = load_model(export, trust_plugins=trust_plugins)
-        towers, plugins = towers_of(model), model.job.registry
+        plugins = model.job.registry
         writer = resolve_sink(uri_or_options(sink, "--output"), plugins)
         require_export_kept(export, writer)
         if source is None:
             tower = Tower.ITEM
-            rows = write_catalogue(towers, writer, batch_size)
+            rows = write_catalogue(model, writer, batch_size)
         else:
             tower = tower or Tower.USER
-            id_field = towers.config.user_id_field if tower is Tower.USER else towers.config.item_id_field
+            query = model.embedding(tower.value)
+            id_field = model.user_id_field if tower is Tower.USER else model.item_id_field
             route = Route(
                 *read_endpoints(source, sink, plugins),
                 read_keep(_or_id(keep, id_field)),
                 batch_size,
-                model.job,
             )
-            rows = write_vectors(towers, tower.value, route)
+            rows = write_results(model, query, route)
         logger.info("Wrote the vectors of %s %ss.", f"{rows:,}", tower.value)
 
 

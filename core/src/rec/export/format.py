@@ -3,6 +3,7 @@
 import json
 import os
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,6 @@ from rec.runtime.files import checksum
 MANIFEST = "export.json"
 JOB = "job.yaml"
 LAYERS = "layers.safetensors"
-ITEM_IDS = "items.arrow"
-ITEM_VECTORS = "items.safetensors"
 
 
 class ExportedTable(BaseModel):
@@ -46,11 +45,41 @@ class ExportedNetwork(BaseModel):
 class Manifest(BaseModel):
     format_version: int
     step: int
-    tables: dict[str, ExportedTable]
+    tables: dict[str, ExportedTable] = {}
     network: ExportedNetwork | None = None
     plugins: list[str]
     """Copies of the job's local plugin files that the model needs."""
     checksums: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Export:
+    """An export's folder, in which every file that the manifest lists is as it was written."""
+
+    folder: Path
+    manifest: Manifest
+    input_tile: int = 3
+    """Whether one user's ids are to be looked up once (3), or for each item (2)."""
+
+    @property
+    def step(self) -> int:
+        return self.manifest.step
+
+    @property
+    def names(self) -> list[str]:
+        """The names of its files."""
+        return list(self.manifest.checksums)
+
+    def file(self, name: str) -> Path:
+        """The path of a file that the task wrote. One that the manifest does not vouch for is refused."""
+        _require_inside(self.folder, name)
+        if name not in self.manifest.checksums:
+            raise damaged(self.folder / MANIFEST)
+        return self.folder / name
+
+    def content(self, name: str) -> bytes | None:
+        """One of the task's `prepared_files`, if this export has it."""
+        return self.file(name).read_bytes() if name in self.manifest.checksums else None
 
 
 def checksum_of(path: Path) -> str:
@@ -108,10 +137,15 @@ def read_manifest(folder: Path) -> Manifest:
     except (ValidationError, ValueError, KeyError, TypeError) as error:
         raise damaged(folder / MANIFEST) from error
     # Nothing vouches for the manifest itself, so it must at least agree with itself.
-    used = [JOB, LAYERS, *manifest.plugins, *(table.file for table in manifest.tables.values())]
+    used = [
+        JOB,
+        *[LAYERS] * bool(manifest.tables),
+        *manifest.plugins,
+        *(table.file for table in manifest.tables.values()),
+    ]
     if len(manifest.checksums.keys() & used) < len(used):
         raise damaged(folder / MANIFEST)
-    for name in [*manifest.checksums, ITEM_IDS, ITEM_VECTORS]:
+    for name in manifest.checksums:
         _require_inside(folder, name)
     for name, expected in manifest.checksums.items():
         if not (folder / name).is_file() or checksum_of(folder / name) != expected:

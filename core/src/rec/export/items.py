@@ -15,9 +15,10 @@ from rec.columns.text import Int64s, offsets_of
 from rec.columns.values import Conventions, Numbers, as_integers
 from rec.errors import RecError
 from rec.features.engine.sides import Sides
+from rec.features.fitting.fit import Fitted
 from rec.features.item_index import ItemIndex, id_keys, id_text
 from rec.io.whole_tables import in_one_chunk
-from rec.job.parsing import feature_parser
+from rec.job.prepared import feature_parser
 from rec.job.schema import ModelJob
 from rec.parsing.parser import DataParser
 
@@ -27,7 +28,15 @@ logger = logging.getLogger(__name__)
 class EncodedItems:
     """A table of items, for one model. Get one from `ExportedModel.encode_items`."""
 
-    def __init__(self, job: ModelJob, parser: DataParser, table: pa.Table, id_column: str, tile: int) -> None:
+    def __init__(
+        self,
+        job: ModelJob,
+        fitted: Fitted | None,
+        parser: DataParser,
+        table: pa.Table,
+        id_column: str,
+        tile: int,
+    ) -> None:
         self.id_column = id_column
         self.columns: list[str] = table.column_names
         """Those that it supplies, the id among them."""
@@ -44,7 +53,7 @@ class EncodedItems:
 
         def parser_of(names: Collection[str]) -> DataParser | None:
             part = job.model_copy(update={"features": [each.config for each in sides.needed_by(names)]})
-            return feature_parser(part, training=False, input_tile=tile) if names else None
+            return feature_parser(part, fitted, training=False, input_tile=tile) if names else None
 
         def is_held(name: str) -> bool:
             return {*sides.columns([name], "item"), *sides.columns([name], "user")} <= {*self.columns}

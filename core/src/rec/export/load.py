@@ -1,46 +1,243 @@
-"""Scoring raw rows with an export."""
+"""Opening an export: the contract of its model, and the calls that every model answers in the same way."""
 
+import inspect
 import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from copy import copy
+from dataclasses import dataclass
 from functools import cached_property
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal
 
 import pyarrow as pa
-import torch
+from numpy.typing import NDArray
 
 from rec.columns.column import ArrowColumn
-from rec.data.unknown_ids import describe_out_of_range
 from rec.errors import RecError, suggest
-from rec.export.columns import as_rows, names_of, slices_of, to_arrow, to_column
-from rec.export.format import ITEM_VECTORS, Manifest, read_job, read_manifest
+from rec.export.columns import as_rows, names_of, slices_of, to_column
+from rec.export.format import Export, read_job, read_manifest
 from rec.export.inputs import InputColumn, inputs_of
 from rec.export.items import EncodedItems
-from rec.export.network import open_network, twin_of
-from rec.export.recommend import Index, Search
-from rec.export.towers import Towers
-from rec.features.fitting.fit import load_fitted
-from rec.job.assemble import create_parser
+from rec.features.fitting.fit import Fitted
 from rec.job.encoded import require_rows_encoded_alike
-from rec.job.fitting import FITTED
 from rec.job.schema import ModelJob
-from rec.model.unknown import UnknownCounts, UnknownWatch, count_unknown
+from rec.model.target import Target
+from rec.model.unknown import UnknownCounts, UnknownWatch, describe_out_of_range
 from rec.parsing.batch import Batch
 from rec.parsing.parser import DataParser
 from rec.plugins.registry import Plugins
-from rec.runtime.ranks import local_device
 
 logger = logging.getLogger(__name__)
+
+Results = tuple[NDArray[Any] | None, pa.RecordBatch]
+"""For each result the index of its input row, or None if each row has one result; then the results."""
+Answer = Callable[[Batch, Any], Results]
 
 _ROWS_AT_A_TIME = 8192
 
 
+@dataclass(frozen=True)
+class Query:
+    """How an export turns input rows into results. Python calls, commands and the server all use it."""
+
+    parser: DataParser
+    """Makes the batches. A model without features has `DataParser([])`."""
+    schema: pa.Schema
+    """The columns of the results."""
+    answer: Answer
+    """Takes a batch and its raw columns by name."""
+    columns: Sequence[str] = ()
+    """The raw columns that `answer` needs."""
+    most_rows: int = 2**31
+    """The most rows that `answer` should be given at once."""
+    second: Callable[[], Answer | None] = lambda: None
+    """Makes another `answer` that can work on a second thread, where that is faster."""
+
+
+class ExportedModel:
+    """A trained model with its feature generation. Get one from `load_model`.
+
+    A task's subclass defines those of `scoring`, `recommending` and `embedding` that its model can do.
+    """
+
+    schema: pa.Schema = pa.schema([])
+    """The columns that `predict` gives."""
+    targets: Sequence[Target] = ()
+    """What each of those columns predicts, in a model that learns from labels."""
+    user_id_field: str | None = None
+    """The column of user ids, which `recommend` copies to its results."""
+    item_id_field: str | None = None
+    """The column of item ids in the results of `recommend`. It is None if the model cannot recommend."""
+    item_ids: pa.Array
+    """The items that it can recommend."""
+    excludes_seen = False
+    """Whether `recommend` leaves out a user's seen items unless told otherwise."""
+
+    def __init__(self, job: ModelJob, export: Export, fitted: Fitted | None = None) -> None:
+        self.job = job
+        self.step = export.step
+        """The training step whose weights it has."""
+        self.fitted = fitted
+        """The vocabularies and statistics of its features."""
+        self.on_out_of_range: Callable[[Mapping[str, int]], None] = _warn_of_out_of_range
+        """Is told, by feature, how many of a call's ids lay outside their table. It logs a warning."""
+        self.on_unknown: Callable[[UnknownCounts], None] = UnknownWatch()
+        """Is told, by feature, how many of a batch's values were unknown and how many there were in all. It
+        logs a warning the first time that most of a feature's recent values are."""
+        self._input_tile = export.input_tile
+
+    def scoring(self) -> Query:
+        """The query behind `predict`, whose results have `schema`."""
+        raise RecError(f"{self.job.model.type} does not score rows", remedy="Use recommend.")
+
+    def recommending(self, k: int) -> Query:
+        """The query behind `recommend`, whose results are `rank`, the item's id and `score`.
+
+        A subclass adds a keyword parameter for each option that it takes, such as `exclude_seen`.
+        """
+        raise self._no_catalogue()
+
+    def embedding(self, side: Literal["user", "item"]) -> Query:
+        """The query behind `rec vectors`, for rows of users or of items."""
+        raise self._no_vectors()
+
+    def item_vectors(self) -> NDArray[Any]:
+        """[items, dim]: the vector of each of `item_ids`."""
+        raise self._no_vectors()
+
+    def count_unknown(self, batch: Batch) -> UnknownCounts:
+        """By feature, how many of a batch's values the model does not know, and how many there are in all."""
+        return {}
+
+    @property
+    def parser(self) -> DataParser:
+        """The parser of the rows that `predict` takes."""
+        return self.scoring().parser
+
+    @cached_property
+    def inputs(self) -> dict[str, InputColumn]:
+        """The columns that `predict` reads, by name."""
+        return inputs_of(self.parser) if self.schema.names else {}
+
+    @property
+    def recommend_inputs(self) -> dict[str, InputColumn]:
+        """The columns that `recommend` reads, that of seen items among them."""
+        query = self.recommending(1)
+        return {name: InputColumn(name, "user", "values", ()) for name in query.columns} | inputs_of(
+            query.parser
+        )
+
+    def encode_items(self, rows: Any, id_column: str) -> EncodedItems:
+        """Generate the features of a table of items once, for `predict`. The user's columns are left out."""
+        rows = as_rows(rows)
+        if id_column not in (names := names_of(rows)):
+            remedy = suggest(id_column, map(str, names))
+            raise RecError(f"the items have no column {id_column!r}", remedy=remedy)
+        own = [name for name in names if name in self.inputs and self.inputs[name].side == "item"]
+        table = pa.table({name: to_column(name, rows[name]) for name in [id_column, *own]})
+        items = EncodedItems(self.job, self.fitted, self.parser, table, id_column, self._input_tile)
+        if items._out_of_range:
+            self.on_out_of_range(items._out_of_range)
+        return items
+
+    def predict(
+        self, rows: Any, *, user: Mapping[str, Any] | None = None, items: EncodedItems | None = None
+    ) -> pa.Table:
+        """Scores, in row order, for an Arrow table or a DataFrame of raw columns.
+
+        `user` gives the values that all the rows share, by column. Their features are computed once.
+        With `items`, a row's id stands for their columns, which for an unknown id are missing.
+        """
+        query = self.scoring()
+        parts = self._batches(query, as_rows(rows), user, (), items)
+        return pa.Table.from_batches([query.answer(*part)[1] for part in parts], query.schema)
+
+    def score(self, batch: Batch) -> pa.RecordBatch:
+        """Scores for a batch that `self.parser` made."""
+        return self.scoring().answer(batch, batch.kept_columns)[1]
+
+    def recommend(self, rows: Any, k: int = 10, **options: Any) -> pa.Table:
+        """The best `k` items for each row of a user's raw columns, as `rec recommend`.
+
+        The columns are `row`, counted from 0, the user's id if given, `rank`, the item's id and `score`.
+        The options are the model's own. Two towers take `exclude_seen`, `index` and `probes`.
+        """
+        rows, query = as_rows(rows), recommendation_query(self, k, options)
+        kept = [name for name in names_of(rows) if name == self.user_id_field]
+        found, start = [], 0
+        for batch, columns in self._batches(query, rows, None, kept):
+            owners, best = query.answer(batch, columns)
+            assert owners is not None
+            own = [owners + start, *(columns[name].take(owners) for name in kept), *best.columns]
+            found.append(pa.table(own, ["row", *kept, *best.schema.names]))
+            start += batch.size
+        if not found:
+            ids = [(name, pa.table({name: rows[name]})[name].type) for name in kept]
+            return pa.schema([("row", pa.int64()), *ids, *query.schema]).empty_table()
+        return pa.concat_tables(found)
+
+    def _batches(
+        self,
+        query: Query,
+        rows: Any,
+        user: Mapping[str, Any] | None,
+        kept: Sequence[str],
+        items: EncodedItems | None = None,
+    ) -> Iterator[tuple[Batch, dict[str, ArrowColumn]]]:
+        parser, mode, out_of_range = query.parser, self.job.data.fg_mode, Counter[str]()
+        require_rows_encoded_alike(self.job, self.fitted, rows, parser.columns)
+        read = parser.columns if items is None else items._needs(parser, names_of(rows), user or {})
+        hint = f"This export reads fg_mode {mode}. For raw rows, export with data.fg_mode=dag."
+        hint = hint if mode in ("none", "bucketize") else ""
+        size = min(query.most_rows, _ROWS_AT_A_TIME)
+        for columns in slices_of(rows, user, [*read, *kept, *query.columns], size, hint):
+            batch = parser.to_batch(parser.parse(columns) if items is None else items._parse(columns))
+            batch.size = batch.size or max(map(len, columns.values()))  # Without features, it has no tensors.
+            out_of_range.update(batch.out_of_range)
+            self.on_unknown(self.count_unknown(batch))
+            yield batch, columns
+        if out_of_range:
+            self.on_out_of_range(out_of_range)
+
+    def _no_catalogue(self) -> RecError:
+        return RecError(
+            f"{self.job.model.type} is a ranking model, so its export has no catalogue and no vectors",
+            remedy="Score pairs with predict, or train a retrieval model such as dssm or sasrec.",
+        )
+
+    def _no_vectors(self) -> RecError:
+        if self.item_id_field is None:
+            return self._no_catalogue()
+        return RecError(
+            f"{self.job.model.type} has no vectors", remedy="Train a model such as dssm or sasrec."
+        )
+
+
+def recommendation_query(model: ExportedModel, k: Any, options: Mapping[str, Any]) -> Query:
+    """The model's `recommending`, after the checks that every model needs. An option of None is unset."""
+    if model.item_id_field is None:
+        raise model._no_catalogue()
+    if isinstance(k, bool) or not isinstance(k, Integral) or k < 1:
+        raise RecError(f"k must be a whole number above 0, not {k!r}")
+    given = {name: value for name, value in options.items() if value is not None}
+    known = inspect.signature(model.recommending).parameters.keys() - {"k"}
+    for name in sorted(given.keys() - known):
+        raise RecError(
+            f"{model.job.model.type} recommends without the option {name}", remedy=suggest(name, known)
+        )
+    return model.recommending(int(k), **given)
+
+
+def _warn_of_out_of_range(counts: Mapping[str, int]) -> None:
+    for note in describe_out_of_range(counts):
+        logger.warning("%s", note)
+
+
 def load_model(
     path: str | os.PathLike[str], *, trust_plugins: bool = False, input_tile: Literal[2, 3] = 3
-) -> "ExportedModel":
+) -> ExportedModel:
     """Open an export. The Python files that it may carry are run only with `trust_plugins`.
 
     `input_tile` says whether one user's ids are looked up once (3) or for each item (2).
@@ -55,169 +252,6 @@ def load_model(
         )
     plugins = Plugins([str(folder / file) for file in manifest.plugins])
     job = read_job(folder, manifest, plugins)
-    if FITTED in manifest.checksums:
-        job = job.knowing(load_fitted((folder / FITTED).read_bytes()))
-    return ExportedModel(folder, manifest, job, input_tile)
-
-
-class ExportedModel:
-    """A trained model with its feature generation. Get one from `load_model`."""
-
-    def __init__(self, folder: Path, manifest: Manifest, job: ModelJob, input_tile: int) -> None:
-        self.job = job
-        self.step = manifest.step
-        """The training step whose weights it has."""
-        self.on_out_of_range: Callable[[Mapping[str, int]], None] = _warn_of_out_of_range
-        """Is told, by feature, how many of a call's ids lay outside their table. It logs a warning."""
-        self.on_unknown: Callable[[UnknownCounts], None] = UnknownWatch()
-        """Is told, by feature, how many of a batch's values were unknown and how many there were in all. It
-        logs a warning the first time that most of a feature's recent values are."""
-        self._input_tile = input_tile
-        self.parser = create_parser(job, "predict", input_tile)
-        self._mode_hint = (
-            f"This export reads fg_mode {job.data.fg_mode}. For raw rows, export with data.fg_mode=dag."
-            if job.data.fg_mode in ("none", "bucketize")
-            else ""
-        )
-        files = [table.file for table in manifest.tables.values()] + [ITEM_VECTORS] * bool(job.retrieval)
-        self._device = _device_for(sum((folder / file).stat().st_size for file in files))
-        self._network = open_network(folder, manifest.tables, job, self.parser, self._device)
-        self._towers = None
-        if job.retrieval:
-            self._towers = Towers(folder, job.retrieval, self.parser, self._network, self._device)
-        self.schema = pa.schema(
-            (task.qualify("score"), pa.list_(pa.float32()) if task.loss.kind == "classes" else pa.float32())
-            for task in self._network.tasks
-        )
-
-    @cached_property
-    def inputs(self) -> dict[str, InputColumn]:
-        """The columns that `predict` reads, by name."""
-        return inputs_of(self.parser)
-
-    @cached_property
-    def recommend_inputs(self) -> dict[str, InputColumn]:
-        """The columns that `recommend` reads, that of seen items among them."""
-        towers = towers_of(self)
-        inputs, seen = inputs_of(towers.parsers["user"]), towers.config.seen_field
-        if seen and seen not in inputs:
-            inputs[seen] = InputColumn(seen, "user", "values", (towers.config.seen_delimiter,))
-        return inputs
-
-    def encode_items(self, rows: Any, id_column: str) -> EncodedItems:
-        """Generate the features of a table of items once, for `predict`. The user's columns are left out."""
-        rows = as_rows(rows)
-        if id_column not in (names := names_of(rows)):
-            remedy = suggest(id_column, map(str, names))
-            raise RecError(f"the items have no column {id_column!r}", remedy=remedy)
-        own = [name for name in names if name in self.inputs and self.inputs[name].side == "item"]
-        table = pa.table({name: to_column(name, rows[name]) for name in [id_column, *own]})
-        items = EncodedItems(self.job, self.parser, table, id_column, self._input_tile)
-        if items._out_of_range:
-            self.on_out_of_range(items._out_of_range)
-        return items
-
-    def predict(
-        self, rows: Any, *, user: Mapping[str, Any] | None = None, items: EncodedItems | None = None
-    ) -> pa.Table:
-        """Scores, in row order, for an Arrow table or a DataFrame of raw columns.
-
-        `user` gives the values that all the rows share, by column. Their features are computed once.
-        With `items`, a row's id stands for their columns, which for an unknown id are missing.
-        """
-        parts = self._batches(self.parser, as_rows(rows), user, (), _ROWS_AT_A_TIME, items)
-        return pa.Table.from_batches([self.score(batch) for batch, _ in parts], self.schema)
-
-    def recommend(
-        self,
-        rows: Any,
-        k: int = 10,
-        *,
-        exclude_seen: bool | None = None,
-        index: Index = "exact",
-        probes: int | None = None,
-    ) -> pa.Table:
-        """A retrieval model's best `k` items for each row of a user's raw columns, as `rec recommend`.
-
-        The columns are `row`, counted from 0, the user's id if given, `rank`, the item's id and `score`.
-        """
-        rows = as_rows(rows)
-        search = Search(towers_of(self), k, exclude_seen, index, probes)
-        kept = [name for name in names_of(rows) if name == search.towers.config.user_id_field]
-        found, start = [], 0
-        for batch, columns in self._batches(
-            search.parser, rows, None, [*kept, *search.columns], search.most_rows
-        ):
-            owners, best = search.best(batch, columns)
-            own = [owners + start, *(columns[name].take(owners) for name in kept), *best.columns]
-            found.append(pa.table(own, ["row", *kept, *best.schema.names]))
-            start += batch.size
-        if not found:
-            ids = [(name, pa.table({name: rows[name]})[name].type) for name in kept]
-            return pa.schema([("row", pa.int64()), *ids, *search.schema]).empty_table()
-        return pa.concat_tables(found)
-
-    @torch.inference_mode()
-    def score(self, batch: Batch) -> pa.RecordBatch:
-        """Scores for a batch that `self.parser` made."""
-        predictions = self._network.predictions(
-            batch if self._device.type == "cpu" else batch.to(self._device)
-        )
-        return pa.record_batch([to_arrow(scores.cpu().numpy()) for scores in predictions], self.schema)
-
-    def count_unknown(self, batch: Batch) -> UnknownCounts:
-        """By feature, how many of a batch's values the model does not know, and how many there are in all."""
-        return count_unknown(batch, self._network)
-
-    def _batches(
-        self,
-        parser: DataParser,
-        rows: Any,
-        user: Mapping[str, Any] | None,
-        also: Sequence[str],
-        size: int,
-        items: EncodedItems | None = None,
-    ) -> Iterator[tuple[Batch, dict[str, ArrowColumn]]]:
-        require_rows_encoded_alike(self.job, rows, parser.columns)
-        out_of_range, size = Counter[str](), min(size, _ROWS_AT_A_TIME)
-        wanted = (
-            [*parser.columns, *also] if items is None else items._needs(parser, names_of(rows), user or {})
-        )
-        for columns in slices_of(rows, user, wanted, size, self._mode_hint):
-            batch = parser.to_batch(parser.parse(columns) if items is None else items._parse(columns))
-            out_of_range.update(batch.out_of_range)
-            self.on_unknown(self.count_unknown(batch))
-            yield batch, columns
-        if out_of_range:
-            self.on_out_of_range(out_of_range)
-
-
-def _warn_of_out_of_range(counts: Mapping[str, int]) -> None:
-    for note in describe_out_of_range(counts):
-        logger.warning("%s", note)
-
-
-def copies_for_threads(model: ExportedModel) -> list[ExportedModel]:
-    """The model, and a second that can score beside it where that is faster."""
-    if model._device.type != "cpu" or torch.get_num_threads() == 1:
-        return [model]
-    twin = copy(model)
-    twin._network = twin_of(model._network, model.job, model._device)
-    return [model, twin]
-
-
-def towers_of(model: ExportedModel) -> Towers:
-    if model._towers is None:
-        raise RecError(
-            f"{model.job.model.type} is a ranking model, so its export has no catalogue and no vectors",
-            remedy="Score pairs with predict, or train a retrieval model such as dssm or sasrec.",
-        )
-    return model._towers
-
-
-def _device_for(table_bytes: int) -> torch.device:
-    device = local_device()
-    if device.type == "cuda" and table_bytes > 0.8 * torch.cuda.mem_get_info(device)[0]:
-        logger.info("The tables do not fit in the GPU's memory, so scoring runs on the CPU.")
-        return torch.device("cpu")
-    return device
+    task, export = job.task_class(job), Export(folder, manifest, input_tile)
+    task.restore(export.content)
+    return task.open(export)

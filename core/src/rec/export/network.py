@@ -1,18 +1,105 @@
-"""The network of an export's weights."""
+"""A network's tables and layers in an export: writing them, and scoring with them."""
 
-from collections.abc import Mapping
+import logging
+import os
+import re
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+import pyarrow as pa
 import torch
-from safetensors.torch import load_file
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
 
 from rec.embedding.plain_lookups import PlainLookups
-from rec.export.format import LAYERS, MANIFEST, ExportedTable, damaged
-from rec.export.precision import StoredTable
-from rec.job.assemble import create_layout, create_network
-from rec.job.schema import ModelJob
-from rec.model.network import Network
-from rec.parsing.parser import DataParser
+from rec.export.columns import to_arrow
+from rec.export.format import LAYERS, MANIFEST, Export, ExportedTable, damaged
+from rec.export.load import Answer, ExportedModel, Query, Results
+from rec.export.portable import write_portable
+from rec.export.precision import StoredTable, narrowed
+from rec.model.network import LAYER_PREFIXES, Network
+from rec.model.unknown import UnknownCounts, count_unknown
+from rec.parsing.batch import Batch
+from rec.runtime.ranks import local_device
+
+if TYPE_CHECKING:
+    from rec.task.network import NetworkTask
+
+logger = logging.getLogger(__name__)
+
+ReadTensors = Callable[[Callable[[str], bool]], dict[str, Tensor]]
+"""Gives the saved tensors whose names pass a test."""
+
+
+class NetworkExport(ExportedModel):
+    """An export that scores rows with a network. `large_files` will also be held on its device."""
+
+    def __init__(self, task: "NetworkTask", export: Export, large_files: Collection[str] = ()) -> None:
+        super().__init__(task.job, export, task.fitted)
+        self._task, tables = task, export.manifest.tables
+        files = [*(table.file for table in tables.values()), *large_files]
+        self.device = _device_for(sum(export.file(name).stat().st_size for name in files))
+        export.file(LAYERS)
+        self.network = open_network(task, export.folder, tables, self.device)
+        self.targets = self.network.targets
+        self.schema = pa.schema(
+            (
+                target.qualify("score"),
+                pa.list_(pa.float32()) if target.loss.kind == "classes" else pa.float32(),
+            )
+            for target in self.targets
+        )
+        self._scoring = Query(
+            task.parser("predict", export.input_tile),
+            self.schema,
+            partial(self._score, self.network),
+            second=self._second,
+        )
+
+    def scoring(self) -> Query:
+        return self._scoring
+
+    def count_unknown(self, batch: Batch) -> UnknownCounts:
+        return count_unknown(batch, self.network)
+
+    @torch.inference_mode()
+    def _score(self, network: Network, batch: Batch, columns: Any) -> Results:
+        predictions = network.predictions(batch if self.device.type == "cpu" else batch.to(self.device))
+        return None, pa.record_batch([to_arrow(scores.cpu().numpy()) for scores in predictions], self.schema)
+
+    def _second(self) -> Answer | None:
+        """A scorer with the same tables and a copy of the layers, which may keep state during a call."""
+        if self.device.type != "cpu" or torch.get_num_threads() == 1:
+            return None
+        twin = self._task.create_network(self.network.lookups, self.device).eval()
+        twin.id_maps = self.network.id_maps
+        twin.head.load_state_dict(self.network.layer_state())
+        return partial(self._score, twin)
+
+
+def write_network(task: "NetworkTask", read: ReadTensors, folder: Path) -> dict[str, Any]:
+    """Write the weights, one table at a time, and give their entries for the manifest."""
+    form, cpu, tables = task.job.export, torch.device("cpu"), {}
+    (folder / "tables").mkdir()
+    for index, table in enumerate(task.layout.tables):
+        file = f"tables/{index}.safetensors"
+        save_tensors(narrowed(table, read(table.key.__eq__)[table.key], form.tables), folder / file)
+        tables[table.name] = ExportedTable(
+            file=file, dim=table.dim, first_order=table.first_order, precision=form.tables
+        )
+    layers = read(lambda name: name.startswith(LAYER_PREFIXES))
+    task.create_network(nn.Identity(), cpu).load_layer_state(layers, "checkpoint")
+    save_tensors(layers, folder / LAYERS)
+    if not form.network:
+        return {"tables": tables}
+    network = open_network(task, folder, tables, cpu)
+    return {
+        "tables": tables,
+        "network": write_portable(task, network, open_tables(folder, tables, cpu), folder),
+    }
 
 
 def open_tables(
@@ -23,23 +110,35 @@ def open_tables(
 
 
 def open_network(
-    folder: Path, tables: Mapping[str, ExportedTable], job: ModelJob, parser: DataParser, device: torch.device
+    task: "NetworkTask", folder: Path, tables: Mapping[str, ExportedTable], device: torch.device
 ) -> Network:
-    layout = create_layout(job, parser.specs)
-    if any(table.name not in tables for table in layout.tables):
+    """The network of the weights in an export's folder."""
+    if any(table.name not in tables for table in task.layout.tables):
         raise damaged(folder / MANIFEST)
     weights = {
         name: stored.weight if tables[name].precision == "fp32" and stored.weight is not None else stored
         for name, stored in open_tables(folder, tables, device).items()
     }
-    network = create_network(job, layout, PlainLookups(layout.tables, weights), device).eval()
+    network = task.create_network(PlainLookups(task.layout.tables, weights), device).eval()
     network.load_layer_state(load_file(folder / LAYERS), str(folder))
     return network
 
 
-def twin_of(network: Network, job: ModelJob, device: torch.device) -> Network:
-    """The same tables under a copy of the layers, which may keep things in themselves during a call."""
-    twin = create_network(job, network.head.layout, network.lookups, device).eval()
-    twin.id_maps = network.id_maps
-    twin.head.load_state_dict(network.layer_state())
-    return twin
+def save_tensors(tensors: dict[str, Tensor], path: Path) -> None:
+    """Write a safetensors file. A full disk raises an `OSError`, as it does for other files."""
+    try:
+        save_file(tensors, path)
+    except SafetensorError as error:
+        # The library gives the system's error only as text.
+        if found := re.search(r"os error (\d+)|Os \{ code: (\d+)", str(error)):
+            code = int(found[1] or found[2])
+            raise OSError(code, os.strerror(code)) from None
+        raise
+
+
+def _device_for(table_bytes: int) -> torch.device:
+    device = local_device()
+    if device.type == "cuda" and table_bytes > 0.8 * torch.cuda.mem_get_info(device)[0]:
+        logger.info("The tables do not fit in the GPU's memory, so scoring runs on the CPU.")
+        return torch.device("cpu")
+    return device

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
@@ -13,12 +14,13 @@ from rec.errors import RecError
 from rec.export.format import ExportedNetwork
 from rec.export.precision import StoredTable, narrowed
 from rec.features.spec import FeatureSpec
-from rec.job.assemble import create_layout, create_network, create_parser
-from rec.job.schema import Job
 from rec.model.histories import are_at_odds
 from rec.model.network import Network
 from rec.parsing.batch import BASE_DATA_GROUP
 from rec.parsing.collate import Collator
+
+if TYPE_CHECKING:
+    from rec.task.network import NetworkTask
 
 _TRIAL_ROWS = 64
 
@@ -46,7 +48,7 @@ class PortableNetwork(nn.Module):
         self.tables = nn.ModuleList(tables[table.name] for table in layout.tables)
         self.specs = [spec for spec in layout.specs.values() if spec.name not in layout.unused]
         self.inputs = [f"{spec.name}.{part}" for spec in self.specs for part in _parts_of(spec)]
-        self.outputs = [task.qualify("score") for task in network.tasks]
+        self.outputs = [target.qualify("score") for target in network.targets]
         self.table_rows = {
             spec.name: min(table.rows, tables[table.name].shape[0])
             for table in layout.tables
@@ -66,10 +68,10 @@ class PortableNetwork(nn.Module):
                 # ONNX would count a negative id from the table's end. One past the end is an error.
                 rows = ids.values().masked_fill(ids.values() < 0, table.rows)
                 looked_up[spec.name] = JaggedTensor(stored(rows), lengths=ids.lengths())
-        outputs = self.head(batch, [looked_up]).per_task
+        outputs = self.head(batch, [looked_up]).per_target
         return {
-            name: self._nan_if_histories_differ(task.predictions(output), tensors)
-            for name, task, output in zip(self.outputs, self.head.tasks, outputs, strict=True)
+            name: self._nan_if_histories_differ(target.predictions(output), tensors)
+            for name, target, output in zip(self.outputs, self.head.targets, outputs, strict=True)
         }
 
     def usual_scores(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -99,11 +101,11 @@ def _parts_of(spec: FeatureSpec) -> list[str]:
     return [part for part, is_present in present.items() if is_present]
 
 
-def try_portable(job: Job) -> None:
+def try_portable(task: "NetworkTask") -> None:
     """Before training, write the job's network with small random tables, and throw it away."""
-    if not job.export.network:
+    if not (job := task.job).export.network:
         return
-    layout = create_layout(job, create_parser(job, "predict").specs)
+    layout = task.layout
     with torch.random.fork_rng(devices=[]), tempfile.TemporaryDirectory() as folder:
         torch.manual_seed(0)
         tables = {
@@ -111,16 +113,14 @@ def try_portable(job: Job) -> None:
             for table in layout.tables
         }
         weights = {name: table(torch.arange(_TRIAL_ROWS)) for name, table in tables.items()}
-        network = create_network(job, layout, PlainLookups(layout.tables, weights), torch.device("cpu"))
-        write_portable(job, network, tables, Path(folder))
+        network = task.create_network(PlainLookups(layout.tables, weights), torch.device("cpu"))
+        write_portable(task, network, tables, Path(folder))
 
 
 def write_portable(
-    job: Job, network: Network, tables: Mapping[str, StoredTable], folder: Path
+    task: "NetworkTask", network: Network, tables: Mapping[str, StoredTable], folder: Path
 ) -> ExportedNetwork:
-    if job.retrieval:
-        what = "a retrieval model has no portable network"
-        raise RecError(what, where="export.network", remedy="Remove it. Use the export's item vectors.")
+    job = task.job
     for name in network.id_maps.by_table:
         what = f"a portable network cannot hold the zero-collision table {name!r}"
         raise RecError(what, where="export.network", remedy="Remove it, or use a vocabulary.")

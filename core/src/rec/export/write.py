@@ -1,54 +1,40 @@
-"""Making an export from saved weights."""
+"""Writing an export safely: the task's files, then the job, the plugins and the manifest."""
 
 import json
-import os
-import re
+import logging
 import shutil
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
 
 import fsspec
-import torch
-from safetensors import SafetensorError
-from safetensors.torch import save_file
-from torch import Tensor, nn
 
-from rec.data.retrieval import RetrievalColumns, RetrievalConfig
-from rec.embedding.tables import Table
+from rec.config.blocks import keys_not_exported
 from rec.errors import RecError
-from rec.export.format import (
-    ITEM_IDS,
-    ITEM_VECTORS,
-    JOB,
-    LAYERS,
-    MANIFEST,
-    ExportedNetwork,
-    ExportedTable,
-    Manifest,
-    checksum_of,
-)
-from rec.export.network import open_network, open_tables
-from rec.export.portable import write_portable
-from rec.export.precision import narrowed
-from rec.job.assemble import create_layout, create_network, create_parser
-from rec.job.catalogue import catalogue_vectors, with_catalogue
+from rec.export.format import JOB, MANIFEST, Manifest, checksum_of
 from rec.job.compare import needed_plugins
 from rec.job.dump import dump_job
-from rec.job.fitting import fitted_file
-from rec.job.parsing import tower_parser
-from rec.job.schema import Job, ModelJob, Precision
+from rec.job.schema import ModelJob
 from rec.loading.config import EncodingConfig
 from rec.migrations import EXPORT_FORMAT
-from rec.model.network import LAYER_PREFIXES
-from rec.model.towers import MatchNetwork
 from rec.runtime.files import move_into_place, naming
 
-ReadTensors = Callable[[Callable[[str], bool]], dict[str, Tensor]]
-"""Gives the saved tensors whose names pass a test."""
+if TYPE_CHECKING:
+    from rec.checkpoint.checkpoint import Checkpoint
+    from rec.task.base import BaseTask
+
+logger = logging.getLogger(__name__)
 
 
-def write_export(job: Job, folder: Path, step: int, read: ReadTensors) -> None:
-    """Replace the export in `folder` once the new one is whole. One table at a time is in memory.
+def export_checkpoint(task: "BaseTask", checkpoint: "Checkpoint", folder: Path) -> None:
+    """Export what a checkpoint holds. The caller holds the run's lock on exports."""
+    task.restore(checkpoint.content)
+    _replace_export(folder, lambda empty: _write_files(task, checkpoint, empty))
+    logger.info("Exported the weights of step %d to %s", checkpoint.step, folder)
+
+
+def _replace_export(folder: Path, write: Callable[[Path], None]) -> None:
+    """Replace the export in `folder` once the new one is whole.
 
     A link is followed, and files that were put beside the old export stay.
     """
@@ -56,9 +42,9 @@ def write_export(job: Job, folder: Path, step: int, read: ReadTensors) -> None:
     partial, previous = _beside(folder)
     repair_export(folder)
     try:
-        (partial / "tables").mkdir(parents=True)
+        partial.mkdir(parents=True)
         with naming(folder):
-            _write_files(job, partial, step, read)
+            write(partial)
         if folder.exists():
             _require_no_clash(folder, partial)
             shutil.copymode(folder, partial)
@@ -116,27 +102,17 @@ def _require_no_clash(old: Path, new: Path) -> None:
             )
 
 
-def _write_files(job: Job, folder: Path, step: int, read: ReadTensors) -> None:
-    layout = create_layout(job, create_parser(job, "predict").specs)
-    tables = {
-        table.name: _write_table(table, folder, f"tables/{index}.safetensors", read, job.export.tables)
-        for index, table in enumerate(layout.tables)
-    }
-    layers = read(lambda name: name.startswith(LAYER_PREFIXES))
-    create_network(job, layout, nn.Identity(), torch.device("cpu")).load_layer_state(layers, "checkpoint")
-    _save_tensors(layers, folder / LAYERS)
-    network = _write_network(job, folder, tables) if job.export.network else None
-    if job.retrieval:
-        _write_items(with_catalogue(job), folder, tables)
+def _write_files(task: "BaseTask", checkpoint: "Checkpoint", folder: Path) -> None:
+    job, own_entries = task.job, task.export(checkpoint, folder) or {}
+    for name in (name for name in (JOB, MANIFEST, "plugins", "assets") if (folder / name).exists()):
+        what = f"its export writes {name}, which is one of rec's own names"
+        raise RecError(what, where=type(task).__name__, remedy="Choose another name, or use a subfolder.")
 
     of_training = {*type(job).model_fields, *(f"data.{key}" for key in type(job.data).model_fields)}
     of_model = {*ModelJob.model_fields, *(f"data.{key}" for key in EncodingConfig.model_fields)} - {"plugins"}
-    of_training |= {f"retrieval.{key}" for key in RetrievalConfig.model_fields}
-    of_model |= {f"retrieval.{key}" for key in RetrievalColumns.model_fields}
-    (folder / JOB).write_text(
-        dump_job(job, without=of_training - of_model, assets=_carry_into(folder)), encoding="utf-8"
-    )
-    for name, content in fitted_file(job).items():
+    without = (of_training - of_model) | keys_not_exported(job.blocks)
+    (folder / JOB).write_text(dump_job(job, without=without, assets=_carry_into(folder)), encoding="utf-8")
+    for name, content in task.prepared_files().items():
         (folder / name).write_bytes(content)
 
     plugins = []
@@ -151,11 +127,10 @@ def _write_files(job: Job, folder: Path, step: int, read: ReadTensors) -> None:
     checksums = {path.relative_to(folder).as_posix(): checksum_of(path) for path in files}
     manifest = Manifest(
         format_version=EXPORT_FORMAT,
-        step=step,
-        tables=tables,
-        network=network,
+        step=checkpoint.step,
         plugins=plugins,
         checksums=checksums,
+        **own_entries,
     )
     (folder / MANIFEST).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
 
@@ -172,42 +147,3 @@ def _carry_into(folder: Path) -> Callable[[str], str]:
         return copies[asset]
 
     return carry
-
-
-def _write_table(
-    table: Table, folder: Path, file: str, read: ReadTensors, precision: Precision
-) -> ExportedTable:
-    _save_tensors(narrowed(table, read(table.key.__eq__)[table.key], precision), folder / file)
-    return ExportedTable(file=file, dim=table.dim, first_order=table.first_order, precision=precision)
-
-
-def _write_network(job: Job, folder: Path, tables: dict[str, ExportedTable]) -> ExportedNetwork:
-    device = torch.device("cpu")
-    network = open_network(folder, tables, job, create_parser(job, "predict"), device)
-    return write_portable(job, network, open_tables(folder, tables, device), folder)
-
-
-def _write_items(job: Job, folder: Path, tables: dict[str, ExportedTable]) -> None:
-    """The vectors come from the files just written, which are mapped rather than read."""
-    parser, device, items = tower_parser(job, training=False), torch.device("cpu"), job.catalogue
-    network = open_network(folder, tables, job, parser, device)
-    assert isinstance(network, MatchNetwork)
-    vectors, ids = catalogue_vectors(network, parser.items, items.rows, device), items.rows[items.id_field]
-    if len(broken := (~vectors.isfinite().all(1)).nonzero()):
-        raise RecError(
-            f"the vector of the item {ids[int(broken[0])].as_py()!r} is NaN or infinite",
-            remedy="Look for extreme values among its features, or train with a lower rate.",
-        )
-    _save_tensors({"vectors": vectors}, folder / ITEM_VECTORS)
-    (folder / ITEM_IDS).write_bytes(items.dump())
-
-
-def _save_tensors(tensors: dict[str, Tensor], path: Path) -> None:
-    try:
-        save_file(tensors, path)
-    except SafetensorError as error:
-        # The library gives the system's error only as text.
-        if found := re.search(r"os error (\d+)|Os \{ code: (\d+)", str(error)):
-            code = int(found[1] or found[2])
-            raise OSError(code, os.strerror(code)) from None
-        raise

@@ -4,16 +4,19 @@ import io
 import json
 import os
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import fsspec
 
 from rec.config.base import ComponentConfig, Config
+from rec.config.blocks import JobBlock
 from rec.errors import RecError
 from rec.job.dump import job_options
-from rec.job.schema import Job
 from rec.runtime.files import checksum
 from rec.runtime.secrets import without_credentials
+
+if TYPE_CHECKING:
+    from rec.job.schema import Job
 
 PLUGIN_CODE = "plugin_code"
 """The key of a job's record that lists the checksums of the local plugin files that its model needs."""
@@ -28,23 +31,16 @@ MODEL_KEYS = (
     "data.label_fields",
     "data.conventions",
 )
-"""They give the weights their meaning."""
+"""These keys give the weights their meaning."""
 _RESUME_KEYS = (
     *MODEL_KEYS,
     "data.fg_mode",
     "data.holdout",
     "data.label_values",
     "data.fg_encoded_multival_sep",
-    "retrieval.item_id_field",
     "train.dense_optimizer.type",
     "train.sparse_optimizer.type",
 )
-_MEASURE_KEYS = (
-    "data.eval",
-    "metrics",
-    *(f"retrieval.{key}" for key in ("items", "seen_field", "exclude_seen", "eval_negatives")),
-)
-"""Where evaluations are compared, they must measure the same thing."""
 _HOUSEKEEPING = {
     "model_dir",
     "plugins",
@@ -65,55 +61,60 @@ _HOUSEKEEPING = {
     "train.tensorboard",
 }
 _ABSENT = "absent"
+_BLOCKS = "blocks"
 
 
-def job_record(job: Job) -> dict[str, Any]:
+def job_record(job: "Job") -> dict[str, Any]:
     """The options that shape a run's result, as JSON."""
-    record = job_options(job, without=_HOUSEKEEPING, assets=content_of)
+    shaping = sorted(key for key, block in job.blocks.items() if block.shapes_result)
+    record = job_options(job, without=_HOUSEKEEPING | (job.blocks.keys() - shaping), assets=content_of)
+    record[_BLOCKS] = shaping
     record["features"] = {feature["name"]: feature for feature in record["features"]}
     for feature in record["features"].values():
         feature.pop("pretrained", None)  # It matters only before the first step.
     record["feature_order"] = list(record["features"])
     record["train"]["early_stopping"] = record["train"]["early_stopping"] or {"metric": None}
-    for source in _sources_in([record["data"], record["retrieval"]]):
+    for source in _sources_in([record[key] for key in ("data", *shaping)]):
         source["uri"] = portable_uris(source["uri"], job.model_dir)
     record[PLUGIN_CODE] = sorted(plugin_checksums(job).values())
     return record
 
 
-def needed_plugins(job: Job) -> dict[str, bytes]:
+def needed_plugins(job: "Job") -> dict[str, bytes]:
     """The code of each local plugin file that gives the weights their meaning, by its path."""
-    return _code_providing(job, [job.features, job.model, job.loss, job.data.fg_engine])
+    exported = [block for block in job.blocks.values() if block.exported()]
+    return _code_providing(
+        job, [job.features, job.model, job.task_class, job.loss, job.data.fg_engine, exported]
+    )
 
 
-def plugin_checksums(job: Job) -> dict[str, str]:
+def plugin_checksums(job: "Job") -> dict[str, str]:
     return {file: checksum(io.BytesIO(code)) for file, code in needed_plugins(job).items()}
 
 
-def measuring_options(job: Job) -> dict[str, Any]:
+def measuring_options(job: "Job") -> dict[str, Any]:
     """The options and the local code that decide what an evaluation measures, as JSON."""
     options = job_options(job, without={"features"})
-    for source in _sources_in([options["data"], options["retrieval"]]):
+    for source in _sources_in([options[key] for key in ("data", *job.blocks)]):
         source["uri"] = None
     rows = "eval" if options["data"]["eval"] else "train"  # A holdout's rows are read as data.train's are.
-    keys = (*_MEASURE_KEYS, f"data.{rows}", "data.holdout", "data.sample_weight_fields")
+    keys = (*_measuring_keys(job), f"data.{rows}", "data.holdout", "data.sample_weight_fields")
     code = _code_providing(job, [job.metrics, job.data.eval]).values()
     return {key: _at(options, key) for key in keys} | {"code": [checksum(io.BytesIO(each)) for each in code]}
 
 
-def require_same_model(saved: dict[str, Any], job: Job) -> None:
+def require_same_model(saved: dict[str, Any], job: "Job") -> None:
     _require_same(saved, job, MODEL_KEYS, "these weights were trained by another job")
 
 
 def require_resumable(
-    saved: dict[str, Any], job: Job, *, moved: Collection[str] = (), has_evaluated: bool = True
+    saved: dict[str, Any], job: "Job", *, moved: Collection[str] = (), has_evaluated: bool = True
 ) -> None:
     """`moved` has the keys of the sources whose files are the same under another URI."""
-    keys, groups = list(_RESUME_KEYS), job.train.parameter_groups
+    keys, groups = [*_RESUME_KEYS, *job.task_class.resume_keys], job.train.parameter_groups
     if has_evaluated:
         keys.append("train.early_stopping.metric")
-        keys += _MEASURE_KEYS if job.train.early_stopping or job.train.scheduling_metrics else ()
-    saved = saved | {"train": {"parameter_groups": []} | saved["train"]}
+        keys += _measuring_keys(job) if job.train.early_stopping or job.train.scheduling_metrics else ()
     if len(saved["train"]["parameter_groups"]) != len(groups):
         keys.append("train.parameter_groups")
     for index in range(len(groups)):
@@ -121,15 +122,22 @@ def require_resumable(
     _require_same(saved, job, keys, "this run was begun by another job", moved)
 
 
-def require_same_result(saved: dict[str, Any], job: Job, *, moved: Collection[str] = ()) -> None:
+def require_same_job(saved: dict[str, Any], job: "Job", *, moved: Collection[str] = ()) -> None:
+    """Refuse to build on saved parts after any change, except to what is measured."""
+    keys = [key for key in saved if key not in ("data", "metrics")]
+    keys += [f"data.{key}" for key in saved["data"] if key != "eval"]
+    _require_same(saved, job, keys, "this run was begun by another job", moved)
+
+
+def require_same_result(saved: dict[str, Any], job: "Job", *, moved: Collection[str] = ()) -> None:
     what = "this run has finished, so these changes would have no effect"
     if has_same_warm_start(saved, job):
         saved = saved | {"train": saved["train"] | {"warm_start": job_record(job)["train"]["warm_start"]}}
     _require_same(saved, job, list(saved), what, moved)
 
 
-def has_same_warm_start(saved: dict[str, Any], job: Job) -> bool:
-    """Whether it names the same place, or one that has moved along with `model_dir`."""
+def has_same_warm_start(saved: dict[str, Any], job: "Job") -> bool:
+    """Whether `train.warm_start` names the same folder, or one that has moved along with `model_dir`."""
     then, now = saved["train"].get("warm_start"), job_record(job)["train"]["warm_start"]
     if then == now or not (then and now and SAVED_FROM in saved):
         return bool(then == now)
@@ -146,6 +154,11 @@ def content_of(asset: str) -> str:
         return f"a file with checksum {checksum(file)}"
 
 
+def _measuring_keys(job: "Job") -> list[str]:
+    """Evaluations can be compared only if these keys are the same."""
+    return ["data.eval", "metrics", *job.task_class.measuring_keys]
+
+
 def _sources_in(options: Any) -> Iterator[dict[str, Any]]:
     if isinstance(options, dict) and "uri" in options:
         yield options
@@ -154,7 +167,7 @@ def _sources_in(options: Any) -> Iterator[dict[str, Any]]:
             yield from _sources_in(inner)
 
 
-def _code_providing(job: Job, options: Any) -> dict[str, bytes]:
+def _code_providing(job: "Job", options: Any) -> dict[str, bytes]:
     files = job.registry.local_files_providing(_components_in(options))
     return {file: job.registry.code_of(file) for file in files}
 
@@ -162,6 +175,8 @@ def _code_providing(job: Job, options: Any) -> dict[str, bytes]:
 def _components_in(options: Any) -> Iterator[type[Any]]:
     if isinstance(options, ComponentConfig):
         yield options.component
+    elif isinstance(options, JobBlock | type):
+        yield options if isinstance(options, type) else type(options)
     if isinstance(options, Config | dict):
         options = list(dict(options).values())
     if isinstance(options, list):
@@ -176,7 +191,7 @@ def _at(options: Any, path: str) -> Any:
 
 
 def _require_same(
-    saved: dict[str, Any], job: Job, keys: Sequence[str], what: str, moved: Collection[str] = ()
+    saved: dict[str, Any], job: "Job", keys: Sequence[str], what: str, moved: Collection[str] = ()
 ) -> None:
     new_uris = {f"{key}.uri" for key in moved}
     differences = [
@@ -196,14 +211,16 @@ def _differences(saved: Any, now: Any, path: str) -> Iterator[tuple[str, Any, An
     if isinstance(saved, dict) and isinstance(now, dict):
         # An option that only one side knows came with a later release, whose default changes nothing.
         for key in saved | now:
-            if path in ("features", "feature_groups") or (key in saved and key in now):
+            if (
+                path in ("features", "feature_groups")
+                or (key in saved and key in now)
+                or (path, key) == ("", "loss")
+            ):
                 inner = f"{path}.{key}" if path else key
                 yield from _differences(saved.get(key, _ABSENT), now.get(key, _ABSENT), inner)
     elif _are_lists_of_blocks(saved, now):
         for index, (then, later) in enumerate(zip(saved, now, strict=True)):
             yield from _differences(then, later, f"{path}.{index}")
-    elif saved is None and path.endswith(".encoding"):
-        return  # A run may declare the encoding that an earlier release guessed.
     elif saved != now and (path != "feature_order" or sorted(saved) == sorted(now)):
         yield path, saved, now
 

@@ -1,35 +1,37 @@
 """A resolved job as YAML, which reads back the same wherever it is moved and whatever defaults become."""
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 from pydantic import Secret, SecretBytes, SecretStr
 from pydantic_core import to_jsonable_python
 
 from rec.config.scalars import escape_variables, is_plain_text, needs_quotes_at
-from rec.job.schema import FeatureJob
 from rec.runtime.secrets import without_credentials
+
+if TYPE_CHECKING:
+    from rec.job.schema import FeatureJob
 
 Relocate = Callable[[str], str]
 
 _SECRETS = (Secret, SecretStr, SecretBytes)
 
 
-def dump_job(job: FeatureJob, *, without: Collection[str] = (), assets: Relocate | None = None) -> str:
+def dump_job(job: "FeatureJob", *, without: Collection[str] = (), assets: Relocate | None = None) -> str:
     """Every option of `job`, less credentials and the dotted keys in `without`."""
     options = job_options(job, without=without, assets=assets)
     return yaml.dump(options, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
 
 
 def job_options(
-    job: FeatureJob, *, without: Collection[str] = (), assets: Relocate | None = None
+    job: "FeatureJob", *, without: Collection[str] = (), assets: Relocate | None = None
 ) -> dict[str, Any]:
     """The same, as plain values. `assets` gives what to write in place of each `Asset`."""
     context = {"saving": True, "assets": assets, "conventions": job.data.conventions}
     dumped = job.model_dump(by_alias=True, round_trip=True, context=context)
-    if dumped.get("retrieval"):
-        del dumped["loss"]  # Such a job refuses one.
+    if "loss" in dumped and dumped["loss"] is None:  # The task has its own, which has no name.
+        del dumped["loss"]
     return as_saved(dumped, without)
 
 

@@ -10,8 +10,7 @@ from rec.io.overlap import refuse_replacing, require_apart
 from rec.io.reader import ALL_COLUMNS, ReaderConfig, with_part
 from rec.io.writer import WriterConfig, open_writer
 from rec.job.encoded import mark_of, require_encoded_alike, save_mark_beside, with_mark
-from rec.job.fitting import with_fitted
-from rec.job.parsing import feature_parser
+from rec.job.prepared import PreparedFeatures
 from rec.job.schema import EncodeJob
 from rec.loading.loader import Loader
 from rec.parsing.parser import DataParser
@@ -25,8 +24,9 @@ def encode(job: EncodeJob, source: ReaderConfig, sink: WriterConfig) -> int:
     refuse_replacing(sink.uri, locations_in(job, without=["model_dir", "output"]))
     source = with_part(source, None)  # Held-out rows are encoded too, though nothing is fitted on them.
     with joined_world() as world:
-        job = with_fitted(job, world, save=True)
-        parser, mark = feature_parser(job, training=True), mark_of(job, job.encode.to)
+        prepared = PreparedFeatures(job)
+        prepared.prepare(world, save=True)
+        parser, mark = prepared.create_parser(training=True), mark_of(job, prepared.fitted, job.encode.to)
         recoder = Recoder(
             parser,
             job.encode.to,
@@ -64,7 +64,7 @@ def encode(job: EncodeJob, source: ReaderConfig, sink: WriterConfig) -> int:
             transform_kept=recode,
             world=world,
         )
-        world.from_leader(lambda: require_encoded_alike(job, loader.reader))
+        world.from_leader(lambda: require_encoded_alike(job, prepared.fitted, loader.reader))
         schema, rows = with_mark(recode(pa.RecordBatch.from_pylist([], loader.schema)).schema, mark), 0
         with open_writer(sink.verbatim(), schema, world) as writer, closing(loader.batches()) as batches:
             for batch in batches:
@@ -75,10 +75,11 @@ def encode(job: EncodeJob, source: ReaderConfig, sink: WriterConfig) -> int:
         return sum(world.gather(rows))
 
 
-def try_encoding(job: EncodeJob) -> int:
-    """Generate the features of a fitted job's first batch, writing nothing. Give its number of rows."""
+def try_encoding(prepared: PreparedFeatures) -> int:
+    """Generate the features of the job's first batch, writing nothing. Give its number of rows."""
+    job = prepared.job
     if job.data.train is None:
         raise RecError("there are no rows to encode", where="data.train", remedy="Set it to a source.")
-    parser = feature_parser(job)
+    parser = prepared.create_parser()
     with closing(Loader(job.data.train, parser, batch_size=job.data.batch_size).batches()) as batches:
         return next((batch.size for batch in batches), 0)

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from pydantic import BaseModel, ValidationError
 
 from rec.errors import RecError
-from rec.features.fitting.fitted import Learned
+from rec.features.fitting.fitted import Fitted, Learned
 from rec.features.graph import flatten
 from rec.io.file_systems import locate, reporting
 from rec.io.files.reader import FileReader
@@ -24,7 +24,7 @@ from rec.io.files.writer import FileWriter
 from rec.io.reader import BaseReader
 from rec.io.writer import WriterConfig
 from rec.job.compare import content_of
-from rec.job.schema import FeatureJob, Job
+from rec.job.schema import FeatureJob
 
 _KEY = b"rec.encoded"
 _SUFFIX = ".encoded"
@@ -73,8 +73,8 @@ class _MarkedFiles(BaseModel):
     """Once another program replaces a file, the mark no longer applies to it."""
 
 
-def mark_of(job: FeatureJob, fg_mode: str) -> Mark:
-    """The mark of rows that the fitted `job` encodes for `fg_mode` to read."""
+def mark_of(job: FeatureJob, fitted: Fitted | None, fg_mode: str) -> Mark:
+    """The mark of rows that the job encodes for `fg_mode` to read."""
     ignored = _WITHOUT_EFFECT | (_OF_BUCKETIZERS if fg_mode == "bucketize" else set())
     options, context = {}, {"assets": content_of, "conventions": job.data.conventions}
     for config in flatten(job.features):
@@ -84,12 +84,12 @@ def mark_of(job: FeatureJob, fg_mode: str) -> Mark:
             dumped["zch"] = bool(dumped["zch"])
         options[config.name] = {key: _brief(value) for key, value in dumped.items()}
     keys = ["conventions", "fg_encoded_multival_sep"] if fg_mode == "none" else ["conventions"]
-    fitted = {name: _digest_of(learned, fg_mode) for name, learned in (job.fitted or {}).items()}
+    digests = {name: _digest_of(learned, fg_mode) for name, learned in (fitted or {}).items()}
     return Mark(
         fg_mode=fg_mode,
         data={key: _brief(getattr(job.data, key)) for key in keys},
         options=options,
-        fitted={name: digest for name, digest in fitted.items() if digest},
+        fitted={name: digest for name, digest in digests.items() if digest},
     )
 
 
@@ -108,23 +108,24 @@ def save_mark_beside(sink: WriterConfig, mark: Mark) -> None:
         filesystem.pipe_file(_beside(path.rstrip("/")), content.encode())
 
 
-def require_encoded_alike(job: FeatureJob, reader: BaseReader) -> None:
-    """Refuse files that rec encoded otherwise than the fitted `job` would. Unmarked files are accepted."""
-    is_encoded, readers = job.data.fg_mode in ("none", "bucketize"), [(reader, set(reader.columns))]
-    if is_encoded and isinstance(job, Job) and job.retrieval and (items := job.retrieval.items):
-        readers[0][1].discard(job.retrieval.item_id_field)  # It only finds the item in the catalogue.
-        columns = job.catalogue.rows.column_names
-        readers.append((items.component(items, columns=columns, text_columns=columns), set(columns)))
-    for each, read in readers:
-        if isinstance(each, FileReader):
-            for mark, uri in _marks_of(each, expected=is_encoded).items():
-                _require_alike(job, mark, read, uri)
+def require_encoded_alike(
+    job: FeatureJob, fitted: Fitted | None, reader: BaseReader, columns: Collection[str] | None = None
+) -> None:
+    """Refuse files that rec encoded otherwise than the job would. Unmarked files are accepted.
+
+    `columns` are those that features read. Unset, they are all of the reader's.
+    """
+    if isinstance(reader, FileReader):
+        for mark, uri in _marks_of(reader, expected=job.data.fg_mode in ("none", "bucketize")).items():
+            _require_alike(job, fitted, mark, reader.columns if columns is None else columns, uri)
 
 
-def require_rows_encoded_alike(job: FeatureJob, rows: Any, columns: Collection[str]) -> None:
+def require_rows_encoded_alike(
+    job: FeatureJob, fitted: Fitted | None, rows: Any, columns: Collection[str]
+) -> None:
     """Likewise for an Arrow table, of which the job reads these `columns`."""
     if isinstance(rows, pa.Table | pa.RecordBatch) and (mark := (rows.schema.metadata or {}).get(_KEY)):
-        _require_alike(job, mark, columns, "rows")
+        _require_alike(job, fitted, mark, columns, "rows")
 
 
 def _marks_of(reader: FileReader, *, expected: bool) -> dict[bytes, str]:
@@ -174,9 +175,11 @@ def _parsed(kind: type[BaseModel], content: bytes, where: str) -> Any:
         raise RecError(what, where=where, remedy="Encode them again.") from None
 
 
-def _require_alike(job: FeatureJob, content: bytes, columns: Collection[str], where: str) -> None:
+def _require_alike(
+    job: FeatureJob, fitted: Fitted | None, content: bytes, columns: Collection[str], where: str
+) -> None:
     then: Mark = _parsed(Mark, content, where)
-    now = mark_of(job, then.fg_mode)
+    now = mark_of(job, fitted, then.fg_mode)
     if job.data.fg_mode != then.fg_mode:
         # Other features may take encoded columns as their input, but the same ones would encode twice.
         if job.data.fg_mode in ("none", "bucketize") or any(

@@ -1,28 +1,26 @@
-"""Giving a job the vocabularies and statistics that its features learn from the training data."""
+"""Fitting the vocabularies and statistics of a job's features, and keeping them in `model_dir`."""
 
 import hashlib
 import json
 import logging
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING
 
 from rec.errors import RecError
 from rec.features.engine.builtin import BuiltinEngine
 from rec.features.fitting.default_scaling import LARGE, fit_scalings
 from rec.features.fitting.fit import Fitted, dump_fitted, fit, load_fitted, needs_fitting
 from rec.features.graph import build_features
-from rec.job.catalogue import with_catalogue
 from rec.job.compare import content_of, portable_uris
 from rec.job.dump import job_options
-from rec.job.first_rows import first_training_rows
-from rec.job.schema import EncodeJob, FeatureJob, Job
-from rec.model.match import SequentialModel
 from rec.runtime.files import write_whole
 from rec.runtime.world import World
 
-logger = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from rec.job.prepared import PreparedFeatures
+    from rec.job.schema import EncodeJob, Job
 
-JobT = TypeVar("JobT", Job, EncodeJob)
+logger = logging.getLogger(__name__)
 
 FITTED = "fitted.arrow"
 """The name of the file in a checkpoint and in an export."""
@@ -32,35 +30,30 @@ _LEAST_ROWS_TO_SCALE_BY = 1_000_000
 """A run that may end long before its source does need not read all of it first."""
 
 
-def with_fitted(
-    job: JobT,
+def fit_features(
+    prepared: "PreparedFeatures",
     world: World,
     *,
-    save: bool = False,
-    anew: bool = False,
-    previous: Fitted | None = None,
-    limit: int | None = None,
-    scale: bool = True,
-) -> JobT:
-    """A copy of `job` that can parse. It takes what was saved in `model_dir`, unless asked to fit `anew`.
-
-    With a `limit`, only so many rows are fitted on. Only a model's input is scaled, and only with `scale`.
-    """
-    if job.fitted is not None:
-        return job
+    save: bool,
+    anew: bool,
+    previous: Fitted | None,
+    limit: int | None,
+    scale: bool,
+) -> Fitted | None:
+    """The work of `PreparedFeatures.prepare`. The result is None if no feature has anything to learn."""
+    job = prepared.job
     _refuse_rows_of_other_conventions(job)
     conventions = job.data.conventions
     features = build_features(job.features, None, conventions)
     names = needs_fitting(features)
-    scale = scale and isinstance(job, Job) and any(feature.is_scalable for feature in features)
+    scale = scale and hasattr(job, "model") and any(feature.is_scalable for feature in features)
     if not names and not scale:
-        return job
-    job = with_catalogue(job)
+        return None
 
     def fit_all() -> bytes:
         fitted = load_fitted(find_or_fit()) if names else {}
-        if scale and isinstance(job, Job):
-            fitted |= _default_scalings(job, fitted, previous or {}, limit)
+        if scale:
+            fitted |= _default_scalings(prepared, fitted, previous or {}, limit)
         return dump_fitted(fitted)
 
     def find_or_fit() -> bytes:
@@ -78,7 +71,7 @@ def with_fitted(
         logger.info("Fitting %s on the training data.", ", ".join(names))
         learned = fit(
             job.features,
-            lambda columns: first_training_rows(job, columns, limit),
+            lambda columns: prepared.training_rows(columns, limit),
             fg_mode=job.data.fg_mode,
             conventions=conventions,
             previous=previous,
@@ -90,12 +83,14 @@ def with_fitted(
             write_whole(path, content)
         return content
 
-    return job.knowing(load_fitted(world.from_leader(fit_all)))
+    return load_fitted(world.from_leader(fit_all))
 
 
-def _default_scalings(job: Job, fitted: Fitted, previous: Fitted, limit: int | None) -> Fitted:
-    """They are not kept in `model_dir`, since encoded rows hold unscaled numbers."""
-    data = job.data
+def _default_scalings(
+    prepared: "PreparedFeatures", fitted: Fitted, previous: Fitted, limit: int | None
+) -> Fitted:
+    """Scalings for large numbers. `model_dir` does not keep them, as encoded rows are not scaled."""
+    job, data = prepared.job, prepared.job.data
     if not data.fg_engine.component.applies_default_scaling:
         return {}
     if not limit and (job.train.num_steps or data.train.is_endless):
@@ -108,15 +103,10 @@ def _default_scalings(job: Job, fitted: Fitted, previous: Fitted, limit: int | N
         training=True,
         threads=1,
     )
-    scalings = fit_scalings(engine, lambda columns: first_training_rows(job, columns, limit), previous)
-    if issubclass(job.model.component, SequentialModel):
-        # A history's items are compared with the catalogue's, so both need one scale.
-        from rec.job.assemble import create_layout  # That module builds on this one.
-
-        items = create_layout(job, engine.specs).groups["item"]
-        for name, item in zip(job.model.history, items, strict=True):
-            if name in scalings and item in scalings:
-                scalings[name] = scalings[item]
+    scalings = fit_scalings(engine, lambda columns: prepared.training_rows(columns, limit), previous)
+    for name, other in prepared.shared_scales(engine.specs).items():
+        if name in scalings and other in scalings:
+            scalings[name] = scalings[other]
     for name, state in scalings.items():
         if state.scaling:
             logger.info(
@@ -129,12 +119,7 @@ def _default_scalings(job: Job, fitted: Fitted, previous: Fitted, limit: int | N
     return scalings
 
 
-def fitted_file(job: FeatureJob) -> dict[str, bytes]:
-    """What a checkpoint or an export must carry, by file name."""
-    return {FITTED: dump_fitted(job.fitted)} if job.fitted else {}
-
-
-def _refuse_rows_of_other_conventions(job: Job | EncodeJob) -> None:
+def _refuse_rows_of_other_conventions(job: "Job | EncodeJob") -> None:
     """Rows that an earlier release encoded bear no mark, and only `model_dir` tells of them."""
     if job.data.conventions == "pyfg" or job.data.fg_mode not in ("none", "bucketize"):
         return
@@ -150,7 +135,7 @@ def _refuse_rows_of_other_conventions(job: Job | EncodeJob) -> None:
             )
 
 
-def _is_of_this_source(job: Job | EncodeJob, path: Path, *, must: bool) -> bool:
+def _is_of_this_source(job: "Job | EncodeJob", path: Path, *, must: bool) -> bool:
     source = path.with_suffix(".source")
     has_raw_source = job.data.train is not None and job.data.fg_mode in ("dag", "normal")
     if not has_raw_source or not source.exists() or source.read_text() == _source_of(job):
@@ -164,13 +149,13 @@ def _is_of_this_source(job: Job | EncodeJob, path: Path, *, must: bool) -> bool:
     return False
 
 
-def _source_of(job: Job | EncodeJob) -> str:
+def _source_of(job: "Job | EncodeJob") -> str:
     assert job.data.train is not None
     assert job.model_dir is not None
     return ", ".join(portable_uris(job.data.train.uri, job.model_dir))
 
 
-def _record(job: Job | EncodeJob, suffix: str) -> Path | None:
+def _record(job: "Job | EncodeJob", suffix: str) -> Path | None:
     """Named for the features, so that a changed one never takes what was fitted for another."""
     if not job.model_dir:
         return None

@@ -24,7 +24,8 @@ def relocating_overrides(path: Path) -> list[str]:
     """
     now = path.resolve().parent
     try:
-        if path.resolve().name != "job.yaml" or not (now / "sharding.txt").exists():
+        is_in_run = (now / "sharding.txt").exists() or any(now.glob("checkpoints/step-*/part"))
+        if path.resolve().name != "job.yaml" or not is_in_run:
             return []
         content = path.read_bytes()
         job = yaml.safe_load(content) if content.startswith(SAVED_HEADER.encode()) else {}

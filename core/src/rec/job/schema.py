@@ -18,7 +18,6 @@ from pydantic import (
 from rec.config.base import Component, Config, Location, plugins_of
 from rec.config.blocks import JobBlock, is_block, read_blocks
 from rec.config.mistakes import Mistake, Mistakes, mistakes_in, without_misspelt
-from rec.data.retrieval import RetrievalColumns, RetrievalConfig
 from rec.errors import RecError
 from rec.io.source import Source
 from rec.io.writer import Sink
@@ -27,8 +26,7 @@ from rec.loading.config import DataConfig, EncodingConfig
 from rec.plugins.registry import Plugins
 
 if TYPE_CHECKING:
-    from rec.data.catalogue import Catalogue
-    from rec.features.fitting.fit import Fitted
+    from rec.task.base import BaseTask
 
 BlockT = TypeVar("BlockT", bound=JobBlock)
 
@@ -54,23 +52,11 @@ class FeatureJob(Config):
     """The model's inputs."""
 
     _registry: Plugins = PrivateAttr(default_factory=Plugins)
-    _fitted: Any = PrivateAttr(None)
 
     @property
     def registry(self) -> Plugins:
         """The installed plugins and the job's own."""
         return self._registry
-
-    @property
-    def fitted(self) -> "Fitted | None":
-        """What the features have learned from the training data. A job as loaded has nothing."""
-        fitted: Fitted | None = self._fitted
-        return fitted
-
-    def knowing(self, fitted: "Fitted | None") -> Self:
-        copy = self.model_copy()
-        copy._fitted = fitted
-        return copy
 
 
 class ModelJob(FeatureJob):
@@ -88,9 +74,12 @@ class ModelJob(FeatureJob):
     model: Annotated[Any, Component("rec.models")]
     """The architecture."""
     loss: Annotated[Any, Component("rec.losses")] = "binary_cross_entropy"
-    """What training minimises. A retrieval model takes none."""
-    retrieval: RetrievalColumns | None = None
-    """For a retrieval model, the columns that name users and items."""
+    """What training minimises. A retrieval model's default is a softmax over its negatives."""
+
+    @property
+    def task_class(self) -> "type[BaseTask]":
+        """The task that the model names."""
+        return _task_of(self.model.component, self.registry)
 
     @property
     def blocks(self) -> Mapping[str, JobBlock]:
@@ -114,7 +103,13 @@ class ModelJob(FeatureJob):
     @classmethod
     def required_keys(cls, options: Mapping[str, Any], plugins: Plugins) -> Collection[str]:
         """The dotted keys that the schema leaves optional, but that a job with these raw `options` needs."""
-        return ("data.train", "features") if issubclass(cls, Job) else ("features",)
+        model = options.get("model")
+        name = model.get("type") if isinstance(model, Mapping) else getattr(model, "type", model)
+        try:
+            required = _task_of(plugins.load("rec.models", str(name)), plugins).requires
+        except RecError:  # Validating the model reports it.
+            required = ("data.train", "features")
+        return [key for key in required if issubclass(cls, Job) or key != "data.train"]
 
     @model_validator(mode="wrap")
     @classmethod
@@ -134,20 +129,18 @@ class ModelJob(FeatureJob):
         return job
 
     @model_validator(mode="after")
-    def _name_tasks(self) -> Self:
-        from rec.job.tasks import model_with_tasks
+    def _complete(self) -> Self:
+        return self.task_class.completed(self)
 
-        # The job is frozen, but nobody holds it yet, and what is saved must show the tasks.
-        self.__dict__["model"] = model_with_tasks(self)
-        return self
 
-    @model_validator(mode="after")
-    def _cut_seen_as_features_do(self) -> Self:
-        if self.retrieval:
-            from rec.job.histories import seen_delimiters
-
-            self.retrieval._feature_delimiter = next(iter(seen_delimiters(self).values()), None)
-        return self
+def _task_of(model: type[Any], plugins: Plugins) -> "type[BaseTask]":
+    if not isinstance(name := getattr(model, "task", None), str):
+        remedy = "Derive it from rec.RankModel, or set its `task` to the name of one in rec.tasks."
+        raise RecError(f"{model.__qualname__} names no task", where="model", remedy=remedy)
+    try:
+        return plugins.load("rec.tasks", name)
+    except RecError as error:
+        raise error.within("model") from None
 
 
 def _missing(options: Mapping[str, Any], required: Collection[str]) -> Iterator[Mistake]:
@@ -187,53 +180,14 @@ class Job(ModelJob):
     """How to train."""
     export: ExportConfig = {}  # type: ignore[assignment]
     """The form of the export."""
-    retrieval: RetrievalConfig | None = None
-    """For a retrieval model, its catalogue and negatives."""
-
-    _catalogue: Any = PrivateAttr(None)
-
-    @property
-    def catalogue(self) -> "Catalogue":
-        """A retrieval job's items, once a run has read them."""
-        catalogue: Catalogue = self._catalogue
-        return catalogue
 
     @model_validator(mode="after")
     def _check_across_keys(self) -> Self:
-        from rec.job.assemble import check_shuffling, create_layout, create_parser
-        from rec.job.histories import check_seen_delimiter
-        from rec.job.parsing import tower_parser
-        from rec.job.tasks import check_tasks
-        from rec.job.towers import check_towers
-
-        check_tasks(self)
-        check_shuffling(self)
-        if self.data.train and self.data.train.is_endless:
-            self._refuse_what_needs_an_end()
-        parser = create_parser(self, "train")
-        for feature in parser.features:
-            try:
-                if feature.bucketizer is None:
-                    feature.config.refuse_table_options()
-            except ValueError as error:
-                raise RecError(str(error), where=f"features.{feature.config.name}") from None
-        layout = create_layout(self, parser.specs)
-        if self.retrieval:
-            check_towers(self, tower_parser(self), layout)
-            check_seen_delimiter(self)
-        if self.data.sample_mask_prob and not any(feature.config.use_mask for feature in parser.features):
-            remedy = "Set use_mask: true on the features to mask."
-            raise RecError("no feature is masked", where="data.sample_mask_prob", remedy=remedy)
+        for block in self.blocks.values():
+            if check := getattr(block, "check_job", None):
+                check(self)
+        self.task_class(self).validate()
         return self
-
-    def _refuse_what_needs_an_end(self) -> None:
-        remedy = "Remove it, or read the source only up to its current end."
-        counts_epochs = {
-            "train.num_epochs": self.train.num_epochs,
-            **{f"{key}.by_epoch": schedule.by_epoch for key, schedule in self.train.schedules.items()},
-        }
-        for key in (key for key, is_set in counts_epochs.items() if is_set):
-            raise RecError("an endless source has no epochs", where=key, remedy=remedy)
 
 
 class EncodeConfig(Config):
@@ -268,7 +222,7 @@ class EncodeJob(FeatureJob):
 
     @model_validator(mode="after")
     def _check_features(self) -> Self:
-        from rec.job.parsing import feature_parser
+        from rec.job.prepared import feature_parser  # It loads torch.
 
         feature_parser(self, label_fields=self.data.label_fields)
         return self

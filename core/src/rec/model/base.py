@@ -14,7 +14,16 @@ from rec.model.encoder import SequenceConfig
 from rec.model.layout import GroupKind, Layout
 
 
-class BaseModel(nn.Module, ABC):
+class Model(ABC):
+    """What a job's `model` names. Its task decides how it is built, fitted, measured and saved."""
+
+    task: ClassVar[str]
+    """The name of its task, in the entry-point group `rec.tasks`."""
+    kinds: ClassVar[tuple[PredictionKind, ...]] = ("probability", "classes", "value")
+    """The kinds of prediction that its outputs can stand for, and so the losses that it takes."""
+
+
+class BaseModel(nn.Module, Model):
     """Holds only layers. Tables, devices, losses, metrics and saving are the core's concern."""
 
     class Config(ComponentConfig):
@@ -23,8 +32,7 @@ class BaseModel(nn.Module, ABC):
         sequences: list[SequenceConfig] = []
         """Histories to encode. Each adds a vector to one of the model's groups."""
 
-    kinds: ClassVar[tuple[PredictionKind, ...]] = ("probability", "classes", "value")
-    """The kinds of prediction that its outputs can stand for, and so the losses that it takes."""
+    task = "ranking"
 
     @classmethod
     def groups(cls, config: Any) -> dict[str, GroupKind]:

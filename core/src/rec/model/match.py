@@ -14,7 +14,7 @@ from rec.nn.jagged import Jagged
 
 
 class MatchModel(BaseModel):
-    """Two towers. The core compares their vectors, draws negatives and searches the catalogue."""
+    """Two towers. The task compares their vectors, draws negatives and searches the catalogue."""
 
     class Config(BaseModel.Config):
         similarity: Literal["dot", "cosine"] = "dot"
@@ -22,6 +22,7 @@ class MatchModel(BaseModel):
         temperature: PositiveFloat = 1.0
         """Divides the scores in the loss. With `cosine`, try 0.05 to 0.1."""
 
+    task = "retrieval"
     kinds = ("ranking",)
 
     @classmethod

@@ -1,4 +1,4 @@
-"""Tables and layers together: from a batch to each task's outputs."""
+"""Tables and layers together: from a batch to each target's outputs."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
@@ -13,7 +13,7 @@ from rec.errors import RecError
 from rec.model.base import BaseModel
 from rec.model.embedded import Embedded
 from rec.model.layout import Layout
-from rec.model.task import Task
+from rec.model.target import Target
 from rec.parsing.batch import Batch
 
 TASK_STATE = ("losses.", "label_scales.")
@@ -24,7 +24,8 @@ LAYER_PREFIXES = ("model.", *TASK_STATE, ID_MAPS)
 class Outputs(NamedTuple):
     """What the layers made of a batch."""
 
-    per_task: list[Tensor]
+    per_target: list[Any]
+    """For each target, what its `total_loss` takes."""
     features: Embedded
     """With labels. These two are the arguments of the model's `loss_terms`."""
     predicted: Any
@@ -40,23 +41,27 @@ class Network(nn.Module):
         lookups: nn.Module,
         model: BaseModel,
         layout: Layout,
-        tasks: Sequence[Task],
+        targets: Sequence[Target],
         device: torch.device,
     ) -> None:
         super().__init__()
         self.lookups = lookups
         self.id_maps = IdMaps(layout.tables, device)
-        self.head = (self.head_class or Head)(model, layout, tasks, device).to(device)
-        self.tasks = list(tasks)
+        self.head = (self.head_class or Head)(model, layout, targets, device).to(device)
+        self.targets = list(targets)
 
     def forward(self, batch: Batch) -> Any:
         """`batch` has been through `id_maps`."""
         return self.head(batch, self.lookups(batch))
 
     def predictions(self, batch: Batch) -> list[Tensor]:
-        """Each task's scores."""
-        outputs = self(self.id_maps.remap(batch)).per_task
-        return [task.predictions(output) for task, output in zip(self.tasks, outputs, strict=True)]
+        """Each target's scores."""
+        outputs = self(self.id_maps.remap(batch)).per_target
+        return [target.predictions(output) for target, output in zip(self.targets, outputs, strict=True)]
+
+    def for_metrics(self, batch: Batch) -> list[Tensor]:
+        """What the task's `Measurement` takes for a batch of evaluation rows."""
+        return self.predictions(batch)
 
     def layer_state(self) -> dict[str, Tensor]:
         """The model's weights and buffers, under the names that checkpoints and exports use."""
@@ -90,18 +95,24 @@ def require_shapes(tensors: Mapping[str, Any], saved: Mapping[str, Sequence[int]
 class Head(nn.Module):
     """All that follows the look-ups. It holds no table, so TorchRec's pipelines need not trace it."""
 
-    def __init__(self, model: BaseModel, layout: Layout, tasks: Sequence[Task], device: torch.device) -> None:
+    def __init__(
+        self, model: BaseModel, layout: Layout, targets: Sequence[Target], device: torch.device
+    ) -> None:
         super().__init__()
         self._device_type = device.type
         self.model = model
         self.layout = layout
-        self.tasks = list(tasks)
-        # They are keyed by index, since a task's name may hold what a module's may not.
+        self.targets = list(targets)
+        # They are keyed by index, since a target's name may hold what a module's may not.
         self.losses = nn.ModuleDict(
-            {str(index): task.loss for index, task in enumerate(tasks) if isinstance(task.loss, nn.Module)}
+            {
+                str(index): target.loss
+                for index, target in enumerate(targets)
+                if isinstance(target.loss, nn.Module)
+            }
         )
         self.label_scales = nn.ModuleDict(
-            {str(index): task.label_scale for index, task in enumerate(tasks) if task.label_scale}
+            {str(index): target.label_scale for index, target in enumerate(targets) if target.label_scale}
         )
         self.training_dtype: torch.dtype | None = None
         self.on_table_gradient: Callable[[Tensor], Tensor] | None = None
@@ -113,11 +124,11 @@ class Head(nn.Module):
             features = Embedded(self.layout, batch, looked_up, self.model.sequence_encoders)
             predicted = self.model.predict(features)
         outputs = [predicted] if isinstance(predicted, Tensor) else predicted
-        if len(outputs) != len(self.tasks):
-            what = f"predict gave {len(outputs)} outputs for {len(self.tasks)} tasks"
+        if len(outputs) != len(self.targets):
+            what = f"predict gave {len(outputs)} outputs for {len(self.targets)} tasks"
             raise RecError(what, where=type(self.model).__name__, remedy="Give a tensor for each, in order.")
-        pairs = zip(outputs, self.tasks, strict=True)
-        checked = [self._checked(each, task, batch.size) for each, task in pairs]
+        pairs = zip(outputs, self.targets, strict=True)
+        checked = [self._checked(each, target, batch.size) for each, target in pairs]
         return Outputs(checked, features.with_labels(), predicted)
 
     def arrived(self, pending: Sequence[Any]) -> list[Any]:
@@ -133,12 +144,12 @@ class Head(nn.Module):
         dtype = self.training_dtype if self.training else None
         return torch.autocast(self._device_type, dtype, enabled=dtype is not None)
 
-    def _checked(self, outputs: Tensor, task: Task, rows: int) -> Tensor:
+    def _checked(self, outputs: Tensor, target: Target, rows: int) -> Tensor:
         if outputs.ndim == 1:
             outputs = outputs.unsqueeze(1)
-        if outputs.shape != (rows, task.loss.outputs):
+        if outputs.shape != (rows, target.loss.outputs):
             raise RecError(
-                f"predict gave shape {list(outputs.shape)}, and the loss needs {[rows, task.loss.outputs]}",
+                f"predict gave shape {list(outputs.shape)}, and the loss needs {[rows, target.loss.outputs]}",
                 where=type(self.model).__name__,
                 remedy="Size the last layer by the constructor's `outputs`.",
             )

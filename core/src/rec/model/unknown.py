@@ -2,11 +2,10 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from rec.data.unknown_ids import describe_out_of_range
 from rec.model.network import Network
 from rec.parsing.batch import Batch
 from rec.runtime.world import World
@@ -39,16 +38,23 @@ def count_unknown(batch: Batch, network: Network) -> UnknownCounts:
     return counts
 
 
+def describe_out_of_range(counts: Mapping[str, int]) -> list[str]:
+    return [
+        f"{count:,} id(s) of {feature!r} lay outside its table and counted as unknown"
+        for feature, count in sorted(counts.items())
+    ]
+
+
 class UnknownTotals:
     """The counts over a whole source."""
 
-    def __init__(self, network: Network) -> None:
-        self._network = network
+    def __init__(self, count: Callable[[Batch], UnknownCounts]) -> None:
+        self._count = count
         self._unknown, self._all, self._out_of_range = Counter[str](), Counter[str](), Counter[str]()
 
     def add(self, batch: Batch) -> None:
         self._out_of_range.update(batch.out_of_range)
-        for name, (unknown, total) in count_unknown(batch, self._network).items():
+        for name, (unknown, total) in self._count(batch).items():
             self._unknown[name] += unknown
             self._all[name] += total
 

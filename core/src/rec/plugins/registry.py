@@ -26,7 +26,7 @@ _BASES = {
     "rec.fg_engines": "BaseEngine",
     "rec.samplers": "BaseSampler",
     "rec.tasks": "BaseTask",
-    "rec.models": "BaseModel",
+    "rec.models": "Model",
     "rec.encoders": "SequenceEncoder",
     "rec.losses": "BaseLoss",
     "rec.metrics": "BaseMetric",

@@ -1,34 +1,71 @@
 """Metrics over the whole evaluation data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 
 from rec.errors import RecError
-from rec.job.assemble import Rows, create_blank, create_dataloader
 from rec.job.schema import Job
-from rec.job.tasks import metrics_of
+from rec.job.targets import metrics_of
+from rec.loading.loader import Loader
 from rec.metrics.evaluator import MetricSet
-from rec.model.task import Task
-from rec.model.towers import MatchNetwork
-from rec.model.unknown import UnknownTotals
+from rec.model.target import Target
+from rec.model.unknown import UnknownTotals, count_unknown
 from rec.parsing.batch import Batch
 from rec.plugins.hooks import Evaluation
 from rec.runtime.world import World
 from rec.train.lockstep import lockstep
-from rec.train.ranker import Ranker
 from rec.train.training_state import TrainingState, diverged
+
+if TYPE_CHECKING:
+    from rec.task.network import NetworkTask
+
+
+class Measurement:
+    """The metrics of one pass over evaluation rows. A subclass may measure something other than scores."""
+
+    def __init__(self, job: Job, targets: Sequence[Target], step: int) -> None:
+        self.step = step
+        self.metrics = [(target, metrics_of(job, target)) for target in targets]
+        self.rows = 0
+        """How many rows this rank has added."""
+
+    def add(self, batch: Batch, predictions: Sequence[torch.Tensor]) -> None:
+        """Count a batch, given each target's scores."""
+        self.rows += batch.size
+        for (target, metrics), scores in zip(self.metrics, predictions, strict=True):
+            self.require_finite(scores)
+            metrics.update(*_in_space(scores, batch, target))
+
+    def require_finite(self, scores: torch.Tensor) -> None:
+        if not scores.isfinite().all():
+            raise diverged("some scores are NaN or infinite", self.step)
+
+    def result(self, key: Literal["eval", "test"], loader: Loader, notes: Sequence[str] = ()) -> Evaluation:
+        """The evaluation of the rows that `loader` gave to all ranks. Every rank calls this."""
+        world, values, notes = loader.dataset.world, dict[str, float](), list(notes)
+        if not (rows := sum(world.gather(self.rows))):
+            raise RecError(
+                "the source has no rows", where=f"data.{key}", remedy="Point it at data, or remove it."
+            )
+        for target, metrics in self.metrics:
+            own_values, own_notes = metrics.compute(world)
+            own_notes += _notes_on_weights(target, metrics, key, loader.dataset.parser.sample_weight_fields)
+            values |= {target.qualify(name): value for name, value in own_values.items()}
+            notes += [f"{target.name}: {note}" if target.name else note for note in own_notes]
+        return Evaluation(self.step, rows, values, tuple(notes))
 
 
 class Evaluator:
-    """Made before training starts, so that a fault in the source shows at once."""
+    """Measures a network. It is made before training starts, so that a fault in the source shows at once."""
 
-    def __init__(self, job: Job, world: World, rows: Rows = "eval") -> None:
-        self._job, self._world, self._rows = job, world, rows
-        self._loader = create_dataloader(job, rows, world=world)
-        self._blank = create_blank(job)
+    def __init__(self, task: "NetworkTask", world: World, rows: Literal["eval", "test"] = "eval") -> None:
+        self._task, self._world, self._rows = task, world, rows
+        self._loader = task.loader(rows, world)
+        self._blank = task.blank_batch()
 
     @torch.no_grad()
     def evaluate(
@@ -37,60 +74,34 @@ class Evaluator:
         network = training.network
         training.sync_buffers()
         network.head.eval()
-        measured = [(task, metrics_of(self._job, task)) for task in network.tasks]
-        predict, ranker = network.predictions, None
-        if isinstance(network, MatchNetwork):
-            ranker = Ranker(self._job, network, training.device, measured[0][1].depth)
-            _require_finite(ranker.items, step)
-            predict = lambda batch: [network.user_vectors(batch)]  # noqa: E731
-        rows, unknown = 0, UnknownTotals(network)
+        measurement = self._task.create_measurement(network, training.device, step)
+        unknown = UnknownTotals(partial(count_unknown, network=network))
         with closing(self._loader.batches()) as batches:
             for micro_batch in lockstep(batches, self._blank, self._world):
-                predictions = predict(micro_batch.batch.to(training.device))
-                rows += micro_batch.rows
+                predictions = network.for_metrics(micro_batch.batch.to(training.device))
                 after_batch()
-                if micro_batch.is_blank:
-                    continue
-                unknown.add(micro_batch.batch)
-                for (task, metrics), scores in zip(measured, predictions, strict=True):
-                    _require_finite(scores, step)
-                    metrics.update(*(ranker.rank if ranker else _in_space)(scores, micro_batch.batch, task))
-        if not rows:
-            raise RecError(
-                "the source has no rows", where=f"data.{self._rows}", remedy="Point it at data, or remove it."
-            )
-
-        values: dict[str, float] = {}
-        notes = unknown.warnings(self._world)
-        notes += ranker.notes(self._world) if ranker else []
-        for task, metrics in measured:
-            task_values, task_notes = metrics.compute(self._world)
-            task_notes += self._notes_on_weights(task, metrics)
-            values |= {task.qualify(name): value for name, value in task_values.items()}
-            notes += [f"{task.name}: {note}" if task.name else note for note in task_notes]
-        return Evaluation(step, rows, values, tuple(notes))
-
-    def _notes_on_weights(self, task: Task, metrics: MetricSet) -> list[str]:
-        """Say where rows count once although the task has sample weights."""
-        if not (column := task.sample_weight) or not metrics.is_weighted:
-            return []
-        if column not in self._loader.dataset.parser.sample_weight_fields:
-            return [f"data.{self._rows} has no weight column {column!r}, so each of its rows counts once"]
-        return [
-            f"{name}: not weighted by {column!r}, as its measure has no parameter `weights`"
-            for name in metrics.unable_to_weigh
-        ]
+                if not micro_batch.is_blank:
+                    unknown.add(micro_batch.batch)
+                    measurement.add(micro_batch.batch, predictions)
+        return measurement.result(self._rows, self._loader, unknown.warnings(self._world))
 
 
-def _require_finite(scores: torch.Tensor, step: int) -> None:
-    if not scores.isfinite().all():
-        raise diverged("some scores are NaN or infinite", step)
+def _notes_on_weights(target: Target, metrics: MetricSet, key: str, present: Sequence[str]) -> list[str]:
+    """Say where rows count once although the target has sample weights."""
+    if not (column := target.sample_weight) or not metrics.is_weighted:
+        return []
+    if column not in present:
+        return [f"data.{key} has no weight column {column!r}, so each of its rows counts once"]
+    return [
+        f"{name}: not weighted by {column!r}, as its measure has no parameter `weights`"
+        for name in metrics.unable_to_weigh
+    ]
 
 
-def _in_space(scores: torch.Tensor, batch: Batch, task: Task) -> tuple[Any, Any, Any, Any]:
-    scores, labels, columns = scores.cpu(), task.labels(batch), batch.kept_columns
-    weights = task.sample_weights(batch)
-    if (rows := task.in_space(batch)) is not None:
+def _in_space(scores: torch.Tensor, batch: Batch, target: Target) -> tuple[Any, Any, Any, Any]:
+    scores, labels, columns = scores.cpu(), target.labels(batch), batch.kept_columns
+    weights = target.sample_weights(batch)
+    if (rows := target.in_space(batch)) is not None:
         scores, labels, columns = scores[rows], labels[rows], columns and columns.filter(rows.numpy())
         weights = None if weights is None else weights[rows]
     return scores.numpy(), labels.numpy(), columns, None if weights is None else weights.numpy()

@@ -10,9 +10,7 @@ from rec.checkpoint.state import RunState
 from rec.checkpoint.store import CheckpointStore
 from rec.io.split import Plan
 from rec.io.stream.position import Position
-from rec.job.assemble import create_dataloader
-from rec.job.schema import Job
-from rec.loading.loader import Batches
+from rec.loading.loader import Batches, Loader
 from rec.parsing.batch import Batch
 from rec.runtime.world import World
 
@@ -22,8 +20,8 @@ _PATIENCE_SECONDS = 0.1
 
 
 class Feed:
-    def __init__(self, job: Job, world: World, store: CheckpointStore, state: RunState) -> None:
-        self._loader = create_dataloader(job, "train", world=world)
+    def __init__(self, loader: Loader, world: World, store: CheckpointStore, state: RunState) -> None:
+        self._loader = loader
         self._world, self._state = world, state
         self.position: Position | None = state.position and Position.from_json(state.position)
         """None between epochs."""

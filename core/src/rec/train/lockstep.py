@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 from torchrec.streamable import Pipelineable
 
-from rec.model.task import Task
+from rec.model.target import Target
 from rec.parsing.batch import Batch
 from rec.runtime.world import World
 
@@ -27,7 +27,7 @@ class MicroBatch(Pipelineable):  # type: ignore[misc]
     rows: int
     """Of the whole step, over all ranks."""
     total_weights: list[float]
-    """Each task's sample weights, summed likewise."""
+    """Each target's sample weights, summed likewise."""
 
     def to(self, device: torch.device, non_blocking: bool = False) -> "MicroBatch":
         return replace(self, batch=self.batch.to(device, non_blocking=non_blocking))
@@ -41,7 +41,7 @@ def lockstep(
     blank: Batch,
     world: World,
     *,
-    tasks: Sequence[Task] = (),
+    targets: Sequence[Target] = (),
     first_step: int = 0,
     batches_per_step: int = 1,
 ) -> Iterator[MicroBatch]:
@@ -49,7 +49,7 @@ def lockstep(
     for step in count(first_step):
         own = list(islice(batches, batches_per_step))
         sizes = [batch.size for batch in own] + [0] * (batches_per_step - len(own))
-        weights = [sum(task.total_weight(batch) for batch in own) for task in tasks]
+        weights = [sum(target.total_weight(batch) for batch in own) for target in targets]
         totals = sum_over_ranks([*sizes, *weights], world)
         rows = [int(size) for size in totals[:batches_per_step] if size]
         if not rows:

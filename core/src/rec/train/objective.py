@@ -32,7 +32,7 @@ class Criterion(nn.Module):
     def __init__(self, head: Head) -> None:
         super().__init__()
         # The head belongs to the network. As an attribute here, it would be registered a second time.
-        self.tasks, self._layers = head.tasks, list(head.parameters())
+        self.targets, self._layers = head.targets, list(head.parameters())
         self._loss_terms = head.model.loss_terms if head.model.has_loss_terms else None
         self._in_training_precision = head.in_training_precision
         self._model_name = type(head.model).__name__
@@ -40,7 +40,7 @@ class Criterion(nn.Module):
 
     def forward(self, outputs: Outputs, micro_batch: MicroBatch) -> tuple[Tensor, dict[str, Tensor]]:
         """The share, and for the log the parts of it that are the model's extra terms."""
-        loss = self._of_tasks(outputs.per_task, micro_batch)
+        loss = self._of_targets(outputs.per_target, micro_batch)
         if self._loss_terms is None:
             return loss, {}
         terms = {}
@@ -68,7 +68,7 @@ class Criterion(nn.Module):
                 )
         return {str(name): term.float().mean() * (rows / micro_batch.rows) for name, term in terms.items()}
 
-    def _of_tasks(self, outputs: list[Tensor], micro_batch: MicroBatch) -> Tensor:
+    def _of_targets(self, outputs: list[Tensor], micro_batch: MicroBatch) -> Tensor:
         while self._mutes:
             self._mutes.pop().remove()
         if micro_batch.is_blank:
@@ -79,7 +79,9 @@ class Criterion(nn.Module):
             ]
             return torch.stack([output.sum() for output in outputs]).sum().nan_to_num() * 0
         shares = [
-            task.total_loss(output, micro_batch.batch) / (total_weight or 1)
-            for task, output, total_weight in zip(self.tasks, outputs, micro_batch.total_weights, strict=True)
+            target.total_loss(output, micro_batch.batch) / (total_weight or 1)
+            for target, output, total_weight in zip(
+                self.targets, outputs, micro_batch.total_weights, strict=True
+            )
         ]
         return torch.stack(shares).sum()

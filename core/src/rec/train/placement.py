@@ -23,12 +23,9 @@ from torchrec.optim import RowWiseAdagrad
 from rec.embedding.lookups import Lookups
 from rec.embedding.tables import Table
 from rec.errors import RecError, suggest
-from rec.job.assemble import create_layout, create_parser
-from rec.job.fitting import with_fitted
 from rec.job.schema import Job
 from rec.model.optimizer import BaseOptimizer, optimizer_state
 from rec.runtime.resources import usable_memory
-from rec.runtime.world import World
 
 _RESERVED = 0.15
 """The share of memory left for layers, batches and activations."""
@@ -240,21 +237,6 @@ class Placement:
             # The planner would call it column_wise and leave it in one piece.
             types = [kind for kind in types if kind != "column_wise"]
         return ParameterConstraints(sharding_types=types, min_partition=columns)
-
-
-def plan_tables(
-    job: Job, *, nodes: int = 1, nproc: int = 1, memory_gib: float = 256, gpu_memory_gib: float | None = None
-) -> str:
-    """Where a run on `nodes` machines of `nproc` ranks each would put the job's tables, as text.
-
-    The cluster need not exist, and no table is allocated. Without `gpu_memory_gib`, ranks train on CPUs.
-    Tables that would not fit are a `RecError`.
-    """
-    job = with_fitted(job, World(), scale=False)
-    device, gpu_bytes = ("cuda", int(gpu_memory_gib * 2**30)) if gpu_memory_gib else ("cpu", None)
-    cluster = Cluster(device, nodes * nproc, nproc, int(memory_gib * 2**30), gpu_bytes)
-    placement = Placement(job, create_layout(job, create_parser(job, "train").specs).tables, cluster)
-    return placement.describe(placement.plan())
 
 
 def unfused_copies(optimizer: BaseOptimizer) -> int:

@@ -56,6 +56,9 @@ class Progress:
         _say(f"step {evaluation.step:,}  evaluated {evaluation.rows:,} rows{overall}")
         for name, slices in sliced.items():
             _say(f"  {name}: {_describe_slices(slices)}")
+        for rule, metrics in evaluation.baselines.items():
+            values = "".join(f"  {name} {value:.4f}" for name, value in metrics.items())
+            _say(f"  for comparison, {rule}:{values}")
         for note in evaluation.notes:
             _say(f"  {note}")
         self.rec_checkpoint()

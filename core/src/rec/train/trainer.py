@@ -3,24 +3,19 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING
 
-import pluggy
-
-from rec.checkpoint.sources import EVAL, TRAIN, SourceFiles, Sources
-from rec.checkpoint.state import RunState, require_defined
-from rec.checkpoint.store import CheckpointStore
+from rec.checkpoint.model_dir import ModelDir
+from rec.checkpoint.sources import EVAL, TRAIN, Sources
+from rec.checkpoint.state import require_defined
 from rec.errors import RecError, Stopped
-from rec.job.assemble import create_blank, create_dataloader
-from rec.job.catalogue import catalogue_file
-from rec.job.fitting import fitted_file
-from rec.job.schema import Job
-from rec.job.tasks import metric_directions
+from rec.export.write import export_checkpoint
+from rec.job.targets import metric_directions
 from rec.parsing.batch import Batch
 from rec.plugins.hooks import Evaluation, Step
 from rec.runtime.resources import release_freed_memory
-from rec.runtime.world import World
 from rec.train.evaluator import Evaluator
 from rec.train.failures import HeldFailure
 from rec.train.feed import Feed
@@ -32,6 +27,10 @@ from rec.train.stop import StopRequest
 from rec.train.timers import TimedAction, Timers
 from rec.train.training_state import TrainingState, diverged
 
+if TYPE_CHECKING:
+    from rec.task.base import Run
+    from rec.task.network import NetworkTask
+
 logger = logging.getLogger(__name__)
 
 _IDLE_SECONDS = 0.05
@@ -40,33 +39,32 @@ _STEPS_PER_RELEASE = 32
 
 
 class Trainer:
-    def __init__(
-        self,
-        job: Job,
-        world: World,
-        store: CheckpointStore,
-        state: RunState,
-        hooks: pluggy.HookRelay,
-        export: Callable[[], None],
-        profiling: Profiling,
-        files: dict[str, SourceFiles],
-    ) -> None:
-        """`files` are those of the training sources, from before the catalogue and the edges were read."""
+    def __init__(self, task: "NetworkTask", run: "Run") -> None:
+        job, world, store, state, hooks, files = (
+            run.job,
+            run.world,
+            run.store,
+            run.state,
+            run.hooks,
+            run.files,
+        )
+        self._task = task
         self._job, self._train, self._world, self._store, self._hooks = job, job.train, world, store, hooks
-        self._directions = {name: bool(higher) for name, higher in metric_directions(job).items()}
+        directions = metric_directions(job, task.create_targets())
+        self._directions = {name: bool(higher) for name, higher in directions.items()}
         # Sources are checked before tables are built and loaded, which takes long.
         self._sources, self._first_files, self._training_files = Sources(job, world), files, files
-        self._feed = Feed(job, world, store, state)
+        self._feed = Feed(task.loader("train", world), world, store, state)
         self._evaluation_files = self._sources.files(EVAL)
-        self._evaluator = Evaluator(job, world) if job.data.eval else None
+        self._evaluator = Evaluator(task, world) if job.data.eval else None
         if job.data.test:
-            create_dataloader(job, "test", world=world)
-        self._blank = create_blank(job)
-        self.training = TrainingState(job, world)
+            task.loader("test", world)
+        self._blank = task.blank_batch()
+        self.training = TrainingState(task, world)
         self._stepper = Stepper(job, self.training, world)
         self._stop, self._failure = StopRequest(world), HeldFailure(world)
-        self._state, self._export, self._timers = state, export, Timers(job)
-        self._profiling = profiling
+        self._state, self._timers = state, Timers(job)
+        self._profiling = Profiling(wanted=run.profile and world.is_leader)
         self._saved_step, self._exported_step = state.step, 0
         self._has_learned = self._has_later_splits = False
 
@@ -133,7 +131,7 @@ class Trainer:
             self._failure.guard(batches),
             self._blank,
             self._world,
-            tasks=self.training.network.tasks,
+            targets=self.training.network.targets,
             first_step=self._state.step,
             batches_per_step=self._train.gradient_accumulation_steps,
         )
@@ -228,7 +226,7 @@ class Trainer:
                     self._hooks.rec_evaluation_start(job=self._job, step=state.step)
                 is_endless = self._job.data.train.is_endless
                 if is_endless:  # Its evaluation rows are likely to be renewed too.
-                    self._evaluator = Evaluator(self._job, self._world)
+                    self._evaluator = Evaluator(self._task, self._world)
                 self._renew_evaluations(may_be_new=is_endless)
                 with self.training.average.in_use():
                     evaluation = self._measure(state.step)
@@ -282,7 +280,7 @@ class Trainer:
         if not self._evaluator:
             return
         if (files := self._sources.files(EVAL)) != self._evaluation_files:
-            self._evaluator, self._evaluation_files = Evaluator(self._job, self._world), files
+            self._evaluator, self._evaluation_files = Evaluator(self._task, self._world), files
         basis = self._sources.evaluation_basis(self._first_files | files)
         if basis != state.evaluation_basis or (basis is None and may_be_new):
             if state.kept_evaluation:
@@ -306,11 +304,21 @@ class Trainer:
         training.restore(self._store.at(state.step))
         return evaluation
 
+    def _export(self) -> None:
+        folder, checkpoint = ModelDir(self._job), self._store.at(self._state.kept_step)
+
+        def write() -> None:
+            with folder.exporting():
+                export_checkpoint(self._task, checkpoint, folder.export)
+                folder.save_metrics(self._state.kept_evaluation)
+
+        self._world.from_leader(write)
+
     def _save(self) -> None:
-        place = self._write()
+        uri = self._write()
         self._store.prune(self._state)
         with self._failure.holding():
-            self._hooks.rec_checkpoint(job=self._job, step=self._state.step, path=place)
+            self._hooks.rec_checkpoint(job=self._job, step=self._state.step, path=uri)
 
     def _write(self) -> str:
         self._profiling.stop()
@@ -320,7 +328,7 @@ class Trainer:
             if not self.training.has_finite_layers():
                 raise diverged("some weights are NaN or infinite", self._state.step)
             release_freed_memory()
-            files = fitted_file(self._job) | catalogue_file(self._job)
+            files = self._task.prepared_files()
             checkpoint = self._store.save(self._state, self.training.state, files)
         self._saved_step = self._state.step
         self._timers.restart("save")

@@ -1,7 +1,7 @@
 """A sharded network with its optimizers: all that a checkpoint holds."""
 
 import logging
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.distributed as dist
@@ -11,8 +11,6 @@ from rec.checkpoint.checkpoint import Checkpoint
 from rec.embedding.tables import Table
 from rec.embedding.zero_collision import ID_MAPS
 from rec.errors import RecError
-from rec.job.assemble import create_layout, create_network, create_parser
-from rec.job.schema import Job
 from rec.runtime.ranks import local_device
 from rec.runtime.world import World
 from rec.train.averaging import WeightAverage
@@ -22,16 +20,19 @@ from rec.train.placement import Cluster, Placement
 from rec.train.sharding import fill_rows, local_shards, shard
 from rec.train.task_state import fit_label_scales
 
+if TYPE_CHECKING:
+    from rec.task.network import NetworkTask
+
 logger = logging.getLogger(__name__)
 
 
 class TrainingState:
     """Its tables hold nothing of use until `initialize`, `load_weights` or `restore`."""
 
-    def __init__(self, job: Job, world: World) -> None:
+    def __init__(self, task: "NetworkTask", world: World) -> None:
         self.device = local_device()
-        self._job, self._world, self._seed = job, world, job.seed
-        layout = create_layout(job, create_parser(job, "train").specs)
+        job, layout = task.job, task.layout
+        self._task, self._world, self._seed = task, world, job.seed
         if layout.unused:
             logger.warning("The model does not use these features: %s", ", ".join(layout.unused))
         self.tables = layout.tables
@@ -44,7 +45,7 @@ class TrainingState:
         self.plan = placement.describe(plans)
         self._lookups = placement.lookups
         torch.manual_seed(job.seed)
-        self.network = create_network(job, layout, self._lookups, self.device)
+        self.network = task.create_network(self._lookups, self.device)
         self.objective = shard(Objective(self.network, self.device), placement, plans, self.device)
         self.optimizers = Optimizers(job.train, self.network.head, self._lookups, self.device)
         self.average = WeightAverage(self.network.head, job.train.ema_decay)
@@ -54,8 +55,8 @@ class TrainingState:
         for table in self.tables:
             for values, (row, column) in local_shards(weights[table.key]):
                 table.initialize(values, row, column, self._seed)
-        if self._job.data.conventions != "pyfg":
-            fit_label_scales(self._job, self.network.tasks, self._world)
+        if self._task.job.data.conventions != "pyfg":
+            fit_label_scales(self._task, self.network.targets, self._world)
 
     def sync_buffers(self) -> None:
         """Give every rank the leader's running statistics, so that all hold the same model."""

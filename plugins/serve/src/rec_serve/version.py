@@ -91,8 +91,8 @@ def _load_copy(source: Source) -> rec.ExportedModel:
 def _load_items(model: rec.ExportedModel, uri: str, id_column: str | None) -> rec.EncodedItems:
     of_items = [name for name, column in model.inputs.items() if column.side == "item"]
     whole = rec.open_reader(uri, text_columns=of_items)
-    names, retrieval = whole.schema.names, model.job.retrieval
-    id_column = id_column or (retrieval.item_id_field if retrieval else names[0])
+    names = whole.schema.names
+    id_column = id_column or model.item_id_field or names[0]
     columns = list(dict.fromkeys([id_column, *(name for name in of_items if name in names)]))
     numbers = [name for name in columns[1:] if model.inputs[name].kind == "number"]
     reader = type(whole)(
@@ -126,5 +126,5 @@ def _warm(version: Version) -> None:
             if items is not None:
                 model.predict(dict.fromkeys(version.inputs_beside_items, column), items=items)
         with suppress(rec.RecError):
-            if model.job.retrieval:
+            if model.item_id_field:
                 model.recommend(dict.fromkeys(model.recommend_inputs, column))

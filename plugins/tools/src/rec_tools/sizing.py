@@ -36,7 +36,7 @@ def plan(
     if not isinstance(job, rec.Job):
         remedy = "Use rec run."
         raise rec.RecError("this job has no model, and only encodes", where=str(job_file), remedy=remedy)
-    from rec.train.placement import plan_tables
+    from rec import plan_tables
 
     typer.echo(
         plan_tables(job, nodes=nodes, nproc=nproc, memory_gib=memory, gpu_memory_gib=gpu_memory), nl=False

@@ -9,12 +9,12 @@ import torch
 
 from rec import DataParser, RecError
 from rec.config.base import configure, validate
-from rec.data.catalogue import load_catalogue
-from rec.data.retrieval import RetrievalConfig
 from rec.features.item_index import ItemIndex
 from rec.io import whole_tables
 from rec.io.source import resolve_source
 from rec.plugins.registry import Plugins
+from rec_models.retrieval.catalogue import load_catalogue
+from rec_models.retrieval.config import RetrievalConfig
 
 PLUGINS = Plugins()
 TYPED_HEADER = "id:int64\tweight:float\tattrs:string\n"

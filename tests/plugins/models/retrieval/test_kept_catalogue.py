@@ -8,9 +8,9 @@ import pytest
 from plugins.models.retrieval.shop import Shop
 
 import rec
-from rec.data.catalogue import load_items
 from rec.runtime.files import checksum
-from rec.train.run import evaluate, export
+from rec.task import evaluate, export
+from rec_models.retrieval.catalogue import load_items
 
 STILL = ["train.sparse_optimizer.lr=1e-12", "train.dense_optimizer.lr=1e-12"]
 FEATURES = [

@@ -17,7 +17,7 @@ from plugins.models.retrieval.shop import ITEMS, Shop
 from toy import Project, exported_weights
 
 import rec
-from rec.model.towers import MatchNetwork
+from rec_models.retrieval.network import MatchNetwork
 
 USERS = {"user": [3, 0, 5, 1], "history": ["i1;i2;other", "", ";".join(ITEMS), ";".join(ITEMS[2:])]}
 

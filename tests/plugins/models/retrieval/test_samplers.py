@@ -11,10 +11,10 @@ import pytest
 
 from rec import RecError
 from rec.config.base import validate
-from rec.data.catalogue import load_catalogue
-from rec.data.retrieval import RetrievalConfig
 from rec.io import whole_tables
 from rec.plugins.registry import Plugins
+from rec_models.retrieval.catalogue import load_catalogue
+from rec_models.retrieval.config import RetrievalConfig
 
 PLUGINS = Plugins()
 

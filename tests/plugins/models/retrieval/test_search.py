@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from rec.columns.ragged import Ragged
-from rec.model import search
-from rec.model.approximate import Clusters
+from rec_models.retrieval import search
+from rec_models.retrieval.approximate import Clusters
 
 
 def ragged(lists):

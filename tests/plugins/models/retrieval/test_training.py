@@ -98,7 +98,7 @@ def test_unknown_items_in_histories_teach_what_leaving_them_out_does(shop):
 
 
 def test_blocks_of_queries_give_the_loss_of_the_whole():
-    from rec.model.softmax import Masks, log_partition
+    from rec_models.retrieval.softmax import Masks, log_partition
 
     torch.manual_seed(0)
     inputs = [torch.randn(shape, requires_grad=True) for shape in [(150, 3), (40_000, 3), (150,)]]
@@ -192,7 +192,7 @@ CROSS = {"name": "pair", "type": "combo", "expression": ["user:user", "item:item
     [
         ({"retrieval": None}, "plain is a retrieval model"),
         ({"model": "deepfm"}, "deepfm is not a retrieval model"),
-        ({"loss": "l2"}, "always learns by softmax"),
+        ({"loss": "l2"}, "plain cannot learn with l2"),
         ({"data": {"train": "train.parquet", "batch_size": 1}}, "holds no negative"),
         ({"metrics": ["auc"]}, "'auc' needs"),
         ({"features": [ITEM]}, "group 'user' has no features"),

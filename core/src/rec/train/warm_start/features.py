@@ -7,7 +7,7 @@ from typing import Any
 
 import fsspec
 
-from rec.features.fitting.fitted import Learned
+from rec.features.fitting.fitted import Fitted, Learned
 from rec.features.graph import build_features
 from rec.features.spec import EmbeddingSpec, FeatureSpec
 from rec.job.compare import job_record
@@ -46,10 +46,10 @@ _BUCKETIZING = {
 class FeatureChanges:
     """Compares options as they were saved, so the source's plugins and files need not be at hand."""
 
-    def __init__(self, source: WarmSource, job: Job) -> None:
+    def __init__(self, source: WarmSource, job: Job, fitted: Fitted | None) -> None:
         self.before = dict(_flattened(source.job))
         self._now = dict(_flattened(job_record(job)))
-        self._fitted_before, self._fitted_now = source.fitted or {}, job.fitted or {}
+        self._fitted_before, self._fitted_now = source.fitted or {}, fitted or {}
         features = build_features(job.features, conventions=job.data.conventions)
         self._features = {feature.config.name: feature for feature in features}
         self._was_pyfg = source.job["data"]["conventions"] == "pyfg"

@@ -31,6 +31,8 @@ _ROWS_AT_A_TIME = 65536
 
 
 class WarmSource(ABC):
+    """The checkpoint or export that a warm start begins from."""
+
     uri: str
     """The folder of the checkpoint or export."""
     description: str
@@ -78,9 +80,15 @@ def _find(uri: str) -> tuple[str, bool]:
     )
 
 
+def _no_network(where: str) -> RecError:
+    return RecError("this model has no tables or layers", where=where, remedy="Start from a network's run.")
+
+
 class _Export(WarmSource):
     def __init__(self, folder: Path, world: World) -> None:
         manifest = world.from_leader(lambda: export.read_manifest(folder))
+        if export.LAYERS not in manifest.checksums:
+            raise _no_network(str(folder))
         self.uri = str(folder)
         self.description = f"the export of step {manifest.step} in {folder}"
         with suppress(RecError):
@@ -120,6 +128,8 @@ class _Export(WarmSource):
 class _Checkpoint(WarmSource):
     def __init__(self, uri: str, world: World) -> None:
         checkpoint = world.from_leader(lambda: Checkpoint.open(uri))
+        if checkpoint.state.parts:
+            raise _no_network(checkpoint.place)
         checkpoint.verify(world)
         self.uri, self.checkpoint = uri, checkpoint
         self.description = f"the checkpoint of step {checkpoint.state.step} in {checkpoint.place}"

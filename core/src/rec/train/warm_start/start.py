@@ -2,7 +2,7 @@
 
 import logging
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -11,9 +11,7 @@ from rec.config.base import validate
 from rec.embedding.tables import Table
 from rec.embedding.zero_collision import ID_MAPS
 from rec.errors import RecError
-from rec.job.assemble import create_model
 from rec.job.compare import job_record
-from rec.job.schema import Job
 from rec.model.encoder import SequenceConfig
 from rec.model.layout import Layout
 from rec.runtime.files import write_whole
@@ -25,6 +23,9 @@ from rec.train.warm_start.features import FeatureChanges
 from rec.train.warm_start.flags import widened
 from rec.train.warm_start.layers import Columns, MarkedFeatures, follow_inputs, layers_of, rearranged
 from rec.train.warm_start.source import WarmSource, open_source
+
+if TYPE_CHECKING:
+    from rec.task.network import NetworkTask
 
 logger = logging.getLogger(__name__)
 
@@ -49,9 +50,9 @@ class WarmStart:
             raise error.within(_KEY) from None
         self.fitted = self.source.fitted
 
-    def load_into(self, training: TrainingState, job: Job) -> None:
+    def load_into(self, training: TrainingState, task: "NetworkTask") -> None:
         """Replace the initial weights by the source's, wherever those still mean the same."""
-        path = self._location.removeprefix("file://")
+        job, path = task.job, self._location.removeprefix("file://")
         if "://" not in path and Path(path).resolve().is_relative_to(Path(job.model_dir).resolve()):
             raise RecError(
                 f"{path} lies in this run's own model_dir, whose files the run replaces",
@@ -59,7 +60,7 @@ class WarmStart:
                 remedy="Give the new run another model_dir.",
             )
         with accessing(self._location), torch.no_grad(), torch.random.fork_rng(devices=[]):
-            summary = _Transfer(self.source, training, job).run()
+            summary = _Transfer(self.source, training, task).run()
         self._world.from_leader(lambda: write_whole(Path(job.model_dir, SUMMARY), summary))
         if self._world.is_leader:
             logger.info("%s", summary.rstrip())
@@ -68,13 +69,14 @@ class WarmStart:
 class _Transfer:
     """All ranks decide alike, from the two jobs alone, and each fills the shards that it holds."""
 
-    def __init__(self, source: WarmSource, training: TrainingState, job: Job) -> None:
-        self._source, self._training, self._job = source, training, job
+    def __init__(self, source: WarmSource, training: TrainingState, task: "NetworkTask") -> None:
+        job = task.job
+        self._source, self._training, self._task, self._job = source, training, task, job
         self._record = job_record(job)
-        self._changes = FeatureChanges(source, job)
+        self._changes = FeatureChanges(source, job, task.fitted)
         self._specs_before = {spec.name: spec for spec in self._changes.specs_before()}
         self._layout: Layout = training.network.head.layout
-        self._outputs = max(task.loss.outputs for task in training.network.tasks)
+        self._outputs = max(task.loss.outputs for task in training.network.targets)
         self._notes: dict[str, list[str]] = {heading: [] for heading in _HEADINGS}
 
     def run(self) -> str:
@@ -180,7 +182,7 @@ class _Transfer:
     def _columns_kept(self, table: Table) -> int:
         """First-order weights belong to a loss's outputs. Where a table had none, it has zero padding."""
         columns = table.dim + table.first_order
-        then, now = (job.get("loss", {}) for job in (self._source.job, self._record))  # Retrieval has none.
+        then, now = (job.get("loss", {}) for job in (self._source.job, self._record))  # A job may have none.
         fits = then.get("type") == now.get("type") and (self._outputs == 1 or then == now)
         return columns if fits and columns <= self._source.shapes[table.key][1] else table.dim
 
@@ -273,12 +275,12 @@ class _Transfer:
                 return dict.fromkeys(
                     self._saved_layers(self._training.network.head.model)
                 ), "its shape changed"
-            former = create_model(job, before)
+            former = self._task.create_model(before)
             plan: Plan = {}
             plan |= follow_inputs(
                 former,
                 MarkedFeatures(before, outputs, kept, "before"),
-                create_model(job, layout),
+                self._task.create_model(layout),
                 MarkedFeatures(layout, outputs, kept, "now"),
                 [layer for layer in self._saved_layers(former) if not layer.startswith("sequence_encoders.")],
             )
@@ -301,7 +303,7 @@ class _Transfer:
 
     def _plan_for_flags(self, before: Layout) -> Plan:
         """Empty unless the flags of missing numbers explain every changed shape."""
-        model, source = create_model(self._job, self._layout), self._source
+        model, source = self._task.create_model(self._layout), self._source
         saved = {
             name: source.read(key) for name in model.state_dict() if (key := f"model.{name}") in source.shapes
         }

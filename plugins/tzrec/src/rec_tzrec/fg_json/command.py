@@ -26,13 +26,12 @@ def fg_json(
 
     if rec.overlaps(str(output / "fg.json"), [str(source)]) and source.is_file():
         raise rec.RecError("this output would replace the job", where=str(output), remedy="Choose another.")
-    job = rec.load_model(source, trust_plugins=trust_plugins).job if source.is_dir() else rec.load_job(source)
+    model = rec.load_model(source, trust_plugins=trust_plugins) if source.is_dir() else None
+    job, fitted = (model.job, model.fitted) if model else (rec.load_job(source), None)
     # Whatever the job reads, FG starts from raw columns.
     fg_mode = "normal" if job.data.fg_mode == "normal" else "dag"
-    parser = rec.DataParser(
-        job.features, conventions=job.data.conventions, fg_mode=fg_mode, fitted=job.fitted
-    )
-    for feature in parser.features if job.fitted is None else ():
+    parser = rec.DataParser(job.features, conventions=job.data.conventions, fg_mode=fg_mode, fitted=fitted)
+    for feature in parser.features if fitted is None else ():
         if feature.is_scalable and not feature.spec.marks_missing:
             raise rec.RecError(
                 "whether its numbers are scaled depends on the training data",

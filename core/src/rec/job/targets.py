@@ -1,0 +1,139 @@
+"""What a job predicts, and how it is measured."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+from rec.config.base import Component, configure, validate
+from rec.errors import RecError, suggest
+from rec.metrics.evaluator import MetricSet
+from rec.model.base import MultiTaskRank, TaskConfig
+from rec.model.loss import check_declarations
+from rec.model.target import Target
+from rec.parsing.labels import LabelRange
+
+if TYPE_CHECKING:
+    from rec.job.schema import Job, ModelJob
+
+_METRICS = list[Annotated[Any, Component("rec.metrics")]]
+
+
+def model_with_tasks(job: "ModelJob") -> Any:
+    """The model's options, with a task for each label if it has several tasks and names none."""
+    model = job.model
+    if not issubclass(model.component, MultiTaskRank) or model.tasks or not job.data.label_fields:
+        return model
+    try:
+        return configure(model.component, dict(model) | {"tasks": job.data.label_fields}, job.registry)
+    except RecError as error:
+        raise RecError(error.what, where="model", remedy=error.remedy) from None
+
+
+def targets_of(job: "ModelJob") -> list[Target]:
+    """A single-task model takes the first label and the first sample weight."""
+    if not job.data.label_fields:
+        remedy = "Name its column: label_fields: [clicked]."
+        raise RecError("a model needs a label", where="data.label_fields", remedy=remedy)
+    weight = next(iter(job.data.sample_weight_fields), None)
+    if not issubclass(job.model.component, MultiTaskRank):
+        return [Target("", job.data.label_fields[0], job.loss.component(job.loss), weight)]
+    for name, count in Counter(config.name for config in job.model.tasks).items():
+        if count > 1:
+            raise RecError(f"{count} tasks are named {name!r}", where="model.tasks", remedy="Rename one.")
+    return [_target(job, config, f"model.tasks.{index}") for index, config in enumerate(job.model.tasks)]
+
+
+def _target(job: "ModelJob", config: TaskConfig, where: str) -> Target:
+    label, loss = config.label or config.name, config.loss or job.loss
+    for column, key in [
+        (label, "label_fields"),
+        (config.space, "label_fields"),
+        (config.sample_weight, "sample_weight_fields"),
+    ]:
+        if column is not None and column not in (listed := getattr(job.data, key)):
+            raise RecError(
+                f"{column!r} is not in data.{key}", where=where, remedy=f"Add it. {suggest(column, listed)}"
+            )
+    if config.out_of_space_weight and not config.space:
+        raise RecError("out_of_space_weight has no effect without a space", where=where, remedy="Set space.")
+    return Target(
+        config.name,
+        label,
+        loss.component(loss),
+        config.sample_weight,
+        config.weight,
+        config.space,
+        config.out_of_space_weight,
+    )
+
+
+def label_ranges(targets: Sequence[Target]) -> dict[str, LabelRange]:
+    """For each label, the values that every loss on it can learn from."""
+    ranges: dict[str, LabelRange] = {}
+    for target in targets:
+        own, other = target.loss.label_range, ranges.get(target.label, LabelRange())
+        low, high = max(own.low, other.low), min(own.high, other.high)
+        ranges[target.label] = LabelRange(low, high, own.whole or other.whole)
+    return ranges
+
+
+def metrics_of(job: "Job", target: Target) -> MetricSet:
+    """A fresh set of the metrics that the job asks of a target, or else of the usual ones."""
+    configs, where = job.metrics, "metrics"
+    for index, own in enumerate(getattr(job.model, "tasks", ()) if target.name else ()):
+        if own.name == target.name and own.metrics is not None:
+            configs, where = own.metrics, f"model.tasks.{index}.metrics"
+    if configs is None:
+        configs = validate(_METRICS, list(target.default_metrics), job.registry)
+    try:
+        metrics = MetricSet(configs)
+        metrics.check_kind(target.loss.kind)
+    except RecError as error:
+        error.where = where
+        raise
+    return metrics
+
+
+def metric_directions(job: "Job", targets: Sequence[Target]) -> dict[str, bool | None]:
+    """Each metric's name in `metrics.json`, and whether higher is better."""
+    sets = [(target, metrics_of(job, target)) for target in targets]
+    return {
+        each.qualify(name): metrics.higher_is_better(name) for each, metrics in sets for name in metrics.names
+    }
+
+
+def check_targets(job: "Job", targets: Sequence[Target]) -> None:
+    """Refuse losses, metrics and sample weights that do not fit the model or each other."""
+    is_multi_task = issubclass(job.model.component, MultiTaskRank)
+    for config in [task.loss or job.loss for task in job.model.tasks] if is_multi_task else [job.loss]:
+        if config is None:
+            continue
+        check_declarations(loss := config.component(config), config)
+        if loss.kind not in job.model.component.kinds:
+            remedy = f"Choose a loss whose prediction is a {' or '.join(job.model.component.kinds)}."
+            raise RecError(f"{job.model.type} cannot learn with {config.type}", where="loss", remedy=remedy)
+    directions = metric_directions(job, targets)
+    if stopping := job.train.early_stopping:
+        _check_watchable(stopping.metric, directions, "train.early_stopping.metric")
+    for metric, where in job.train.scheduling_metrics.items():
+        _check_watchable(metric, directions, where)
+        _require_eval(job, where)
+    for key in ("early_stopping", "eval_every_steps", "eval_every_minutes"):
+        if getattr(job.train, key):
+            _require_eval(job, f"train.{key}")
+    if job.data.sample_weight_fields and not any(target.sample_weight for target in targets):
+        remedy = "Name one as a task's sample_weight."
+        raise RecError("no task uses these weights", where="data.sample_weight_fields", remedy=remedy)
+
+
+def _check_watchable(metric: str, directions: dict[str, bool | None], where: str) -> None:
+    if metric not in directions:
+        raise RecError(f"the job has no metric {metric!r}", where=where, remedy=suggest(metric, directions))
+    if directions[metric] is None:
+        remedy = "Watch another metric, such as log_loss."
+        raise RecError(f"{metric!r} is better neither higher nor lower", where="train", remedy=remedy)
+
+
+def _require_eval(job: "Job", where: str) -> None:
+    if job.data.eval is None:
+        raise RecError("this needs rows to evaluate on", where=where, remedy="Set data.eval.")

@@ -1,0 +1,119 @@
+"""One thing that a model predicts: a label, with its loss and its weights."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor, nn
+
+from rec.errors import RecError
+from rec.metrics.groups import Groups
+from rec.model.loss import BaseLoss
+from rec.parsing.batch import Batch
+
+
+class LabelScale(nn.Module):
+    """From a regression's output to the label's own unit. Until it is fitted, it changes nothing."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.mean = nn.Buffer(torch.tensor(0.0))
+        self.deviation = nn.Buffer(torch.tensor(1.0))
+        self.loss_unit = nn.Buffer(torch.tensor(1.0))
+        """The loss of being one deviation off. Dividing by it frees gradients from the label's unit."""
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        return self.mean + self.deviation * outputs
+
+
+@dataclass(frozen=True)
+class Target:
+    """A label, its loss, and the weight of each row. The target of a single-task model has no name."""
+
+    name: str
+    label: str
+    loss: BaseLoss
+    sample_weight: str | None = None
+    weight: float = 1.0
+    space: str | None = None
+    out_of_space_weight: float = 0.0
+
+    @cached_property
+    def label_scale(self) -> LabelScale | None:
+        return LabelScale() if self.loss.scales_labels else None
+
+    @property
+    def default_metrics(self) -> tuple[str, ...]:
+        """What evaluation reports when the job names no metrics."""
+        return self.loss.default_metrics
+
+    def predictions(self, outputs: Tensor) -> Tensor:
+        return self.loss.predictions(self.label_scale(outputs) if self.label_scale else outputs)
+
+    def qualify(self, name: str) -> str:
+        """This target's name for an output, a metric, or a slice of one after `/`."""
+        whole, slash, part = name.partition("/")
+        return f"{whole}_{self.name}{slash}{part}" if self.name else name
+
+    def labels(self, batch: Batch) -> Tensor:
+        return _one_per_row(batch, self.label)
+
+    def in_space(self, batch: Batch) -> Tensor | None:
+        """Which rows the target is about. None is all."""
+        return _one_per_row(batch, self.space) > 0 if self.space else None
+
+    def sample_weights(self, batch: Batch) -> Tensor | None:
+        """None if the target has no weights, or if these are evaluation rows without them."""
+        return batch.sample_weights.get(self.sample_weight) if self.sample_weight else None
+
+    def total_weight(self, batch: Batch) -> float:
+        weights = self.row_weights(batch)
+        return batch.size if weights is None else float(weights.sum())
+
+    def total_loss(self, outputs: Any, batch: Batch) -> Tensor:
+        """The weighted sum of the rows' losses. The target's own weight stays out of `total_weight`."""
+        weights, scale = self.row_weights(batch), self.label_scale
+        outputs = scale(outputs) if scale else outputs
+        if key := self.loss.grouping_key:
+            assert batch.kept_columns is not None
+            groups = _number_groups(batch.kept_columns, key, weights).to(outputs.device)
+            losses = self.loss.per_row_in_groups(outputs, self.labels(batch), groups)
+        else:
+            losses = self.loss.per_row(outputs, self.labels(batch))
+        if losses.shape != (batch.size,):
+            raise RecError(
+                f"per_row gave shape {list(losses.shape)} for {batch.size} rows",
+                where=type(self.loss).__name__,
+                remedy="Return one number per row. Outputs are [rows, outputs] and labels [rows].",
+            )
+        losses = losses / scale.loss_unit if scale else losses
+        return self.weight * (losses if weights is None else losses * weights).sum()
+
+    def row_weights(self, batch: Batch) -> Tensor | None:
+        weights = self.sample_weights(batch)
+        if (in_space := self.in_space(batch)) is None:
+            return weights
+        by_space = torch.where(in_space, 1.0, self.out_of_space_weight)
+        return by_space if weights is None else by_space * weights
+
+
+def _one_per_row(batch: Batch, label: str) -> Tensor:
+    if label in batch.jagged_labels:
+        raise RecError(
+            "the labels are lists, and this model takes one per row",
+            where=f"column {label!r}",
+            remedy="Name another column in data.label_fields.",
+        )
+    return batch.labels[label]
+
+
+def _number_groups(columns: pa.RecordBatch, key: str, weights: Tensor | None) -> Tensor:
+    """From 0. A row with no key, or no weight, is a group of its own, so that it sways no other."""
+    codes = Groups.of(columns, key).codes
+    is_alone = codes < 0 if weights is None else (codes < 0) | (weights == 0).cpu().numpy()
+    return torch.from_numpy(
+        np.unique(np.where(is_alone, -1 - np.arange(len(codes)), codes), return_inverse=True)[1]
+    )

@@ -1,0 +1,91 @@
+"""Tasks, and the public parts from which a plugin builds one. The contracts themselves are in `rec`."""
+
+from rec.checkpoint.checkpoint import accessing
+from rec.columns.column import ArrowColumn, Column
+from rec.columns.jit import Kernel
+from rec.columns.text import Int64s
+from rec.columns.values import Conventions
+from rec.config.base import validate
+from rec.errors import suggest
+from rec.export.columns import to_arrow
+from rec.export.inputs import inputs_of
+from rec.export.load import Results
+from rec.export.network import NetworkExport, open_network, save_tensors
+from rec.features.engine.sides import Side, Sides
+from rec.features.engine.wiring import Wiring
+from rec.features.graph import build_features
+from rec.features.item_index import ItemIndex, id_keys
+from rec.io.file_systems import locate
+from rec.io.whole_tables import Floats, as_weights, in_column, in_one_chunk, name_of, read_batches, schema_of
+from rec.job.prepared import PreparedFeatures, parser_options
+from rec.job.targets import metrics_of
+from rec.loading.loader import Loader
+from rec.metrics.ranking import as_ranking, as_truth
+from rec.model.network import Head, Network, Outputs
+from rec.model.target import Target
+from rec.parsing.batch import Candidates
+from rec.parsing.blank import blank_batch
+from rec.parsing.labels import named_labels, read_labels
+from rec.parsing.parser import SAMPLE_MASK, SAMPLE_SEED, Columns
+from rec.runtime.resources import usable_memory
+from rec.task.commands import check, evaluate, export
+from rec.task.features import Rows
+from rec.task.parser import PartialParser
+from rec.train.evaluator import Measurement
+from rec.train.warm_start.source import WarmSource
+
+__all__ = [
+    "SAMPLE_MASK",
+    "SAMPLE_SEED",
+    "ArrowColumn",
+    "Candidates",
+    "Column",
+    "Columns",
+    "Conventions",
+    "Floats",
+    "Head",
+    "Int64s",
+    "ItemIndex",
+    "Kernel",
+    "Loader",
+    "Measurement",
+    "Network",
+    "NetworkExport",
+    "Outputs",
+    "PartialParser",
+    "PreparedFeatures",
+    "Results",
+    "Rows",
+    "Side",
+    "Sides",
+    "Target",
+    "WarmSource",
+    "Wiring",
+    "accessing",
+    "as_ranking",
+    "as_truth",
+    "as_weights",
+    "blank_batch",
+    "build_features",
+    "check",
+    "evaluate",
+    "export",
+    "id_keys",
+    "in_column",
+    "in_one_chunk",
+    "inputs_of",
+    "locate",
+    "metrics_of",
+    "name_of",
+    "named_labels",
+    "open_network",
+    "parser_options",
+    "read_batches",
+    "read_labels",
+    "save_tensors",
+    "schema_of",
+    "suggest",
+    "to_arrow",
+    "usable_memory",
+    "validate",
+]

@@ -1,0 +1,118 @@
+"""What all retrieval tasks share: a catalogue, a column of seen items, and ranked lists to measure."""
+
+from abc import abstractmethod
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import Any, ClassVar
+
+import pyarrow as pa
+
+from rec import BaseTask, Catalogue, FeatureTask, RecError, World
+from rec.task import Floats, Rows, Target
+from rec_models.retrieval.catalogue import ITEMS, load_catalogue
+from rec_models.retrieval.config import RetrievalConfig
+from rec_models.retrieval.holdout import require_sound_holdout
+from rec_models.retrieval.network import MatchTarget
+from rec_models.retrieval.softmax import Softmax
+from rec_models.retrieval.survey import Survey, survey_rows
+
+
+class CatalogueTask(FeatureTask):
+    """The base of the tasks that take a `retrieval` block."""
+
+    resume_keys: ClassVar[tuple[str, ...]] = ("retrieval.item_id_field",)
+    measuring_keys: ClassVar[tuple[str, ...]] = tuple(
+        f"retrieval.{key}" for key in ("items", "seen_field", "exclude_seen", "eval_negatives")
+    )
+    saved_names: ClassVar[tuple[str, ...]] = (*FeatureTask.saved_names, ITEMS)
+
+    def __init__(self, job: Any) -> None:
+        super().__init__(job)
+        self.config: RetrievalConfig = job.retrieval
+        """In an export, this has only the keys of `RetrievalColumns`."""
+        self._has_checked_holdout = False
+
+    @classmethod
+    def completed(cls, job: Any) -> Any:
+        if job.retrieval is None:
+            remedy = "Name the column of the items: retrieval: {item_id_field: item_id}."
+            raise RecError(f"{job.model.type} is a retrieval model", where="retrieval", remedy=remedy)
+        return BaseTask.completed(job)
+
+    @property
+    def seen_delimiter(self) -> str:
+        """What separates the items of `seen_field`."""
+        return self.config.item_id_delim
+
+    @property
+    def learned_history(self) -> str | None:
+        """The sequence feature whose items the model also learns to predict, if there is one."""
+        return None
+
+    @abstractmethod
+    def learned_history_columns(self) -> dict[str, str] | None:
+        """If the model learns from the items of histories, their columns and delimiters as far as known."""
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        """The items. Each rank reads them for itself, once."""
+        return self.read_catalogue()
+
+    @abstractmethod
+    def read_catalogue(self) -> Catalogue: ...
+
+    def load_catalogue(
+        self,
+        config: RetrievalConfig,
+        columns: Sequence[str],
+        numbers: Collection[str] = (),
+        earlier: pa.Table | None = None,
+    ) -> Catalogue:
+        data = self.job.data
+        train = data.train.up_to_now()
+        return load_catalogue(config, columns, train, numbers, earlier, data.conventions, self.seen_delimiter)
+
+    @cached_property
+    def survey(self) -> Survey:
+        """What the training rows hold. A catalogue from unlabelled rows has already counted them."""
+        if self.config.items or self.job.data.label_fields:
+            return survey_rows(self.job, self.catalogue)
+        return Survey(self.catalogue.counts)
+
+    @property
+    def popularity(self) -> Floats:
+        """Each item's number of positive training rows."""
+        return self.survey.popularity
+
+    @property
+    def measuring_sources(self) -> list[str]:
+        return ["retrieval.items" if self.config.items else "data.train"]
+
+    def prepare(self, world: World = World(), **options: Any) -> None:  # noqa: B008
+        if not self._has_checked_holdout:
+            require_sound_holdout(self)
+            self._has_checked_holdout = True
+        super().prepare(world, **options)
+
+    def prepared_files(self) -> dict[str, bytes]:
+        return super().prepared_files() | {ITEMS: self.catalogue.dump()}
+
+    def create_targets(self) -> list[Target]:
+        data, loss = self.job.data, self.job.loss
+        label, weight = (next(iter(names), None) for names in (data.label_fields, data.sample_weight_fields))
+        target = MatchTarget(
+            "",
+            label or "",
+            loss.component(loss) if loss else Softmax(None),
+            weight,
+            space=label,
+            history=self.learned_history,
+            is_sampled=bool(getattr(self.config, "eval_negatives", None)),
+        )
+        return [target]
+
+    def kept_columns(self, rows: Rows) -> list[str]:
+        if rows == "train":
+            return []
+        seen = [self.config.seen_field] if self.config.exclude_seen and self.config.seen_field else []
+        return [*super().kept_columns(rows), *seen, self.config.item_id_field]

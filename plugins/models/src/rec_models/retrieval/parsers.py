@@ -1,0 +1,210 @@
+"""The parsers of the two towers, and that of training rows, which adds each row's negatives."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from numpy.typing import NDArray
+
+from rec import (
+    BASE_DATA_GROUP,
+    CROSS_NEG_DATA_GROUP,
+    NEG_DATA_GROUP,
+    BaseSampler,
+    Batch,
+    Catalogue,
+    ComponentConfig,
+    DataParser,
+    Negatives,
+    RecError,
+)
+from rec.task import SAMPLE_MASK, SAMPLE_SEED, Candidates, Columns, PartialParser, Side, Sides, blank_batch
+from rec_models.retrieval.config import RetrievalConfig
+
+logger = logging.getLogger(__name__)
+
+Places = NDArray[np.int64]
+
+
+_DATA_GROUPS: dict[Side, str] = {
+    "user": BASE_DATA_GROUP,
+    "item": NEG_DATA_GROUP,
+    "cross": CROSS_NEG_DATA_GROUP,
+}
+_OF_ROWS = ("label_fields", "label_ranges", "sample_weight_fields")
+
+
+class SideParser(PartialParser):
+    """Parses the features of one tower."""
+
+    other_tower: Batch | None = None
+    """The other tower's blank ids. Each batch gets them, as sharded tables must be sent every feature."""
+
+    def to_batch(self, tensors: Mapping[str, torch.Tensor]) -> Batch:
+        batch = super().to_batch(tensors)
+        if self.other_tower:
+            batch.sparse_features = self.other_tower.sparse_features | batch.sparse_features
+        return batch
+
+
+class TowerParser(DataParser):
+    """Parses rows that hold a user and an item. `users` and `items` each parse one of them alone."""
+
+    def __init__(
+        self, features: Sequence[ComponentConfig], side_of: Mapping[str, Side], **options: Any
+    ) -> None:
+        super().__init__(features, **options)
+        self.sides = Sides(self.features, self.engine.fg_mode)
+        options.pop("input_tile", None)
+        unlabelled = {key: value for key, value in options.items() if key not in _OF_ROWS}
+        names = {side: [name for name in side_of if side_of[name] == side] for side in _DATA_GROUPS}
+
+        def parser_of(side: Side, options: dict[str, Any]) -> SideParser:
+            return SideParser(self.sides, names[side], _DATA_GROUPS[side], **options)
+
+        self.users, self.items = parser_of("user", options), parser_of("item", unlabelled)
+        self.pairs = parser_of("cross", unlabelled) if names["cross"] else None
+        """The parser of the features that cross user and item."""
+        self.item_columns = list(
+            dict.fromkeys([*self.items.columns, *self.sides.columns(names["cross"], "item")])
+        )
+        has_labels = self.label_fields or self.sample_weight_fields
+        blank_user = blank_batch(parser_of("user", unlabelled) if has_labels else self.users)
+        blank_item = blank_batch(self.items)
+        self.blank = _with_group(blank_user, blank_item)
+        self.users.other_tower, self.items.other_tower = blank_item, blank_user
+
+
+class SamplingParser(TowerParser):
+    """Parses training rows. Every item's features come from the catalogue, those of a row's own item too.
+
+    Otherwise the model could tell a row's item from its negatives by where the features came from.
+    """
+
+    takes_seed = True
+
+    def __init__(
+        self,
+        features: Sequence[ComponentConfig],
+        side_of: Mapping[str, Side],
+        config: RetrievalConfig,
+        catalogue: Catalogue,
+        sampler: BaseSampler | None,
+        *,
+        learns_history: bool,
+        warns: bool,
+        **options: Any,
+    ) -> None:
+        """It `warns` of the first row whose item is unknown, unless such rows have been counted already."""
+        super().__init__(features, side_of, **options)
+        self._config, self._catalogue = config, catalogue
+        self._sampler, self._learns_history = sampler, learns_history
+        # The shares are counted here, before workers are forked.
+        is_corrected = config.softmax == "in_batch" and config.log_q
+        self._shares = catalogue.counts.clip(min=1) / max(1, catalogue.counts.sum()) if is_corrected else None
+        self._user_field = config.user_id_field if config.sampler and config.sampler.needs_user else None
+        self._paired = [name for name in (self.pairs or self.items).columns if name not in self.item_columns]
+        ids = [config.item_id_field, *filter(None, [self._user_field]), *self._paired]
+        self.columns = list(dict.fromkeys([*self.users.columns, *ids]))
+        self.text_columns = {*self.users.text_columns, *ids}
+        keys = {config.item_id_field, self._user_field}
+        self.number_columns = self.number_columns.intersection(self.columns) - keys
+        self._has_warned = not warns
+
+    def parse(self, columns: Columns) -> dict[str, torch.Tensor]:
+        rows = pa.table(columns).combine_chunks()
+        names = rows.column_names
+        rng = np.random.default_rng(rows[SAMPLE_SEED][0].as_py() if SAMPLE_SEED in names else None)
+        own = self._find(rows[self._config.item_id_field])
+        drawn = self._draw(own, rows[self._user_field].chunk(0) if self._user_field else None, rng)
+        hard, hard_rows = (np.empty(0, np.int64) if x is None else x for x in (drawn.hard, drawn.hard_rows))
+        places = np.concatenate([own, drawn.shared, hard])
+        items = self._catalogue.take(places)
+        if SAMPLE_MASK in names or self._config.negative_sample_mask_prob:
+            mask = rng.random(len(places)) < self._config.negative_sample_mask_prob
+            mask[: len(own)] = rows[SAMPLE_MASK] if SAMPLE_MASK in names else False
+            items = items.append_column(SAMPLE_MASK, pa.array(mask))
+
+        tensors = self.users.parse(rows) | self.items.parse(items)
+        if self.pairs:
+            of_user, of_item = _pairs(len(own), len(drawn.shared), hard_rows)
+            users = {name: rows[name].take(of_user) for name in self._paired}
+            tensors |= self.pairs.parse(
+                {name: items[name].take(of_item) for name in items.column_names} | users
+            )
+        arrays = {"places": places, "log_q": self._log_q(own, drawn.shared), "excluded": drawn.excluded}
+        if drawn.hard is not None:
+            ranks = np.arange(len(hard_rows)) - np.searchsorted(hard_rows, hard_rows)
+            arrays["hard"] = np.stack([hard_rows, ranks], axis=1)
+        return tensors | {f"__{key}__": torch.from_numpy(x) for key, x in arrays.items() if x is not None}
+
+    def to_batch(self, tensors: Mapping[str, torch.Tensor]) -> Batch:
+        batch = _with_group(self.users.to_batch(tensors), self.items.to_batch(tensors))
+        if self.pairs:
+            batch = _with_group(batch, self.pairs.to_batch(tensors), CROSS_NEG_DATA_GROUP)
+        batch.candidates = Candidates(
+            tensors["__places__"], tensors["__log_q__"], tensors.get("__excluded__"), self._learns_history
+        )
+        batch.hard_neg_indices = tensors.get("__hard__")
+        return batch
+
+    def _find(self, ids: pa.ChunkedArray) -> Places:
+        field = self._config.item_id_field
+        if pa.types.is_nested(ids.type):
+            remedy = "Give each training row one item. Only evaluation takes several."
+            raise RecError("it holds lists", where=f"column {field!r}", remedy=remedy)
+        places: Places = self._catalogue.index.find(ids)
+        if not self._has_warned and places.min(initial=0) < 0:
+            self._has_warned = True
+            logger.warning(
+                "Training rows whose %s is not in the catalogue, such as %r, are left out of the loss.",
+                field,
+                ids[int(places.argmin())].as_py(),
+            )
+        return places
+
+    def _draw(self, own: Places, users: pa.Array | None, rng: np.random.Generator) -> Negatives:
+        if self._sampler:
+            return self._sampler.sample(own, users, rng)
+        return Negatives(np.arange(len(self._catalogue) if self._config.softmax == "full" else 0))
+
+    def _log_q(self, own: Places, shared: Places) -> NDArray[np.float32]:
+        negatives = np.concatenate([own, shared]) if self._config.softmax == "in_batch" else shared
+        known, expected = negatives.clip(min=0), np.ones(len(negatives))
+        if self._config.log_q and self._config.softmax != "full":
+            expected = self._sampler.expected_counts(known) if self._sampler else np.zeros(len(known))
+            if self._shares is not None:
+                expected = expected + len(own) * self._shares[known]
+        return np.where(negatives < 0, np.inf, np.log(expected)).astype(np.float32)
+
+
+def _pairs(rows: int, shared: int, hard_rows: Places) -> tuple[Places, Places]:
+    """Each row with its own item, then each row with all shared negatives, then the hard pairs."""
+    each, after = np.arange(rows), np.arange(rows, rows + shared + len(hard_rows))
+    return (
+        np.concatenate([each, each.repeat(shared), hard_rows]),
+        np.concatenate([each, np.tile(after[:shared], rows), after[shared:]]),
+    )
+
+
+def _with_group(rows: Batch, other: Batch, group: str = NEG_DATA_GROUP) -> Batch:
+    """`rows`, with one data group from `other`."""
+
+    def of_group(parts: Mapping[str, Any]) -> dict[str, Any]:
+        return {group: parts[group]} if group in parts else {}
+
+    return replace(
+        rows,
+        dense_features=rows.dense_features | of_group(other.dense_features),
+        sparse_features=rows.sparse_features | of_group(other.sparse_features),
+        sequence_names=rows.sequence_names | of_group(other.sequence_names),
+        sequence_dense_features=rows.sequence_dense_features | other.sequence_dense_features,
+        sequence_key_lengths=rows.sequence_key_lengths | other.sequence_key_lengths,
+        out_of_range=rows.out_of_range | other.out_of_range,
+        missing=rows.missing | other.missing,
+        unknown=rows.unknown | other.unknown,
+    )

@@ -1,0 +1,117 @@
+"""Each user's best items, found exactly and in bounded memory."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from rec import Ragged
+
+Places = Ragged[NDArray[np.int64]]
+
+_ITEMS_AT_A_TIME = 32768
+_NUMBERS_AT_A_TIME = 1 << 22
+_NUMBERS_AT_A_TIME_ON_GPU = 1 << 26
+_BUNDLE = 32
+_LAST_PLACE = (1 << 32) - 1
+
+
+@torch.no_grad()
+def top_k(users: Tensor, items: Tensor, k: int, seen: Places | None = None) -> tuple[Tensor, Tensor]:
+    """The places and scores, both [rows, min(k, items)] and best first, for users [rows, interests, dim].
+
+    A score is the best dot product over the interests, and of equal ones the earlier item wins. A row's
+    `seen` places are left out. Where too few items remain, places are -1 and scores -inf.
+    """
+    users, k = users.float(), min(k, len(items))
+    rows, interests, dim = users.shape
+    budget = _NUMBERS_AT_A_TIME_ON_GPU if users.is_cuda else _NUMBERS_AT_A_TIME
+    best = users.new_empty(rows, 0, dtype=torch.int64)
+    for first in range(0, len(items) if rows and k else 0, _ITEMS_AT_A_TIME):
+        block = items[first : first + _ITEMS_AT_A_TIME].float()
+        longest, hidden = block.norm(dim=1).max(), _within(seen, rows, first, len(block))
+        step = max(1, budget // max(interests * len(block), dim * min(k, len(block))))
+        found = []
+        for start in range(0, rows, step):
+            own = hidden[:, slice(*hidden[0].searchsorted([start, start + step]))] - [[start], [0]]
+            pairs = torch.from_numpy(own).to(users.device)
+            found.append(_best_of_block(users[start : start + step], block, longest, k, pairs) - first)
+        best = torch.cat([best, torch.cat(found)], dim=1)
+        best = best.topk(min(k, best.shape[1])).values
+    return _unpacked(best.reshape(rows, k))
+
+
+def best_of(users: Tensor, items: Tensor, places: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """As `top_k`, among each row's own `places`, [rows, k or more], which may hold repeats and -1."""
+    places = places.sort().values
+    is_void = places < 0
+    is_void[:, 1:] |= places[:, 1:] == places[:, :-1]
+    places, step = places.clamp(min=0), max(1, _NUMBERS_AT_A_TIME // (places.shape[1] * items.shape[1]))
+    parts = zip(users.split(step), places.split(step), strict=True)
+    scores = torch.cat([_exact_scores(some, items[own]) for some, own in parts])
+    return _unpacked(_packed(scores.masked_fill(is_void, -torch.inf), places).topk(k).values)
+
+
+def _within(seen: Places | None, rows: int, first: int, count: int) -> NDArray[np.int64]:
+    """[2, pairs]: rows, in order, and their seen places within a block of items."""
+    if seen is None:
+        return np.empty((2, 0), np.int64)
+    inside = (seen.values >= first) & (seen.values < first + count)
+    return np.stack([np.arange(rows).repeat(seen.lengths)[inside], seen.values[inside] - first])
+
+
+def _best_of_block(users: Tensor, items: Tensor, longest: Tensor, k: int, hidden: Tensor) -> Tensor:
+    """Packed, in no order. float32 draws up a shortlist, and rows for which it is too close are redone."""
+    rough = _scores(users, items)
+    rough[hidden[0], hidden[1]] = -torch.inf
+    k = min(k, len(items))
+    values, places = _largest(rough, min(k + 1, len(items)))
+    scores = _exact_scores(users, items[places[:, :k]])
+    best = _packed(scores.masked_fill(values[:, :k].isneginf(), -torch.inf), places[:, :k])
+    if k < len(items):
+        rounding = (users.shape[2] + 2) * torch.finfo().eps * longest * users.norm(dim=2).amax(1)
+        if len(unsure := (values[:, k - 1] - values[:, k] <= rounding).nonzero()[:, 0]):
+            scores = _exact_scores(users[unsure], items).masked_fill(rough[unsure].isneginf(), -torch.inf)
+            best[unsure] = _packed(scores, torch.arange(len(items), device=items.device)).topk(k).values
+    return best
+
+
+def _scores(users: Tensor, items: Tensor) -> Tensor:
+    products = users @ items.mT
+    return products[:, 0] if users.shape[1] == 1 else products.amax(1)
+
+
+def _exact_scores(users: Tensor, items: Tensor) -> Tensor:
+    """Rounded only at the end. Sums in float32 depend on the shapes, so equal items would not tie."""
+    return _scores(users.double(), items.double()).float()
+
+
+def _largest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """`topk`, but faster: a maximum is cheap, and the k largest lie in the k bundles with the largest."""
+    rows, width = scores.shape
+    bundles = width // _BUNDLE
+    if bundles < 4 * k:
+        values, places = scores.topk(k)
+        return values, places
+    whole, everything = bundles * _BUNDLE, torch.arange(width, device=scores.device)
+    chosen = scores[:, :whole].view(rows, _BUNDLE, bundles).amax(1).topk(k, sorted=False).indices
+    members = (chosen.unsqueeze(2) + everything[:whole:bundles]).flatten(1)
+    members = torch.cat([members, everything[whole:].expand(rows, -1)], dim=1)
+    values, at = scores.gather(1, members).topk(k)
+    return values, members.gather(1, at)
+
+
+def _packed(scores: Tensor, places: Tensor) -> Tensor:
+    """One int64 that grows with the score, and for equal scores falls with the place."""
+    bits = (scores + 0.0).view(torch.int32)  # The sum turns -0.0 into 0.0.
+    return (_in_order(bits).long() << 32) + (_LAST_PLACE - places)
+
+
+def _unpacked(packed: Tensor) -> tuple[Tensor, Tensor]:
+    scores = _in_order((packed >> 32).int()).view(torch.float32)
+    return (_LAST_PLACE - (packed & _LAST_PLACE)).masked_fill(scores.isneginf(), -1), scores
+
+
+def _in_order(bits: Tensor) -> Tensor:
+    """Between a float's bits and an integer that sorts as the float does, either way."""
+    return torch.where(bits < 0, bits ^ 0x7FFFFFFF, bits)
