@@ -17,7 +17,7 @@ from rec.embedding.tables import Table
 from rec.export.format import ExportedTable
 from rec.export.network import open_tables
 from rec.export.precision import StoredTable, narrowed
-from rec.train.run import export
+from rec.task import export
 
 UNSEEN = rows(50, seed=7)
 

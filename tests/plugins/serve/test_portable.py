@@ -15,7 +15,7 @@ from toy import HISTORY, JOB, Project, rows
 
 import rec
 import rec_serve.portable
-from rec.train.run import export
+from rec.task import export
 
 
 def with_more_columns(table):
