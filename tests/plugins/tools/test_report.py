@@ -1,5 +1,6 @@
 """The report, read as a browser would read it."""
 
+import json
 import logging
 import os
 import re
@@ -238,6 +239,56 @@ def test_retrieval_gets_its_curves(project):
     page = Page(project.model_dir)
     assert page.last_column("recall@5")["20"] == pytest.approx(result.metrics["recall@5"], abs=PRINTED)
     assert "A retrieval model ranks" in page.text("model")
+    shown = [float(cell) for cell in page.table("Baselines")["recall@5"]]
+    expected = [result.metrics["recall@5"], result.eval.baselines["popular"]["recall@5"]]
+    assert shown == pytest.approx(expected, abs=PRINTED)
+
+
+STEPLESS = """
+import rec
+
+class Fixed(rec.BaseTask):
+    def fit(self, run):
+        run.part("model", lambda folder: (folder / "value").write_text("1"))
+
+    def evaluate(self, checkpoint, rows, world):
+        return rec.Evaluation(checkpoint.step, 7, {"score": 0.25}, baselines={"<b>coin": {"score": 0.5}})
+
+    def export(self, checkpoint, folder):
+        (folder / "value").write_text("1")
+
+    def open(self, export):
+        return rec.ExportedModel(self.job, export)
+
+class Constant(rec.Model):
+    task = "fixed"
+
+    class Config(rec.ComponentConfig):
+        pass
+
+@rec.hookimpl
+def rec_components():
+    return {"rec.tasks": {"fixed": Fixed}, "rec.models": {"constant": Constant}}
+"""
+
+
+def test_a_plugins_task_without_steps_gets_a_page(project, caplog):
+    (project.folder / "fixed.py").write_text(STEPLESS)
+    data = {"train": "train.parquet", "eval": "eval.parquet"}
+    job = {"model_dir": str(project.model_dir), "plugins": ["fixed.py"], "model": "constant", "data": data}
+    project.job_file.write_text(json.dumps(job))
+    for _ in range(2):  # A second run finds the first one's work done.
+        project.run()
+        page = Page(project.model_dir)
+        assert page.table("Baselines") == {"score": ["0.2500", "0.5000"]}
+        assert "<b>coin" in page.text("summary")
+        assert "step" not in page.text("summary")
+        assert "It predicts no label" in page.text("model")
+        assert not page.figures("Training loss") + page.figures("Throughput")
+        assert {"compute", "evaluation"} <= page.table("Where the time went").keys()
+    assert "report" not in " ".join(
+        each.message for each in caplog.records if each.levelno >= logging.WARNING
+    )
 
 
 def test_without_rows_to_evaluate_on(project):

@@ -14,7 +14,7 @@ import rec
 from rec_models.metrics.summed import MSE
 from rec_tools.report import importance, listener, sample
 from rec_tools.report.history import MOST_POINTS, History
-from rec_tools.report.tasks import Task
+from rec_tools.report.targets import ScoredTarget
 
 
 def step(number, loss=1.0, waited=0.0):
@@ -107,9 +107,9 @@ def test_importance_finds_what_matters_among_many_features_in_a_bounded_number_o
         return [(2 * given["f7.values"] + given["f150.values"]).numpy()]
 
     (truth,) = score(0, tensors)
-    task = Task("", "value", truth, truth, np.ones(256), None, "mse", MSE(MSE.Config()))
+    task = ScoredTarget("", "value", truth, truth, np.ones(256), None, "mse", MSE(MSE.Config()))
     found = importance.measure_importance([task], specs, [tensors], score, random)
-    (losses,) = found.by_task
+    (losses,) = found.by_target
     assert list(losses)[:2] == ["f7", "f150"]
     assert list(losses.values()) == pytest.approx([8, 2] + [0] * 62, rel=0.3)
     assert found.has_blocks

@@ -22,7 +22,7 @@ class Answers:
         given, user = self._arrow_rows(body) if is_arrow else self._json_rows(body, version.items)
         model, items = version.model, None if user is None else version.items
         rows = gather(given, user or {}, model.inputs if items is None else version.inputs_beside_items)
-        if not rows.count:
+        if not rows.count and model.schema.names:  # A model that scores no rows says so in `predict`.
             return model.schema.empty_table()
         self._limits.check_expansion(
             rows.count * sum(map(pa.Array.get_total_buffer_size, rows.user.values()))
@@ -49,8 +49,7 @@ class Answers:
         users = request["rows"] if "rows" in request else [as_object(request["user"], "user")]
         users = as_records(users, "rows", self._limits)
         self._limits.check_rows(min(k, 2**63) * len(users), "results")
-        by_default = model.job.retrieval and model.job.retrieval.exclude_seen
-        if not (by_default if exclude_seen is None else exclude_seen):
+        if not (model.excludes_seen if exclude_seen is None else exclude_seen):
             # The column of seen items is then not needed, but neither is it a wrong name for another.
             named = set(model.inputs).union(*users)
             inputs = {name: column for name, column in inputs.items() if name in named}

@@ -34,9 +34,9 @@ _REFUSALS = {
 
 def document(version: Version, limits: Limits, has_token: bool) -> Schema:
     model = version.model
-    paths = {"/v1/predict": _predict(version, limits)}
-    if retrieval := model.job.retrieval:
-        paths["/v1/recommend"] = _recommend(model.recommend_inputs.values(), retrieval.item_id_field, limits)
+    paths = {"/v1/predict": _predict(version, limits)} if model.schema.names else {}
+    if model.item_id_field:
+        paths["/v1/recommend"] = _recommend(model.recommend_inputs.values(), model.item_id_field, limits)
     for path, summary in [("/healthz", "The state of the server"), ("/metrics", "Prometheus metrics")]:
         paths[path] = {
             "get": {"summary": summary, "security": [], "responses": {"200": {"description": "OK"}}}

@@ -50,8 +50,6 @@ def rec_check(
     table_bytes: Mapping[tuple[str, ...], int],
     limit: int,
 ) -> None:
-    if not feature_rows:
-        return
     from rec_tools.feature_stats import feature_stats
 
     stats = feature_stats(job, feature_rows)

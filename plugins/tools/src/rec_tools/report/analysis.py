@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -14,14 +13,14 @@ from rec_tools.report.diagnostics import diagnostic_charts
 from rec_tools.report.importance import Tensors, measure_importance
 from rec_tools.report.sample import READ_WHOLE_ROWS, draw_sample
 from rec_tools.report.slices import Slices, sampled_slices
-from rec_tools.report.tasks import Array, joined, score, scored_tasks
+from rec_tools.report.targets import Array, joined, score, scored_targets
 
 _BATCH_ROWS = 1024
 
 
 @dataclass(frozen=True)
 class Findings:
-    """Those on one task."""
+    """What the report shows of one target."""
 
     name: str
     metric: str
@@ -39,16 +38,17 @@ class Analysis:
     rows: int
     importance_rows: int
     has_feature_blocks: bool
-    tasks: list[Findings]
+    targets: list[Findings]
     slices: list[Slices]
 
 
-def analyse(job: rec.Job, export: Path, source: Literal["eval", "test"], source_rows: int) -> Analysis:
+def analyse(
+    job: rec.Job, model: rec.ExportedModel, source: Literal["eval", "test"], source_rows: int
+) -> Analysis:
     random = np.random.default_rng(job.seed)
-    # The job's own dataset, so that rows and labels are read as evaluation reads them.
+    # The job's own dataset reads rows and labels as evaluation reads them.
     dataset = rec.create_dataloader(job, source).dataset
     sample = draw_sample(dataset.reader, source_rows, random)
-    model = rec.load_model(export, trust_plugins=True)
     parts: list[pa.RecordBatch] = sample.to_batches(_BATCH_ROWS)
     batches = [dataset.parse(rows) for rows in parts]
 
@@ -60,20 +60,20 @@ def analyse(job: rec.Job, export: Path, source: Literal["eval", "test"], source_
         for name in (*job.data.label_fields, *dataset.parser.sample_weight_fields)
         if name in batches[0]
     }
-    tasks = scored_tasks(job, joined([score_part(*each) for each in enumerate(batches)]), columns)
-    importance = measure_importance(tasks, dataset.parser.specs, batches, score_part, random)
+    targets = scored_targets(job, model, joined([score_part(*each) for each in enumerate(batches)]), columns)
+    importance = measure_importance(targets, dataset.parser.specs, batches, score_part, random)
     findings = [
         Findings(
-            task.name,
-            task.metric_name,
-            bool(task.metric.higher_is_better),
-            task.weight_field,
-            diagnostic_charts(task),
+            target.name,
+            target.metric_name,
+            bool(target.metric.higher_is_better),
+            target.weight_field,
+            diagnostic_charts(target),
             {name: loss for name, loss in losses.items() if math.isfinite(loss)},
         )
-        for task, losses in zip(tasks, importance.by_task, strict=True)
+        for target, losses in zip(targets, importance.by_target, strict=True)
     ]
-    slices = sampled_slices(sample.drop_columns(list({*job.data.label_fields, *columns})), tasks)
+    slices = sampled_slices(sample.drop_columns(list({*job.data.label_fields, *columns})), targets)
     is_read_whole = source_rows <= READ_WHOLE_ROWS
     return Analysis(
         source,

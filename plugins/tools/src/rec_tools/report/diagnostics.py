@@ -1,21 +1,25 @@
-"""Charts of a task's scores against its labels."""
+"""Charts of a target's scores against its labels."""
 
 import numpy as np
 
 from rec_tools.report.charts import Chart, Series
-from rec_tools.report.tasks import Array, Task
+from rec_tools.report.targets import Array, ScoredTarget
 
 _ROC_POINTS = 200
 _BINS = 10
 _MOST_CLASSES = 5
 
 
-def diagnostic_charts(task: Task) -> list[Chart]:
-    rows = task.weights > 0
-    scores, labels, weights = task.scores[rows].astype(np.float64), task.labels[rows], task.weights[rows]
+def diagnostic_charts(target: ScoredTarget) -> list[Chart]:
+    rows = target.weights > 0
+    scores, labels, weights = (
+        target.scores[rows].astype(np.float64),
+        target.labels[rows],
+        target.weights[rows],
+    )
     if not len(labels):
         return []
-    if task.kind == "classes":
+    if target.kind == "classes":
         commonest = np.argsort(-np.bincount(labels.astype(np.intp), weights), kind="stable")[:_MOST_CLASSES]
         curves = [
             _roc(f"class {each}, ", scores[:, each], labels == each, weights) for each in np.sort(commonest)
@@ -26,7 +30,7 @@ def diagnostic_charts(task: Task) -> list[Chart]:
             scores.max(axis=1), is_right, weights, "chance of the likeliest class", "accuracy"
         )
         return [*_roc_chart(curves, about), calibration]
-    if task.kind == "probability":
+    if target.kind == "probability":
         curves = [_roc("", scores, labels == 1, weights)] if np.isin(labels, (0, 1)).all() else []
         about = "The nearer the top left corner, the better the ranking."
         calibration = _calibration(scores, labels, weights, "predicted chance", "observed rate")

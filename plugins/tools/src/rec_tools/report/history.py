@@ -50,7 +50,7 @@ class History:
             return cls()
 
     def save(self, path: Path) -> None:
-        write_whole(path, json.dumps(asdict(self)))
+        rec.write_whole(path, json.dumps(asdict(self)))
 
     def add_step(self, step: rec.Step, seconds: float) -> None:
         waited = min(step.input_seconds, seconds)
@@ -81,10 +81,3 @@ class History:
             last.seconds += new.seconds
         else:
             self.stretches.append(new)
-
-
-def write_whole(path: Path, text: str) -> None:
-    """A kill leaves the old file or the new one."""
-    draft = path.with_name(f".{path.name.lstrip('.')}.draft")
-    draft.write_text(text, encoding="utf-8", errors="replace")
-    draft.replace(path)

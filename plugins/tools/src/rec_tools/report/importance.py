@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 import rec
-from rec_tools.report.tasks import Array, Task, joined
+from rec_tools.report.targets import Array, ScoredTarget, joined
 
 SECONDS = 2.0
 """No further batch is begun that would end after this long."""
@@ -26,14 +26,14 @@ Block = list[list[str]]
 @dataclass(frozen=True)
 class Importance:
     rows: int
-    by_task: list[dict[str, float]]
-    """How much worse the task's metric became for each feature, the most important first."""
+    by_target: list[dict[str, float]]
+    """How much worse the target's metric became for each feature, the most important first."""
     has_blocks: bool
     """Whether some figures are for many features at once."""
 
 
 def measure_importance(
-    tasks: Sequence[Task],
+    targets: Sequence[ScoredTarget],
     specs: Sequence[rec.FeatureSpec],
     batches: Sequence[Tensors],
     score: Callable[[int, Tensors], list[Array]],
@@ -54,7 +54,7 @@ def measure_importance(
     if len(groups) <= MOST_SINGLES:
         blocks = [[group] for group in groups]
     else:
-        blocks = _blocks(groups, len(tasks), lambda block: _losses(tasks, score_shuffled(0, block)))
+        blocks = _blocks(groups, len(targets), lambda block: _losses(targets, score_shuffled(0, block)))
     scores: list[list[list[Array]]] = [[] for _ in blocks]
     start = time.perf_counter()
     for index in range(len(batches)):
@@ -63,25 +63,25 @@ def measure_importance(
         if (time.perf_counter() - start) * (index + 2) / (index + 1) > SECONDS:
             break
     by_block = [joined(own) for own in scores]
-    named = {_name(block): _losses(tasks, own) for block, own in zip(blocks, by_block, strict=True)}
-    by_task = [
+    named = {_name(block): _losses(targets, own) for block, own in zip(blocks, by_block, strict=True)}
+    by_target = [
         dict(sorted(((name, own[index]) for name, own in named.items()), key=lambda item: -item[1]))
-        for index in range(len(tasks))
+        for index in range(len(targets))
     ]
-    return Importance(len(by_block[0][0]), by_task, has_blocks=len(blocks) < len(groups))
+    return Importance(len(by_block[0][0]), by_target, has_blocks=len(blocks) < len(groups))
 
 
-def _losses(tasks: Sequence[Task], scores: Sequence[Array]) -> list[float]:
-    """How much worse each task's metric is with these scores for the first rows."""
+def _losses(targets: Sequence[ScoredTarget], scores: Sequence[Array]) -> list[float]:
+    """How much worse each target's metric is with these scores for the first rows."""
     return [
-        (-1 if task.metric.higher_is_better else 1)
-        * (task.measure(own) - task.measure(task.scores[: len(own)]))
-        for task, own in zip(tasks, scores, strict=True)
+        (-1 if target.metric.higher_is_better else 1)
+        * (target.measure(own) - target.measure(target.scores[: len(own)]))
+        for target, own in zip(targets, scores, strict=True)
     ]
 
 
-def _blocks(groups: Block, tasks: int, losses_of: Callable[[Block], list[float]]) -> list[Block]:
-    """Cut the features into blocks, then halve the one that matters most, to each task in turn."""
+def _blocks(groups: Block, targets: int, losses_of: Callable[[Block], list[float]]) -> list[Block]:
+    """Cut the features into blocks, then halve the one that matters most, to each target in turn."""
 
     def cut(block: Block, parts: int) -> list[tuple[Block, Array]]:
         ends = [len(block) * part // parts for part in range(parts + 1)]
@@ -89,7 +89,9 @@ def _blocks(groups: Block, tasks: int, losses_of: Callable[[Block], list[float]]
 
     found = cut(groups, FIRST_BLOCKS)
     for turn in range(MOST_BLOCKS - FIRST_BLOCKS):
-        at = int(np.argmax([losses[turn % tasks] if len(block) > 1 else -np.inf for block, losses in found]))
+        at = int(
+            np.argmax([losses[turn % targets] if len(block) > 1 else -np.inf for block, losses in found])
+        )
         found[at : at + 1] = cut(found[at][0], 2)
     return [block for block, _ in found]
 

@@ -1,4 +1,4 @@
-"""From what is known of a run to its `report.html`."""
+"""Writing a run's `report.html`."""
 
 import logging
 from datetime import datetime
@@ -9,7 +9,7 @@ import jinja2
 
 import rec
 from rec_tools.report.charts import duration, learning_curves, precise, throughput
-from rec_tools.report.history import History, write_whole
+from rec_tools.report.history import History
 from rec_tools.report.slices import own_slices
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def write_page(
         why_not=why_not,
         resolved_job=(folder / "job.yaml").read_text(encoding="utf-8"),
     )
-    write_whole(path, page)
+    rec.write_whole(path, page.encode(errors="replace"))
     return path
 
 
@@ -57,16 +57,18 @@ def _analysis(job: rec.Job, result: rec.RunResult | None) -> "tuple[Analysis | N
     """The analysis, or why there is none."""
     if not (result and result.export_dir):
         return None, "The run was stopped, or failed, before its final export."
-    if not (job.data.eval or job.data.test):
+    if not (measured := result.eval or result.test):
         return None, "The job has no rows to evaluate on. Set data.eval or data.holdout."
-    if job.retrieval:
-        return None, "A retrieval model ranks a whole catalogue, so it is judged by the metrics above."
     try:
+        model = rec.load_model(result.export_dir, trust_plugins=True)
+        if not model.targets:
+            why = (
+                "A retrieval model ranks a whole catalogue" if model.item_id_field else "It predicts no label"
+            )
+            return None, f"{why}, so it is judged by the metrics above."
         from rec_tools.report.analysis import analyse
 
-        measured = result.eval or result.test
-        assert measured is not None
-        return analyse(job, result.export_dir, "eval" if job.data.eval else "test", measured.rows), ""
+        return analyse(job, model, "eval" if result.eval else "test", measured.rows), ""
     except Exception as error:
         logger.warning("the report lacks its analysis of the model: %s", error)
         return None, "The analysis failed. A warning in the run's output says why."

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 if TYPE_CHECKING:
-    from rec_tools.report.tasks import Task
+    from rec_tools.report.targets import ScoredTarget
 
 _SLICE = re.compile(r"([^/]+)/([^=]+)=(.*)", re.DOTALL)
 _MOST_COLUMNS = 4
@@ -39,7 +39,7 @@ def own_slices(metrics: Mapping[str, float]) -> list[Slices]:
     return list(columns.values())
 
 
-def sampled_slices(sample: pa.Table, tasks: Sequence["Task"]) -> list[Slices]:
+def sampled_slices(sample: pa.Table, targets: Sequence["ScoredTarget"]) -> list[Slices]:
     """Slices of the sample, by its first few columns that have few values."""
     found = []
     for name, column in zip(sample.column_names, sample.columns, strict=True):
@@ -53,9 +53,9 @@ def sampled_slices(sample: pa.Table, tasks: Sequence["Task"]) -> list[Slices]:
         for code in sorted(values, key=lambda code: -(codes == code).sum()):
             among, value = codes == code, _shown(values[code])
             slices.rows[value] = int(among.sum())
-            for task in tasks:
-                metric = f"{task.metric_name}_{task.name}" if task.name else task.metric_name
-                slices.metrics.setdefault(metric, {})[value] = task.measure(task.scores, among)
+            for target in targets:
+                metric = f"{target.metric_name}_{target.name}" if target.name else target.metric_name
+                slices.metrics.setdefault(metric, {})[value] = target.measure(target.scores, among)
         found.append(slices)
         if len(found) == _MOST_COLUMNS:
             break

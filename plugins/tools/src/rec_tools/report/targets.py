@@ -14,12 +14,12 @@ import rec
 Array = NDArray[Any]
 
 _YARDSTICKS = {"probability": ("auc", "log_loss"), "classes": ("log_loss",), "value": ("mse",)}
-"""By kind of prediction. The first metric that the labels define judges slices and features."""
+"""The metrics for each kind of prediction. The first that the labels define judges slices and features."""
 
 
 @dataclass(frozen=True)
-class Task:
-    """Rows are those of the sample, in its order."""
+class ScoredTarget:
+    """One thing that the model predicts. The arrays follow the rows of the sample."""
 
     name: str
     """Empty for a single-task model."""
@@ -27,12 +27,12 @@ class Task:
     scores: Array
     labels: Array
     weights: Array
-    """0 for a row outside the task's space."""
+    """Each row's weight, which is 0 outside the target's space."""
     weight_field: str | None
     """The column of its sample weights, if the rows have it."""
     metric_name: str
     metric: Any
-    """One of rec's own metrics, which all take weights."""
+    """A metric of rec-models, all of which take weights."""
 
     def measure(self, scores: Array, among: NDArray[np.bool_] | None = None) -> float:
         """The metric for scores of the first rows, or only those `among` them."""
@@ -45,7 +45,7 @@ class Task:
 
 
 def score(model: rec.ExportedModel, batch: rec.Batch) -> list[Array]:
-    """By task, [rows] or [rows, classes]."""
+    """Each target's scores, of shape [rows] or [rows, classes]."""
     return [
         column.flatten().to_numpy().reshape(len(column), -1)
         if pa.types.is_list(column.type)
@@ -55,33 +55,26 @@ def score(model: rec.ExportedModel, batch: rec.Batch) -> list[Array]:
 
 
 def joined(by_batch: Sequence[Sequence[Array]]) -> list[Array]:
-    """By task, the scores of all batches."""
+    """Each target's scores over all batches."""
     return [np.concatenate(parts) for parts in zip(*by_batch, strict=True)]
 
 
-def scored_tasks(job: rec.Job, scores: Sequence[Array], columns: dict[str, Array]) -> list[Task]:
-    """`columns` holds the labels, and those sample weights that evaluation reads."""
-    if issubclass(job.model.component, rec.MultiTaskRank):
-        configs = [
-            (task.name, task.label or task.name, task.loss or job.loss, task.space, task.sample_weight)
-            for task in job.model.tasks
-        ]
-    else:
-        configs = [
-            ("", job.data.label_fields[0], job.loss, None, next(iter(job.data.sample_weight_fields), None))
-        ]
-    tasks = []
-    for (name, label, loss, space, weight), own in zip(configs, scores, strict=True):
-        kind = loss.component(loss).kind
-        weight = weight if weight in columns else None
+def scored_targets(
+    job: rec.Job, model: rec.ExportedModel, scores: Sequence[Array], columns: dict[str, Array]
+) -> list[ScoredTarget]:
+    """The model's targets with their scores. `columns` holds the labels and the weights that were read."""
+    scored = []
+    for target, own in zip(model.targets, scores, strict=True):
+        kind, labels, space = target.loss.kind, columns[target.label], target.space
+        weight = target.sample_weight if target.sample_weight in columns else None
         weights = columns[weight].astype(np.float64) if weight else np.ones(len(own))
         weights = weights * (columns[space] > 0) if space else weights
         for metric_name in _YARDSTICKS[kind]:
             metric = job.registry.load("rec.metrics", metric_name)
-            task = Task(
-                name, kind, own, columns[label], weights, weight, metric_name, metric(metric.Config())
+            found = ScoredTarget(
+                target.name, kind, own, labels, weights, weight, metric_name, metric(metric.Config())
             )
-            if not math.isnan(task.measure(own)):
+            if not math.isnan(found.measure(own)):
                 break
-        tasks.append(task)
-    return tasks
+        scored.append(found)
+    return scored
