@@ -1,10 +1,14 @@
 import json
+import runpy
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
 
 import rec
-from rec.testing import check_feature, check_loss, check_model, check_reader
+from rec.testing import check_feature, check_loss, check_model, check_reader, check_task
+
+EXAMPLE = Path(__file__).parents[1]
 
 
 def test_the_reader(tmp_path):
@@ -34,3 +38,10 @@ def test_the_model():
 
 def test_the_loss():
     check_loss("poisson")
+
+
+def test_the_task(tmp_path):
+    runpy.run_path(str(EXAMPLE / "generate.py"))["write_visits"](tmp_path / "visits.jsonl", 300, seed=0)
+    small = [f"data.train={tmp_path / 'visits.jsonl'}", "data.eval=null", "train.num_steps=3"]
+    teacher = rec.run(rec.load_job(EXAMPLE / "job.yaml", [*small, f"model_dir={tmp_path / 'teacher'}"]))
+    check_task(EXAMPLE / "student.yaml", *small, f"distillation.teacher={teacher.export_dir}")

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.csv
 import pytest
 import torch
@@ -49,7 +50,7 @@ def lines_of(path):
 
 def test_its_own_tests_pass(folder, tmp_path):
     tests = runpy.run_path(str(folder / "tests/test_contracts.py"))
-    for name in ("test_the_reader", "test_the_reader_names_a_bad_file"):
+    for name in ("test_the_reader", "test_the_reader_names_a_bad_file", "test_the_task"):
         tests.pop(name)(tmp_path)
     for name in ("test_the_feature", "test_the_model", "test_the_loss"):
         tests.pop(name)()
@@ -105,3 +106,45 @@ def test_a_resumed_run_ends_with_the_same_weights_and_the_hooks_tell_of_it(folde
         {"event": "start", "step": 50},
         {"event": "end", "rows": 10000},
     ]
+
+
+def student_in(folder, name, *overrides):
+    return rec.load_job(folder / "student.yaml", [f"model_dir={folder / name}", *overrides])
+
+
+@pytest.mark.parametrize("share", [1, 0.25])
+def test_a_student_learns_from_its_teacher_what_its_labels_do_not_say(folder, result, share):
+    """With labels of 0, the best rate under the Poisson loss is the teacher's times its share."""
+    blank = folder / "data/blank.jsonl"
+    visits = lines_of(folder / "data/train.jsonl")
+    blank.write_text("".join(json.dumps(visit | {"orders": 0}) + "\n" for visit in visits))
+    teacher = shutil.copytree(result.export_dir, folder / f"teacher {share}")
+    keys = [f"data.train={blank}", f"distillation.teacher={teacher}", f"distillation.share={share}"]
+    student = rec.run(student_in(folder, f"student {share}", *keys)).export_dir
+    rows = pa.Table.from_pylist(lines_of(folder / "data/eval.jsonl"))
+    taught = rec.load_model(teacher).predict(rows)["score"].to_numpy()
+    shutil.rmtree(teacher)
+    learned = rec.load_model(student).predict(rows)["score"].to_numpy()
+    assert np.corrcoef(learned, taught)[0, 1] > 0.95
+    assert learned.mean() == pytest.approx(share * taught.mean(), rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["distillation=null"], "distillation"),
+        (["distillation.share=2"], "distillation.share"),
+        (["model.type=bi_interaction"], "bi_interaction learns from no teacher"),
+        (["loss={type: softmax_cross_entropy, num_classes: 30}"], "cannot take a teacher's score"),
+        (["loss=binary_cross_entropy"], "the teacher does not predict one probability"),
+    ],
+)
+def test_a_student_that_cannot_learn_from_the_teacher_is_refused(folder, result, overrides, message):
+    with pytest.raises(rec.RecError, match=message):
+        rec.run(student_in(folder, "refused", *overrides))
+
+
+def test_a_student_does_not_resume_with_another_share(folder, result):
+    rec.run(student_in(folder, "changed", "train.num_steps=1"))
+    with pytest.raises(rec.RecError, match=r"distillation\.share"):
+        rec.run(student_in(folder, "changed", "train.num_steps=2", "distillation.share=0.1"))

@@ -99,8 +99,14 @@ def test_the_sampler_works_in_a_job_as_its_readme_says(packages, project):
     assert sorted(batches[0].candidates.places[-30:].tolist()) == list(range(30))
 
 
-def test_only_datasets_and_engines_have_no_kind():
-    assert set(GROUPS) - {kind.group for kind in KINDS.values()} == {"rec.datasets", "rec.fg_engines"}
+def test_the_task_works_in_a_job_as_its_readme_says(packages, project):
+    project.define(train={"report": False}, **usage(packages, "task"))
+    assert project.run().metrics["auc"] > 0.6
+
+
+def test_only_datasets_engines_and_blocks_have_no_kind():
+    without_kind = set(GROUPS) - {kind.group for kind in KINDS.values()}
+    assert without_kind == {"rec.datasets", "rec.fg_engines", "rec.blocks"}
 
 
 @pytest.mark.parametrize(
@@ -112,6 +118,7 @@ def test_only_datasets_and_engines_have_no_kind():
             for name in ("My", "a-b", "1a", "a_", "../a", "", "a\n", "a" * 31)
         ),
         ("model", "deepfm", "rec-models already has a model named 'deepfm'"),
+        ("task", "deepfm", "rec-models already has a model named 'deepfm'"),
         ("hook", "progress", "rec-core already has a hook named 'progress'"),
         ("model", "core", "rec-core, is taken"),
         ("loss", "my_model", "rec-my-model, is taken"),

@@ -58,7 +58,7 @@ def _check_cursors(new_reader: Callable[[], BaseReader], split: Split) -> None:
             _rows(reader, new_reader().read_chunks(split, cursor)),
             _rows(reader, chunks[index + 1 :]),
             f"resuming {split.origin} at the cursor {cursor!r}",
-            "A chunk's cursor is the place just after its last row, and a new reader must go on from there.",
+            "A chunk's cursor is the offset just after its last row, and a new reader must go on from there.",
         )
 
 

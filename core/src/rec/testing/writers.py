@@ -23,7 +23,7 @@ def check_writer(
 ) -> None:
     """`rows` must arrive whole from one rank or several, and not at all before the commit or after an abort.
 
-    `new_sink(name)` gives an unused place for a word. `read(uri)` gives the rows there, in any order; unset,
+    `new_sink(name)` gives an unused sink for a word. `read(uri)` gives the rows there, in any order; unset,
     the installed reader does. A service that shows rows as they arrive is not `atomic`.
     """
     require(rows.num_rows > 3, "the sample has fewer than 4 rows", "Check with more rows.")

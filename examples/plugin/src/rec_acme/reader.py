@@ -30,15 +30,15 @@ class JsonLinesReader(rec.FileReader):
     def read_file(self, file, extent, schema, cursor):
         """The cursor is the byte at which the next line starts."""
         start, stop = extent["bytes"]
-        place = start if cursor is None else cursor
+        offset = start if cursor is None else cursor
         options = pyarrow.json.ParseOptions(schema, unexpected_field_behavior="ignore")
         with file.open() as stream:
-            stream.seek(place)
-            while place < stop and (block := _lines(stream, min(BLOCK_BYTES, stop - place))):
-                rows = _parse(block, file, place, options)
-                place += len(block)
+            stream.seek(offset)
+            while offset < stop and (block := _lines(stream, min(BLOCK_BYTES, stop - offset))):
+                rows = _parse(block, file, offset, options)
+                offset += len(block)
                 for batch in rows.combine_chunks().to_batches():
-                    yield rec.Chunk(batch, cursor=place)
+                    yield rec.Chunk(batch, cursor=offset)
 
 
 def _lines(stream, size):
@@ -46,10 +46,10 @@ def _lines(stream, size):
     return stream.read(size - 1) + stream.readline()
 
 
-def _parse(block, file, place, options=None):
+def _parse(block, file, offset, options=None):
     whole = pyarrow.json.ReadOptions(block_size=len(block) + 1)
     try:
         return pyarrow.json.read_json(pa.BufferReader(block), whole, options)
     except pa.ArrowInvalid as error:
         remedy = "Mend the line, or declare the column's type in `input_fields`."
-        raise rec.RecError(str(error), where=f"{file.uri}, after byte {place}", remedy=remedy) from None
+        raise rec.RecError(str(error), where=f"{file.uri}, after byte {offset}", remedy=remedy) from None

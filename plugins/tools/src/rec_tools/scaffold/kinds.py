@@ -5,9 +5,13 @@ from typing import NamedTuple
 
 class Kind(NamedTuple):
     group: str
-    """That of its entry point."""
+    """The group of its entry point."""
     usage: str
     """Lines of a job that use it."""
+    more_entry_points: str = ""
+    """Lines of pyproject.toml that register what it comes with."""
+    test_needs: tuple[str, ...] = ()
+    """The packages that its test needs, besides pytest."""
 
 
 KINDS = {
@@ -27,6 +31,12 @@ KINDS = {
     "metric": Kind("rec.metrics", "metrics: [auc, {type: $name, tolerance: 0.25}]"),
     "sampler": Kind(
         "rec.samplers", "retrieval:\n  item_id_field: item\n  sampler: {type: $name, num_sample: 64}"
+    ),
+    "task": Kind(
+        "rec.tasks",
+        "features: [{name: item, type: id, vocab: {}}]\nmodel: {type: $name, smoothing: 2}",
+        '\n[project.entry-points."rec.models"]\n$name = "$module:${Class}Model"\n',
+        ("rec-csv", "rec-models"),
     ),
     "hook": Kind("rec", "# Nothing: every run calls an installed hook."),
 }

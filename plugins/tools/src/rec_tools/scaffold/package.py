@@ -1,5 +1,6 @@
 """From a kind and a name to a package on disk."""
 
+import json
 import re
 import shutil
 from importlib.metadata import distributions, entry_points
@@ -13,7 +14,7 @@ from rec_tools.scaffold.kinds import KINDS
 
 _NAME = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
 _LONGEST_NAME = 30
-_OURS = ("core", "csv", "kafka", "models", "odps", "parquet", "tools")
+_OURS = ("core", "csv", "kafka", "models", "odps", "parquet", "serve", "tools", "tzrec")
 """Taken whether or not they are installed."""
 
 
@@ -36,7 +37,9 @@ def write_package(kind: str, name: str, parent: Path) -> Path:
         "Class": name.title().replace("_", "") + kind.title(),
         "group": KINDS[kind].group,
         "usage": Template(KINDS[kind].usage).substitute(name=name),
+        "test_needs": json.dumps(["pytest", *KINDS[kind].test_needs]),
     }
+    words["more_entry_points"] = Template(KINDS[kind].more_entry_points).substitute(words)
     templates = {
         "pyproject.toml": "pyproject",
         "README.md": "readme",
@@ -49,9 +52,10 @@ def write_package(kind: str, name: str, parent: Path) -> Path:
 
 def _require_free(kind: str, name: str, package: str, module: str) -> None:
     remedy = "Choose another name."
-    for entry in entry_points(group=KINDS[kind].group, name=name):
-        owner = entry.dist.name if entry.dist else entry.module
-        raise rec.RecError(f"{owner} already has a {kind} named {name!r}", remedy=remedy)
+    for taken in (kind, "model") if kind == "task" else (kind,):  # A task comes with a model of its name.
+        for entry in entry_points(group=KINDS[taken].group, name=name):
+            owner = entry.dist.name if entry.dist else entry.module
+            raise rec.RecError(f"{owner} already has a {taken} named {name!r}", remedy=remedy)
     if name in _OURS or find_spec(module) or any(distributions(name=package)):
         raise rec.RecError(f"the name of the package, {package}, is taken", remedy=remedy)
 
