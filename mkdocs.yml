@@ -52,6 +52,7 @@ nav:
       - serving.md
   - Extending:
       - plugins.md
+      - tasks.md
       - reading.md
       - architecture.md
       - performance.md

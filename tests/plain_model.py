@@ -10,7 +10,7 @@ from rec.train.training_state import TrainingState
 
 def initial_weights(job):
     with joined_world() as world:
-        training = TrainingState(job, world)
+        training = TrainingState(rec.create_task(job), world)
         training.initialize()
         return {name: next(local_shards(value))[0].clone() for name, value in training.weights().items()}
 

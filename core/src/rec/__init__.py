@@ -1,6 +1,7 @@
 """Train recommendation models on PyTorch and TorchRec.
 
-The public names are those in `__init__.pyi`, `rec.nn` and `rec.testing`. Each loads on first use.
+The public names are those in `__init__.pyi`, `rec.nn`, `rec.task` and `rec.testing`.
+Each loads on first use.
 """
 
 import lazy_loader

@@ -61,7 +61,10 @@ def reload_and_resume(project, name, overrides):
     """Save again what was loaded, measure it, and finish the epoch."""
     job = project.job(f"model_dir={project.folder / name}", *overrides)
     with joined_world() as world:
-        saved, training = Checkpoint.open(str(project.newest(name))), TrainingState(job, world)
+        saved, training = (
+            Checkpoint.open(str(project.newest(name))),
+            TrainingState(rec.create_task(job), world),
+        )
         training.restore(saved)
         copy = project.folder / f"{name}-loaded" / "checkpoints" / "step-0"
         Checkpoint.write(str(copy), training.state(), saved.state, saved.job, {}, world)

@@ -29,7 +29,7 @@ from rec.runtime.watchdog import saving
 from rec.runtime.world import World
 
 MANIFEST = "checkpoint.json"
-PART = "part"
+PART = "saved-part"
 SHARE_STORAGE = "Put model_dir on a disk that all machines share, or set train.checkpoint.uri."
 
 
@@ -85,13 +85,13 @@ class Checkpoint:
         write: Callable[[Path], None],
         state: RunState,
         job: dict[str, Any],
-        files: dict[str, bytes],
+        files: Callable[[], dict[str, bytes]],
     ) -> "Checkpoint":
         """Save a folder of a task's own files, from one process and on a mounted disk."""
         folder = Path(uri)
         (folder / PART).mkdir(parents=True)
         write(folder / PART)
-        for name, content in files.items():
+        for name, content in files().items():  # The task may have prepared them in `write`.
             write_whole(folder / name, content)
         paths = sorted(path for path in folder.rglob("*") if path.is_file())
         for path in paths:

@@ -46,7 +46,7 @@ class CheckpointStore:
         """Once `newest` has found a run, the job has the defaults that this run began with."""
         self._record, self._keep, self._world = _record_of(job), job.train.checkpoint.keep, world
         self._folder_of_run = ModelDir(job)
-        names = "|".join(map(re.escape, [MANIFEST, *job.task_class.saved_names]))
+        names = "|".join(map(re.escape, [MANIFEST, PART, *job.task_class.saved_names]))
         self._written_by_a_save = re.compile(rf"{_WRITTEN_BY_TORCH}|\.?({names})(\.partial)?")
         self._newest: Checkpoint | None = None
         self._damaged: set[int] = set()
@@ -184,7 +184,7 @@ class CheckpointStore:
         return self._newest
 
     def save_part(
-        self, state: RunState, write: Callable[[Path], None], files: dict[str, bytes]
+        self, state: RunState, write: Callable[[Path], None], files: Callable[[], dict[str, bytes]]
     ) -> Checkpoint:
         """Add a checkpoint of the files that `write` makes. It is never pruned, since later parts need it."""
         uri = self._folder(self._path, state.step)

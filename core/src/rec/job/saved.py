@@ -24,7 +24,7 @@ def relocating_overrides(path: Path) -> list[str]:
     """
     now = path.resolve().parent
     try:
-        is_in_run = (now / "sharding.txt").exists() or any(now.glob("checkpoints/step-*/part"))
+        is_in_run = (now / "sharding.txt").exists() or any(now.glob("checkpoints/step-*/saved-part"))
         if path.resolve().name != "job.yaml" or not is_in_run:
             return []
         content = path.read_bytes()

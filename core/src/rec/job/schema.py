@@ -109,7 +109,8 @@ class ModelJob(FeatureJob):
             required = _task_of(plugins.load("rec.models", str(name)), plugins).requires
         except RecError:  # Validating the model reports it.
             required = ("data.train", "features")
-        return [key for key in required if issubclass(cls, Job) or key != "data.train"]
+        # An export leaves out the sources, and the blocks that only training needs.
+        return [key for key in required if issubclass(cls, Job) or key == "features"]
 
     @model_validator(mode="wrap")
     @classmethod

@@ -171,7 +171,7 @@ class Run:
         state = self.state
         if name not in state.parts:
             saved = replace(state, step=state.step + 1, parts=[*state.parts, name], files=self.files)
-            checkpoint = self.store.save_part(saved, write, self.task.prepared_files())
+            checkpoint = self.store.save_part(saved, write, self.task.prepared_files)
             state.step, state.parts, state.files = saved.step, saved.parts, saved.files
             self.hooks.rec_checkpoint(job=self.job, step=state.step, path=checkpoint.place)
         return self.store.at(state.step).part(name)

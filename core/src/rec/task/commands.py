@@ -181,6 +181,10 @@ def export(job: Job) -> Path:
 
 def _kept(store: CheckpointStore) -> Checkpoint:
     if newest := store.newest():
+        if newest.state.parts and not newest.state.is_complete:
+            raise RecError(
+                "this run has not saved all its parts", where=store.place, remedy="Finish it with rec run."
+            )
         require_same_model(newest.job, store.job)
         require_same_code(newest, store.job)
         return store.at(newest.state.kept_step)

@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pyarrow as pa
 import pytest
+import torch
 from plugins.models.retrieval.shop import ITEMS, Shop
 from toy import exported_weights
 
@@ -25,9 +26,10 @@ def shop(tmp_path):
     return shop
 
 
-def by_sorting(export, rows, *, exclude_seen, sample=ITEMS):
+def by_sorting(export, rows, *, exclude_seen, sample=ITEMS, scores=None):
     weights, values = exported_weights(export), []
-    scores = weights["tables.user"] @ weights["tables.item"][2:].T * weights["model.scale"]
+    if scores is None:
+        scores = weights["tables.user"] @ weights["tables.item"][2:].T * weights["model.scale"]
     for user, item, history, label in zip(*rows.values(), strict=True):
         if label and item:
             relevant, seen = set(item.split(";")), history.split(";") * exclude_seen
@@ -45,6 +47,23 @@ def test_every_item_is_ranked(shop, exclude_seen, batch_size):
     result = shop.run(METRICS, "data.label_fields=[label]", *settings)
     assert list(result.metrics) == ["recall@3", "ndcg@3", "recall@50"]
     assert list(result.metrics.values()) == by_sorting(shop.export, ROWS, exclude_seen=exclude_seen)
+
+
+@pytest.mark.parametrize("negatives", [None, 5])
+def test_the_most_popular_items_are_measured_on_the_same_rows(shop, negatives):
+    # Rows with a label of 0 make no item popular.
+    counts = np.random.default_rng(1).permutation(len(ITEMS))
+    items, labels = [*np.repeat(ITEMS, counts), *[ITEMS[counts.argmin()]] * 20], [1] * counts.sum() + [0] * 20
+    shop.write("train", pa.table({"user": [0] * len(items), "item": items, "label": labels}))
+    sampling = [f"retrieval.eval_negatives={negatives}"] if negatives else []
+    result = shop.run(METRICS, "data.label_fields=[label]", "retrieval.exclude_seen=true", *sampling)
+    sample = [ITEMS[index] for index in np.random.default_rng(0).choice(12, negatives or 12, replace=False)]
+    popular, scores = result.eval.baselines["popular"], torch.tensor(counts).expand(6, -1)
+    assert list(popular) == list(result.metrics)
+    assert list(popular.values()) == by_sorting(
+        shop.export, ROWS, exclude_seen=True, sample=sample, scores=scores
+    )
+    assert json.loads((shop.model_dir / "metrics.json").read_text())["baselines"] == {"popular": popular}
 
 
 def test_sampled_metrics_are_named_so_and_use_one_sample(shop, cli):

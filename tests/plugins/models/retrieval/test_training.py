@@ -86,6 +86,45 @@ def test_a_step_follows_the_softmax_with_accidental_hits_masked(shop, overrides,
         torch.testing.assert_close(found[name][: len(expected)], expected, atol=1e-5, rtol=1e-4)
 
 
+OWN_LOSS = """
+import rec
+
+class Doubled(rec.BaseLoss):
+    kind = "ranking"
+
+    def predictions(self, outputs):
+        return outputs
+
+    def per_row(self, outputs, labels):
+        return 2 * (outputs.logsumexp(1) - outputs[:, 0])
+
+@rec.hookimpl
+def rec_components():
+    return {"rec.losses": {"doubled": Doubled}}
+"""
+
+
+def test_a_loss_of_ones_own_gets_the_logits_of_the_own_item_and_the_negatives(shop):
+    shop.make_sequential()
+    (shop.folder / "loss.py").write_text(OWN_LOSS)
+    usual = [
+        SAMPLER,
+        *WEIGHTED,
+        "retrieval.positive_histories=true",
+        f"plugins=[{shop.folder}/plain.py, {shop.folder}/loss.py]",
+    ]
+    job = shop.job(*usual, "loss=doubled", "train.sparse_optimizer.lr=0.5")
+    result = rec.run(job)
+    found, expected = (
+        exported_weights(result.export_dir)["tables.item"],
+        tables_after_a_step(job)["tables.item"],
+    )
+    torch.testing.assert_close(found[: len(expected)], expected, atol=1e-5, rtol=1e-4)
+    assert list(result.metrics) == ["recall@10", "ndcg@10"]
+    with pytest.raises(rec.RecError, match=r"loss was .* and is now absent"):
+        shop.run(*usual, "train.num_epochs=2")
+
+
 def test_unknown_items_in_histories_teach_what_leaving_them_out_does(shop):
     shop.make_sequential()
     # Gradients are a mean over the steps as written, so this compares their direction.
