@@ -1,4 +1,4 @@
-"""Split users' items leave-one-out: prepare.py SRC_FILE DST.
+"""Split users' items leave-one-out: prepare.py SRC_FILE DST [--titles CSV] [--attributes JSON].
 
 A line of SRC_FILE is a user and then that user's items in time order, with spaces between. In DST:
 
@@ -6,7 +6,11 @@ A line of SRC_FILE is a user and then that user's items in time order, with spac
     valid.csv     the one before it
     train.csv     the earlier items in windows, for models that learn from every position of a history
     prefixes.csv  the same items with a row each, for models that learn only a row's own
-    items.csv     every item, with a weight to draw negatives by: one more than its rows in prefixes.csv
+    items.csv     every item, with its title, its attributes, and a weight to draw negatives by: one more
+                  than its rows in prefixes.csv
+
+The CSV has the columns `item` and `title`, and the JSON maps each item to a list of attribute ids. Without
+them, those columns of items.csv are empty.
 
 Histories are newest first. A user with fewer than four items is only trained on.
 
@@ -14,8 +18,10 @@ This is the papers' protocol, as `rec split-log --leave-one-out --ties order` gi
 users' later events, so the metrics are for comparing with papers, and are optimistic for a live system.
 """
 
+import argparse
 import csv
-import sys
+import html
+import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -48,7 +54,18 @@ def write(path: Path, columns: list[str], rows: Iterable[list[str]]) -> None:
         csv.writer(file).writerows([columns, *rows])
 
 
-def main(source: Path, target: Path) -> None:
+def read_titles(path: Path) -> dict[str, str]:
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        return {row["item"]: html.unescape(row["title"]) for row in csv.DictReader(file)}
+
+
+def read_attributes(path: Path) -> dict[str, str]:
+    return {item: ";".join(map(str, ids)) for item, ids in json.loads(path.read_bytes()).items()}
+
+
+def main(source: Path, target: Path, titles: Path | None = None, attributes: Path | None = None) -> None:
+    title_of = read_titles(titles) if titles else {}
+    attributes_of = read_attributes(attributes) if attributes else {}
     users = [line.split() for line in source.read_text(encoding="utf-8").splitlines() if line.strip()]
     target.mkdir(parents=True, exist_ok=True)
     write(target / "train.csv", COLUMNS, training_rows(users, WINDOW))
@@ -57,10 +74,15 @@ def main(source: Path, target: Path) -> None:
     write(target / "test.csv", COLUMNS, held_out_rows(users, 1))
     weights = Counter({item: 1 for _, *items in users for item in items})
     weights.update(item for _, item, _ in training_rows(users, 1))
-    write(target / "items.csv", ["item", "weight"], ([item, str(weight)] for item, weight in weights.items()))
+    write(
+        target / "items.csv",
+        ["item", "weight", "title", "attributes"],
+        ([item, str(n), title_of.get(item, ""), attributes_of.get(item, "")] for item, n in weights.items()),
+    )
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 3:
-        sys.exit(__doc__)
-    main(Path(sys.argv[1]), Path(sys.argv[2]))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    for name in ("source", "target", "--titles", "--attributes"):
+        parser.add_argument(name, type=Path)
+    main(**vars(parser.parse_args()))

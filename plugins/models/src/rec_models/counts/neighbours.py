@@ -1,10 +1,12 @@
 """Each item's nearest other items: by order of events, by shared users, and by shared words."""
 
 from collections.abc import Callable, Sequence
+from math import exp
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 from scipy import sparse
 
 from rec_models.counts.events import REACH, Events, Floats, Indices
@@ -19,30 +21,34 @@ _PRODUCTS = 500_000_000
 
 def by_order(events: Events, decay: float, count: int, ranks: Indices) -> sparse.csr_array:
     """How much each item leads to each other one, from pairs of one user's events that lie close together."""
-    size, later = len(events.items), np.flatnonzero(events.previous >= 0)
-    shape = (size, events.item_count)
-    at = sparse.csr_array((np.ones(size, np.float32), events.items, np.arange(size + 1)), shape)
-    counted = sparse.csr_array(sparse.diags_array(events.weights, dtype=np.float32) @ at)
-    back = sparse.csr_array((np.ones(len(later), np.float32), (later, events.previous[later])), (size, size))
-    directions = [(at.T.tocsr(), back.T.tocsr(), counted), (_BACKWARD_SHARE * counted.T.tocsr(), back, at)]
+    items, weights = events.items.astype(np.int32), events.weights.astype(np.float32)
+    by_item, successors = _grouped(items, events.item_count), _grouped(events.previous, len(items))
 
     def pairs(block: slice) -> sparse.csr_array:
-        """Walk from the events of these items, forwards and backwards, and note the items that are passed."""
-        passed = []
-        for starts, step, items in directions:
-            walked = starts[block]
-            for distance in range(REACH):
-                walked = walked @ step
-                passed.append((walked @ items * float(np.exp(-distance / decay))).tocoo())
-        values, rows, columns = (
-            np.concatenate([getattr(each, name) for each in passed]) for name in ("data", "row", "col")
-        )
-        return sparse.csr_array((values, (rows, columns)), passed[0].shape)
+        """Walk both ways from the events of these items. A pair has the weight of its later event."""
+        starts = by_item[block].tocoo()
+        found = []
+        rows, at = starts.row, starts.col
+        for distance in range(REACH):
+            step = successors[at]
+            rows, at = rows.repeat(np.diff(step.indptr)), step.indices
+            found.append((rows, items[at], weights[at] * exp(-distance / decay)))
+        rows, at, weight = starts.row, starts.col, _BACKWARD_SHARE * weights[starts.col]
+        for distance in range(REACH):
+            at = events.previous[at]
+            goes_on = (at >= 0) & (weight > 0)
+            rows, at, weight = rows[goes_on], at[goes_on], weight[goes_on]
+            found.append((rows, items[at], weight * exp(-distance / decay)))
+        rows, columns, values = map(np.concatenate, zip(*found, strict=True))
+        shape = (starts.shape[0], events.item_count)
+        return sparse.coo_array((values, (rows, columns)), shape).tocsr()
 
     counts = events.counts() + _PRIOR_COUNT
     entries = REACH * np.bincount(events.items, minlength=events.item_count)
-    nearest = _nearest(lambda block: _scaled(pairs(block), counts**-0.25), entries, count, ranks)
-    return sparse.csr_array(sparse.diags_array(counts**-0.5, dtype=np.float32) @ nearest)
+    damping = counts**-0.25
+    nearest = _nearest(lambda block: _scaled(pairs(block), damping), entries, count, ranks)
+    nearest.data *= (counts**-0.5).astype(np.float32).repeat(np.diff(nearest.indptr))
+    return nearest
 
 
 def by_users(events: Events, count: int, ranks: Indices) -> sparse.csr_array:
@@ -81,6 +87,13 @@ def words_of(
             sparse.csr_array((np.ones(len(codes), np.bool_), cells), (len(items), len(codes.dictionary)))
         )
     return sparse.hstack(parts, format="csr").astype(np.float32)
+
+
+def _grouped(groups: NDArray[np.integer], count: int) -> sparse.csr_array:
+    """A row for each group, whose columns are the positions of its members. -1 is no group."""
+    members = np.flatnonzero(groups >= 0).astype(np.int32)
+    cells = (groups[members].astype(np.int32), members)
+    return sparse.csr_array((np.ones(len(members), np.bool_), cells), (count, len(groups)))
 
 
 def _pieces(column: pa.ChunkedArray) -> tuple[Indices, pa.Array]:

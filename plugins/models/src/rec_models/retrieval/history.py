@@ -46,6 +46,7 @@ from rec_models.retrieval.survey import are_positive
 
 Found = tuple[Int64s, NDArray[np.float32]]
 TopK = Callable[[Places, int, Places | None], Found]
+Measure = Callable[[TopK], float]
 
 _PART, _STATE, _COUNTS, _POPULARITY = "model", "state", "counts.npy", "popularity.npy"
 _MOST_ROWS_TO_CHOOSE_ON = 12_000
@@ -63,7 +64,7 @@ class TrainingData:
     seen_field: str | None
     """The column of histories, if `data.train` has it."""
     seen_delimiter: str
-    measure: Callable[[TopK], float] | None
+    measure: Measure | None
     """Gives the job's first metric for a `top_k`, on a fixed sample of `data.eval`. Higher is better."""
 
     def batches(self) -> Iterator[pa.RecordBatch]:
@@ -242,7 +243,7 @@ class HistoryTask(CatalogueTask):
         for name, array in model.state().items():
             np.save(folder / _STATE / f"{name}.npy", array, allow_pickle=False)
 
-    def _measure_on_sample(self) -> Callable[[TopK], float] | None:
+    def _measure_on_sample(self) -> Measure | None:
         metrics = metrics_of(self.job, self.create_targets()[0])
         if not self.job.data.eval or not metrics.names:
             return None
