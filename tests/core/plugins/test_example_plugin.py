@@ -132,7 +132,7 @@ def test_a_student_learns_from_its_teacher_what_its_labels_do_not_say(folder, re
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        (["distillation=null"], "distillation"),
+        (["distillation=null"], "distillation: this key is required"),
         (["distillation.share=2"], "distillation.share"),
         (["model.type=bi_interaction"], "bi_interaction learns from no teacher"),
         (["loss={type: softmax_cross_entropy, num_classes: 30}"], "cannot take a teacher's score"),

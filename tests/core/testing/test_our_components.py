@@ -7,6 +7,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
+import rec
 from rec.plugins.registry import Plugins
 from rec.testing import check_feature, check_loss, check_model, check_reader, check_writer
 
@@ -88,7 +89,12 @@ def test_losses(name):
     check_loss({"type": name, **LOSS_OPTIONS.get(name, {})})
 
 
-@pytest.mark.parametrize("name", Plugins().names("rec.models"))
+def is_network(name):
+    """The other models are checked through their tasks."""
+    return issubclass(Plugins().load("rec.models", name), rec.BaseModel)
+
+
+@pytest.mark.parametrize("name", list(filter(is_network, Plugins().names("rec.models"))))
 def test_models(name):
     if "history" in Plugins().load("rec.models", name).Config.model_fields:
         check_model({"type": name, "history": ["history"]})

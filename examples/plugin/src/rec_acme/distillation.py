@@ -47,12 +47,11 @@ class TaughtTarget(Target):
 class DistillationTask(rec.RankingTask):
     """Ranking, with a teacher that scores each training batch."""
 
+    requires = (*rec.RankingTask.requires, "distillation")
     resume_keys = ("distillation.teacher", "distillation.share")
 
     def validate(self):
         super().validate()
-        if self.job.distillation is None:
-            raise rec.RecError("a student needs a teacher", where="distillation", remedy="Set its `teacher`.")
         (target,) = self.create_targets()
         if target.loss.kind == "classes" or target.loss.grouping_key:
             remedy = "Use one that takes any number as a label, such as binary_cross_entropy."
