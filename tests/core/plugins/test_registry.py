@@ -111,7 +111,7 @@ def test_a_broken_component_names_its_package_and_spares_others(install, source,
     assert Plugins().load("rec.models", "other").__module__ == "zenith"
 
 
-@pytest.mark.parametrize(("group", "base"), [("rec.models", "BaseModel"), ("rec.losses", "BaseLoss")])
+@pytest.mark.parametrize(("group", "base"), [("rec.models", "Model"), ("rec.losses", "BaseLoss")])
 def test_a_component_with_the_wrong_base_is_told_the_right_one(local, group, base):
     file = local("import rec\nclass Model(rec.BaseLR): ..." + OFFER.replace("rec.models", group))
     assert refusal(Plugins([file]), group=group).what.endswith(f"'mine' of {file} is not a rec.{base}")

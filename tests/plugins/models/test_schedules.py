@@ -10,7 +10,7 @@ from toy import exported_weights, rows
 
 import rec
 from rec.checkpoint.state import Reading, RunState
-from rec.train.rates import learning_rate
+from rec.train.optimizers import learning_rate
 
 LISTENER = """
 import json, pathlib, rec

@@ -73,7 +73,7 @@ class Checkpoint:
         checkpoint = cls(uri, state, job, _checksums(uri, names, world))
         if "missing" in checkpoint.checksums.values():
             raise RecError(
-                "a rank cannot see a file that was just saved", where=checkpoint.place, remedy=SHARE_STORAGE
+                "a rank cannot see a file that was just saved", where=checkpoint.where, remedy=SHARE_STORAGE
             )
         world.from_leader(checkpoint._write_manifest)
         return checkpoint
@@ -124,7 +124,7 @@ class Checkpoint:
             ) from error
 
     @property
-    def place(self) -> str:
+    def where(self) -> str:
         """Its URI as messages may show it."""
         return without_credentials(self.uri)
 
@@ -133,7 +133,7 @@ class Checkpoint:
         for name, expected in self.checksums.items():
             if found[name] != expected:
                 raise DamagedCheckpointError(
-                    f"{name} is missing or differs from what was saved", where=self.place
+                    f"{name} is missing or differs from what was saved", where=self.where
                 )
 
     def with_state(self, state: RunState, job: dict[str, Any], world: World) -> "Checkpoint":
@@ -151,7 +151,7 @@ class Checkpoint:
         """The folder of a part that `Run.part` has saved. Its files are checked, and must not be changed."""
         if name not in self.state.parts:
             remedy = "Finish it with rec run."
-            raise RecError(f"the run has not yet saved its part {name!r}", where=self.place, remedy=remedy)
+            raise RecError(f"the run has not yet saved its part {name!r}", where=self.where, remedy=remedy)
         step = self.state.parts.index(name) + 1
         folder = Path(self.uri).with_name(f"step-{step:09d}")
         if step != self.step:  # The store has checked this one's own files.
@@ -179,7 +179,7 @@ class Checkpoint:
         """Fill tensors in place. Each rank reads the parts that it holds, however they were sharded."""
         with accessing(self.uri), _first_cause():
             saved = {name: getattr(entry, "size", None) for name, entry in self.entries.items()}
-            require_shapes(tensors, saved, self.place)
+            require_shapes(tensors, saved, self.where)
             dcp.load(tensors, storage_reader=self._reader(), no_dist=True)
         return tensors
 
@@ -200,27 +200,27 @@ class Checkpoint:
 
 
 def accessing(uri: str) -> AbstractContextManager[None]:
-    """Failures name the place, and a remote driver's lose their credentials."""
+    """Make failures name the URI, and keep credentials out of a remote driver's errors."""
     return reporting("the storage failed", uri) if "://" in uri else naming(uri)
 
 
-class _Placeless:
+class _WithoutUri:
     """The library would record the URI in the checkpoint, credentials and all."""
 
     def storage_meta(self) -> None:
         return None
 
 
-class _LocalWriter(_Placeless, dcp.FileSystemWriter):
+class _LocalWriter(_WithoutUri, dcp.FileSystemWriter):
     pass
 
 
-class _RemoteWriter(_Placeless, FsspecWriter):
+class _RemoteWriter(_WithoutUri, FsspecWriter):
     pass
 
 
 def _seal(manifest: dict[str, Any]) -> str:
-    """A changed digit leaves valid JSON, and would resume on another row."""
+    """The manifest's own checksum. A changed digit would leave valid JSON, and resume on another row."""
     return f"{zlib.crc32(json.dumps(manifest).encode()):08x}"
 
 

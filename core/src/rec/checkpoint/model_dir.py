@@ -56,7 +56,7 @@ class ModelDir:
         """Exists from when training starts until its result is exported."""
 
     def check(self, *, profile: bool = False) -> None:
-        """Refuse a place that cannot be written, or where a run would replace somebody's own files."""
+        """Refuse a folder that cannot be written, or where a run would replace somebody's own files."""
         self.check_export()
         names = [_JOB, _METRICS, _PLAN, *(["warm_start.txt"] if self._job.train.warm_start else [])]
         for path in filter(_is_foreign, (self.path / name for name in names)):

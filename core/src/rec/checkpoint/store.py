@@ -40,7 +40,7 @@ _WRITTEN_BY_TORCH = r"__\d+_\d+\.distcp|\.metadata(\.tmp)?"
 class CheckpointStore:
     def __init__(self, job: Job, world: World) -> None:
         self._uri = (job.train.checkpoint.uri or f"{job.model_dir}/checkpoints").rstrip("/")
-        self.place = without_credentials(self._uri)
+        self.where = without_credentials(self._uri)
         self._fs, self._path = locate(self._uri)
         self.job = job
         """Once `newest` has found a run, the job has the defaults that this run began with."""
@@ -74,7 +74,7 @@ class CheckpointStore:
         if steps:
             raise RecError(
                 "every checkpoint is damaged",
-                where=self.place,
+                where=self.where,
                 remedy="Restore them from a copy, or start again in another model_dir.",
             )
         return None
@@ -88,7 +88,7 @@ class CheckpointStore:
         return checkpoint
 
     def pass_over(self, checkpoint: Checkpoint) -> None:
-        """Act as if it were absent. It stays until another has been saved."""
+        """Act as if this checkpoint were absent. Its files stay until another has been saved."""
         self._passed_over.add(checkpoint.state.step)
         self._newest = None
 
@@ -99,7 +99,7 @@ class CheckpointStore:
             return  # The checkpoints were copied or moved with the folder.
         if self._world.from_leader(lambda: there.resolve() != here.resolve() and holds_run(there)):
             raise RecError(
-                f"{self.place} holds the checkpoints of the run in {there}",
+                f"{self.where} holds the checkpoints of the run in {there}",
                 where="train.checkpoint.uri",
                 remedy="Give each run a URI of its own. To start from those weights, set train.warm_start.",
             )
@@ -112,7 +112,7 @@ class CheckpointStore:
                 for path in self._split(step)[1]:
                     raise RecError(
                         f"a checkpoint may go where {without_credentials(path)} is, which rec did not write",
-                        where=self.place,
+                        where=self.where,
                         remedy="Give the run a folder of its own, or move that away.",
                     )
 
@@ -135,7 +135,7 @@ class CheckpointStore:
             self._world.from_leader(lambda: self._fs.rm(token))
         if not all(seen):
             what = f"rank {seen.index(False)} does not see the files that rank 0 writes here"
-            raise RecError(what, where=self.place, remedy=SHARE_STORAGE)
+            raise RecError(what, where=self.where, remedy=SHARE_STORAGE)
 
     def first_plan(self, plan: dict[str, Any], *, replace: bool) -> dict[str, Any]:
         """The plan that this run began with. That is `plan`, if nothing yet depends on an earlier one."""
@@ -157,7 +157,7 @@ class CheckpointStore:
             return self._world.from_leader(find_or_save)
 
     def state_to_resume(self, start: Checkpoint) -> RunState:
-        """Its state. A best that is lost must not first show at the export, days later."""
+        """The state to go on from. The best checkpoint is checked now, and not only at the export."""
         try:
             self.at(start.state.kept_step)
         except DamagedCheckpointError as error:
@@ -236,7 +236,7 @@ class CheckpointStore:
                 self._remove(step)
 
     def _good(self, steps: list[int]) -> Iterator[tuple[int, int]]:
-        """Newest first, each step with that of its best, without which a run cannot fall back on it."""
+        """Each undamaged step, newest first, with the step of the best checkpoint that it needs."""
         for step in reversed(steps):
             if step not in self._damaged:
                 with suppress(DamagedCheckpointError):

@@ -1,19 +1,22 @@
 """Running an export over a whole source, into a sink. Each function counts the rows that it read."""
 
 import logging
-from collections.abc import Sequence
-from contextlib import closing
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from itertools import cycle
+from typing import Literal, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import torch
 
 from rec.errors import RecError
 from rec.export.columns import to_arrow
 from rec.export.load import Answer, ExportedModel, Query, Results
-from rec.export.threads import on_threads
 from rec.io.overlap import require_apart
 from rec.io.reader import ALL_COLUMNS, ReaderConfig
 from rec.io.writer import WriterConfig, open_writer
@@ -77,7 +80,7 @@ def write_results(model: ExportedModel, query: Query, route: Route) -> int:
         with (
             open_writer(route.sink, schema, world) as writer,
             closing(loader.batches()) as batches,
-            closing(on_threads(workers, batches)) as computed,
+            closing(_on_threads(workers, batches)) as computed,
         ):
             for batch, (owners, results) in computed:
                 columns = batch.kept_columns.select(kept).columns if batch.kept_columns is not None else []
@@ -98,3 +101,34 @@ def _answer(answer: Answer, batch: Batch) -> Results:
     if not batch.size and batch.kept_columns is not None:  # Without features, it has no tensors.
         batch.size = len(batch.kept_columns)
     return answer(batch, batch.kept_columns)
+
+
+T = TypeVar("T")
+
+
+def _on_threads(
+    workers: Sequence[Callable[[Batch], T]], batches: Iterable[Batch]
+) -> Generator[tuple[Batch, T], None, None]:
+    """Each batch with its result, in order. Each worker has a thread, and a share of torch's threads.
+
+    Threads that split one operation wait for the slowest at its end. Threads that have a batch each do not.
+    """
+    if len(workers) == 1:
+        yield from ((batch, workers[0](batch)) for batch in batches)
+        return
+    threads = torch.get_num_threads()
+    started: deque[tuple[Batch, Future[T]]] = deque()
+    with ExitStack() as stack:
+        stack.callback(torch.set_num_threads, threads)
+        pools = [
+            ThreadPoolExecutor(1, "rec-scorer", torch.set_num_threads, ((threads + turn) // len(workers),))
+            for turn in range(len(workers))
+        ]
+        for pool in pools:
+            stack.callback(pool.shutdown, cancel_futures=True)
+        for batch, (pool, work) in zip(batches, cycle(zip(pools, workers, strict=True))):
+            started.append((batch, pool.submit(work, batch)))
+            if len(started) == 2 * len(workers):
+                oldest, result = started.popleft()
+                yield oldest, result.result()
+        yield from ((batch, result.result()) for batch, result in started)

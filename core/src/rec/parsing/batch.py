@@ -29,8 +29,8 @@ class DataGroup(NamedTuple):
 class Candidates(NamedTuple):
     """The items of `NEG_DATA_GROUP`: each row's own, then the shared negatives, then the hard ones."""
 
-    places: torch.Tensor
-    """Where each is in the catalogue, or -1."""
+    item_index: torch.Tensor
+    """The index of each in the catalogue, or -1."""
     log_q: torch.Tensor
     """The log of how often each negative is drawn. With in-batch softmax, the rows' own items come first."""
     excluded: torch.Tensor | None

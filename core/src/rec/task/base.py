@@ -173,7 +173,7 @@ class Run:
             saved = replace(state, step=state.step + 1, parts=[*state.parts, name], files=self.files)
             checkpoint = self.store.save_part(saved, write, self.task.prepared_files)
             state.step, state.parts, state.files = saved.step, saved.parts, saved.files
-            self.hooks.rec_checkpoint(job=self.job, step=state.step, path=checkpoint.place)
+            self.hooks.rec_checkpoint(job=self.job, step=state.step, path=checkpoint.where)
         return self.store.at(state.step).part(name)
 
     def begin(self, plan: str | None = None) -> None:

@@ -183,7 +183,7 @@ def _kept(store: CheckpointStore) -> Checkpoint:
     if newest := store.newest():
         if newest.state.parts and not newest.state.is_complete:
             raise RecError(
-                "this run has not saved all its parts", where=store.place, remedy="Finish it with rec run."
+                "this run has not saved all its parts", where=store.where, remedy="Finish it with rec run."
             )
         require_same_model(newest.job, store.job)
         require_same_code(newest, store.job)
@@ -192,7 +192,7 @@ def _kept(store: CheckpointStore) -> Checkpoint:
 
 
 def _no_checkpoint(store: CheckpointStore) -> RecError:
-    return RecError("there is no checkpoint", where=store.place, remedy="Train first, or set model_dir.")
+    return RecError("there is no checkpoint", where=store.where, remedy="Train first, or set model_dir.")
 
 
 def _conclude(

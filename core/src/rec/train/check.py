@@ -16,7 +16,7 @@ from rec.model.network import Network
 from rec.parsing.batch import Batch
 from rec.runtime.ranks import local_device
 from rec.runtime.world import World
-from rec.train.parameter_groups import group_parameters
+from rec.train.optimizers import group_parameters
 from rec.train.placement import Cluster, Placement, unfused_copies
 
 if TYPE_CHECKING:

@@ -27,7 +27,7 @@ def require_unlearned(
     def check(key: str, source: ReaderConfig) -> None:
         if file := _file_with_learned_rows(source, learned, holdout):
             raise RecError(
-                f"the weights in {earlier.place} were trained on rows of {file}, so the metrics would "
+                f"the weights in {earlier.where} were trained on rows of {file}, so the metrics would "
                 "describe rows that the model has seen",
                 where=key,
                 remedy="Measure on later files, or on rows that the earlier run held out too.",

@@ -1,17 +1,20 @@
 """The job's optimizers, applied to layers, replicated tables and fused tables."""
 
+import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import nn
 
+from rec.checkpoint.state import RunState
 from rec.embedding.lookups import Lookups
 from rec.embedding.tables import Table
 from rec.errors import RecError
-from rec.job.training import TrainConfig
+from rec.job.training import TrainConfig, group_name
 from rec.model.optimizer import BaseOptimizer, FusedKernel, optimizer_state
-from rec.train.parameter_groups import group_parameters
+from rec.model.schedule import BaseLR
 from rec.train.sharding import fill_rows, local_shards
 
 _SCALER = "loss.scaler."
@@ -171,3 +174,42 @@ def _initial_state(optimizer: BaseOptimizer) -> dict[str, float]:
 
 def _parameters_of(optimizer: torch.optim.Optimizer) -> list[nn.Parameter]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def learning_rate(optimizer: Any, state: RunState, higher_is_better: Mapping[str, bool]) -> float:
+    """The rate of the step after `state`, for the config of an optimizer."""
+    if not (config := optimizer.schedule):
+        return float(optimizer.lr)
+    time = state.epochs_done if config.by_epoch else state.step
+    if time < config.warmup:
+        first = optimizer.lr / (config.warmup + 1) if config.warmup_lr is None else config.warmup_lr
+        return float(first + (optimizer.lr - first) * time / config.warmup)
+    schedule: BaseLR = config.component(config, optimizer.lr)
+    scores = []
+    if metric := schedule.metric:
+        sign = 1 if higher_is_better[metric] else -1
+        scores = [
+            sign * reading.value
+            for reading in state.readings.get(metric, ())
+            if (reading.epoch if config.by_epoch else reading.step) > config.warmup
+        ]
+    rate = schedule.rate(time - config.warmup, scores)
+    if not 0 <= rate < math.inf:
+        raise RecError(f"the schedule {config.type} gave a rate of {rate}", where=f"step {state.step + 1}")
+    return rate
+
+
+def group_parameters(train: TrainConfig, head: nn.Module) -> dict[str, dict[str, nn.Parameter]]:
+    """The parameters of each optimizer in `train.optimizers` that trains layers."""
+    left = {name: value for name, value in head.named_parameters() if value.requires_grad}
+    groups = {}
+    for index, group in enumerate(train.parameter_groups):
+        names = [name for name in left if re.search(group.pattern, name)]
+        if not names:
+            raise RecError(
+                f"{group.pattern!r} matches no parameter{' that earlier groups leave' if index else ''}",
+                where=f"train.parameter_groups.{index}.pattern",
+                remedy=f"Match some of: {', '.join(left)}." if left else "Remove this group.",
+            )
+        groups[group_name(index)] = {name: left.pop(name) for name in names}
+    return groups | {"dense": left}

@@ -138,8 +138,8 @@ class Stepper:
 
     def _reseed(self, micro_batch: MicroBatch) -> None:
         """Random draws follow from the step, so a checkpoint holds them for any number of ranks."""
-        place = f"{self._seed}/{micro_batch.step}/{micro_batch.left_in_step}/{self._world.rank}"
-        seed = int.from_bytes(hashlib.blake2b(place.encode(), digest_size=7).digest())
+        key = f"{self._seed}/{micro_batch.step}/{micro_batch.left_in_step}/{self._world.rank}"
+        seed = int.from_bytes(hashlib.blake2b(key.encode(), digest_size=7).digest())
         torch.default_generator.manual_seed(seed)
         if self._training.device.type == "cuda":
             torch.cuda.manual_seed(seed)

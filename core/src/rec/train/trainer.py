@@ -17,13 +17,12 @@ from rec.parsing.batch import Batch
 from rec.plugins.hooks import Evaluation, Step
 from rec.runtime.resources import release_freed_memory
 from rec.train.evaluator import Evaluator
-from rec.train.failures import HeldFailure
 from rec.train.feed import Feed
+from rec.train.interruptions import HeldFailure, StopRequest
 from rec.train.lockstep import lockstep, sum_over_ranks
+from rec.train.optimizers import learning_rate
 from rec.train.profiling import Profiling
-from rec.train.rates import learning_rate
 from rec.train.stepper import Stepper
-from rec.train.stop import StopRequest
 from rec.train.timers import TimedAction, Timers
 from rec.train.training_state import TrainingState, diverged
 
@@ -332,7 +331,7 @@ class Trainer:
             checkpoint = self._store.save(self._state, self.training.state, files)
         self._saved_step = self._state.step
         self._timers.restart("save")
-        return checkpoint.place
+        return checkpoint.where
 
 
 def _due(count: int, interval: int | None) -> bool:

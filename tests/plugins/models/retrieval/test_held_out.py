@@ -87,7 +87,7 @@ def test_edges_from_the_training_source_leave_out_its_held_out_rows(shop, name):
     sampler = f"retrieval.sampler={{type: unseen_negative, num_sample: 99, {edges}}}"
     (batch,) = rec.create_dataloader(shop.job(sampler, "data.holdout={by: time, since: 5}"))
     trained = {(row["user"], row["item"]) for row in shop.train_rows.to_pylist() if row["time"] < 5}
-    drawn = [ITEMS[place] for place in batch.candidates.places[batch.size :]]
+    drawn = [ITEMS[place] for place in batch.candidates.item_index[batch.size :]]
     users = batch.group().sparse["user"].values().tolist()
     assert batch.candidates.excluded.tolist() == [
         [(user, item) in trained for item in drawn] for user in users

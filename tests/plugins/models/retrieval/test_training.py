@@ -160,7 +160,7 @@ def test_negatives_are_encoded_like_positives_and_crosses_pair_each_row_with_eac
     shop.define(features=[USER, ITEM, tags, {"name": "price", "type": "raw"}, cross])
     (batch,) = rec.create_dataloader(shop.job(SAMPLER))
     places = [-1 if place is None else place for place in OWN] + SHARED + [2, 3, 11]
-    assert batch.candidates.places.tolist() == places
+    assert batch.candidates.item_index.tolist() == places
     assert batch.hard_neg_indices.tolist() == [[0, 0], [0, 1], [3, 0]]
     items = batch.group(rec.NEG_DATA_GROUP)
     assert items.sparse["item"].values().tolist() == [place + 2 for place in places if place >= 0]
@@ -184,7 +184,7 @@ def test_negatives_are_encoded_like_positives_and_crosses_pair_each_row_with_eac
 def test_draws_follow_the_seed_and_not_the_workers_or_a_resume(shop):
     def draws(*overrides):
         loader = rec.create_dataloader(shop.job(DRAWN, "data.batch_size=3", *overrides))
-        return [batch.candidates.places[-6:].tolist() for batch in loader]
+        return [batch.candidates.item_index[-6:].tolist() for batch in loader]
 
     assert draws() == draws("data.num_workers=2") != draws("seed=1")
     assert len({tuple(each) for each in draws()}) == 3

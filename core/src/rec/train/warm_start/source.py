@@ -129,10 +129,10 @@ class _Checkpoint(WarmSource):
     def __init__(self, uri: str, world: World) -> None:
         checkpoint = world.from_leader(lambda: Checkpoint.open(uri))
         if checkpoint.state.parts:
-            raise _no_network(checkpoint.place)
+            raise _no_network(checkpoint.where)
         checkpoint.verify(world)
         self.uri, self.checkpoint = uri, checkpoint
-        self.description = f"the checkpoint of step {checkpoint.state.step} in {checkpoint.place}"
+        self.description = f"the checkpoint of step {checkpoint.state.step} in {checkpoint.where}"
         self.job = checkpoint.job
         fs, path = locate(uri)
         if FITTED in checkpoint.checksums:
@@ -141,7 +141,7 @@ class _Checkpoint(WarmSource):
             index = _IndexUnpickler(io.BytesIO(fs.cat_file(f"{path}/.metadata"))).load()
         except (pickle.UnpicklingError, EOFError, FileNotFoundError) as error:
             what = f"its .metadata cannot be read ({error})"
-            raise DamagedCheckpointError(what, where=checkpoint.place) from None
+            raise DamagedCheckpointError(what, where=checkpoint.where) from None
         self._entries = {
             name: entry for name, entry in index.state_dict_metadata.items() if hasattr(entry, "size")
         }

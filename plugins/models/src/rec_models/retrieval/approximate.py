@@ -40,20 +40,20 @@ class Clusters:
         """As the exact `top_k`, within `probes` clusters for each interest, or all if those hold too few."""
         k, rows = min(k, len(self._items)), len(users)
         seen = Ragged(np.empty(0, np.int64), np.zeros(rows, np.int32)) if seen is None else seen
-        places, scores = users.new_full((rows, k), -1, dtype=torch.int64), users.new_empty(rows, k)
+        item_index, scores = users.new_full((rows, k), -1, dtype=torch.int64), users.new_empty(rows, k)
         # Seen items may all come first. Rows ask in groups, so that one long history does not slow the rest.
         depths = _SPARE + 4 * k + np.where(seen.lengths, 2 << np.frexp(seen.lengths)[1].astype(np.int64), 0)
         for depth in np.unique(depths[depths < len(self._items)]).tolist():
             alike, step = np.flatnonzero(depths == depth), _RESULTS_AT_A_TIME // (depth * users.shape[1]) or 1
             for some in np.split(alike, range(step, len(alike), step)):
                 shortlist = self._shortlist(users[some], depth, seen.take(some), probes)
-                places[some], scores[some] = best_of(users[some], self._items, shortlist, k)
-        short = np.flatnonzero((places[:, -1] < 0).cpu().numpy())
-        places[short], scores[short] = top_k(users[short], self._items, k, seen.take(short))
-        return places, scores
+                item_index[some], scores[some] = best_of(users[some], self._items, shortlist, k)
+        short = np.flatnonzero((item_index[:, -1] < 0).cpu().numpy())
+        item_index[short], scores[short] = top_k(users[short], self._items, k, seen.take(short))
+        return item_index, scores
 
     def _shortlist(self, users: Tensor, depth: int, seen: Places, probes: int) -> Tensor:
-        """[rows, interests * depth]: each interest's best places, with -1 for those that are seen."""
+        """[rows, interests * depth]: each interest's best items, with -1 for those that are seen."""
         options, rows = self._options(nprobe=min(probes, self._index.nlist)), np.arange(len(users))
         found = self._index.search(users.flatten(0, 1).cpu().numpy(), depth, params=options)[1]
         found, starts = found.reshape(len(users), -1), rows * (len(self._items) + 1)

@@ -72,14 +72,14 @@ def _recovered(
         return saved
     if saved is None:
         return found.rows
-    places = found.index.find(saved.column(0))
-    if lost := np.count_nonzero(places < 0):
+    item_index = found.index.find(saved.column(0))
+    if lost := np.count_nonzero(item_index < 0):
         logger.warning(
             "%s of the earlier run's items are no longer in its data. Those that data.train lacks too "
             "are kept with missing values. To give the values, set retrieval.items.",
             f"{lost:,}",
         )
-    rows = found.take(places)
+    rows = found.take(item_index)
     for name in (name for name in columns[1:] if name not in saved.column_names):
         saved = saved.append_column(name, rows[name])
     return saved

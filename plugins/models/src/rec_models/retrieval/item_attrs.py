@@ -68,7 +68,7 @@ def _split(attrs: pa.Array, fields: Sequence[str], delimiter: str) -> dict[str, 
             f"{text[bad].as_py()[:80]!r} has {len(parts[bad])} values, but attr_fields names {len(fields)}",
             remedy=f"Name every value, and choose an attr_delimiter that is in none. It is {delimiter!r}.",
         )
-    return {name: pc.list_element(parts, place) for place, name in enumerate(fields)}
+    return {name: pc.list_element(parts, index) for index, name in enumerate(fields)}
 
 
 def _check_same_ids(ids: pa.Array, listed: pa.Array) -> None:

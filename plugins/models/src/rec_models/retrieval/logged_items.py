@@ -89,7 +89,7 @@ def _after(
 def _joined(
     logged: pa.ChunkedArray, earlier: pa.ChunkedArray, name: str, conventions: Conventions
 ) -> pa.ChunkedArray:
-    """Both in one type: the log's if that holds the earlier values as they are, and else text."""
+    """Join the columns in the log's type if that keeps the earlier values exact, and otherwise as text."""
     if pa.types.is_null(logged.type):
         logged = logged.cast(earlier.type)
     is_nested = pa.types.is_nested(logged.type) or pa.types.is_nested(earlier.type)
@@ -110,7 +110,7 @@ def _joined(
 
 
 class _Distinct:
-    """Rows of which the first column is an id. They are merged whenever they have doubled."""
+    """Collects rows whose first column is an id, and merges repeats whenever the rows have doubled."""
 
     def __init__(self, conventions: Conventions) -> None:
         self._conventions = conventions

@@ -98,7 +98,7 @@ class MatchTarget(Target):
 
     def row_weights(self, batch: Batch) -> Tensor:
         assert batch.candidates is not None
-        weights, is_known = super().row_weights(batch), batch.candidates.places[: batch.size] >= 0
+        weights, is_known = super().row_weights(batch), batch.candidates.item_index[: batch.size] >= 0
         return is_known.to(torch.float32) if weights is None else weights * is_known
 
 
@@ -110,7 +110,7 @@ class MatchHead(Head):
     def forward(self, batch: Batch, pending: Sequence[Any]) -> Outputs:
         looked_up, model, candidates = self.arrived(pending), self.model, batch.candidates
         users = self.side(batch, looked_up, BASE_DATA_GROUP, batch.size)
-        count = len(candidates.places) if candidates else batch.size
+        count = len(candidates.item_index) if candidates else batch.size
         with self.in_training_precision():
             item_inputs = self.side(batch, looked_up, NEG_DATA_GROUP, count)["item"]
             items = self.item_vectors(item_inputs)
@@ -180,7 +180,7 @@ class MatchHead(Head):
             logits = queries.new_full((batch.size, int(hard[:, 1].max()) + 1), -torch.inf)
             logits[hard[:, 0], hard[:, 1]] = (newest[hard[:, 0]] * items[first_hard:]).sum(1)
             logits = logits[rows].masked_fill(~is_newest.unsqueeze(1), -torch.inf)
-        of_items, of_targets = candidates.places, candidates.places[rows]
+        of_items, of_targets = candidates.item_index, candidates.item_index[rows]
         if step_ids is not None:
             # A history's items are known only by their rows in the table.
             of_items = _first_ids(batch.sparse_features[NEG_DATA_GROUP][self.layout.groups["item"][0]])

@@ -22,12 +22,20 @@ from rec import (
     Negatives,
     RecError,
 )
-from rec.task import SAMPLE_MASK, SAMPLE_SEED, Candidates, Columns, PartialParser, Side, Sides, blank_batch
+from rec.task import (
+    SAMPLE_MASK,
+    SAMPLE_SEED,
+    Candidates,
+    Columns,
+    Int64s,
+    PartialParser,
+    Side,
+    Sides,
+    blank_batch,
+)
 from rec_models.retrieval.config import RetrievalConfig
 
 logger = logging.getLogger(__name__)
-
-Places = NDArray[np.int64]
 
 
 _DATA_GROUPS: dict[Side, str] = {
@@ -122,10 +130,10 @@ class SamplingParser(TowerParser):
         own = self._find(rows[self._config.item_id_field])
         drawn = self._draw(own, rows[self._user_field].chunk(0) if self._user_field else None, rng)
         hard, hard_rows = (np.empty(0, np.int64) if x is None else x for x in (drawn.hard, drawn.hard_rows))
-        places = np.concatenate([own, drawn.shared, hard])
-        items = self._catalogue.take(places)
+        item_index = np.concatenate([own, drawn.shared, hard])
+        items = self._catalogue.take(item_index)
         if SAMPLE_MASK in names or self._config.negative_sample_mask_prob:
-            mask = rng.random(len(places)) < self._config.negative_sample_mask_prob
+            mask = rng.random(len(item_index)) < self._config.negative_sample_mask_prob
             mask[: len(own)] = rows[SAMPLE_MASK] if SAMPLE_MASK in names else False
             items = items.append_column(SAMPLE_MASK, pa.array(mask))
 
@@ -136,7 +144,11 @@ class SamplingParser(TowerParser):
             tensors |= self.pairs.parse(
                 {name: items[name].take(of_item) for name in items.column_names} | users
             )
-        arrays = {"places": places, "log_q": self._log_q(own, drawn.shared), "excluded": drawn.excluded}
+        arrays = {
+            "item_index": item_index,
+            "log_q": self._log_q(own, drawn.shared),
+            "excluded": drawn.excluded,
+        }
         if drawn.hard is not None:
             ranks = np.arange(len(hard_rows)) - np.searchsorted(hard_rows, hard_rows)
             arrays["hard"] = np.stack([hard_rows, ranks], axis=1)
@@ -147,32 +159,32 @@ class SamplingParser(TowerParser):
         if self.pairs:
             batch = _with_group(batch, self.pairs.to_batch(tensors), CROSS_NEG_DATA_GROUP)
         batch.candidates = Candidates(
-            tensors["__places__"], tensors["__log_q__"], tensors.get("__excluded__"), self._learns_history
+            tensors["__item_index__"], tensors["__log_q__"], tensors.get("__excluded__"), self._learns_history
         )
         batch.hard_neg_indices = tensors.get("__hard__")
         return batch
 
-    def _find(self, ids: pa.ChunkedArray) -> Places:
+    def _find(self, ids: pa.ChunkedArray) -> Int64s:
         field = self._config.item_id_field
         if pa.types.is_nested(ids.type):
             remedy = "Give each training row one item. Only evaluation takes several."
             raise RecError("it holds lists", where=f"column {field!r}", remedy=remedy)
-        places: Places = self._catalogue.index.find(ids)
-        if not self._has_warned and places.min(initial=0) < 0:
+        item_index: Int64s = self._catalogue.index.find(ids)
+        if not self._has_warned and item_index.min(initial=0) < 0:
             self._has_warned = True
             logger.warning(
                 "Training rows whose %s is not in the catalogue, such as %r, are left out of the loss.",
                 field,
-                ids[int(places.argmin())].as_py(),
+                ids[int(item_index.argmin())].as_py(),
             )
-        return places
+        return item_index
 
-    def _draw(self, own: Places, users: pa.Array | None, rng: np.random.Generator) -> Negatives:
+    def _draw(self, own: Int64s, users: pa.Array | None, rng: np.random.Generator) -> Negatives:
         if self._sampler:
             return self._sampler.sample(own, users, rng)
         return Negatives(np.arange(len(self._catalogue) if self._config.softmax == "full" else 0))
 
-    def _log_q(self, own: Places, shared: Places) -> NDArray[np.float32]:
+    def _log_q(self, own: Int64s, shared: Int64s) -> NDArray[np.float32]:
         negatives = np.concatenate([own, shared]) if self._config.softmax == "in_batch" else shared
         known, expected = negatives.clip(min=0), np.ones(len(negatives))
         if self._config.log_q and self._config.softmax != "full":
@@ -182,7 +194,7 @@ class SamplingParser(TowerParser):
         return np.where(negatives < 0, np.inf, np.log(expected)).astype(np.float32)
 
 
-def _pairs(rows: int, shared: int, hard_rows: Places) -> tuple[Places, Places]:
+def _pairs(rows: int, shared: int, hard_rows: Int64s) -> tuple[Int64s, Int64s]:
     """Each row with its own item, then each row with all shared negatives, then the hard pairs."""
     each, after = np.arange(rows), np.arange(rows, rows + shared + len(hard_rows))
     return (

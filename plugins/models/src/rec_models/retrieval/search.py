@@ -13,15 +13,15 @@ _ITEMS_AT_A_TIME = 32768
 _NUMBERS_AT_A_TIME = 1 << 22
 _NUMBERS_AT_A_TIME_ON_GPU = 1 << 26
 _BUNDLE = 32
-_LAST_PLACE = (1 << 32) - 1
+_LAST_INDEX = (1 << 32) - 1
 
 
 @torch.no_grad()
 def top_k(users: Tensor, items: Tensor, k: int, seen: Places | None = None) -> tuple[Tensor, Tensor]:
-    """The places and scores, both [rows, min(k, items)] and best first, for users [rows, interests, dim].
+    """Item indices and scores, both [rows, min(k, items)] and best first, for users [rows, interests, dim].
 
     A score is the best dot product over the interests, and of equal ones the earlier item wins. A row's
-    `seen` places are left out. Where too few items remain, places are -1 and scores -inf.
+    `seen` items are left out. Where too few items remain, indices are -1 and scores -inf.
     """
     users, k = users.float(), min(k, len(items))
     rows, interests, dim = users.shape
@@ -41,19 +41,22 @@ def top_k(users: Tensor, items: Tensor, k: int, seen: Places | None = None) -> t
     return _unpacked(best.reshape(rows, k))
 
 
-def best_of(users: Tensor, items: Tensor, places: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """As `top_k`, among each row's own `places`, [rows, k or more], which may hold repeats and -1."""
-    places = places.sort().values
-    is_void = places < 0
-    is_void[:, 1:] |= places[:, 1:] == places[:, :-1]
-    places, step = places.clamp(min=0), max(1, _NUMBERS_AT_A_TIME // (places.shape[1] * items.shape[1]))
-    parts = zip(users.split(step), places.split(step), strict=True)
+def best_of(users: Tensor, items: Tensor, item_index: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """As `top_k`, among each row's own items, [rows, k or more], which may hold repeats and -1."""
+    item_index = item_index.sort().values
+    is_void = item_index < 0
+    is_void[:, 1:] |= item_index[:, 1:] == item_index[:, :-1]
+    item_index, step = (
+        item_index.clamp(min=0),
+        max(1, _NUMBERS_AT_A_TIME // (item_index.shape[1] * items.shape[1])),
+    )
+    parts = zip(users.split(step), item_index.split(step), strict=True)
     scores = torch.cat([_exact_scores(some, items[own]) for some, own in parts])
-    return _unpacked(_packed(scores.masked_fill(is_void, -torch.inf), places).topk(k).values)
+    return _unpacked(_packed(scores.masked_fill(is_void, -torch.inf), item_index).topk(k).values)
 
 
 def _within(seen: Places | None, rows: int, first: int, count: int) -> NDArray[np.int64]:
-    """[2, pairs]: rows, in order, and their seen places within a block of items."""
+    """[2, pairs]: rows, in order, and their seen items within a block of items."""
     if seen is None:
         return np.empty((2, 0), np.int64)
     inside = (seen.values >= first) & (seen.values < first + count)
@@ -61,13 +64,13 @@ def _within(seen: Places | None, rows: int, first: int, count: int) -> NDArray[n
 
 
 def _best_of_block(users: Tensor, items: Tensor, longest: Tensor, k: int, hidden: Tensor) -> Tensor:
-    """Packed, in no order. float32 draws up a shortlist, and rows for which it is too close are redone."""
+    """The best k, packed and unordered. Rows that float32 cannot decide are scored again exactly."""
     rough = _scores(users, items)
     rough[hidden[0], hidden[1]] = -torch.inf
     k = min(k, len(items))
-    values, places = _largest(rough, min(k + 1, len(items)))
-    scores = _exact_scores(users, items[places[:, :k]])
-    best = _packed(scores.masked_fill(values[:, :k].isneginf(), -torch.inf), places[:, :k])
+    values, item_index = _largest(rough, min(k + 1, len(items)))
+    scores = _exact_scores(users, items[item_index[:, :k]])
+    best = _packed(scores.masked_fill(values[:, :k].isneginf(), -torch.inf), item_index[:, :k])
     if k < len(items):
         rounding = (users.shape[2] + 2) * torch.finfo().eps * longest * users.norm(dim=2).amax(1)
         if len(unsure := (values[:, k - 1] - values[:, k] <= rounding).nonzero()[:, 0]):
@@ -82,7 +85,7 @@ def _scores(users: Tensor, items: Tensor) -> Tensor:
 
 
 def _exact_scores(users: Tensor, items: Tensor) -> Tensor:
-    """Rounded only at the end. Sums in float32 depend on the shapes, so equal items would not tie."""
+    """Scores that are rounded only once. Sums in float32 vary with the shapes, and would break ties."""
     return _scores(users.double(), items.double()).float()
 
 
@@ -91,8 +94,8 @@ def _largest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     rows, width = scores.shape
     bundles = width // _BUNDLE
     if bundles < 4 * k:
-        values, places = scores.topk(k)
-        return values, places
+        values, item_index = scores.topk(k)
+        return values, item_index
     whole, everything = bundles * _BUNDLE, torch.arange(width, device=scores.device)
     chosen = scores[:, :whole].view(rows, _BUNDLE, bundles).amax(1).topk(k, sorted=False).indices
     members = (chosen.unsqueeze(2) + everything[:whole:bundles]).flatten(1)
@@ -101,17 +104,17 @@ def _largest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     return values, members.gather(1, at)
 
 
-def _packed(scores: Tensor, places: Tensor) -> Tensor:
-    """One int64 that grows with the score, and for equal scores falls with the place."""
+def _packed(scores: Tensor, item_index: Tensor) -> Tensor:
+    """One int64 that grows with the score, and for equal scores falls with the item's index."""
     bits = (scores + 0.0).view(torch.int32)  # The sum turns -0.0 into 0.0.
-    return (_in_order(bits).long() << 32) + (_LAST_PLACE - places)
+    return (_in_order(bits).long() << 32) + (_LAST_INDEX - item_index)
 
 
 def _unpacked(packed: Tensor) -> tuple[Tensor, Tensor]:
     scores = _in_order((packed >> 32).int()).view(torch.float32)
-    return (_LAST_PLACE - (packed & _LAST_PLACE)).masked_fill(scores.isneginf(), -1), scores
+    return (_LAST_INDEX - (packed & _LAST_INDEX)).masked_fill(scores.isneginf(), -1), scores
 
 
 def _in_order(bits: Tensor) -> Tensor:
-    """Between a float's bits and an integer that sorts as the float does, either way."""
+    """Turn a float's bits into an integer that sorts as the float does. It is its own inverse."""
     return torch.where(bits < 0, bits ^ 0x7FFFFFFF, bits)

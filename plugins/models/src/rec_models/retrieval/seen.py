@@ -17,7 +17,7 @@ _IDS_TRIED = 256
 def find_seen(index: ItemIndex, column: ArrowColumn, delimiter: str) -> Ragged[Int64s]:
     """Where the items of each cell are in the catalogue. Text that is cut otherwise is refused."""
     seen = index.find_lists(column, delimiter)
-    # Text that is cut in the wrong places leaves a good part of the ids unknown.
+    # Text that is cut at the wrong character leaves a good part of the ids unknown.
     if 10 * np.count_nonzero(seen.values < 0) > len(seen.values):
         ids = listed_ids(column, delimiter, index.conventions)
         require_single_ids(index, ids.filter(index.find(ids) < 0), delimiter)

@@ -93,7 +93,7 @@ def check_towers(job: Any, parser: "TowerParser", layout: Layout) -> None:
 
 
 def seen_delimiters(job: Any) -> dict[str, str]:
-    """By feature, where those that read `seen_field` cut it into items. Sequences come before the others."""
+    """The delimiter of each feature that reads `seen_field`. If any is a sequence, only those count."""
     features = build_features(job.features)
     if not job.retrieval.seen_field or not all(feature.inputs for feature in features):
         return {}

@@ -35,12 +35,12 @@ def survey_rows(job: Job, catalogue: Catalogue) -> Survey:
     with closing(read_batches(source, [catalogue.id_field, *labels], numbers)) as batches:
         for rows in batches:
             with in_column(name_of(source), catalogue.id_field):
-                places = catalogue.index.find(rows[catalogue.id_field])
+                item_index = catalogue.index.find(rows[catalogue.id_field])
             is_positive = are_positive(job, source, rows)
-            if len(unknown := np.flatnonzero(is_positive & (places < 0))) and not lacking:
+            if len(unknown := np.flatnonzero(is_positive & (item_index < 0))) and not lacking:
                 example = rows[catalogue.id_field][int(unknown[0])].as_py()
-            np.add.at(counts, places[places >= 0], 1.0)
-            np.add.at(popularity, places[is_positive & (places >= 0)], 1.0)
+            np.add.at(counts, item_index[item_index >= 0], 1.0)
+            np.add.at(popularity, item_index[is_positive & (item_index >= 0)], 1.0)
             total, positives, lacking = (
                 total + len(rows),
                 positives + is_positive.sum(),

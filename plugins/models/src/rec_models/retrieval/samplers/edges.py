@@ -30,7 +30,7 @@ class Edges:
     users: ItemIndex
     item_count: int
     keys: Int64s
-    """For each edge, its user's place times `item_count`, plus its item's place."""
+    """For each edge, its user's index times `item_count`, plus its item's index."""
     offsets: Int64s
     """Where each user's edges start, and where the last one's end."""
 
@@ -39,7 +39,7 @@ class Edges:
         return np.where(users < 0, 0, self.offsets[users]), self.offsets[users + 1]
 
     def find(self, users: Int64s, items: Int64s) -> Int64s:
-        """The edge between each pair of places, or -1."""
+        """The edge between each pair of a user and an item, or -1."""
         if not len(self.keys):
             return np.full(len(users), -1)
         keys = users * self.item_count + items
@@ -90,12 +90,12 @@ class EdgeTable:
             with in_column(origin, self.user_field):
                 names = id_keys(rows[self.user_field], catalogue.index.conventions)
             with in_column(origin, self.item_field):
-                places = catalogue.index.find(rows[self.item_field])
+                item_index = catalogue.index.find(rows[self.item_field])
             with in_column(origin, columns[2]):
                 amounts = as_weights(rows[self.weight_field]) if self.weight_field else np.ones(len(rows))
-            usable = (places >= 0) & np.asarray(pc.not_equal(names, b""))
+            usable = (item_index >= 0) & np.asarray(pc.not_equal(names, b""))
             users.append(names.filter(usable).dictionary_encode())
-            items.append(places[usable])
+            items.append(item_index[usable])
             weights.append(amounts[usable])
         if not (count := sum(map(len, items))):
             remedy = f"Check that {self.user_field!r} holds users, and {self.item_field!r} items."

@@ -46,9 +46,9 @@ class HardNegativeSampler(NegativeSampler):
 
     def sample(self, items: Int64s, users: pa.Array | None, rng: np.random.Generator) -> Negatives:
         drawn, edges = super().sample(items, users, rng), self.hard_edges
-        places = edges.users.find(users)
-        starts, ends = edges.spans(places)
-        own = edges.find(places, items)
+        user_index = edges.users.find(users)
+        starts, ends = edges.spans(user_index)
+        own = edges.find(user_index, items)
         counts = np.minimum(ends - starts - (own >= 0), self.config.num_hard_sample)
         offsets = np.append(0, np.cumsum(counts))
         chosen, room = np.empty(offsets[-1], np.int64), np.empty(counts.max(initial=0) + 1, np.int64)

@@ -39,9 +39,9 @@ class UnseenNegativeSampler(NegativeSampler):
 
     def sample(self, items: Int64s, users: pa.Array | None, rng: np.random.Generator) -> Negatives:
         drawn, edges = super().sample(items, users, rng), self.positives
-        places = edges.users.find(users)
-        starts, ends = edges.spans(places)
-        excluded = np.zeros((len(places), len(drawn.shared)), np.bool_)
-        bases = places * edges.item_count
+        user_index = edges.users.find(users)
+        starts, ends = edges.spans(user_index)
+        excluded = np.zeros((len(user_index), len(drawn.shared)), np.bool_)
+        bases = user_index * edges.item_count
         self._mark_edges(edges.keys, starts, ends, bases, drawn.shared, excluded.reshape(-1))
         return replace(drawn, excluded=excluded)
