@@ -40,7 +40,7 @@ def run_jobs(*jobs):
 def run_until_killed(ranks, step, arguments):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KILL_AT_STEP", str(step))
-        with pytest.raises(RankError):
+        with pytest.raises(RankError, match="ended with status"):
             run_on_ranks(ranks, run_jobs, arguments)
 
 
