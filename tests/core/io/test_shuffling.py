@@ -18,7 +18,6 @@ from rec.io.files import reader as file_reader
 from rec.io.stream import shuffled as shuffling
 from rec.io.stream import spill
 from rec.io.stream.position import Position
-from rec.job.assemble import shuffles
 
 ROWS, POSITIVES = 120_000, 1200
 
@@ -207,7 +206,7 @@ def test_a_loss_that_groups_rows_gets_them_in_order(project):
 
 
 def test_an_endless_source_is_not_shuffled(project):
-    assert not shuffles(project.job("data.train=kafka://127.0.0.1:9/clicks"))
+    assert not rec.create_task(project.job("data.train=kafka://127.0.0.1:9/clicks")).shuffles
 
 
 def wide_table(count):
