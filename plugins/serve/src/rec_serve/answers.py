@@ -50,11 +50,14 @@ class Answers:
         users = as_records(users, "rows", self._limits)
         self._limits.check_rows(min(k, 2**63) * len(users), "results")
         if not (model.excludes_seen if exclude_seen is None else exclude_seen):
-            # The column of seen items is then not needed, but neither is it a wrong name for another.
-            named = set(model.inputs).union(*users)
+            # The column of seen items may then be unneeded, but neither is it a wrong name for another.
+            query = model.recommending(k, **({"exclude_seen": False} if model.excludes_seen else {}))
+            named = set(query.columns).union(query.parser.columns, *users)
             inputs = {name: column for name, column in inputs.items() if name in named}
         rows = gather(users, {}, inputs)
         columns = rows.columns if rows.count else {name: pa.nulls(0) for name in inputs}
+        # The model counts the users by a column, even if it reads none.
+        columns = columns or {"": pa.nulls(rows.count)}
         found = model.recommend(columns, k, exclude_seen=exclude_seen)
         self._metrics.count_rows(rows.count, rows.absent)
         # The user's id, which may follow `row`, is what the caller sent.
