@@ -96,7 +96,7 @@ def test_the_sampler_works_in_a_job_as_its_readme_says(packages, project):
         **usage(packages, "sampler"),
     )
     batches = list(rec.create_dataloader(project.job()))
-    assert sorted(batches[0].candidates.places[-30:].tolist()) == list(range(30))
+    assert sorted(batches[0].candidates.item_index[-30:].tolist()) == list(range(30))
 
 
 def test_the_task_works_in_a_job_as_its_readme_says(packages, project):

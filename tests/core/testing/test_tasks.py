@@ -96,7 +96,7 @@ def test_ranking_passes(project):
     check_task(project.job_file, "train.num_steps=3")
 
 
-@pytest.mark.parametrize("model", ["dssm"])
+@pytest.mark.parametrize("model", ["dssm", "popular", "item_knn", "ease"])
 def test_retrieval_passes(project, model):
     project.write("eval", rows(20, seed=1))
     job = {
