@@ -26,7 +26,8 @@ class Outsider(rec.MultiTaskRank):
 def rec_components():
     return {"rec.models": {"outsider": Outsider}}
 """
-MODELS = {name: Plugins().load("rec.models", name) for name in Plugins().names("rec.models")}
+INSTALLED = {name: Plugins().load("rec.models", name) for name in Plugins().names("rec.models")}
+MODELS = {name: model for name, model in INSTALLED.items() if issubclass(model, rec.BaseModel)}
 RETRIEVERS = [name for name, model in MODELS.items() if issubclass(model, rec.MatchModel)]
 
 

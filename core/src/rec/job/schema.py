@@ -107,8 +107,9 @@ class ModelJob(FeatureJob):
         name = model.get("type") if isinstance(model, Mapping) else getattr(model, "type", model)
         try:
             required = _task_of(plugins.load("rec.models", str(name)), plugins).requires
-        except RecError:  # Validating the model reports it.
-            required = ("data.train", "features")
+        except RecError:  # Validating the model reports it. What an unknown model needs cannot be told.
+            is_unknown = isinstance(name, str) and name not in plugins.names("rec.models")
+            required = () if is_unknown else ("data.train", "features")
         # An export leaves out the sources, and the blocks that only training needs.
         return [key for key in required if issubclass(cls, Job) or key == "features"]
 

@@ -11,6 +11,7 @@ import torch
 
 from rec import Batch, Evaluation, Ragged
 from rec.task import Floats, Int64s, Loader, Measurement, as_ranking, as_truth, metrics_of
+from rec_models.counts.ranking import Popularity
 from rec_models.retrieval.search import Places, best_of, top_k
 from rec_models.retrieval.seen import seen_in
 
@@ -32,7 +33,9 @@ class ListMeasurement(Measurement, ABC):
         if wanted := task.config.eval_negatives:
             random = np.random.default_rng(task.job.seed)
             self.sample = np.sort(random.choice(len(catalogue), min(len(catalogue), wanted), replace=False))
-        self._popular = None if popularity is None else _Popular(popularity, self.sample)
+        self._popular = (
+            None if popularity is None else _Popular(Popularity.of(catalogue, popularity), self.sample)
+        )
         self._baseline = metrics_of(task.job, target)
         self._oddities = Counter[str]()
 
@@ -127,10 +130,10 @@ class VectorMeasurement(ListMeasurement):
 class _Popular:
     """The most popular items that each row has not seen. Within it, an item is named by its rank from 0."""
 
-    def __init__(self, popularity: Floats, sample: Int64s | None) -> None:
-        order, self._none = np.argsort(-popularity, kind="stable"), len(popularity)
+    def __init__(self, popularity: Popularity, sample: Int64s | None) -> None:
+        order, self._none = popularity.order, len(popularity.order)
         # The last entry of each array serves the item index -1, and the rank that stands for no item.
-        self._items, self._ranks = np.append(order, -1), np.append(np.argsort(order), self._none)
+        self._items, self._ranks = np.append(order, -1), np.append(popularity.ranks, self._none)
         self._pool = np.arange(len(order)) if sample is None else np.sort(self._ranks[sample])
         self._in_pool = np.full(len(order) + 1, self._none)
         self._in_pool[order[self._pool]] = np.arange(len(self._pool))
