@@ -17,7 +17,7 @@ from toy import rows
 import rec
 from rec.errors import Stopped
 from rec.model.network import Network
-from rec.train import run as running
+from rec.task import commands as running
 from rec.train.stepper import Stepper
 from rec.train.training_state import TrainingState
 
@@ -135,7 +135,7 @@ def test_a_run_neither_prunes_nor_exports_under_an_export(project, monkeypatch):
 
     def hold_once_chosen():
         go.wait(120)
-        on_call(monkeypatch, running, "write_export", 1, lambda: (chosen.set(), trained.wait(120)))
+        on_call(monkeypatch, running, "export_checkpoint", 1, lambda: (chosen.set(), trained.wait(120)))
 
     go = FORK.Event()
     with Child(hold_once_chosen, "export", project.job_file) as exporting:
@@ -156,7 +156,7 @@ def test_a_full_disk_is_named_in_one_line_and_harms_nothing(project, monkeypatch
     def fill():
         resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
 
-    owner, name = (Stepper, "step") if place == "checkpoints" else (running, "write_export")
+    owner, name = (Stepper, "step") if place == "checkpoints" else (running, "export_checkpoint")
     with Child(
         lambda: on_call(monkeypatch, owner, name, 1, fill), "run", project.job_file, "train.num_epochs=2"
     ) as child:
@@ -174,7 +174,9 @@ def test_a_crash_between_the_renames_of_an_export_is_repaired(project, monkeypat
     project.run()
 
     def die_between():
-        on_call(monkeypatch, running, "write_export", 1, lambda: on_call(monkeypatch, Path, "rename", 2, die))
+        on_call(
+            monkeypatch, running, "export_checkpoint", 1, lambda: on_call(monkeypatch, Path, "rename", 2, die)
+        )
 
     with Child(die_between, "run", project.job_file, "train.num_epochs=2") as child:
         child.process.join(120)
@@ -194,7 +196,7 @@ def test_an_earlier_trainings_export_of_the_same_step_is_not_kept(project, monke
     project.run()
     shutil.rmtree(project.model_dir / "checkpoints")
     with Child(
-        lambda: on_call(monkeypatch, running, "write_export", 1, die), "run", project.job_file, "seed=7"
+        lambda: on_call(monkeypatch, running, "export_checkpoint", 1, die), "run", project.job_file, "seed=7"
     ) as child:
         child.process.join(120)
     assert project.checkpoint_steps() == [10]
