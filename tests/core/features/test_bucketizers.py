@@ -11,7 +11,7 @@ from rec.columns.text import Text
 from rec.features.bucketizers import Hash
 from rec.features.fitting.fit import words_of
 from rec.features.normalizers import parse_normalizer
-from rec.features.table_options import ZCH_HASH_SIZE
+from rec.features.spec import ZCH_HASH_SIZE
 from rec.features.types.id import IdConfig, IdFeature
 
 # Fingerprint64 of `pattern(size)` from Google's C++, on both sides of each change of method.

@@ -13,7 +13,7 @@ import pytest
 from rec import RecError
 from rec.columns.column import Column
 from rec.config.base import Component, ComponentConfig, validate
-from rec.features.engine.id_range import IdRange
+from rec.features.engine.encoder import IdRange
 from rec.features.graph import build_features
 from rec.plugins.registry import Plugins
 

@@ -12,8 +12,7 @@ import rec
 from rec.embedding.plain_lookups import PlainLookups
 from rec.embedding.tables import Table
 from rec.embedding.zero_collision import IdMap
-from rec.features.spec import EmbeddingSpec, FeatureSpec
-from rec.features.table_options import ZchConfig
+from rec.features.spec import EmbeddingSpec, FeatureSpec, ZchConfig
 from rec.model.embedded import Embedded
 
 VECTORS = np.arange(80, dtype=np.float32).reshape(20, 4) / 100

@@ -9,8 +9,7 @@ import torch
 
 from rec.embedding.pretrained import open_vectors
 from rec.errors import RecError
-from rec.features.spec import EmbeddingSpec, FeatureSpec
-from rec.features.table_options import ZchConfig
+from rec.features.spec import EmbeddingSpec, FeatureSpec, ZchConfig
 
 INITIAL_DEVIATION = 0.01
 _ROWS_PER_DRAW = 65536

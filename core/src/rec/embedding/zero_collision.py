@@ -11,7 +11,7 @@ from torchrec import JaggedTensor, KeyedJaggedTensor
 from torchrec.modules import mc_modules
 
 from rec.embedding.tables import Table
-from rec.features.table_options import ZchConfig
+from rec.features.spec import ZchConfig
 from rec.parsing.batch import Batch
 from rec.runtime.world import World
 

@@ -3,8 +3,7 @@
 from collections import defaultdict
 from typing import Literal, NamedTuple
 
-from rec.features.engine.sides import Sides
-from rec.features.engine.wiring import Wiring
+from rec.features.engine.wiring import Sides, Wiring
 from rec.parsing.parser import DataParser
 
 Kind = Literal["number", "values", "sequence", "map"]

@@ -14,7 +14,7 @@ from rec.columns.ragged import positions, sum_runs
 from rec.columns.text import Int64s, offsets_of
 from rec.columns.values import Conventions, Numbers, as_integers
 from rec.errors import RecError
-from rec.features.engine.sides import Sides
+from rec.features.engine.wiring import Sides
 from rec.features.fitting.fit import Fitted
 from rec.features.item_index import ItemIndex, id_keys, id_text
 from rec.io.whole_tables import in_one_chunk

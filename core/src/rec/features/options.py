@@ -29,7 +29,7 @@ from rec.features.bucketizers import (
 )
 from rec.features.config import PAD, FeatureConfig, TableSize, Word
 from rec.features.normalizers import Normalizer, parse_normalizer
-from rec.features.table_options import ZCH_HASH_SIZE, ZchConfig
+from rec.features.spec import ZCH_HASH_SIZE, ZchConfig
 from rec.features.vocab_file import read_vocab_file
 
 TEXT_BUCKETIZERS = ("hash_bucket_size", "zch", "vocab_list", "vocab_dict", "vocab_file", "vocab")

@@ -12,8 +12,8 @@ from rec.columns.values import Values, as_float32, as_integers, as_numbers, as_t
 from rec.errors import RecError
 from rec.features.base import BaseFeature
 from rec.features.engine.builtin import BuiltinEngine
-from rec.features.engine.id_range import IdRange
-from rec.features.weights import with_weights
+from rec.features.engine.encoder import IdRange
+from rec.features.operators.pairs import with_weights
 from rec.loading.config import EncodingConfig
 
 

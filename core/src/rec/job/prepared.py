@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from rec.features.base import BaseFeature
-from rec.features.engine.number_columns import number_columns
+from rec.features.engine.wiring import number_columns
 from rec.features.fitting.fit import Fitted, dump_fitted, load_fitted
 from rec.features.graph import build_features
 from rec.features.spec import FeatureSpec

@@ -5,7 +5,7 @@ from enum import Enum
 
 from rec.embedding.tables import Table, plan_tables
 from rec.errors import RecError, suggest
-from rec.features.engine.sides import Side
+from rec.features.engine.wiring import Side
 from rec.features.spec import FeatureSpec
 from rec.model.encoder import SequenceConfig
 

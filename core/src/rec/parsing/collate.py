@@ -18,7 +18,7 @@ from rec.columns.ragged import Ragged, sum_runs
 from rec.columns.values import Numbers
 from rec.errors import RecError
 from rec.features.engine.base import DenseData, FeatureData, SparseData
-from rec.features.engine.id_range import IdRange
+from rec.features.engine.encoder import IdRange
 from rec.features.spec import FeatureSpec
 from rec.parsing.batch import BASE_DATA_GROUP, Batch
 

@@ -14,8 +14,8 @@ from rec.config.base import Component, ComponentConfig, Config, validate
 from rec.errors import RecError, suggest
 from rec.features.config import Conventions
 from rec.features.engine.base import FG_MODES, BaseEngine, conventions_of
-from rec.features.engine.id_range import IdRange
-from rec.features.engine.number_columns import number_columns
+from rec.features.engine.encoder import IdRange
+from rec.features.engine.wiring import number_columns
 from rec.features.fitting.fit import Fitted
 from rec.features.graph import build_features
 from rec.features.spec import FeatureSpec
@@ -235,3 +235,20 @@ def _check_shared_tables(specs: Sequence[FeatureSpec]) -> None:
                     where=f"shared table {table.table!r}",
                     remedy="Give both the same bucketizer and embedding_dim, or tables of their own.",
                 )
+
+
+def blank_batch(parser: DataParser) -> Batch:
+    """One row with no ids, so that it touches no table."""
+    tensors = {}
+    for spec in parser.specs:
+        if spec.embedding or spec.is_sequence:
+            tensors[f"{spec.name}.lengths"] = torch.zeros(1, dtype=torch.int32)
+        if spec.embedding is None:
+            tensors[f"{spec.name}.values"] = torch.zeros(0 if spec.is_sequence else 1, spec.value_dim)
+            continue
+        tensors[f"{spec.name}.values"] = torch.zeros(0, dtype=torch.int64)
+        if spec.is_weighted:
+            tensors[f"{spec.name}.weights"] = torch.zeros(0)
+        if spec.is_sequence and spec.value_dim != 1:
+            tensors[f"{spec.name}.key_lengths"] = torch.zeros(0, dtype=torch.int32)
+    return parser.to_batch(tensors)

@@ -11,8 +11,7 @@ from rec.export.columns import to_arrow
 from rec.export.inputs import inputs_of
 from rec.export.load import Results
 from rec.export.network import NetworkExport, open_network, save_tensors
-from rec.features.engine.sides import Side, Sides
-from rec.features.engine.wiring import Wiring
+from rec.features.engine.wiring import Side, Sides, Wiring
 from rec.features.graph import build_features
 from rec.features.item_index import ItemIndex, id_keys
 from rec.io.file_systems import locate
@@ -24,9 +23,8 @@ from rec.metrics.ranking import as_ranking, as_truth
 from rec.model.network import Head, Network, Outputs
 from rec.model.target import Target
 from rec.parsing.batch import Candidates
-from rec.parsing.blank import blank_batch
 from rec.parsing.labels import named_labels, read_labels
-from rec.parsing.parser import SAMPLE_MASK, SAMPLE_SEED, Columns
+from rec.parsing.parser import SAMPLE_MASK, SAMPLE_SEED, Columns, blank_batch
 from rec.runtime.resources import usable_memory
 from rec.task.commands import check, evaluate, export
 from rec.task.features import Rows

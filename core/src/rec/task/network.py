@@ -22,7 +22,7 @@ from rec.model.base import BaseModel, MultiTaskRank
 from rec.model.layout import Layout
 from rec.model.network import Network
 from rec.parsing.batch import Batch
-from rec.parsing.blank import blank_batch
+from rec.parsing.parser import blank_batch
 from rec.plugins.hooks import Evaluation
 from rec.runtime.world import World
 from rec.task.base import Checked, Measured, Run, create_task

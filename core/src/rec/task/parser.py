@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from rec.features.engine.sides import Sides
+from rec.features.engine.wiring import Sides
 from rec.parsing.parser import Columns, DataParser
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from rec.embedding.plain_lookups import PlainLookups
-from rec.features.engine.sides import Side
+from rec.features.engine.wiring import Side
 from rec.model.base import BaseModel, MultiTaskRank
 from rec.model.embedded import Embedded
 from rec.model.layout import Layout

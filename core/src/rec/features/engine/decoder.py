@@ -11,7 +11,7 @@ from rec.columns.values import Numbers, Values, as_integers, as_numbers, show
 from rec.errors import RecError
 from rec.features.base import BaseFeature
 from rec.features.engine.encoder import Encoder, default_vector, dense_numbers, vectors
-from rec.features.weights import with_weights, without_weights
+from rec.features.operators.pairs import with_weights, without_weights
 
 
 class Decoder:

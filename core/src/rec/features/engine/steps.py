@@ -17,7 +17,7 @@ from rec.features.base import BaseFeature
 from rec.features.engine.decoder import Decoder
 from rec.features.engine.encoder import Encoder
 from rec.features.engine.wiring import Operand
-from rec.features.weights import with_weights, without_weights
+from rec.features.operators.pairs import with_weights, without_weights
 
 T = TypeVar("T")
 

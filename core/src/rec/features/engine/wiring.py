@@ -1,4 +1,4 @@
-"""Where each feature's inputs come from in an fg mode, and the order that follows from it."""
+"""Where each feature's inputs come from in an fg mode, and what follows: their order, sides and types."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -170,3 +170,56 @@ def _check_names(features: Sequence[BaseFeature], fg_mode: str) -> None:
                 where=f"feature {feature.config.name!r}",
                 remedy="Set fg_mode: dag.",
             )
+
+
+Side = Literal["user", "item", "cross"]
+
+
+class Sides:
+    """What each feature reads. The context, and the items of a grouped sequence, count as the user's."""
+
+    def __init__(self, features: Sequence[BaseFeature], fg_mode: str) -> None:
+        self._features = {feature.config.name: feature for feature in features}
+        self._wiring = Wiring(features, fg_mode)
+
+    def of(self, name: str) -> Side:
+        users, items = self.columns([name], "user"), self.columns([name], "item")
+        return "cross" if users and items else "item" if items else "user"
+
+    def columns(self, names: Iterable[str], side: Side) -> list[str]:
+        """The columns of one side that these features read, directly or through others."""
+        found = []
+        for feature in self.needed_by(names):
+            sources = self._wiring.sources[feature.config.name]
+            written = [given.side for given in feature.inputs]
+            if len(written) != len(sources):  # One encoded column stands for all the inputs.
+                written = ["item" if "item" in written else "user"]
+            for given, source in zip(written, sources, strict=True):
+                is_items = given == "item" and not (feature.config.group and source.delimiter)
+                if source.kind == "column" and is_items == (side == "item"):
+                    found.append(source.name)
+        return list(dict.fromkeys(found))
+
+    def needed_by(self, names: Iterable[str]) -> list[BaseFeature]:
+        """These features and those that they read, in the job's order."""
+        needed = {name for stage in self._wiring.stages(names) for name in stage}
+        return [feature for name, feature in self._features.items() if name in needed]
+
+
+def number_columns(features: Sequence[BaseFeature], fg_mode: str) -> set[str]:
+    """The columns that features read as one number, and in no other way."""
+    by_name = {feature.config.name: feature for feature in features}
+    numbers: set[str] = set()
+    others: set[str] = set()
+    for name, sources in Wiring(features, fg_mode).sources.items():
+        found = numbers if _takes_single_numbers(by_name[name], fg_mode) else others
+        found.update(source.name for source in sources if source.kind == "column")
+    return numbers - others
+
+
+def _takes_single_numbers(feature: BaseFeature, fg_mode: str) -> bool:
+    if not feature.gives_numbers or feature.value_dim != 1 or feature.spec.is_sequence:
+        return False
+    if fg_mode in ("bucketize", "none"):  # The column holds what the feature gives.
+        return fg_mode == "bucketize" or not feature.bucketizer
+    return feature.reads_single_numbers

@@ -11,8 +11,8 @@ from rec.columns.values import Values, as_numbers_with_gaps, is_present, show
 from rec.errors import RecError
 from rec.features.base import BaseFeature
 from rec.features.config import Expression, Input
+from rec.features.operators.pairs import without_weights
 from rec.features.options import IdOptions
-from rec.features.weights import without_weights
 
 _REMEDY = "A mask holds true, false, 1 or 0."
 

@@ -14,8 +14,8 @@ from rec.features.base import BaseFeature
 from rec.features.config import Expression, Input
 from rec.features.formula.parse import NAME, parse_formula
 from rec.features.formula.vectors import Vectors, fold
+from rec.features.operators.pairs import without_weights
 from rec.features.options import NumberOptions
-from rec.features.weights import without_weights
 
 
 class ExprConfig(NumberOptions):

@@ -8,8 +8,8 @@ from rec.columns.ragged import Ragged
 from rec.columns.values import Values
 from rec.features.base import BaseFeature
 from rec.features.config import Input, OneInputOptions
+from rec.features.operators.pairs import with_weights, without_weights
 from rec.features.options import IdOptions
-from rec.features.weights import with_weights, without_weights
 
 
 class IdConfig(OneInputOptions, IdOptions):

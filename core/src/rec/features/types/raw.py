@@ -4,8 +4,8 @@ from rec.columns.ragged import Ragged
 from rec.columns.values import Values
 from rec.features.base import BaseFeature
 from rec.features.config import Input, OneInputOptions
+from rec.features.operators.pairs import without_weights
 from rec.features.options import NumberOptions
-from rec.features.weights import without_weights
 
 
 class RawConfig(NumberOptions, OneInputOptions):
