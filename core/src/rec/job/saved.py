@@ -53,7 +53,7 @@ def _paths_in(options: Any, key: str) -> Iterator[tuple[str, str]]:
         yield key, options.replace("$${", "${")
     elif isinstance(options, dict | list) and not key.endswith(("vocab_list", "vocab_dict")):
         for name, inner in options.items() if isinstance(options, dict) else enumerate(options):
-            yield from _paths_in(inner, f"{key}.{name}" if key else name)
+            yield from _paths_in(inner, f"{key}.{name}" if key else str(name))
 
 
 def _exists(pattern: str) -> bool:

@@ -65,7 +65,7 @@ def _name_of(package: Distribution) -> str:
 def import_entry(entry: EntryPoint) -> Any:
     """What an entry point names, if its package fits this core and can be imported."""
     if entry.dist:
-        _check_core_range(entry.dist)
+        _check_core_range(entry.dist)  # type: ignore[arg-type]
     try:
         return entry.load()
     except Exception as error:

@@ -64,7 +64,7 @@ class FeatureTask(PreparedFeatures, BaseTask):
 
     def check(self, limit: int) -> Checked:
         self.prepare(limit=limit)
-        rows = {key: sum(batch.size for batch in self.trial_batches(key)) for key in self.row_keys}
+        rows = {str(key): sum(batch.size for batch in self.trial_batches(key)) for key in self.row_keys}
         return Checked(rows, self.feature_rows(limit) if self.job.features else {})
 
     def create_targets(self) -> list[Target]:

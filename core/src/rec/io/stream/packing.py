@@ -153,8 +153,8 @@ def _unpack(packed: Bytes, cursors: IntsOut, data: BytesOut, offsets: IntsOut, i
         if length == _LONG:
             length = np.int64(_load(packed, at))
             at += _WORD
-        _copy(packed, at, length, data, end)
-        end += length
+        _copy(packed, at, length, data, end)  # type: ignore[arg-type]
+        end += length  # type: ignore[assignment]
         cursors[i], offsets[i + 1], is_valid[i] = at + length, end, header & 1
-        nulls += 1 - (header & 1)
+        nulls += 1 - (header & 1)  # type: ignore[assignment]
     return nulls

@@ -147,7 +147,7 @@ class _Popular:
             ranks = np.hstack(
                 [ranks, np.where(self._in_pool[own] < self._none, self._none, self._ranks[own])]
             )
-        return self._items[np.sort(ranks)[:, :depth]]
+        return self._items.take(np.sort(ranks)[:, :depth])
 
 
 def _owners(items: Places) -> Int64s:
