@@ -94,7 +94,7 @@ def dense_content():
         for title, tags in zip(TITLES, TAGS, strict=True)
     ]
     has = np.array([[word in words for word in sorted(set().union(*sets))] for words in sets])
-    return cosines(has * np.log(SIZE / has.sum(axis=0))) ** 2
+    return cosines(has * np.log(SIZE / has.sum(axis=0))) ** 1.5
 
 
 def dense_ease(had, l2):

@@ -42,7 +42,7 @@ class EASE(CountingModel):
                 where="data.train",
                 remedy="Set retrieval.user_id_field to the column that says whose each row is.",
             )
-        users = np.bincount(had.indices, minlength=events.item_count)
+        users = np.bincount(had.indices, minlength=events.item_count).astype(np.float64)
         self.popularity = Popularity.of(self.catalogue, users)
         size = min(int(np.count_nonzero(users)), self.config.max_items or len(users))
         if size > (most := isqrt(usable_memory() // 2 // _BYTES_PER_PAIR)):

@@ -141,7 +141,9 @@ class ItemKNN(CountingModel):
         decay = self.config.history_decay if self.is_ordered else np.inf
         histories = histories.keep(spread(histories.lengths)[1] < _DECAYS_READ * decay)
         recency = np.exp(-spread(histories.lengths)[1] / decay).astype(np.float32)
-        had = sparse.csr_array((recency, histories.values, histories.offsets), (len(histories), len(ranks)))
+        # With 64-bit indices here, SciPy would convert the model's own indices in every product.
+        indices, offsets = histories.values.astype(np.int32), histories.offsets.astype(np.int32)
+        had = sparse.csr_array((recency, indices, offsets), (len(histories), len(ranks)))
 
         def scores(block: slice) -> sparse.csr_array:
             sources = had[block]

@@ -15,6 +15,8 @@ from rec_models.counts.ranking import blocks, largest
 _PRIOR_COUNT = 10
 """Is added to an item's count before dividing by it, so that one chance pair of rare items weighs little."""
 _BACKWARD_SHARE = 0.5
+_SHARPNESS = 1.5
+"""The power of a cosine of words. It makes one close match outweigh several loose ones."""
 _PRODUCTS = 500_000_000
 """About how many products a search by cosine may take before it narrows its commonest columns."""
 
@@ -57,11 +59,13 @@ def by_users(events: Events, count: int, ranks: Indices) -> sparse.csr_array:
 
 
 def by_words(words: sparse.csr_array, count: int, ranks: Indices) -> sparse.csr_array:
-    """The squared cosine of two items' sets of words, in which rare words weigh more."""
+    """The cosine of two items' sets of words, in which rare words weigh more, to a power."""
     having = np.bincount(words.indices, minlength=words.shape[1])
     weighted = _scaled(words, np.log(words.shape[0] / having))
     weighted.eliminate_zeros()
-    return _by_cosine(weighted, count, ranks, widest=count).power(2)
+    nearest = _by_cosine(weighted, count, ranks, widest=count)
+    nearest.data **= _SHARPNESS
+    return nearest
 
 
 def words_of(
@@ -133,7 +137,9 @@ def _nearest(
         part = similarity(block)
         part.data[part.indices == np.arange(block.start, block.stop).repeat(np.diff(part.indptr))] = 0
         part.eliminate_zeros()
-        parts.append(largest(part, count, ranks))
+        part = largest(part, count, ranks)
+        part.indices, part.indptr = sparse.safely_cast_index_arrays(part, np.int32)
+        parts.append(part)
     return sparse.vstack(parts, format="csr")
 
 

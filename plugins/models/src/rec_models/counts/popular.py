@@ -52,7 +52,7 @@ class Popular(CountingModel):
             timed = ~np.isnan(events.times)
             ages = np.nanmax(events.times) - events.times[timed]
             weights = events.weights[timed] * 0.5 ** (ages / self.config.half_life)
-            counts = np.bincount(events.items[timed], weights, events.item_count)
+            counts = np.bincount(events.items[timed], weights, events.item_count).astype(np.float64)
         self.popularity, self.counts = Popularity.of(self.catalogue, counts), counts.astype(np.float32)
 
     def top_k(self, histories: Ragged[Indices], k: int, excluded: Ragged[Indices] | None) -> Lists:

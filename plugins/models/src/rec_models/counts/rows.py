@@ -21,7 +21,7 @@ _NANOSECONDS_A_DAY = 86400e9
 
 def read_events(data: TrainingData, catalogue: Catalogue, time_field: str | None = None) -> Events:
     """One pass over the rows. Where some labels are 0, histories may hold items that were passed over."""
-    retrieval, index = data.job.retrieval, catalogue.index
+    retrieval, index = data.retrieval, catalogue.index
     weight_field = next(iter(data.job.data.sample_weight_fields), None)
     collector, has_negatives = EventCollector(len(catalogue)), False
     for rows in data.batches():

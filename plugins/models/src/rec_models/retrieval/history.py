@@ -59,6 +59,7 @@ class TrainingData:
     """What a `HistoryModel` is fitted on."""
 
     job: Job
+    retrieval: RetrievalConfig
     columns: list[str]
     """Those of `batches`."""
     seen_field: str | None
@@ -234,7 +235,12 @@ class HistoryTask(CatalogueTask):
         model, measure = self.job.model.component(self.job.model, self.catalogue), self._measure_on_sample()
         model.fit(
             TrainingData(
-                self.job, self._training_columns(), self.training_seen_field, self.seen_delimiter, measure
+                self.job,
+                self.config,
+                self._training_columns(),
+                self.training_seen_field,
+                self.seen_delimiter,
+                measure,
             )
         )
         np.save(folder / _COUNTS, self.catalogue.counts)
