@@ -24,9 +24,9 @@ class RecError(Exception):
         self.where = where
         self.remedy = remedy
 
-    def within(self, place: str) -> "RecError":
-        """Add an outer place, such as the file that held a bad value."""
-        self.where = f"{place}, {self.where}" if self.where else place
+    def within(self, where: str) -> "RecError":
+        """Add an outer location, such as the file that held a bad value."""
+        self.where = f"{where}, {self.where}" if self.where else where
         return self
 
     def __str__(self) -> str:
@@ -42,14 +42,14 @@ class Stopped(BaseException):
         self.signal = signal
 
 
-def portable(error: Exception, place: str) -> Exception:
+def portable(error: Exception, where: str) -> Exception:
     """A copy for another process, or a stand-in if none can be made, with the traceback as a note."""
     try:
         copy: Exception = pickle.loads(pickle.dumps(error))
     except Exception:
         copy = RuntimeError(f"{type(error).__name__}: {error}")
     if not isinstance(copy, RecError):
-        copy.add_note(f"{place}:\n{''.join(traceback.format_exception(error))}")
+        copy.add_note(f"{where}:\n{''.join(traceback.format_exception(error))}")
     return copy
 
 

@@ -138,3 +138,11 @@ def test_the_block_of_an_absent_package_names_the_package(monkeypatch):
     _, [mistake] = read_blocks({"retrieval": {}}, rec.Plugins(), own_keys=(), in_export=False)
     assert mistake.remedy == "Run `pip install rec-models`."
     assert read_blocks({"retrieval": None}, rec.Plugins(), own_keys=(), in_export=True) == ({}, [])
+
+
+def test_a_source_is_known_inside_a_component_of_a_block(job_with, tmp_path):
+    sampler = "{type: hard_negative, num_sample: 2, num_hard_sample: 1, hard_edges: rows.csv}"
+    file = job_with(f"retrieval: {{item_id_field: item, sampler: {sampler}}}")
+    assert load_for_encoding(file)[1] == [str(tmp_path / "job.yaml"), str(tmp_path / "rows.csv")]
+    _, inputs = load_for_encoding(file, ["retrieval.sampler.hard_edges.separator=';'"])
+    assert inputs[1:] == [str(tmp_path / "rows.csv")]

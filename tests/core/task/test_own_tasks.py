@@ -188,3 +188,47 @@ def test_a_run_resumes_after_its_last_finished_part_and_recommends_by_user_id(pr
     source, sink = project.folder / "users.parquet", project.folder / "top.parquet"
     cli("recommend", result.export_dir, "--input", source, "--output", sink, "--trust-plugins")
     assert pq.read_table(sink)["item"].to_pylist() == [last[7], last[3]]
+
+
+# The ranking task knows nothing of this block, and an export keeps all of it.
+BLEND = """
+import rec
+
+class Blend(rec.JobBlock):
+    share: float = 0.5
+    weights: dict[str, float] = {}
+
+    @classmethod
+    def exported(cls):
+        return cls
+
+@rec.hookimpl
+def rec_components():
+    return {"rec.blocks": {"blend": Blend}}
+"""
+
+
+def test_weights_are_never_paired_with_a_changed_block(project):
+    (project.folder / "blend.py").write_text(BLEND)
+    project.define(plugins=["blend.py"], blend={"weights": {"a": 1}})
+    project.run("train.num_epochs=1")
+    for change, message in {
+        "blend.share=1": "blend.share was 0.5 and is now 1.0",
+        "blend.weights.b=2": "blend.weights.b was absent and is now 2.0",
+    }.items():
+        for command in (rec.run, rec.task.evaluate, rec.task.export):
+            with pytest.raises(rec.RecError, match=re.escape(message)):
+                command(project.job(change, "train.num_epochs=2"))
+    assert project.run("train.num_epochs=2").step > 0
+
+
+def test_tensorboard_is_refused_only_where_it_is_asked_for_and_not_installed(regression, monkeypatch):
+    assert rec.task.check(regression.job("train.tensorboard=true"), 10).rows
+    installed = rec.Plugins()._entry_points
+    others = type(installed)(entry for entry in installed if entry.name != "tensorboard")
+    monkeypatch.setattr(rec.Plugins, "_entry_points", others)
+    with pytest.raises(rec.RecError, match="pip install rec-tools"):
+        regression.run("train.tensorboard=true")
+    assert not regression.model_dir.exists()
+    regression.run("train.tensorboard=null")
+    assert rec.run(rec.load_job(regression.model_dir / "job.yaml")).step == 1

@@ -35,7 +35,7 @@ class Node:
     """Why a scalar has no value."""
 
     @property
-    def place(self) -> str:
+    def origin(self) -> str:
         return f"{self.source}:{self.line}" if self.line else self.source
 
     def plain(self) -> Any:
@@ -127,7 +127,7 @@ class Parser:
             opened = f" {error.context} on line {error.context_mark.line + 1}" if error.context_mark else ""
             raise RecError(
                 f"not valid YAML: {error.problem}{opened if self.numbered else ''}",
-                where=Node(None, self.source, self._line(error.problem_mark)).place,
+                where=Node(None, self.source, self._line(error.problem_mark)).origin,
                 remedy="Indent with spaces, close brackets, and quote text that has any of : , # * & | { [ "
                 "Retype pasted quotes, dashes and spaces.",
             ) from None
@@ -198,7 +198,7 @@ class Parser:
             if key in own:
                 first = f", first on line {own[key].line}" if self.numbered else ""
                 self.repeats.append(
-                    Mistake((*path, key), f"repeated key{first}", "Keep one of them.", node.place)
+                    Mistake((*path, key), f"repeated key{first}", "Keep one of them.", node.origin)
                 )
             own[key] = node
         return merged | own
@@ -216,5 +216,5 @@ class Parser:
 
     def _refusal(self, event: Any, what: str, remedy: str = "") -> RecError:
         return RecError(
-            what, where=Node(None, self.source, self._line(event.start_mark)).place, remedy=remedy
+            what, where=Node(None, self.source, self._line(event.start_mark)).origin, remedy=remedy
         )

@@ -36,7 +36,7 @@ class Mistake:
     path: KeyPath
     what: str
     remedy: str = ""
-    place: str = ""
+    origin: str = ""
     """The file and line, or the override, where known."""
     kind: str = "value"
     """`value` for a wrong value, `unknown` or `missing` for a key, `unread` for a scalar that could not be
@@ -44,7 +44,7 @@ class Mistake:
 
     @property
     def where(self) -> str:
-        return ", ".join(filter(None, [self.place, ".".join(map(str, self.path))]))
+        return ", ".join(filter(None, [self.origin, ".".join(map(str, self.path))]))
 
     def __str__(self) -> str:
         return str(RecError(self.what, where=self.where, remedy=self.remedy))

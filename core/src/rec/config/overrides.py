@@ -69,4 +69,6 @@ def _long_form(node: Node, path: tuple[str, ...], takes_uri: TakesUri) -> dict[s
         return {"uri": node}
     if node.error or isinstance(node.value, str):
         return {"type" if node.error or re.fullmatch(r"[\w-]+", node.value) else "uri": node}
-    raise Mistakes([Mistake(path, f"this is {shown(node.value, path)}, which has no keys", place="override")])
+    raise Mistakes(
+        [Mistake(path, f"this is {shown(node.value, path)}, which has no keys", origin="override")]
+    )

@@ -47,7 +47,7 @@ class EncodedItems:
         self._index = _index_of(table[id_column], id_column, parser.conventions)
         self._parser = parser
         numbers = np.unique(as_integers(id_text(table[id_column], parser.conventions).decoded()))
-        self._numbers, self._places_of_numbers = numbers, self._index.find(pa.array(numbers))
+        self._numbers, self._index_of_numbers = numbers, self._index.find(pa.array(numbers))
 
         sides = Sides(parser.features, parser.engine.fg_mode)
 
@@ -82,24 +82,24 @@ class EncodedItems:
             numbers = ids.to_numpy()
             nearest = np.minimum(self._numbers.searchsorted(numbers), len(self._numbers) - 1)
             if (self._numbers[nearest] == numbers).all():
-                return np.asarray(self._places_of_numbers[nearest])
+                return np.asarray(self._index_of_numbers[nearest])
         return self._index.find(ids)
 
     def _parse(self, given: Mapping[str, ArrowColumn]) -> dict[str, torch.Tensor]:
         """What the model's parser would give for `given` and the columns of its ids."""
-        places = self._find(given[self.id_column])
-        if unknown := np.count_nonzero(places < 0):
+        indices = self._find(given[self.id_column])
+        if unknown := np.count_nonzero(indices < 0):
             self.on_unknown(int(unknown))
-            rows = pa.array(places, mask=places < 0)
+            rows = pa.array(indices, mask=indices < 0)
             return self._parser.parse({name: raw.take(rows) for name, raw in self._raw.items()} | {**given})
         tensors = {}
         if self._others:
             crossed = {
-                name: self._raw[name].take(places) for name in self._others.columns if name in self._raw
+                name: self._raw[name].take(indices) for name in self._others.columns if name in self._raw
             }
             tensors = self._others.parse({**given, **crossed})
         for feature in self._features:
-            tensors |= feature.take(places)
+            tensors |= feature.take(indices)
         return tensors
 
 
@@ -123,14 +123,14 @@ class _Feature:
                 (lengths,) = level.values()
                 counts = lengths if counts is None else sum_runs(lengths, counts)
 
-    def take(self, places: Int64s) -> dict[str, torch.Tensor]:
+    def take(self, indices: Int64s) -> dict[str, torch.Tensor]:
         taken: dict[str, torch.Tensor] = {}
         for arrays, starts in self._levels:
-            entries = places
+            entries = indices
             if starts is not None:
-                counts = starts[places + 1] - starts[places]
-                check_size(int(counts.sum()), most_values(len(places)))
-                entries = positions(starts[places], counts.astype(np.int32))
+                counts = starts[indices + 1] - starts[indices]
+                check_size(int(counts.sum()), most_values(len(indices)))
+                entries = positions(starts[indices], counts.astype(np.int32))
             taken |= {key: torch.from_numpy(array[entries]) for key, array in arrays.items()}
         return taken
 

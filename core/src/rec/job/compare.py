@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 import fsspec
 
 from rec.config.base import ComponentConfig, Config
-from rec.config.blocks import JobBlock
+from rec.config.blocks import JobBlock, keys_not_exported
 from rec.errors import RecError
+from rec.io.reader import ReaderConfig
 from rec.job.dump import job_options
 from rec.runtime.files import checksum
 from rec.runtime.secrets import without_credentials
@@ -104,14 +105,17 @@ def measuring_options(job: "Job") -> dict[str, Any]:
 
 
 def require_same_model(saved: dict[str, Any], job: "Job") -> None:
-    _require_same(saved, job, MODEL_KEYS, "these weights were trained by another job")
+    """Refuse to pair saved weights with a job whose export would describe another model."""
+    left_out = keys_not_exported(job.blocks)
+    exported = [key for key in _fixed_block_keys(job) if not left_out & {key, key.partition(".")[0]}]
+    _require_same(saved, job, [*MODEL_KEYS, *exported], "these weights were trained by another job")
 
 
 def require_resumable(
     saved: dict[str, Any], job: "Job", *, moved: Collection[str] = (), has_evaluated: bool = True
 ) -> None:
     """`moved` has the keys of the sources whose files are the same under another URI."""
-    keys, groups = [*_RESUME_KEYS, *job.task_class.resume_keys], job.train.parameter_groups
+    keys, groups = [*_RESUME_KEYS, *_fixed_block_keys(job), _BLOCKS], job.train.parameter_groups
     if has_evaluated:
         keys.append("train.early_stopping.metric")
         keys += _measuring_keys(job) if job.train.early_stopping or job.train.scheduling_metrics else ()
@@ -154,6 +158,18 @@ def content_of(asset: str) -> str:
         return f"a file with checksum {checksum(file)}"
 
 
+def _fixed_block_keys(job: "Job") -> list[str]:
+    """The dotted keys of plugins' blocks that must stay as they were when the run began.
+
+    In a block where the task names no `resume_keys`, these are all but its `measuring_keys`.
+    """
+    task, keys = job.task_class, list(job.task_class.resume_keys)
+    for name in sorted(job.blocks.keys() - {key.partition(".")[0] for key in keys}):
+        own = [f"{name}.{field.alias or key}" for key, field in type(job.blocks[name]).model_fields.items()]
+        keys += [key for key in own if key not in task.measuring_keys and name not in task.measuring_keys]
+    return keys
+
+
 def _measuring_keys(job: "Job") -> list[str]:
     """Evaluations can be compared only if these keys are the same."""
     return ["data.eval", "metrics", *job.task_class.measuring_keys]
@@ -194,9 +210,12 @@ def _require_same(
     saved: dict[str, Any], job: "Job", keys: Sequence[str], what: str, moved: Collection[str] = ()
 ) -> None:
     new_uris = {f"{key}.uri" for key in moved}
+    mappings = {"features", *_mappings_in(job, "")}
+    for feature in job.features:
+        mappings.update(_mappings_in(feature, f"features.{feature.name}"))
     differences = [
         f"{path} was {_brief(then)} and is now {_brief(now)}"
-        for path, then, now in _differences(saved, job_record(job), "")
+        for path, then, now in _differences(saved, job_record(job), "", mappings)
         if path not in new_uris and any(f"{path}.".startswith(f"{key}.") for key in keys)
     ]
     if differences:
@@ -207,20 +226,34 @@ def _require_same(
         )
 
 
-def _differences(saved: Any, now: Any, path: str) -> Iterator[tuple[str, Any, Any]]:
+def _mappings_in(options: Any, path: str) -> Iterator[str]:
+    """The dotted paths of the options whose keys the user chooses, except those that reach a source."""
+    inner: dict[Any, Any] = {}
+    if isinstance(options, dict):
+        yield path
+        inner = options
+    elif isinstance(options, list | tuple):
+        inner = dict(enumerate(options))
+    elif isinstance(options, Config) and not isinstance(options, ReaderConfig):
+        aliases = {key: field.alias for key, field in type(options).model_fields.items()}
+        inner = {aliases.get(key) or key: value for key, value in options}
+    for key, value in inner.items():
+        yield from _mappings_in(value, f"{path}.{key}" if path else key)
+
+
+def _differences(
+    saved: Any, now: Any, path: str, mappings: Collection[str]
+) -> Iterator[tuple[str, Any, Any]]:
     if isinstance(saved, dict) and isinstance(now, dict):
         # An option that only one side knows came with a later release, whose default changes nothing.
+        # A key of a mapping is the user's, so there it is a change.
         for key in saved | now:
-            if (
-                path in ("features", "feature_groups")
-                or (key in saved and key in now)
-                or (path, key) == ("", "loss")
-            ):
+            if path in mappings or (key in saved and key in now) or (path, key) == ("", "loss"):
                 inner = f"{path}.{key}" if path else key
-                yield from _differences(saved.get(key, _ABSENT), now.get(key, _ABSENT), inner)
+                yield from _differences(saved.get(key, _ABSENT), now.get(key, _ABSENT), inner, mappings)
     elif _are_lists_of_blocks(saved, now):
         for index, (then, later) in enumerate(zip(saved, now, strict=True)):
-            yield from _differences(then, later, f"{path}.{index}")
+            yield from _differences(then, later, f"{path}.{index}", mappings)
     elif saved != now and (path != "feature_order" or sorted(saved) == sorted(now)):
         yield path, saved, now
 

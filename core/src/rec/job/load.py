@@ -2,13 +2,13 @@
 
 import codecs
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_origin
 
-from rec.config.base import Config, Location, validate
+from rec.config.base import Component, Config, Location, validate
 from rec.config.blocks import block_class, is_block
 from rec.config.document import Node, Parser
 from rec.config.mistakes import Mistake, Mistakes, Unchecked, mistakes_of
@@ -100,30 +100,50 @@ def _takes_uri(root: Node, path: tuple[str, ...]) -> bool:
     """Whether the key at `path` holds a source or a sink. Only a path into a plugin's block imports that."""
     if path[0] in Job.model_fields or path[0] in EncodeJob.model_fields:
         return _leads_to_endpoint(Job, path) or _leads_to_endpoint(EncodeJob, path)
+    plugins = _own_plugins(root.plain(), [])
+
+    def options_of(component: Component, rest: tuple[str, ...]) -> Any:
+        chosen = root.plain()
+        for key in path[: -len(rest)]:
+            if isinstance(chosen, list):
+                chosen = {str(index): item for index, item in enumerate(chosen)}
+            chosen = chosen.get(key) if isinstance(chosen, dict) else None
+        name = chosen.get("type") if isinstance(chosen, dict) else chosen
+        return plugins.load(component.group, str(name)).Config
+
     try:
-        return _leads_to_endpoint(block_class(path[0], _own_plugins(root.plain(), [])), path[1:])
+        return _leads_to_endpoint(block_class(path[0], plugins), path[1:], options_of)
     except RecError:
         return False  # Validating the job reports it.
 
 
-def _leads_to_endpoint(annotation: Any, path: tuple[str, ...]) -> bool:
+def _leads_to_endpoint(
+    annotation: Any,
+    path: tuple[str, ...],
+    options_of: Callable[[Component, tuple[str, ...]], Any] | None = None,
+) -> bool:
+    """`options_of` gives the `Config` of the component that the job names just before a path."""
+    if isinstance(annotation, Component) and options_of and path:
+        annotation = options_of(annotation, path)
     if origin := get_origin(annotation):
         is_collection = isinstance(origin, type) and issubclass(origin, Collection)
         if is_collection and not path:
             return False
         rest = path[1:] if is_collection else path
-        return any(_leads_to_endpoint(inner, rest) for inner in get_args(annotation))
+        return any(_leads_to_endpoint(inner, rest, options_of) for inner in get_args(annotation))
     if not (isinstance(annotation, type) and issubclass(annotation, Config)):
         return False
     if not path:
         return issubclass(annotation, ReaderConfig | WriterConfig)
     fields = {field.alias or name: field for name, field in annotation.model_fields.items()}
-    return path[0] in fields and _leads_to_endpoint(fields[path[0]].annotation, path[1:])
+    if (field := fields.get(path[0])) is None:
+        return False
+    return any(_leads_to_endpoint(each, path[1:], options_of) for each in (field.annotation, *field.metadata))
 
 
 def _uris_in(node: Node, path: tuple[str, ...], takes_uri: TakesUri, is_uri: bool = False) -> Iterator[str]:
-    """The locations in a block that is not validated. A sampler's sources end in `edges`."""
-    is_uri = is_uri or path[-1] == "uri" or path[-1].endswith("edges") or takes_uri(path)
+    """The locations in a block that is not validated."""
+    is_uri = is_uri or path[-1] == "uri" or takes_uri(path)
     if isinstance(node.value, dict):
         for key, inner in node.value.items():
             yield from _uris_in(inner, (*path, key), takes_uri)
@@ -181,7 +201,7 @@ def _read(path: Path, overrides: Iterable[str], *, is_typed: bool = True) -> tup
         try:
             root = apply_override(root, override, partial(_takes_uri, root))
         except RecError as error:
-            mistakes += [replace(mistake, place="override") for mistake in mistakes_of(error)]
+            mistakes += [replace(mistake, origin="override") for mistake in mistakes_of(error)]
     return root, [*mistakes, *(replace(mistake, kind="unread") for mistake in root.unread())]
 
 
@@ -235,6 +255,6 @@ def _report(root: Node, mistakes: list[Mistake], note: str = "") -> Mistakes:
     located = []
     for mistake in mistakes:
         node, path = root.follow(mistake.path)
-        if not node.error or mistake.place or mistake.kind in ("unread", "unknown"):
-            located.append((node.line, replace(mistake, path=path, place=mistake.place or node.place)))
+        if not node.error or mistake.origin or mistake.kind in ("unread", "unknown"):
+            located.append((node.line, replace(mistake, path=path, origin=mistake.origin or node.origin)))
     return Mistakes([mistake for _, mistake in sorted(located, key=lambda pair: pair[0])], note)

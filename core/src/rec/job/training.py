@@ -106,8 +106,8 @@ class TrainConfig(Config):
     """When to save."""
     log_every_steps: PositiveInt = 100
     """Steps between points in TensorBoard, and between lines of progress off a terminal."""
-    tensorboard: bool = True
-    """Write TensorBoard events to `model_dir`."""
+    tensorboard: bool | None = None
+    """Write TensorBoard events to `model_dir`. Unset, if rec-tools is installed."""
     report: bool = True
     """Write `report.html` to `model_dir` when the run ends, if rec-tools is installed."""
 

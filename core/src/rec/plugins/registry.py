@@ -138,6 +138,11 @@ class Plugins:
             manager.register(module, file)
         return manager.hook
 
+    def has_listener(self, name: str) -> bool:
+        """Whether an installed package has working hooks under this name."""
+        entries = self._entry_points.select(group="rec", name=name)
+        return any(self._listener(entry) is not None for entry in entries)
+
     @cached_property
     def _entry_points(self) -> EntryPoints:
         return entry_points()

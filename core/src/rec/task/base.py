@@ -60,7 +60,8 @@ class BaseTask(ABC):
     takes: ClassVar[tuple[str, ...]] = ()
     """Those of `features`, `feature_groups`, `loss`, `train` and `export` that have an effect."""
     resume_keys: ClassVar[tuple[str, ...]] = ()
-    """The dotted keys of its blocks that must not change when the gradient loop resumes."""
+    """The dotted keys of its blocks that must not change when the gradient loop resumes. In a block where it
+    names none, only the `measuring_keys` may change."""
     measuring_keys: ClassVar[tuple[str, ...]] = ()
     """The dotted keys of its blocks that decide what an evaluation measures."""
     saved_names: ClassVar[tuple[str, ...]] = ()

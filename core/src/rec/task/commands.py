@@ -47,7 +47,7 @@ def run(job: Job | EncodeJob, *, profile: bool = False) -> RunResult:
         raise TypeError(f"rec.run takes a Job, not {type(job).__name__}: get one from rec.load_job")
     with joined_world() as world, torch.random.fork_rng(devices=[]), ExitStack() as held:
         task = create_task(job)
-        task.check_machine(world)
+        _check_machine(task, world)
         world.from_leader(lambda: _check_overlaps(task))
         world.from_leader(lambda: _claim(ModelDir(job), held, profile))
         store = CheckpointStore(job, world)
@@ -62,6 +62,13 @@ def run(job: Job | EncodeJob, *, profile: bool = False) -> RunResult:
                 logger.warning("--profile has no step to trace. Give the run another model_dir.")
             return _confirm(store.job, store, start, world)
         return _fit(store, start, world, profile)
+
+
+def _check_machine(task: BaseTask, world: World) -> None:
+    if task.job.train.tensorboard and not task.job.registry.has_listener("tensorboard"):
+        remedy = "Run `pip install rec-tools`, or remove this key."
+        raise RecError("nothing installed writes these events", where="train.tensorboard", remedy=remedy)
+    task.check_machine(world)
 
 
 def _claim(folder: ModelDir, held: ExitStack, profile: bool) -> None:
@@ -135,7 +142,7 @@ def _complete(run: Run) -> None:
 def check(job: Job, limit: int) -> Checked:
     """Try a job on the first `limit` rows of its sources, and write nothing."""
     world, task = World(), create_task(job)
-    task.check_machine(world)
+    _check_machine(task, world)
     _check_overlaps(task)
     ModelDir(job).check()
     store = CheckpointStore(job, world)

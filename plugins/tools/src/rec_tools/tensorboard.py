@@ -19,7 +19,7 @@ class TensorBoard:
 
     @rec.hookimpl
     def rec_run_start(self, job: "rec.Job", step: int) -> None:
-        if job.train.tensorboard:
+        if job.train.tensorboard is not False:
             from torch.utils.tensorboard import SummaryWriter
 
             # Points that an earlier run wrote after its last checkpoint are for steps that were lost.
