@@ -19,6 +19,7 @@ from rec.io.file_systems import is_file_system, locate
 from rec.io.files.reader import FileReader
 from rec.io.files.scanner import DataFile, DatasetScanner, is_hidden
 from rec.io.reader import ReaderConfig, with_part
+from rec.io.table_formats import refuse_writing_into_table
 from rec.io.writer import WriterConfig
 from rec.runtime.secrets import without_credentials
 
@@ -60,6 +61,7 @@ def refuse_replacing(output: str | os.PathLike[str], inputs: Iterable[str | os.P
 
 def check_overlaps(data: "DataConfig", model_dir: str, *, eval_steers: bool) -> None:
     """Refuse what would leak into a run's data. `eval_steers` if early stopping or a schedule watches it."""
+    refuse_writing_into_table(model_dir)
     _require_outside_data(model_dir, data)
     require_unseen(data)
     if eval_steers:
@@ -69,11 +71,7 @@ def check_overlaps(data: "DataConfig", model_dir: str, *, eval_steers: bool) -> 
 def require_unseen(data: "DataConfig") -> None:
     """Refuse evaluation and test files that are trained on, unless they are the whole of `data.train`."""
     for key, source in {"data.eval": data.eval, "data.test": data.test}.items():
-        if (
-            source is None
-            or source._part
-            or set(map(_canonical, source.uri)) == set(map(_canonical, data.train.uri))
-        ):
+        if source is None or source._part or _is_same_source(source, data.train):
             continue
         if fault := _shared(source, data.train, "data.train", allow_whole_copy=True):
             raise RecError(
@@ -81,6 +79,21 @@ def require_unseen(data: "DataConfig") -> None:
                 where=key,
                 remedy="Keep these rows out of data.train, or set data.holdout to hold out some of its rows.",
             )
+
+
+def _is_same_source(one: ReaderConfig, other: ReaderConfig) -> bool:
+    if _are_tables(one, other):  # Their options choose among the rows at one URI.
+        return _origins(one).keys() == _origins(other).keys()
+    return set(map(_canonical, one.uri)) == set(map(_canonical, other.uri))
+
+
+def _are_tables(*sources: ReaderConfig) -> bool:
+    return all(source.component.has_snapshots for source in sources)
+
+
+def _origins(source: ReaderConfig) -> dict[str, str]:
+    """The files of a table, by their canonical names."""
+    return {_canonical(name): name for name in source.component(source).contents()}
 
 
 def _require_separate_test(data: "DataConfig") -> None:
@@ -112,6 +125,10 @@ def _require_outside_data(model_dir: str, data: "DataConfig") -> None:
 
 def _shared(measured: ReaderConfig, seen: ReaderConfig, key: str, *, allow_whole_copy: bool) -> str | None:
     """Say which rows of `measured` are also in `seen`, the source that the job calls `key`."""
+    if _are_tables(measured, seen):
+        names = _origins(measured)
+        both = names.keys() & _origins(seen).keys()
+        return f"{names[min(both)]} is among the files of {key}" if both else None
     if not (issubclass(measured.component, FileReader) and issubclass(seen.component, FileReader)):
         # A table holds its partitions. A query, such as a topic's time range, makes another source.
         for uri in measured.uri:

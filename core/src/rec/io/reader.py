@@ -91,6 +91,7 @@ class ReaderConfig(ComponentConfig):
 
     _dataset: builtins.type[Any] | None = PrivateAttr(default=None)
     _part: Part | None = PrivateAttr(default=None)
+    _snapshot: Any = PrivateAttr(default=None)
 
     @field_validator("input_fields")
     @classmethod
@@ -104,6 +105,11 @@ class ReaderConfig(ComponentConfig):
     def dataset(self) -> builtins.type[Any] | None:
         """The dataset class, if `type` named one."""
         return self._dataset
+
+    @property
+    def snapshot(self) -> Any:
+        """What `choose_snapshot` gave, if the source is pinned. It must then be read as it was."""
+        return self._snapshot
 
     @property
     def is_endless(self) -> bool:
@@ -133,6 +139,15 @@ def with_part(source: ReaderConfig, part: Part | None) -> ReaderConfig:
     return copy
 
 
+def pinned(source: ReaderConfig, world: World) -> ReaderConfig:
+    """A source in which every rank sees the same snapshot, if it has snapshots. Every rank calls this."""
+    if source.snapshot is not None or not source.component.has_snapshots:
+        return source
+    copy = source.model_copy()
+    copy._snapshot = world.from_leader(lambda: source.component.choose_snapshot(source, None))
+    return copy
+
+
 class Shortener(Protocol):
     """Drops the parts of histories that no feature keeps."""
 
@@ -151,6 +166,8 @@ class BaseReader(ABC):
     Config: ClassVar[type[ReaderConfig]] = ReaderConfig
     keeps_plan: ClassVar[bool] = False
     """Whether a run saves its first plan and holds on to it, as a later one would start elsewhere."""
+    has_snapshots: ClassVar[bool] = False
+    """Whether the source can be read as it once was. A run then pins it, with `choose_snapshot`."""
     plan_seconds: ClassVar[float] = math.inf
     """Where plans expire, the age above which another is made before an epoch or an evaluation."""
 
@@ -196,6 +213,14 @@ class BaseReader(ABC):
     @abstractmethod
     def read_split(self, split: Split, cursor: Cursor) -> Iterator[Chunk | None]:
         """Yield `self.columns` from `cursor` on, in chunks of bounded size. None means "nothing yet"."""
+
+    @classmethod
+    def choose_snapshot(cls, config: Any, earlier: Any) -> Any:
+        """Name the source's present state as JSON, which later readers find in `config.snapshot`.
+
+        A resumed run passes its `earlier` choice. Give that back, unless `config` now means another source.
+        """
+        raise NotImplementedError(f"{cls.__name__} sets has_snapshots, so it must write choose_snapshot")
 
     def on_checkpoint(self, cursors: Sequence[tuple[Split, Cursor]]) -> None:  # noqa: B027
         """A checkpoint now holds every row before these cursors, one for each split. Called on rank 0."""

@@ -14,6 +14,7 @@ from rec.errors import RecError
 from rec.io.file_systems import is_file_system
 from rec.io.files.scanner import DatasetScanner
 from rec.io.reader import ReaderConfig
+from rec.io.table_formats import refuse_table_files, table_format
 from rec.plugins.registry import Plugins
 from rec.runtime.secrets import without_credentials
 
@@ -21,6 +22,7 @@ READERS = "rec.readers"
 DATASETS = "rec.datasets"
 _COMPRESSION_SUFFIXES = {".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd", ".lz4", ".br", ".snappy"}
 _NOT_DELIMITED = {"arrow", "avro", "feather", "json", "jsonl", "ndjson", "orc", "parquet", "pq", "xml"}
+_NOT_DELIMITED |= {"delta", "iceberg"}
 
 
 def resolve_source(value: Any, plugins: Plugins) -> ReaderConfig:
@@ -76,10 +78,14 @@ def _formats(uri: str, readers: list[str]) -> Iterable[str]:
     scheme = _scheme(uri)
     if scheme and (scheme in readers or not is_file_system(scheme)):
         return [scheme]
+    if table := table_format(uri):
+        return [table]
     if (extension := _extension(uri)) in readers:
         return [extension]
     # An unknown extension may be part of a folder's name, so the files decide.
-    if extensions := {_extension(file.uri) for file in DatasetScanner([uri]).scan()} - {""}:
+    files = [file.uri for file in DatasetScanner([uri]).scan()]
+    refuse_table_files([uri], files)
+    if extensions := set(map(_extension, files)) - {""}:
         return extensions
     raise RecError(
         "no file extension tells the format",

@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, SerializeAsAny, WithJsonSchema
 from rec.config.base import GROUP_KEYWORD, ComponentConfig, Location, configure, plugins_of
 from rec.errors import RecError, portable
 from rec.io.file_systems import format_suffix, is_file_system
+from rec.io.table_formats import refuse_writing_into_table
 from rec.plugins.registry import Plugins
 from rec.runtime.secrets import without_credentials
 from rec.runtime.world import World
@@ -101,6 +102,7 @@ def open_writer(config: WriterConfig, schema: pa.Schema, world: World | None = N
     for name in schema.names:
         if len(schema.get_all_field_indices(name)) > 1:
             raise RecError(f"the output would have two columns named {name!r}", remedy="Leave one out.")
+    world.from_leader(lambda: refuse_writing_into_table(config.uri))
     writer: BaseWriter = config.component(config, schema, world)
     may_abort = True
     try:

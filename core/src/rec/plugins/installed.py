@@ -35,6 +35,8 @@ _FORMATS = {
     "pq": "rec-parquet",
     "kafka": "rec-kafka",
     "odps": "rec-odps",
+    "delta": "rec-lakehouse",
+    "iceberg": "rec-lakehouse",
 }
 
 
