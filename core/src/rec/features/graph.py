@@ -7,7 +7,7 @@ from rec.config.base import ComponentConfig
 from rec.errors import RecError
 from rec.features.base import BaseFeature
 from rec.features.config import Conventions, FeatureConfig
-from rec.features.fitting.fitted import Fitted, apply_fitted
+from rec.features.fitted import Fitted, apply_fitted
 
 
 @runtime_checkable

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from pydantic import BaseModel, ValidationError
 
 from rec.errors import RecError
-from rec.features.fitting.fitted import Fitted, Learned
+from rec.features.fitted import Fitted, Learned
 from rec.features.graph import flatten
 from rec.io.file_systems import locate, reporting
 from rec.io.files.reader import FileReader

@@ -16,6 +16,8 @@ import yaml
 from plugins.serve.served import serving
 
 import rec
+import rec.task
+from rec_models.counts import ease
 
 EXAMPLES = Path(__file__).resolve().parents[4] / "examples"
 _rng = np.random.default_rng(0)
@@ -134,6 +136,8 @@ def test_a_half_life_is_in_days_or_in_the_unit_of_numbers(job, tmp_path, times):
         (["model.type=ease", "retrieval.seen_field=null", "retrieval.exclude_seen=false"], "from a history"),
         (["model.type=ease", "retrieval.item_id_delim='|'"], "is taken for one item"),
         (["model.type=ease", "retrieval.eval_negatives=5"], "no effect on ease"),
+        (["data.shuffle=true"], "no effect on popular"),
+        (["data.drop_remainder=true"], "no effect on popular"),
         (["model.type=item_knn", "data.eval=null", "data.holdout=0.3"], "holdout"),
     ],
 )
@@ -172,3 +176,10 @@ def test_the_movielens_example_measures_whole_sets_of_items(tmp_path, monkeypatc
     put("train.txt", "0 1 2\n1 1 2 3\n2 3 4\n")
     put("test.txt.gz", gzip.compress(b"0 3 9\n1\n"))
     assert example("ml-1m", "job.yaml", tmp_path / "data", monkeypatch, tmp_path).metrics["recall@20"] == 0.5
+
+
+def test_a_check_foresees_that_ease_will_not_fit(job, monkeypatch):
+    monkeypatch.setattr(ease, "usable_memory", lambda: 2 * 12 * 10**2)
+    with pytest.raises(rec.RecError, match="Set max_items to 10 or less"):
+        rec.task.check(rec.load_job(job, ["model.type=ease"]), 10)
+    assert rec.task.check(rec.load_job(job, ["model={type: ease, max_items: 10}"]), 10).rows

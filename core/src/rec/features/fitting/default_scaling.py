@@ -5,8 +5,8 @@ import numpy as np
 from rec.columns.values import Numbers, as_numbers
 from rec.errors import RecError
 from rec.features.engine.builtin import BuiltinEngine
+from rec.features.fitted import Fitted, Learned
 from rec.features.fitting.fit import Read
-from rec.features.fitting.fitted import Fitted, Learned
 from rec.features.normalizers import DEFAULT_METHOD, Scaling
 
 LARGE = 1000

@@ -12,7 +12,7 @@ from rec.features.bucketizers import UnfittedBoundaries
 from rec.features.config import Conventions
 from rec.features.engine.builtin import BuiltinEngine
 from rec.features.engine.wiring import Wiring
-from rec.features.fitting.fitted import (
+from rec.features.fitted import (
     Fitted,
     apply_fitted,
     check_suits,

@@ -15,7 +15,7 @@ from rec.columns.values import Values, as_numbers, as_text
 from rec.errors import RecError
 from rec.features.base import BaseFeature
 from rec.features.bucketizers import UnfittedBoundaries
-from rec.features.fitting.fitted import Fitted, Learned
+from rec.features.fitted import Fitted, Learned
 from rec.features.fitting.sketches import Moments, NumberSketch, Sample, WordCounts, quantile_cuts
 from rec.features.normalizers import Scaling, UnfittedNormalizer
 from rec.features.options import IdOptions, VocabConfig

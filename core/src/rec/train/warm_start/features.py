@@ -7,7 +7,7 @@ from typing import Any
 
 import fsspec
 
-from rec.features.fitting.fitted import Fitted, Learned
+from rec.features.fitted import Fitted, Learned
 from rec.features.graph import build_features
 from rec.features.spec import EmbeddingSpec, FeatureSpec
 from rec.job.compare import job_record

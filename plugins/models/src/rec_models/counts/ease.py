@@ -34,6 +34,9 @@ class EASE(CountingModel):
 
     config: Config
 
+    def check(self, popularity: NDArray[Any]) -> None:
+        self._size(popularity)
+
     def fit_events(self, events: Events, measure: Measure | None = None) -> None:
         had = events.pairs()
         if np.diff(had.indptr).max(initial=0) < 2:
@@ -44,7 +47,11 @@ class EASE(CountingModel):
             )
         users = np.bincount(had.indices, minlength=events.item_count).astype(np.float64)
         self.popularity = Popularity.of(self.catalogue, users)
-        size = min(int(np.count_nonzero(users)), self.config.max_items or len(users))
+        self.weights = _solve(had[:, self.popularity.order[: self._size(users)]], self.config.l2)
+
+    def _size(self, counts: NDArray[Any]) -> int:
+        """How many items are learned. Too many for the memory are refused."""
+        size = min(int(np.count_nonzero(counts)), self.config.max_items or len(counts))
         if size > (most := isqrt(usable_memory() // 2 // _BYTES_PER_PAIR)):
             raise RecError(
                 f"ease needs {_BYTES_PER_PAIR * size**2 / 2**30:,.1f} GiB for {size:,} items, "
@@ -52,7 +59,7 @@ class EASE(CountingModel):
                 where="model",
                 remedy=f"Set max_items to {most:,} or less to keep the commonest items, or use item_knn.",
             )
-        self.weights = _solve(had[:, self.popularity.order[:size]], self.config.l2)
+        return size
 
     def top_k(self, histories: Ragged[Indices], k: int, excluded: Ragged[Indices] | None) -> Lists:
         size, order = len(self.weights), self.popularity.order

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 import numpy as np
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 from scipy import sparse
 
-from rec import Catalogue, Ragged, id_text
+from rec import Catalogue, Ragged
 from rec_models.counts.events import Floats, Indices
+from rec_models.retrieval.catalogue import most_popular_first
 
 Lists = tuple[Indices, NDArray[np.float32]]
 """Items and their scores, both [rows, k] and best first. A short list ends in -1 and -inf."""
@@ -18,10 +18,7 @@ _ENTRIES_AT_A_TIME = 1 << 22
 
 
 class Popularity:
-    """An order of the whole catalogue, which breaks ties and fills short lists.
-
-    Items of equal count are shuffled, because the order of ids or of a table's rows can tell of later events.
-    """
+    """An order of the whole catalogue, which breaks ties and fills short lists."""
 
     def __init__(self, order: Indices) -> None:
         self.order = order
@@ -30,10 +27,7 @@ class Popularity:
 
     @classmethod
     def of(cls, catalogue: Catalogue, counts: Floats) -> "Popularity":
-        """Shuffling the sorted ids makes the order the same however the catalogue's rows are arranged."""
-        ids = id_text(catalogue.rows[catalogue.id_field], catalogue.index.conventions).to_arrow()
-        shuffled = np.random.default_rng(0).permutation(np.asarray(pc.sort_indices(ids), np.int64))
-        return cls(shuffled[np.argsort(-counts[shuffled], kind="stable")])
+        return cls(most_popular_first(catalogue, counts))
 
     def best(
         self, scores: sparse.csr_array, k: int, excluded: Ragged[Indices] | None, spare: Indices | None = None

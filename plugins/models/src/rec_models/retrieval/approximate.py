@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rec import Ragged, RecError
-from rec_models.retrieval.search import Places, best_of, top_k
+from rec_models.retrieval.search import ItemLists, best_of, top_k
 
 PROBES = 128
 
@@ -36,7 +36,7 @@ class Clusters:
             self._index.train(vectors)
             self._index.add(vectors)
 
-    def top_k(self, users: Tensor, k: int, seen: Places | None, probes: int) -> tuple[Tensor, Tensor]:
+    def top_k(self, users: Tensor, k: int, seen: ItemLists | None, probes: int) -> tuple[Tensor, Tensor]:
         """As the exact `top_k`, within `probes` clusters for each interest, or all if those hold too few."""
         k, rows = min(k, len(self._items)), len(users)
         seen = Ragged(np.empty(0, np.int64), np.zeros(rows, np.int32)) if seen is None else seen
@@ -52,7 +52,7 @@ class Clusters:
         item_index[short], scores[short] = top_k(users[short], self._items, k, seen.take(short))
         return item_index, scores
 
-    def _shortlist(self, users: Tensor, depth: int, seen: Places, probes: int) -> Tensor:
+    def _shortlist(self, users: Tensor, depth: int, seen: ItemLists, probes: int) -> Tensor:
         """[rows, interests * depth]: each interest's best items, with -1 for those that are seen."""
         options, rows = self._options(nprobe=min(probes, self._index.nlist)), np.arange(len(users))
         found = self._index.search(users.flatten(0, 1).cpu().numpy(), depth, params=options)[1]

@@ -1,11 +1,15 @@
 """Reading a job's catalogue, from its table of items or from its training rows."""
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from rec import Catalogue, ReaderConfig, RecError
-from rec.task import Conventions, name_of, read_batches
+from rec import Catalogue, ReaderConfig, RecError, id_text
+from rec.task import Conventions, Int64s, name_of, read_batches
 from rec_models.retrieval.config import RetrievalConfig
 from rec_models.retrieval.item_attrs import read_attrs
 from rec_models.retrieval.logged_items import logged_items
@@ -17,6 +21,16 @@ ITEMS = "items.arrow"
 def load_items(content: bytes) -> pa.Table:
     """The rows that `Catalogue.dump` saved."""
     return pa.ipc.open_file(content).read_all()
+
+
+def most_popular_first(catalogue: Catalogue, counts: NDArray[Any]) -> Int64s:
+    """The index of every item, in the same order however the catalogue's rows are arranged.
+
+    Items of equal count are shuffled, because the order of ids or of a table's rows can tell of later events.
+    """
+    ids = id_text(catalogue.rows[catalogue.id_field], catalogue.index.conventions).to_arrow()
+    shuffled = np.random.default_rng(0).permutation(np.asarray(pc.sort_indices(ids), np.int64))
+    return shuffled[np.argsort(-counts[shuffled], kind="stable")]
 
 
 def load_catalogue(

@@ -17,7 +17,7 @@ from rec_models.retrieval.approximate import PROBES, Clusters
 from rec_models.retrieval.catalogue import ITEMS
 from rec_models.retrieval.network import MatchNetwork
 from rec_models.retrieval.parsers import TowerParser
-from rec_models.retrieval.search import Places, top_k
+from rec_models.retrieval.search import ItemLists, top_k
 from rec_models.retrieval.seen import seen_in
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 ITEM_VECTORS = "items.safetensors"
 
 Index = Literal["exact", "faiss"]
-Find = Callable[[Batch, Any, int, Places | None], tuple[NDArray[Any], NDArray[Any]]]
+Find = Callable[[Batch, Any, int, ItemLists | None], tuple[NDArray[Any], NDArray[Any]]]
 """From a batch, its columns, k and the items to leave out, to item indices and scores, both [rows, k]."""
 
 _RESULTS_AT_A_TIME = 1 << 20
@@ -109,7 +109,7 @@ class TowerExport(NetworkExport):
         clusters = self._clusters if index == "faiss" else None
 
         def find(
-            batch: Batch, columns: Any, k: int, seen: Places | None
+            batch: Batch, columns: Any, k: int, seen: ItemLists | None
         ) -> tuple[NDArray[Any], NDArray[Any]]:
             users = self._vectors("user", batch)
             if clusters:

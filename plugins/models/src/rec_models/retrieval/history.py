@@ -40,12 +40,12 @@ from rec_models.retrieval.config import RetrievalColumns, RetrievalConfig
 from rec_models.retrieval.exported import Recommender
 from rec_models.retrieval.measurement import ListMeasurement
 from rec_models.retrieval.sampling import report_lacking_items
-from rec_models.retrieval.search import Places
+from rec_models.retrieval.search import ItemLists
 from rec_models.retrieval.seen import seen_in
 from rec_models.retrieval.survey import are_positive
 
 Found = tuple[Int64s, NDArray[np.float32]]
-TopK = Callable[[Places, int, Places | None], Found]
+TopK = Callable[[ItemLists, int, ItemLists | None], Found]
 Measure = Callable[[TopK], float]
 
 _PART, _STATE, _COUNTS, _POPULARITY = "model", "state", "counts.npy", "popularity.npy"
@@ -104,12 +104,15 @@ class HistoryModel(Model):
         self.config = config
         self.catalogue = catalogue
 
+    def check(self, popularity: Floats) -> None:
+        """Refuse what can be told before fitting, from each item's number of positive training rows."""
+
     @abstractmethod
     def fit(self, data: TrainingData) -> None:
         """Learn from the training rows."""
 
     @abstractmethod
-    def top_k(self, histories: Places, k: int, excluded: Places | None) -> Found:
+    def top_k(self, histories: ItemLists, k: int, excluded: ItemLists | None) -> Found:
         """The item indices and the scores of each history's best items, both [rows, k] and best first.
 
         A history has distinct, known items, newest first. A row that runs out is padded with -1 and -inf.
@@ -137,6 +140,8 @@ class HistoryTask(CatalogueTask):
             key for key, value in defaults if key not in _OPTIONS and getattr(self.config, key) != value
         ):
             raise RecError(f"this has no effect on {name}", where=f"retrieval.{key}", remedy="Remove it.")
+        for key in (key for key in ("shuffle", "drop_remainder") if getattr(self.job.data, key)):
+            raise RecError(f"this has no effect on {name}", where=f"data.{key}", remedy="Remove it.")
         if self.job.model.reads_history and not self.config.seen_field:
             remedy = "Name the column that lists each user's items, newest first."
             raise RecError(f"{name} recommends from a history", where="retrieval.seen_field", remedy=remedy)
@@ -172,7 +177,7 @@ class HistoryTask(CatalogueTask):
 
     def check(self, limit: int) -> Checked:
         self.prepare()
-        report_lacking_items(self.catalogue, self.survey)
+        self._unfitted_model()
         return Checked(
             {key: sum(len(x.kept_columns or ()) for x in self.trial_batches(key)) for key in self.row_keys}
         )
@@ -208,9 +213,9 @@ class HistoryTask(CatalogueTask):
         arrays = [export.file(name) for name in export.names if name.startswith(f"{_STATE}/")]
         return _HistoryExport(self, export, self._load(export.file(_COUNTS), arrays))
 
-    def find(self, top_k: TopK, columns: Any, rows: int, k: int, seen: Places | None) -> Found:
+    def find(self, top_k: TopK, columns: Any, rows: int, k: int, seen: ItemLists | None) -> Found:
         """Give `top_k` the histories in a batch's raw columns."""
-        histories: Places = Ragged(np.empty(0, np.int64), np.zeros(rows, np.int32))
+        histories: ItemLists = Ragged(np.empty(0, np.int64), np.zeros(rows, np.int32))
         for name in self.history_columns:
             histories = (
                 seen_in(columns, name, self.catalogue.index, self.seen_delimiter) if seen is None else seen
@@ -230,9 +235,14 @@ class HistoryTask(CatalogueTask):
             dict.fromkeys(filter(None, [*names, *data.label_fields[:1], *data.sample_weight_fields[:1]]))
         )
 
-    def _fit_into(self, folder: Path) -> None:
+    def _unfitted_model(self) -> HistoryModel:
         report_lacking_items(self.catalogue, self.survey)
-        model, measure = self.job.model.component(self.job.model, self.catalogue), self._measure_on_sample()
+        model: HistoryModel = self.job.model.component(self.job.model, self.catalogue)
+        model.check(self.popularity)
+        return model
+
+    def _fit_into(self, folder: Path) -> None:
+        model, measure = self._unfitted_model(), self._measure_on_sample()
         model.fit(
             TrainingData(
                 self.job,
@@ -293,7 +303,7 @@ class _Measurement(ListMeasurement):
         self._find = partial(task.find, top_k)
 
     def best(
-        self, batch: Batch, predictions: Sequence[torch.Tensor], seen: Places | None, own: Int64s | None
+        self, batch: Batch, predictions: Sequence[torch.Tensor], seen: ItemLists | None, own: Int64s | None
     ) -> Int64s:
         return self._find(batch.kept_columns, len(batch.kept_columns or ()), self.depth, seen)[0]
 
@@ -315,7 +325,7 @@ class _HistoryExport(ExportedModel):
         if index != "exact":
             raise RecError(f"{self.job.model.type} has no vectors to index", remedy="Use the index exact.")
 
-        def find(batch: Batch, columns: Any, k: int, seen: Places | None) -> Found:
+        def find(batch: Batch, columns: Any, k: int, seen: ItemLists | None) -> Found:
             return self._task.find(self._model.top_k, columns, batch.size, k, seen)
 
         return self._recommender.query(

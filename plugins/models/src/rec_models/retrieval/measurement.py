@@ -11,8 +11,8 @@ import torch
 
 from rec import Batch, Evaluation, Ragged
 from rec.task import Floats, Int64s, Loader, Measurement, as_ranking, as_truth, metrics_of
-from rec_models.counts.ranking import Popularity
-from rec_models.retrieval.search import Places, best_of, top_k
+from rec_models.retrieval.catalogue import most_popular_first
+from rec_models.retrieval.search import ItemLists, best_of, top_k
 from rec_models.retrieval.seen import seen_in
 
 if TYPE_CHECKING:
@@ -34,14 +34,14 @@ class ListMeasurement(Measurement, ABC):
             random = np.random.default_rng(task.job.seed)
             self.sample = np.sort(random.choice(len(catalogue), min(len(catalogue), wanted), replace=False))
         self._popular = (
-            None if popularity is None else _Popular(Popularity.of(catalogue, popularity), self.sample)
+            None if popularity is None else _Popular(most_popular_first(catalogue, popularity), self.sample)
         )
         self._baseline = metrics_of(task.job, target)
         self._oddities = Counter[str]()
 
     @abstractmethod
     def best(
-        self, batch: Batch, predictions: Sequence[torch.Tensor], seen: Places | None, own: Int64s | None
+        self, batch: Batch, predictions: Sequence[torch.Tensor], seen: ItemLists | None, own: Int64s | None
     ) -> Int64s:
         """[rows, depth] item indices, padded with -1. With a `sample`, `own` has more candidates."""
 
@@ -92,7 +92,7 @@ class ListMeasurement(Measurement, ABC):
         popular = {target.qualify(name): values[name] for name in self._baseline.names}
         return replace(evaluation, baselines={"popular": popular})
 
-    def _keys_of(self, items: Places) -> Int64s:
+    def _keys_of(self, items: ItemLists) -> Int64s:
         return self._keys(_owners(items), items.values)
 
     def _keys(self, rows: Int64s, item_index: Int64s) -> Int64s:
@@ -111,7 +111,7 @@ class VectorMeasurement(ListMeasurement):
         self._items = items
 
     def best(
-        self, batch: Batch, predictions: Sequence[torch.Tensor], seen: Places | None, own: Int64s | None
+        self, batch: Batch, predictions: Sequence[torch.Tensor], seen: ItemLists | None, own: Int64s | None
     ) -> Int64s:
         (users,), sample = predictions, self.sample
         self.require_finite(users)
@@ -130,15 +130,15 @@ class VectorMeasurement(ListMeasurement):
 class _Popular:
     """The most popular items that each row has not seen. Within it, an item is named by its rank from 0."""
 
-    def __init__(self, popularity: Popularity, sample: Int64s | None) -> None:
-        order, self._none = popularity.order, len(popularity.order)
+    def __init__(self, order: Int64s, sample: Int64s | None) -> None:
+        self._none = len(order)
         # The last entry of each array serves the item index -1, and the rank that stands for no item.
-        self._items, self._ranks = np.append(order, -1), np.append(popularity.ranks, self._none)
+        self._items, self._ranks = np.append(order, -1), np.append(np.argsort(order), self._none)
         self._pool = np.arange(len(order)) if sample is None else np.sort(self._ranks[sample])
         self._in_pool = np.full(len(order) + 1, self._none)
         self._in_pool[order[self._pool]] = np.arange(len(self._pool))
 
-    def best(self, rows: int, depth: int, seen: Places | None, own: Int64s | None) -> Int64s:
+    def best(self, rows: int, depth: int, seen: ItemLists | None, own: Int64s | None) -> Int64s:
         ranks = np.tile(self._pool[: depth + (0 if seen is None else seen.lengths.max(initial=0))], (rows, 1))
         if seen is not None:
             is_listed = (at := self._in_pool[seen.values]) < ranks.shape[1]
@@ -150,11 +150,11 @@ class _Popular:
         return self._items.take(np.sort(ranks)[:, :depth])
 
 
-def _owners(items: Places) -> Int64s:
+def _owners(items: ItemLists) -> Int64s:
     return np.arange(len(items)).repeat(items.lengths)
 
 
-def _padded(items: Places) -> Int64s:
+def _padded(items: ItemLists) -> Int64s:
     """[rows, the most items in a row], filled up with -1."""
     rows, padded = _owners(items), np.full((len(items), items.lengths.max(initial=0)), -1)
     padded[rows, np.arange(len(rows)) - items.offsets[rows]] = items.values

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from rec import Ragged
 
-Places = Ragged[NDArray[np.int64]]
+ItemLists = Ragged[NDArray[np.int64]]
+"""For each row, some items by their index in the catalogue."""
 
 _ITEMS_AT_A_TIME = 32768
 _NUMBERS_AT_A_TIME = 1 << 22
@@ -17,7 +18,7 @@ _LAST_INDEX = (1 << 32) - 1
 
 
 @torch.no_grad()
-def top_k(users: Tensor, items: Tensor, k: int, seen: Places | None = None) -> tuple[Tensor, Tensor]:
+def top_k(users: Tensor, items: Tensor, k: int, seen: ItemLists | None = None) -> tuple[Tensor, Tensor]:
     """Item indices and scores, both [rows, min(k, items)] and best first, for users [rows, interests, dim].
 
     A score is the best dot product over the interests, and of equal ones the earlier item wins. A row's
@@ -55,7 +56,7 @@ def best_of(users: Tensor, items: Tensor, item_index: Tensor, k: int) -> tuple[T
     return _unpacked(_packed(scores.masked_fill(is_void, -torch.inf), item_index).topk(k).values)
 
 
-def _within(seen: Places | None, rows: int, first: int, count: int) -> NDArray[np.int64]:
+def _within(seen: ItemLists | None, rows: int, first: int, count: int) -> NDArray[np.int64]:
     """[2, pairs]: rows, in order, and their seen items within a block of items."""
     if seen is None:
         return np.empty((2, 0), np.int64)
