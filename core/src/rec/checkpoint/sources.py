@@ -15,6 +15,7 @@ from rec.errors import RecError
 from rec.io.reader import ReaderConfig
 from rec.job.compare import measuring_options, portable_uris
 from rec.job.schema import Job
+from rec.runtime.stopping import on_leader
 from rec.runtime.world import World
 
 TRAIN, EVAL, TEST = "data.train", "data.eval", "data.test"
@@ -61,7 +62,7 @@ class Sources:
     def files(self, *keys: str) -> dict[str, SourceFiles]:
         """What each of these sources holds now. Keys that the job leaves unset are left out."""
         configs = {key: self._configs[key] for key in keys if key in self._configs}
-        return self._world.from_leader(lambda: {key: self._files_of(each) for key, each in configs.items()})
+        return on_leader(self._world, lambda: {key: self._files_of(each) for key, each in configs.items()})
 
     def moved(self, earlier: Mapping[str, SourceFiles]) -> list[str]:
         """The keys of the sources that have another URI and the same content."""

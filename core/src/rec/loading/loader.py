@@ -26,6 +26,7 @@ from rec.loading.workers import PARSES_PER_WORKER, Parse, Workers
 from rec.parsing.batch import Batch
 from rec.parsing.parser import SAMPLE_MASK, SAMPLE_SEED, DataParser
 from rec.runtime.resources import usable_cores
+from rec.runtime.stopping import on_each_rank, on_leader
 from rec.runtime.world import World
 
 _BATCHES_AHEAD = 4
@@ -84,8 +85,8 @@ class Loader:
     def _open_source(self) -> None:
         self.dataset = self._new_dataset()
         self.reader = self.dataset.reader
-        self.reader.schema, self._plan = self.dataset.world.from_leader(
-            lambda: (self.reader.schema, self._make_plan())
+        self.reader.schema, self._plan = on_leader(
+            self.dataset.world, lambda: (self.reader.schema, self._make_plan())
         )
         self._planned_at = time.monotonic()
 
@@ -100,13 +101,20 @@ class Loader:
 
     def start(self, *, with_contents: bool = False) -> Position:
         """The position before an epoch's first row, in the source as it is now. Every rank calls this."""
-        world = self.dataset.world
-        if not self.reader.keeps_plan and world.from_leader(self._is_outdated):
+        if self.is_outdated():
             self._open_source()
-        return Position(self._plan, contents=world.from_leader(self.reader.contents) if with_contents else {})
+        contents = on_leader(self.dataset.world, self.reader.contents) if with_contents else {}
+        return Position(self._plan, contents=contents)
 
-    def _is_outdated(self) -> bool:
-        return time.monotonic() - self._planned_at >= self.reader.plan_seconds or self.reader.is_outdated()
+    def is_outdated(self) -> bool:
+        """Whether the next pass needs a new plan. Every rank calls this."""
+
+        def look() -> bool:
+            return (
+                time.monotonic() - self._planned_at >= self.reader.plan_seconds or self.reader.is_outdated()
+            )
+
+        return not self.reader.keeps_plan and on_leader(self.dataset.world, look)
 
     def keep_plan(self, plan: Plan) -> None:
         """Read every epoch by a plan that an earlier run may have made."""
@@ -117,9 +125,10 @@ class Loader:
     def check(self, position: Position) -> None:
         """Refuse a position whose source has changed under it. Every rank calls this."""
         if position.is_begun and not self.reader.keeps_plan:
-            self.reader.check_plan(position.plan.splits, position.plan.parts)
+            world, plan = self.dataset.world, position.plan
+            on_each_rank(world, lambda: self.reader.check_plan(plan.splits, plan.parts))
             if position.contents:
-                check_contents(position.contents, self.dataset.world.from_leader(self.reader.contents))
+                check_contents(position.contents, on_leader(world, self.reader.contents))
 
     def on_checkpoint(self, position: Position) -> None:
         """Tell the reader that a checkpoint holds `position`."""

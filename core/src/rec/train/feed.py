@@ -12,6 +12,7 @@ from rec.io.split import Plan
 from rec.io.stream.position import Position
 from rec.loading.loader import Batches, Loader
 from rec.parsing.batch import Batch
+from rec.runtime.stopping import on_leader, with_grace
 from rec.runtime.world import World
 
 logger = logging.getLogger(__name__)
@@ -73,7 +74,7 @@ class Feed:
         yield position and position.to_json()
         # A later epoch's position would take back what the reader has been told.
         if furthest := self._first_epoch if self._state.epochs_done else position:
-            self._world.from_leader(lambda: self._loader.on_checkpoint(furthest))
+            self._world.from_leader(lambda: with_grace(lambda: self._loader.on_checkpoint(furthest)))
         self._first_epoch = None
 
     def find_later_splits(self) -> bool:
@@ -81,7 +82,7 @@ class Feed:
         if not self.position or not self._loader.is_endless:
             return False
         plan = self.position.plan
-        if later := self._world.from_leader(lambda: self._loader.reader.later_splits(plan.splits)):
+        if later := on_leader(self._world, lambda: self._loader.reader.later_splits(plan.splits)):
             logger.info("Also reading %s.", ", ".join(dict.fromkeys(split.origin for split in later)))
             self.position = self._merged()
             assert self.position is not None

@@ -8,8 +8,10 @@ import torch
 import torch.distributed as dist
 from torchrec.streamable import Pipelineable
 
+from rec.errors import Stopped
 from rec.model.target import Target
 from rec.parsing.batch import Batch
+from rec.runtime.stopping import interruptible
 from rec.runtime.world import World
 
 
@@ -45,14 +47,16 @@ def lockstep(
     first_step: int = 0,
     batches_per_step: int = 1,
 ) -> Iterator[MicroBatch]:
-    """Yield micro-batches until every rank has run out."""
+    """Yield micro-batches until every rank has run out, or any is asked to stop. The caller checks which."""
     for step in count(first_step):
-        own = list(islice(batches, batches_per_step))
+        taken = interruptible(lambda: list(islice(batches, batches_per_step)))
+        own = [] if isinstance(taken, Stopped) else taken
         sizes = [batch.size for batch in own] + [0] * (batches_per_step - len(own))
         weights = [sum(target.total_weight(batch) for batch in own) for target in targets]
-        totals = sum_over_ranks([*sizes, *weights], world)
+        is_stopping, *totals = sum_over_ranks([isinstance(taken, Stopped), *sizes, *weights], world)
         rows = [int(size) for size in totals[:batches_per_step] if size]
-        if not rows:
+        # The other ranks drop their batches too, so that the resumed run makes the very same step.
+        if is_stopping or not rows:
             return
         for index in range(len(rows)):
             batch = own[index] if index < len(own) else blank

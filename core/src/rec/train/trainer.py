@@ -16,9 +16,10 @@ from rec.job.targets import metric_directions
 from rec.parsing.batch import Batch
 from rec.plugins.hooks import Evaluation, Step
 from rec.runtime.resources import release_freed_memory
+from rec.runtime.stopping import noting_signals
 from rec.train.evaluator import Evaluator
 from rec.train.feed import Feed
-from rec.train.interruptions import HeldFailure, StopRequest
+from rec.train.interruptions import HeldFailure, check_stop
 from rec.train.lockstep import lockstep, sum_over_ranks
 from rec.train.optimizers import learning_rate
 from rec.train.profiling import Profiling
@@ -61,7 +62,7 @@ class Trainer:
         self._blank = task.blank_batch()
         self.training = TrainingState(task, world)
         self._stepper = Stepper(job, self.training, world)
-        self._stop, self._failure = StopRequest(world), HeldFailure(world)
+        self._failure = HeldFailure(world)
         self._state, self._timers = state, Timers(job)
         self._profiling = Profiling(wanted=run.profile and world.is_leader)
         self._saved_step, self._exported_step = state.step, 0
@@ -69,7 +70,7 @@ class Trainer:
 
     def fit(self) -> None:
         state = self._state
-        with self._stop:
+        with noting_signals():
             try:
                 self._begin()
                 while not state.is_finished(self._train):
@@ -100,6 +101,7 @@ class Trainer:
             if not self._learn(batches):
                 return
         self._raise_held_failure()
+        check_stop(self._world)
         if not self._has_learned:
             raise RecError(
                 "the source gave nothing to learn from",
@@ -199,7 +201,7 @@ class Trainer:
             self._has_later_splits |= self._feed.find_later_splits()
             self._timers.restart("save")
         self._raise_held_failure()
-        self._stop.check()
+        check_stop(self._world)
 
     def _raise_held_failure(self) -> None:
         if (error := self._failure.shared()) is None:
@@ -226,7 +228,7 @@ class Trainer:
                 is_endless = self._job.data.train.is_endless
                 if is_endless:  # Its evaluation rows are likely to be renewed too.
                     self._evaluator = Evaluator(self._task, self._world)
-                self._renew_evaluations(may_be_new=is_endless)
+                self._renew_evaluations(may_be_new=is_endless or self._evaluator.is_outdated())
                 with self.training.average.in_use():
                     evaluation = self._measure(state.step)
                 for metric, where in train.scheduling_metrics.items() if is_due else ():
@@ -265,7 +267,7 @@ class Trainer:
         self._profiling.stop()
         self._stepper.pause()
         release_freed_memory()
-        evaluation = self._evaluator.evaluate(self.training, step, self._stop.check)
+        evaluation = self._evaluator.evaluate(self.training, step)
         if stopping := self._train.early_stopping:
             require_defined(evaluation, stopping.metric, "train.early_stopping.metric")
         return evaluation

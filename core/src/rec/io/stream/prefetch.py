@@ -8,9 +8,12 @@ from concurrent.futures import CancelledError
 from contextlib import closing
 from typing import Any, Generic, TypeVar
 
+from rec.runtime.stopping import stop_signal
+
 T = TypeVar("T")
 
 _PATIENCE_SECONDS = 5.0
+_PATIENCE_BEFORE_A_STOP = 1.0
 
 
 class Prefetch(Generic[T]):
@@ -90,7 +93,7 @@ class Threads:
         for prefetch in self._started:
             prefetch.cancel()
         # A reader that hangs in a call must not keep the job from ending.
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + (_PATIENCE_BEFORE_A_STOP if stop_signal() else _PATIENCE_SECONDS)
         for prefetch in self._started:
             if prefetch.thread is not threading.current_thread():
                 prefetch.thread.join(max(0.0, deadline - time.monotonic()))
