@@ -14,7 +14,7 @@ import pyarrow as pa
 import torch
 
 from rec.errors import RecError
-from rec.io.reader import ReaderConfig, open_stream, plan_pass
+from rec.io.reader import ReaderConfig, open_stream, pinned, plan_pass
 from rec.io.split import Plan, check_contents
 from rec.io.stream.endless import BATCH_WAIT_SECONDS, endless_reads
 from rec.io.stream.pieces import RawBatch
@@ -69,7 +69,7 @@ class Loader:
             raise RecError(f"batch_size must be at least 1, not {batch_size}")
         dataset_cls: type[BaseDataset] = source.dataset or BaseDataset
         self._new_dataset = partial(
-            dataset_cls, source, parser, batch_size=batch_size, keep=keep, world=world
+            dataset_cls, pinned(source, world), parser, batch_size=batch_size, keep=keep, world=world
         )
         self._window_rows = shuffle_buffer_size * batch_size if shuffle else None
         self._drop_remainder = drop_remainder
