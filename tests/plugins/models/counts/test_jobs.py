@@ -183,3 +183,12 @@ def test_a_check_foresees_that_ease_will_not_fit(job, monkeypatch):
     with pytest.raises(rec.RecError, match="Set max_items to 10 or less"):
         rec.task.check(rec.load_job(job, ["model.type=ease"]), 10)
     assert rec.task.check(rec.load_job(job, ["model={type: ease, max_items: 10}"]), 10).rows
+
+
+def test_the_manuals_own_model_runs_and_recommends(job):
+    page = (EXAMPLES.parent / "docs/retrieval-models.md").read_text("utf-8")
+    Path("again.py").write_text(page.partition("of your own")[2].split("```")[1].removeprefix("python"))
+    overrides = ["plugins=[again.py]", "model=again", "retrieval.exclude_seen=false"]
+    model = rec.load_model(rec.run(rec.load_job(job, overrides)).export_dir, trust_plugins=True)
+    found = model.recommend(pa.table({"history": ["i3;unknown;i9;i3;i1", "", "i5"]}), k=2)
+    assert found["item"].to_pylist() == ["i3", "i9", "i5"]
