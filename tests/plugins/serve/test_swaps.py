@@ -110,7 +110,7 @@ def test_the_command_loses_no_request_to_a_swap(live, steps, expected, items_fil
     assert all(answer.json["score"] == expected[int(answer.headers["Rec-Step"])] for answer in answers)
     assert status == 143
     assert not re.search("sesame|Traceback", "".join(printed))
-    assert not list(tmp_path.glob("copies/rec-serve-*"))
+    assert not list(tmp_path.glob("copies/rec-export-copy-*"))
 
 
 def test_a_damaged_export_is_reported_once_and_the_old_one_stays(live, steps, expected, items_file, caplog):
@@ -173,7 +173,7 @@ def test_links_are_followed_and_other_files_ignored(steps, expected, items_file,
         (live / "..data").symlink_to(steps[4])
         check(client)
         assert client.scores(BODY)["score"] == expected[4]
-        copied = {path.name for path in copies.glob("rec-serve-*/*.*")}
+        copied = {path.name for path in copies.glob("rec-export-copy-*/run/export/*.*")}
         assert copied == {"export.json", "job.yaml", "fitted.arrow"}
 
 
@@ -192,8 +192,6 @@ def test_a_swap_during_a_load_mixes_nothing(live, steps, exports, expected, item
         monkeypatch.setattr(shutil, "copyfile", copy_and_swap)
         check(client)
         assert len(copied) == 3
-        assert client.scores(BODY)["score"] == expected[2]
-        check(client)
         assert client.scores(BODY)["score"] == expected[4]
         assert client.figure("rec_model_loads_total", result="failed") == 0
 

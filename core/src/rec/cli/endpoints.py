@@ -1,6 +1,6 @@
 """Reading --input, --output and --keep."""
 
-from pathlib import Path
+import os
 from typing import Literal
 
 from rec.export.format import export_files
@@ -17,10 +17,10 @@ def read_endpoints(source: str, sink: str, plugins: Plugins) -> tuple[ReaderConf
     return reader, resolve_sink(uri_or_options(sink, "--output"), plugins)
 
 
-def require_export_kept(export: Path, sink: WriterConfig) -> None:
+def require_export_kept(export: str, sink: WriterConfig) -> None:
     """Refuse an output that would replace a file of the export that is being read."""
-    folder = export.expanduser()
-    refuse_replacing(sink.uri, [folder / name for name in export_files(folder)])
+    folder = os.path.expanduser(export).rstrip("/")  # noqa: PTH111 (Path mangles a URI)
+    refuse_replacing(sink.uri, [f"{folder}/{name}" for name in export_files(folder)])
 
 
 def read_keep(names: str) -> list[str] | Literal["ALL_COLUMNS"]:

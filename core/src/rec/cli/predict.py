@@ -2,7 +2,7 @@
 
 import logging
 import time
-from pathlib import Path
+from contextlib import ExitStack
 from typing import Annotated
 
 import typer
@@ -11,7 +11,7 @@ from rec.cli.ranks.scaling import Nproc, on_ranks
 
 logger = logging.getLogger(__name__)
 
-Export = Annotated[Path, typer.Argument(metavar="EXPORT", help="The export folder of a run.")]
+Export = Annotated[str, typer.Argument(metavar="EXPORT", help="An export's folder or URI.")]
 BatchSize = Annotated[int, typer.Option(min=1, help="Rows scored at a time.")]
 TrustPlugins = Annotated[bool, typer.Option("--trust-plugins", help="Run the export's own Python files.")]
 
@@ -27,15 +27,15 @@ def predict(
     nproc: Nproc = 1,
 ) -> None:
     """Write the kept columns and a score for each row. A URI may also be {uri: ..., option: ...}."""
-    with on_ranks(context, nproc):
+    with on_ranks(context, nproc), ExitStack() as held:
         from rec.runtime.installation import require_torchrec
 
         require_torchrec()
         from rec.cli.endpoints import read_endpoints, read_keep, require_export_kept
-        from rec.export.load import load_model
+        from rec.export.load import loaded_on_ranks
         from rec.export.sinks import Route, write_results
 
-        model = load_model(export, trust_plugins=trust_plugins)
+        model = held.enter_context(loaded_on_ranks(export, trust_plugins=trust_plugins))
         reader, writer = read_endpoints(source, sink, model.job.registry)
         require_export_kept(export, writer)
         started = time.perf_counter()

@@ -1,6 +1,7 @@
 """The commands for an export that recommends."""
 
 import logging
+from contextlib import ExitStack
 from enum import StrEnum
 from typing import Annotated
 
@@ -53,15 +54,15 @@ def recommend(
     nproc: Nproc = 1,
 ) -> None:
     """Write each user's best items: the kept columns, rank, the item's id and score."""
-    with on_ranks(context, nproc):
+    with on_ranks(context, nproc), ExitStack() as held:
         from rec.runtime.installation import require_torchrec
 
         require_torchrec()
         from rec.cli.endpoints import read_endpoints, read_keep, require_export_kept
-        from rec.export.load import load_model, recommendation_query
+        from rec.export.load import loaded_on_ranks, recommendation_query
         from rec.export.sinks import Route, write_results
 
-        model = load_model(export, trust_plugins=trust_plugins)
+        model = held.enter_context(loaded_on_ranks(export, trust_plugins=trust_plugins))
         options = {"exclude_seen": exclude_seen, "index": index and index.value, "probes": probes}
         query = recommendation_query(model, k, options)
         reader, writer = read_endpoints(source, sink, model.job.registry)
@@ -88,17 +89,17 @@ def vectors(
     if source is None and (keep is not None or tower is Tower.USER):
         flag = "--tower user" if keep is None else "--keep"
         raise RecError("this needs rows to read", where=flag, remedy="Give them with --input.")
-    with on_ranks(context, nproc):
+    with on_ranks(context, nproc), ExitStack() as held:
         from rec.runtime.installation import require_torchrec
 
         require_torchrec()
         from rec.cli.endpoints import read_endpoints, read_keep, require_export_kept
-        from rec.export.load import load_model
+        from rec.export.load import loaded_on_ranks
         from rec.export.sinks import Route, write_catalogue, write_results
         from rec.io.endpoints import uri_or_options
         from rec.io.writer import resolve_sink
 
-        model = load_model(export, trust_plugins=trust_plugins)
+        model = held.enter_context(loaded_on_ranks(export, trust_plugins=trust_plugins))
         plugins = model.job.registry
         writer = resolve_sink(uri_or_options(sink, "--output"), plugins)
         require_export_kept(export, writer)

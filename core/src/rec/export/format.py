@@ -7,19 +7,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from rec.config.base import confined_to
 from rec.errors import RecError
+from rec.io.file_systems import locate, reporting
 from rec.job.load import load_as, saved_options
 from rec.job.schema import ExportConfig, ModelJob, Precision
 from rec.migrations import EXPORT_FORMAT, export_overrides
 from rec.plugins.registry import Plugins
 from rec.runtime.files import checksum
+from rec.runtime.secrets import without_credentials
 
 MANIFEST = "export.json"
 JOB = "job.yaml"
 LAYERS = "layers.safetensors"
+VERSION_FOLDER = r"versions/[0-9]{6,}-[0-9a-f]{8}"
 
 
 class ExportedTable(BaseModel):
@@ -50,6 +53,13 @@ class Manifest(BaseModel):
     plugins: list[str]
     """Copies of the job's local plugin files that the model needs."""
     checksums: dict[str, str]
+    folder: str | None = Field(None, pattern=f"^{VERSION_FOLDER}$")
+    """Where a published export keeps its files. Those of any other lie beside the manifest."""
+
+    @property
+    def paths(self) -> list[str]:
+        """The path of each file, as seen from the manifest's folder."""
+        return [f"{self.folder}/{name}" if self.folder else name for name in self.checksums]
 
 
 @dataclass(frozen=True)
@@ -72,7 +82,7 @@ class Export:
 
     def file(self, name: str) -> Path:
         """The path of a file that the task wrote. One that the manifest does not vouch for is refused."""
-        _require_inside(self.folder, name)
+        require_inside(self.folder, name)
         if name not in self.manifest.checksums:
             raise damaged(self.folder / MANIFEST)
         return self.folder / name
@@ -87,27 +97,42 @@ def checksum_of(path: Path) -> str:
         return checksum(file)
 
 
+def is_remote(uri: str) -> bool:
+    return "://" in uri and not uri.startswith("file://")
+
+
 def export_files(folder: str | os.PathLike[str]) -> list[str]:
-    """The names of an export's manifest and of the files that it lists. One that leads outside is refused."""
-    names = [MANIFEST]
+    """The paths of an export's manifest and of the files that it lists, as seen from its folder or URI.
+
+    One that leads outside is refused.
+    """
+    if is_remote(uri := os.fspath(folder)):
+        return [MANIFEST, *parse_manifest(manifest_bytes(uri), without_credentials(uri).rstrip("/")).paths]
+    local, names = Path(locate(uri)[1]), [MANIFEST]
     # Opening the export says what is wrong with a manifest that cannot be read.
     with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-        if (manifest := Path(folder, MANIFEST)).is_file():
-            names += json.loads(manifest.read_bytes())["checksums"].keys()
+        if (local / MANIFEST).is_file():
+            fields = json.loads((local / MANIFEST).read_bytes())
+            version = f"{fields['folder']}/" if fields.get("folder") else ""
+            names += [version + name for name in fields["checksums"]]
     for name in names:
-        _require_inside(Path(folder), name)
+        require_inside(local, name)
     return names
 
 
-def _require_inside(folder: Path, name: str) -> None:
+def _require_relative(name: str, manifest: str) -> None:
+    path = Path(name)
+    if path.is_absolute() or ".." in path.parts or "\0" in name or "::" in name:
+        what = f"the manifest lists {name!r}, which is not a file within the export"
+        raise RecError(what, where=manifest, remedy="Make a new export with rec export.")
+
+
+def require_inside(folder: Path, name: str) -> None:
     """Links may lead elsewhere in the folder, as those that Kubernetes mounts do.
 
     A folder of links to the files of one other export, its manifest among them, stands for that export.
     """
-    path = Path(name)
-    if path.is_absolute() or ".." in path.parts or "\0" in name or "::" in name:
-        what = f"the manifest lists {name!r}, which is not a file within the export"
-        raise RecError(what, where=str(folder / MANIFEST), remedy="Make a new export with rec export.")
+    _require_relative(name, str(folder / MANIFEST))
     real, manifest = (Path(os.path.realpath(folder / each)) for each in (name, MANIFEST))
     is_mirrored = manifest.name == MANIFEST and real == manifest.parent / name
     if not (is_mirrored or real.is_relative_to(os.path.realpath(folder))):
@@ -118,24 +143,36 @@ def _require_inside(folder: Path, name: str) -> None:
         )
 
 
-def read_manifest(folder: Path) -> Manifest:
-    """The manifest of an export whose files all lie within it, and are as they were written."""
-    if not (folder / MANIFEST).is_file():
-        inner = folder / "export"
-        remedy = f"Did you mean {inner}?" if inner.is_dir() else "Give the export folder of a run."
-        raise RecError(f"this is not an export: it has no {MANIFEST}", where=str(folder), remedy=remedy)
-    _require_inside(folder, MANIFEST)
+def manifest_bytes(uri: str) -> bytes:
+    """The manifest of the export in a folder or at a URI, which takes one request."""
+    fs, path = locate(uri)
+    path, where = path.rstrip("/"), without_credentials(uri).rstrip("/")
+    with reporting("the export cannot be read", uri):
+        fs.invalidate_cache()
+        if not is_remote(uri):
+            require_inside(Path(path), MANIFEST)
+        with suppress(FileNotFoundError):
+            if is_remote(uri) or fs.isfile(f"{path}/{MANIFEST}"):
+                return bytes(fs.cat_file(f"{path}/{MANIFEST}"))
+        is_run = fs.isdir(f"{path}/export")
+    remedy = f"Did you mean {where}/export?" if is_run else "Give a run's export folder, or its export.uri."
+    raise RecError(f"this is not an export: it has no {MANIFEST}", where=where, remedy=remedy)
+
+
+def parse_manifest(content: bytes, folder: str) -> Manifest:
+    """A manifest that agrees with itself and lists nothing outside its folder, which messages name."""
+    where = f"{folder}/{MANIFEST}"
     try:
-        fields = json.loads((folder / MANIFEST).read_bytes())
+        fields = json.loads(content)
         if (version := fields["format_version"]) not in range(1, EXPORT_FORMAT + 1):
             raise RecError(
                 f"the export has format {version}, and this release reads up to {EXPORT_FORMAT}",
-                where=str(folder),
+                where=folder,
                 remedy="Upgrade rec: pip install --upgrade rec-core.",
             )
         manifest = Manifest.model_validate(fields)
     except (ValidationError, ValueError, KeyError, TypeError) as error:
-        raise damaged(folder / MANIFEST) from error
+        raise damaged(where) from error
     # Nothing vouches for the manifest itself, so it must at least agree with itself.
     used = [
         JOB,
@@ -144,9 +181,17 @@ def read_manifest(folder: Path) -> Manifest:
         *(table.file for table in manifest.tables.values()),
     ]
     if len(manifest.checksums.keys() & used) < len(used):
-        raise damaged(folder / MANIFEST)
+        raise damaged(where)
     for name in manifest.checksums:
-        _require_inside(folder, name)
+        _require_relative(name, where)
+    return manifest
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """The manifest of an export whose files all lie beside it, and are as they were written."""
+    manifest = parse_manifest(manifest_bytes(str(folder)), str(folder))
+    for name in manifest.checksums:
+        require_inside(folder, name)
     for name, expected in manifest.checksums.items():
         if not (folder / name).is_file() or checksum_of(folder / name) != expected:
             raise damaged(folder / name)
@@ -176,10 +221,12 @@ def holds_step(folder: Path, step: int, form: ExportConfig) -> bool:
         return False
     network = Path(manifest.network.file).suffix[1:] if manifest.network else None
     precisions = {table.precision for table in manifest.tables.values()}
+    if manifest.folder:  # Another run has published here.
+        return False
     return manifest.step == step and network == form.network and precisions <= {form.tables}
 
 
-def damaged(path: Path) -> RecError:
+def damaged(path: Path | str) -> RecError:
     return RecError(
         "this file of the export is missing or damaged",
         where=str(path),

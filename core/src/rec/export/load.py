@@ -3,8 +3,10 @@
 import inspect
 import logging
 import os
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
@@ -17,10 +19,12 @@ from numpy.typing import NDArray
 from rec.columns.column import ArrowColumn
 from rec.errors import RecError, suggest
 from rec.export.columns import as_rows, names_of, slices_of, to_column
+from rec.export.fetch import LocalCopy, fetch, needs_copy
 from rec.export.format import Export, read_job, read_manifest
 from rec.export.inputs import InputColumn, inputs_of
 from rec.export.items import EncodedItems
 from rec.features.fitting.fit import Fitted
+from rec.io.file_systems import locate
 from rec.job.encoded import require_rows_encoded_alike
 from rec.job.schema import ModelJob
 from rec.model.target import Target
@@ -28,6 +32,7 @@ from rec.model.unknown import UnknownCounts, UnknownWatch, describe_out_of_range
 from rec.parsing.batch import Batch
 from rec.parsing.parser import DataParser
 from rec.plugins.registry import Plugins
+from rec.runtime.world import World
 
 logger = logging.getLogger(__name__)
 
@@ -236,14 +241,51 @@ def _warn_of_out_of_range(counts: Mapping[str, int]) -> None:
 
 
 def load_model(
-    path: str | os.PathLike[str], *, trust_plugins: bool = False, input_tile: Literal[2, 3] = 3
+    path: str | os.PathLike[str],
+    *,
+    trust_plugins: bool = False,
+    input_tile: Literal[2, 3] = 3,
+    copy: bool = False,
 ) -> ExportedModel:
-    """Open an export. The Python files that it may carry are run only with `trust_plugins`.
+    """Open an export in a folder or at an fsspec URI. Its Python files are run only with `trust_plugins`.
 
-    `input_tile` says whether one user's ids are looked up once (3) or for each item (2).
+    `input_tile` says whether one user's ids are looked up once (3) or for each item (2). Tables are mapped
+    into memory, so a later write to the folder reaches the model, unless `copy` is set. A remote or
+    published export is always copied.
     """
-    folder = Path(path).expanduser()
-    manifest = read_manifest(folder)
+    uri = os.fspath(path)
+    if not (copy or needs_copy(uri)):
+        folder = Path(locate(uri)[1])
+        return _open(Export(folder, read_manifest(folder), input_tile), trust_plugins)
+    local = fetch(uri, World())
+    model = _open_copy(local, trust_plugins, input_tile)
+    weakref.finalize(model, LocalCopy.close, local)
+    return model
+
+
+@contextmanager
+def loaded_on_ranks(uri: str, *, trust_plugins: bool) -> Iterator[ExportedModel]:
+    """`load_model` for a command, whose ranks share one download on each machine."""
+    if not needs_copy(uri):
+        yield load_model(uri, trust_plugins=trust_plugins)
+        return
+    from rec.runtime.ranks import joined_world
+
+    with joined_world() as world:
+        local = fetch(uri, world)
+    try:
+        yield _open_copy(local, trust_plugins, 3)
+    finally:
+        local.close()
+
+
+def _open_copy(local: LocalCopy, trust_plugins: bool, input_tile: int) -> ExportedModel:
+    with local.opening():
+        return _open(Export(local.folder, local.manifest, input_tile), trust_plugins)
+
+
+def _open(export: Export, trust_plugins: bool) -> ExportedModel:
+    folder, manifest = export.folder, export.manifest
     if manifest.plugins and not trust_plugins:
         raise RecError(
             f"the model needs code that came with the export: {', '.join(manifest.plugins)}",
@@ -252,6 +294,6 @@ def load_model(
         )
     plugins = Plugins([str(folder / file) for file in manifest.plugins])
     job = read_job(folder, manifest, plugins)
-    task, export = job.task_class(job), Export(folder, manifest, input_tile)
+    task = job.task_class(job)
     task.restore(export.content)
     return task.open(export)

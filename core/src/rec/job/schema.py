@@ -159,12 +159,14 @@ def _missing(options: Mapping[str, Any], required: Collection[str]) -> Iterator[
 
 
 class ExportConfig(Config):
-    """The form of the export."""
+    """The form of the export, and where it is published."""
 
     tables: Precision = "fp32"
     """How the tables' numbers are stored. Metrics always describe the `fp32` weights."""
     network: Literal["pt2", "onnx"] | None = None
     """Also write the network for other runtimes, as a `torch.export` program or as ONNX."""
+    uri: Location | None = None
+    """A URI or folder to which each export is also published. Its readers always find one whole version."""
 
 
 class Job(ModelJob):
@@ -181,7 +183,7 @@ class Job(ModelJob):
     train: TrainConfig = {}  # type: ignore[assignment]
     """How to train."""
     export: ExportConfig = {}  # type: ignore[assignment]
-    """The form of the export."""
+    """The form of the export, and where it is published."""
 
     @model_validator(mode="after")
     def _check_across_keys(self) -> Self:

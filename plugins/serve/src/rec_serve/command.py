@@ -18,7 +18,7 @@ def rec_add_commands(app: typer.Typer) -> None:
 
 
 def serve(
-    export: Annotated[Path, typer.Argument(metavar="EXPORT", help="The export folder of a run.")],
+    export: Annotated[str, typer.Argument(metavar="EXPORT", help="An export's folder or URI.")],
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
     items: Annotated[
@@ -55,7 +55,7 @@ def serve(
     from rec_serve.server import run
     from rec_serve.version import Source
 
-    source = Source(export.expanduser(), items, item_id, trust_plugins)
+    source = Source(export, items, item_id, trust_plugins)
     run(
         source,
         host,

@@ -1,9 +1,6 @@
 """One export, loaded and ready for requests."""
 
 import logging
-import shutil
-import tempfile
-import weakref
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,14 +12,12 @@ import rec
 
 logger = logging.getLogger("rec.serve")
 
-MANIFEST = "export.json"
-
 
 @dataclass(frozen=True)
 class Source:
     """What is served."""
 
-    export: Path
+    export: str | Path
     items: str | None = None
     item_id: str | None = None
     trust_plugins: bool = False
@@ -44,13 +39,8 @@ class Version:
         return {self.items.id_column: rec.InputColumn(self.items.id_column, "item", "values", ())} | others
 
 
-def files_of(export: Path) -> list[Path]:
-    """The manifest and those of its files that are there. Others do not count."""
-    return [Path(name) for name in rec.export_files(export) if (export / name).is_file()]
-
-
 def load_version(source: Source) -> Version:
-    model = _load_copy(source)
+    model = rec.load_model(source.export, trust_plugins=source.trust_plugins, copy=True)
     try:
         items = None if source.items is None else _load_items(model, source.items, source.item_id)
     except rec.RecError as error:
@@ -60,32 +50,6 @@ def load_version(source: Source) -> Version:
     _warm(version)
     model.on_unknown = warn
     return version
-
-
-def _load_copy(source: Source) -> rec.ExportedModel:
-    """Tables are mapped into memory, so a write to the folder would reach a model loaded from it.
-
-    The copy must match its manifest's checksums, which a mixture of two exports does not.
-    """
-    if not (source.export / MANIFEST).is_file():
-        rec.load_model(source.export)  # Says what the folder is instead.
-    copy = tempfile.mkdtemp(prefix="rec-serve-")
-    try:
-        for name in files_of(source.export):
-            (copy / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source.export / name, copy / name)
-        model = rec.load_model(copy, trust_plugins=source.trust_plugins)
-    except BaseException as error:
-        shutil.rmtree(copy, ignore_errors=True)
-        if isinstance(error, rec.RecError):
-            error.where = error.where.replace(copy, str(source.export))
-        raise
-    weakref.finalize(model, shutil.rmtree, copy, ignore_errors=True)
-    # A mapping outlives its file's name, and so a server that is killed leaves nothing large behind.
-    for pattern in ("tables/*", "*.safetensors", "items.arrow", "network.*"):
-        for path in Path(copy).glob(pattern):
-            path.unlink()
-    return model
 
 
 def _load_items(model: rec.ExportedModel, uri: str, id_column: str | None) -> rec.EncodedItems:

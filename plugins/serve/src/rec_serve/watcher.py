@@ -1,18 +1,24 @@
-"""Keeping the export that a folder holds in service, for as long as it is sound."""
+"""Keeping the export that a folder or a URI holds in service, for as long as it is sound."""
 
 import gc
 import logging
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 
 import rec
+from rec.task import accessing, locate
 from rec_serve.metrics import Metrics
-from rec_serve.version import Source, Version, files_of, load_version
+from rec_serve.version import Source, Version, load_version
 
 logger = logging.getLogger("rec.serve")
 
-Stamp = frozenset[tuple[str, int, int, int]]
+Stamp = frozenset[tuple[str, int, int, int]] | bytes
+"""What changes when an export does: the state of its local files, or its remote manifest."""
+
+_MOST_CHECKS_BETWEEN_TRIES = 256
+_SECONDS_TO_STOP = 10
 
 
 class Watcher:
@@ -24,8 +30,11 @@ class Watcher:
         self._source, self._metrics = source, metrics
         self.problem: str | None = None
         """Why the folder's export is not the one in service."""
+        self._uri = str(source.export)
+        self._is_remote = "://" in self._uri and not self._uri.startswith("file://")
+        self._checks_to_skip = self._pause = 0
         while True:
-            self._tried = self._seen = self._stamp()
+            self._served = self._tried = self._seen = self._stamp()
             try:
                 self._serve(load_version(source))
                 return
@@ -48,27 +57,62 @@ class Watcher:
             yield
         finally:
             stop.set()
-            thread.join()
+            thread.join(_SECONDS_TO_STOP)  # It may be waiting out an outage of the store.
 
     def check(self) -> None:
+        """Look for a new export, and put it into service if it is sound."""
+        if self._is_remote:
+            self._check_store()
+        else:
+            self._check_folder()
+
+    def _check_folder(self) -> None:
         """Try the folder's export, once, if it has changed and then stayed the same since the last check."""
         earlier, self._seen = self._seen, self._stamp()
-        if self._seen == self._tried or self._seen != earlier:
+        if self._seen != self._tried and self._seen == earlier:
+            self._try()
+
+    def _check_store(self) -> None:
+        """A check is one request, for the manifest.
+
+        A refused export is tried again at growing intervals, since the store may have failed, or a plain
+        copy may still be under way.
+        """
+        try:
+            self._seen = self._stamp()
+        except rec.RecError as error:
+            self._report(str(error))
             return
+        if self._seen == self._served:
+            self.problem, self._tried = None, self._seen
+            self._metrics.rejected.set(0)
+        elif self._seen == self._tried and self._checks_to_skip:
+            self._checks_to_skip -= 1
+        else:
+            is_again = self._seen == self._tried
+            self._pause = min(2 * self._pause + 1, _MOST_CHECKS_BETWEEN_TRIES) if is_again else 0
+            self._checks_to_skip = self._pause
+            self._try()
+
+    def _try(self) -> None:
         try:
             self._serve(load_version(self._source))
+            self._served = self._seen
             logger.info("Now serving step %d.", self.current.model.step)
         except Exception as error:
-            if self._stamp() != self._seen:  # It was replaced while it was read, and is not to blame.
-                return
-            self.problem = (
-                str(error) if isinstance(error, rec.RecError) else f"{type(error).__name__}: {error}"
-            )
+            if not self._is_remote and self._stamp() != self._seen:
+                return  # It was replaced while it was read, and is not to blame.
             self._metrics.loads.labels("failed").inc()
-            self._metrics.rejected.set(1)
-            logger.warning("Step %d stays in service. %s", self.current.model.step, self.problem)
+            is_known = isinstance(error, rec.RecError)
+            self._report(str(error) if is_known else f"{type(error).__name__}: {error}")
         self._tried = self._seen
         gc.collect()  # Gives the old tables back now.
+
+    def _report(self, problem: str) -> None:
+        if problem != self.problem or not self._is_remote:
+            logger.warning("Step %d stays in service. %s", self.current.model.step, problem)
+        self.problem = problem
+        self._metrics.rejected.set(1)
 
     def _serve(self, version: Version) -> None:
         warn = version.model.on_unknown
@@ -87,10 +131,17 @@ class Watcher:
         self._metrics.step.set(version.model.step)
 
     def _stamp(self) -> Stamp:
-        """It covers every file, so that a copy which was caught half-way is tried again."""
-        folder = self._source.export
+        fs, path = locate(self._uri)
+        if self._is_remote:
+            with accessing(self._uri):
+                try:
+                    return bytes(fs.cat_file(f"{path.rstrip('/')}/export.json"))
+                except FileNotFoundError:  # Loading reports it.
+                    return b""
+        # It covers every file, so that a copy which was caught half-way is tried again.
         try:
-            stats = {str(name): (folder / name).stat() for name in files_of(folder)}
+            files = (Path(path, name) for name in rec.export_files(path))
+            stats = {str(file): file.stat() for file in files if file.is_file()}
         except (OSError, rec.RecError):  # Loading reports it.
             return frozenset()
-        return frozenset((path, each.st_ino, each.st_size, each.st_ctime_ns) for path, each in stats.items())
+        return frozenset((file, each.st_ino, each.st_size, each.st_ctime_ns) for file, each in stats.items())

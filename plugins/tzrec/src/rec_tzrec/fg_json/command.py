@@ -14,7 +14,7 @@ def rec_add_commands(app: typer.Typer) -> None:
 
 
 def fg_json(
-    source: Annotated[Path, typer.Argument(metavar="JOB_OR_EXPORT", help="A job file or an export folder.")],
+    source: Annotated[str, typer.Argument(metavar="JOB_OR_EXPORT", help="A job file or an export.")],
     output: Annotated[Path, typer.Option(metavar="DIR", help="The folder for fg.json and its files.")],
     keep: Annotated[str, typer.Option(metavar="A,B", help="Columns that FG should pass through.")] = "",
     trust_plugins: Annotated[
@@ -24,9 +24,10 @@ def fg_json(
     """Write the features as an fg.json, for Alibaba's feature generation."""
     from rec_tzrec.fg_json.writing import write_fg_json
 
-    if rec.overlaps(str(output / "fg.json"), [str(source)]) and source.is_file():
+    if rec.overlaps(str(output / "fg.json"), [source]) and Path(source).is_file():
         raise rec.RecError("this output would replace the job", where=str(output), remedy="Choose another.")
-    model = rec.load_model(source, trust_plugins=trust_plugins) if source.is_dir() else None
+    is_export = "://" in source or Path(source).expanduser().is_dir()
+    model = rec.load_model(source, trust_plugins=trust_plugins) if is_export else None
     job, fitted = (model.job, model.fitted) if model else (rec.load_job(source), None)
     # Whatever the job reads, FG starts from raw columns.
     fg_mode = "normal" if job.data.fg_mode == "normal" else "dag"
