@@ -161,13 +161,16 @@ class BaseReader(ABC):
     """Reads one source. A subclass writes `read_schema`, `plan_splits` and `read_split`.
 
     Several splits are read at once, in threads or forked processes, so `read_split` opens its own clients.
+    Any method may wait out an outage: a run that is asked to stop interrupts the call, or leaves it behind.
     """
 
     Config: ClassVar[type[ReaderConfig]] = ReaderConfig
-    keeps_plan: ClassVar[bool] = False
+    keeps_plan: bool = False
     """Whether a run saves its first plan and holds on to it, as a later one would start elsewhere."""
     has_snapshots: ClassVar[bool] = False
     """Whether the source can be read as it once was. A run then pins it, with `choose_snapshot`."""
+    splits_keep_rows: ClassVar[bool] = False
+    """Whether its splits keep their rows when the source changes, so that an epoch resumes all the same."""
     plan_seconds: ClassVar[float] = math.inf
     """Where plans expire, the age above which another is made before an epoch or an evaluation."""
 

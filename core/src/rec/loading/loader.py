@@ -127,7 +127,7 @@ class Loader:
         if position.is_begun and not self.reader.keeps_plan:
             world, plan = self.dataset.world, position.plan
             on_each_rank(world, lambda: self.reader.check_plan(plan.splits, plan.parts))
-            if position.contents:
+            if position.contents and not self.reader.splits_keep_rows:
                 check_contents(position.contents, on_leader(world, self.reader.contents))
 
     def on_checkpoint(self, position: Position) -> None:

@@ -30,6 +30,7 @@ class Feed:
         """What the source held when the present or the latest epoch began."""
         self._first_epoch: Position | None = None
         self._waited = 0.0
+        self.splits_keep_rows = loader.reader.splits_keep_rows
         if self._loader.reader.keeps_plan:
             self._loader.keep_plan(self.position.plan if self.position else self._first_plan(store))
         elif self.position:

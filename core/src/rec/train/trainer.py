@@ -96,7 +96,11 @@ class Trainer:
 
     def _run_epoch(self) -> None:
         self._has_learned = self._feed.position is not None
-        self._training_files = self._training_files | self._sources.files(TRAIN)
+        if self._feed.position and self._feed.splits_keep_rows and TRAIN in self._state.files:
+            files = {TRAIN: self._state.files[TRAIN]}  # The epoch goes on in the rows that it began with.
+        else:
+            files = self._sources.files(TRAIN)
+        self._training_files = self._training_files | files
         with self._feed.batches() as batches:
             if not self._learn(batches):
                 return
@@ -207,8 +211,8 @@ class Trainer:
         if (error := self._failure.shared()) is None:
             return
         if self._state.step > self._saved_step:
-            # A stream goes on from any checkpoint, but a file's rows move when one of them is mended.
-            is_of_files = bool(self._training_files[TRAIN].fingerprints)
+            # A stream or a snapshot goes on from any checkpoint, but mending a file moves its rows.
+            is_of_files = bool(self._training_files[TRAIN].fingerprints) and not self._feed.splits_keep_rows
             self._state.met_bad_row = self._failure.is_of_input and is_of_files
             self._write()
             logger.info("Saved step %d before stopping.", self._state.step)
