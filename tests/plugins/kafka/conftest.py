@@ -17,6 +17,13 @@ def brokers():
 
 
 @pytest.fixture
+def own_brokers():
+    """A cluster for one test, whose unused faults then trouble no other."""
+    with MockCluster() as mock:
+        yield Brokers(f"kafka://{mock.servers}?broker.version.fallback=2.3", mock)
+
+
+@pytest.fixture
 def logged():
     """The plugin's log lines, which a run keeps from the root logger."""
     lines, handler, logger = [], logging.Handler(), logging.getLogger("rec.io.kafka")

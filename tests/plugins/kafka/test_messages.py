@@ -86,7 +86,7 @@ def test_a_type_that_json_cannot_give_is_no_fault_of_a_message(brokers):
 
 BAD = {
     "junk": ([b"\x00junk"], "neither Arrow nor a JSON object"),
-    "tombstone": ([None], "it is empty"),
+    "empty": ([b""], "it is empty"),
     "cut short": ([stream({"n": range(99)})[:-300]], "bad message"),
     "no column": ([stream({"m": [1]})], "no column 'n'"),
     "other type": ([stream({"n": ["x"]})], "int64"),

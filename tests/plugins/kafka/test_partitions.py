@@ -2,38 +2,23 @@
 
 import json
 import logging
+import struct
 import threading
-import time
 from contextlib import closing
 
 import pytest
+from counting import numbered_rows, write_job
+from crc32c import crc32c
+from interruptions import on_call
 from kafka import KafkaConsumer
+from kafka.record import MemoryRecords
 from kafka.structs import OffsetAndTimestamp
-from plugins.kafka.topics import numbers, open_source, read
+from plugins.kafka.topics import N, bounded, endless, numbers, open_source, read, stream, take
 
 import rec
+from rec.train.stepper import Stepper
 from rec_kafka import KafkaReader
-
-N = [{"name": "n", "type": "int64"}]
-
-
-def endless(uri, **options):
-    return KafkaReader(KafkaReader.Config(uri=[uri], input_fields=N, **options))
-
-
-def bounded(uri, **options):
-    return endless(uri, bounded=True, **options)
-
-
-def take(chunks, count):
-    """The next `count` numbers, and the cursor after them."""
-    found, deadline = [], time.monotonic() + 60
-    for chunk in chunks:
-        assert time.monotonic() < deadline
-        found += chunk.rows["n"].to_pylist() if chunk else []
-        if len(found) >= count:
-            return found, chunk.cursor
-    raise AssertionError("the split has ended")
+from rec_kafka.stretches import Stretch, in_stripes
 
 
 def starts(reader):
@@ -111,12 +96,55 @@ def test_fewer_partitions_than_ranks_are_striped(brokers):
     topic.send(numbers(0, 6), partition=0)
     topic.send(numbers(10, 14), partition=1)
     assert [take(reader.read_split(split, None), 2)[0] for split in splits] == [
-        [0, 3],
-        [1, 4],
-        [2, 5],
-        [10, 12],
-        [11, 13],
+        [0, 4],
+        [1, 5],
+        [2, 3],
+        [10, 13],
+        [11, 12],
     ]
+
+
+@pytest.mark.parametrize("ranks", [2, 3, 4, 8])
+@pytest.mark.parametrize("period", [1, 2, 3, 4, 6, 8])
+def test_markers_between_messages_starve_no_stripe(ranks, period):
+    stripes, offsets = in_stripes([Stretch("topic", 0, 0)], ranks), range(5, 5 + 400 * period, period)
+    shares = [[offset for offset in offsets if stripe.holds(offset)] for stripe in stripes]
+    assert sorted(offset for share in shares for offset in share) == list(offsets)
+    assert min(map(len, shares)) > 0.8 * len(offsets) / ranks
+    for stripe in stripes:
+        assert stripe.next_from(7) == next(offset for offset in range(7, 99) if stripe.holds(offset))
+
+
+def test_a_plan_with_fixed_stripes_is_read_as_it_was_saved(brokers):
+    topic = brokers.topic()
+    topic.send(numbers(0, 9))
+    extent = {"topic": topic.name, "partition": 0, "start": 0, "stop": None, "stripe": 1, "stripes": 3}
+    split = rec.Split("a stripe", extent, 1, endless=True)
+    assert take(endless(topic.uri()).read_split(split, None), 3)[0] == [1, 4, 7]
+
+
+def test_tombstones_are_passed_over(brokers, logged):
+    topic = brokers.topic()
+    topic.send([None, b'{"n": 1}', None, *numbers(2, 3), None])
+    assert read(topic.uri())["n"].to_pylist() == [1, 2]
+    reader = bounded(topic.uri())
+    (last,) = filter(None, reader.read_split(reader.plan_splits(1)[0], at(4)))
+    assert (last.rows.num_rows, last.cursor, logged) == (0, at(5), [])
+
+
+def test_a_marker_that_compaction_has_emptied_is_passed_over(brokers, monkeypatch):
+    topic = brokers.topic()
+    for n in range(3):
+        topic.send(numbers(n, n + 1))
+    # A transactional control batch of producer 7, with no record. The mock cluster never compacts.
+    body = struct.pack(">hiqqqhii", 0x30, 0, 0, 0, 7, 0, -1, 0)
+    marker = struct.pack(">qiibI", 1, len(body) + 9, 0, 2, crc32c(body)) + body
+
+    def compacted(fetched):
+        return MemoryRecords(marker if fetched and struct.unpack_from(">q", fetched) == (1,) else fetched)
+
+    monkeypatch.setattr("kafka.consumer.fetcher.MemoryRecords", compacted)
+    assert read(topic.uri("max.partition.fetch.bytes=1"), input_fields=N)["n"].to_pylist() == [0, 2]
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
@@ -147,7 +175,7 @@ def test_only_a_prefix_that_is_wholly_consumed_is_committed(brokers):
         (ranged, ranges, [at(20), None, at(60)], 20),
         (ranged, ranges, [at(20), at(40), at(60)], 60),
         (striped, stripes, [at(30), at(30), None], 2),
-        (striped, stripes, [at(30), at(11), at(12)], 13),
+        (striped, stripes, [at(30), at(11), at(12)], 12),
         (striped, stripes, [at(58), at(59), at(60)], 60),
     ]:
         reader.on_checkpoint(list(zip(splits, cursors, strict=True)))
@@ -187,6 +215,38 @@ def test_messages_lost_to_retention(brokers, logged):
     assert sum("offsets 2 to 5 were deleted" in line for line in logged) == 1
 
 
+@pytest.mark.parametrize(("reset", "start"), [("earliest", 6), ("latest", 10)])
+def test_a_group_offset_older_than_retention_gives_way_to_the_reset_policy(brokers, logged, reset, start):
+    topic = brokers.topic()
+    topic.send(numbers(0, 10))
+    topic.commit(0, 2)
+    brokers.fault("partition_delete_records", topic.name, 0, 6)
+    assert starts(endless(topic.uri(topic.group, f"auto.offset.reset={reset}"))) == [start]
+    assert "the group's offset 2 is no longer kept" in logged[0]
+
+
+def test_an_evaluation_topic_may_lose_its_oldest_messages(brokers, tmp_path, cli, monkeypatch):
+    train, held_out = brokers.topic(), brokers.topic()
+    train.send([stream(numbered_rows(1, 48))])
+    held_out.send([stream(numbered_rows(1, 10)), stream(numbered_rows(11, 30))])
+    job = write_job(tmp_path, {"uri": train.uri(), "bounded": True}, 48, eval_every_steps=1)
+    loader = rec.create_dataloader(rec.load_job(job, [f"data.eval={held_out.uri()}"]), "eval")
+    held_out.send([stream(numbered_rows(31, 70))])
+    assert sum(batch.size for batch in loader) == 30
+
+    on_call(
+        monkeypatch,
+        Stepper,
+        "step",
+        2,
+        lambda: brokers.fault("partition_delete_records", held_out.name, 0, 1),
+    )
+    status, printed = cli("run", job, f"data.eval={held_out.uri()}", "train.early_stopping.metric=auc")
+    assert status == 0, printed
+    assert printed.count("Measuring step 1 again") == 1
+    assert sum(batch.size for batch in loader) == 60
+
+
 def test_a_place_beyond_the_end_is_never_skipped(brokers):
     topic = brokers.topic()
     topic.send(numbers(0, 3))
@@ -201,22 +261,6 @@ def test_an_unknown_topic_is_not_created(brokers):
     for _ in range(2):
         with pytest.raises(rec.RecError, match="no such topic"):
             read(topic.uri())
-
-
-def test_an_outage_is_reported_and_ridden_out(brokers, logged):
-    topic = brokers.topic()
-    reader = endless(topic.uri(), max_outage_seconds=60)
-    with closing(reader.read_split(reader.plan_splits(1)[0], None)) as chunks:
-        topic.send(numbers(0, 3))
-        assert take(chunks, 3)[0] == [0, 1, 2]
-        with brokers.down():
-            while not logged:
-                assert next(chunks) is None
-        topic.send(numbers(3, 6))
-        assert take(chunks, 3)[0] == [3, 4, 5]
-    assert "partition 0: no broker answers; trying for up to 60 s" in logged[0]
-    assert "the brokers are back" in logged[1]
-    assert logging.getLogger("kafka").level == logging.NOTSET
 
 
 def test_the_clients_debug_log_leaves_out_requests_to_log_in(caplog):
@@ -245,3 +289,4 @@ def test_a_long_outage_ends_reading_but_not_a_checkpoint_and_leaves_no_thread(br
         assert "offsets not committed" in logged[-1]
         assert reader.later_splits(splits) == []
     assert set(threading.enumerate()) <= threads
+    assert logging.getLogger("kafka").level == logging.NOTSET

@@ -17,6 +17,7 @@ from plugins.kafka.topics import read, stream
 import rec
 from rec.io.writer import open_writer, resolve_sink
 from rec.plugins.registry import Plugins
+from rec_kafka import fetcher, outage
 
 SECRETS = "sasl.username=LTAIuser&sasl.password=a@hunter+2#%26hunter"
 
@@ -27,6 +28,7 @@ def send(topic, first, last):
 
 
 def follow(job, overrides):
+    fetcher._PROBE_AFTER_SECONDS, outage._SLOW_SECONDS = 0.2, 1
     (job.parent / f"{os.environ['RANK']}.pid").write_text(str(os.getpid()))
     with (job.parent / "log").open("a") as log:
         os.dup2(log.fileno(), 2)
@@ -88,8 +90,9 @@ def test_every_row_once_through_a_kill_and_an_outage(brokers, tmp_path, ranks, p
     send(topic, 201, 500)
     with Trainer(ranks, job, workers) as run:
         run.wait_until(lambda: topic.committed()[0] == 20)
+        reported = log.read_text().count("no broker answers")
         with brokers.down():
-            run.wait_until(lambda: "no broker answers" in log.read_text())
+            run.wait_until(lambda: log.read_text().count("no broker answers") > reported)
         send(topic, 501, 900)
         run.wait_until(lambda: topic.committed()[0] == 36)
         run.stop(signal.SIGTERM)

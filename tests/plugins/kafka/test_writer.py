@@ -1,6 +1,7 @@
 """Writing rows to a topic."""
 
 import json
+import re
 import threading
 from contextlib import ExitStack
 from functools import partial
@@ -14,7 +15,8 @@ from plugins.kafka.topics import read
 import rec
 
 ROWS = pa.table({"n": range(500), "name": ["é" * 10, None] * 250, "scores": [[0.5, 1.0], []] * 250})
-PRODUCE, INVALID_RECORD = 0, 87
+PRODUCE, INIT_PRODUCER_ID = 0, 22
+CLUSTER_AUTHORIZATION_FAILED, UNSUPPORTED_VERSION, INVALID_RECORD = 31, 35, 87
 
 
 def open_sink(uri, schema=ROWS.schema, **options):
@@ -80,8 +82,32 @@ def test_an_unknown_topic_is_refused_before_any_work(brokers):
 def test_a_message_that_the_broker_refuses_is_an_error(brokers):
     topic = brokers.topic()
     brokers.fault("push_request_errors", PRODUCE, 1, INVALID_RECORD)
-    with pytest.raises(rec.RecError, match=r"sending failed: .*InvalidRecord.*\n  At least 0 messages had"):
+    with pytest.raises(rec.RecError, match=r"sending failed: .*InvalidRecord.*\n  No row was written"):
         write(topic.uri())
+
+
+@pytest.mark.parametrize("format", ["arrow", "json"])
+def test_a_failed_write_says_how_many_rows_it_left(brokers, format):
+    topic = brokers.topic(2)
+    brokers.fault("push_request_errors", PRODUCE, 3, 0, 0, INVALID_RECORD)
+    with pytest.raises(rec.RecError, match=r"[\d,]+ row\(s\) are in the topic") as caught:
+        write(topic.uri("message.max.bytes=2000", "enable.idempotence=false"), format=format)
+    left = sum(len(DECODERS[format](message)) for message in topic.messages())
+    arrived, *unsure = map(int, re.findall(r"\d+", caught.value.remedy))
+    assert 0 < arrived <= left <= arrived + sum(unsure) < len(ROWS)
+
+
+@pytest.mark.parametrize("refusal", [CLUSTER_AUTHORIZATION_FAILED, UNSUPPORTED_VERSION, None])
+def test_brokers_without_idempotence_are_named_with_the_setting(own_brokers, refusal):
+    topic = own_brokers.topic()
+    if refusal:
+        own_brokers.fault("push_request_errors", INIT_PRODUCER_ID, 1, refusal)
+    else:
+        own_brokers.fault("set_apiversion", INIT_PRODUCER_ID, -1, -1)
+    with pytest.raises(rec.RecError, match=r"do not allow idempotent writes .*enable\.idempotence=false"):
+        write(topic.uri("request.timeout.ms=1000"))
+    write(topic.uri("enable.idempotence=false"))
+    assert read(topic.uri()) == ROWS
 
 
 def test_a_transaction_is_committed_whole_or_aborted(brokers, monkeypatch):

@@ -1,6 +1,7 @@
 """Topics for tests, filled and inspected with librdkafka, which shares no code with the plugin's client."""
 
 import json
+import time
 import uuid
 from contextlib import closing, contextmanager
 from urllib.parse import unquote
@@ -11,6 +12,9 @@ import pytest
 from confluent_kafka.admin import AdminClient, NewTopic
 
 import rec
+from rec_kafka import KafkaReader
+
+N = [{"name": "n", "type": "int64"}]
 
 
 class Brokers:
@@ -114,6 +118,25 @@ def schemaless(rows, compression=None):
 def numbers(first, stop, step=1):
     """Messages of `step` rows, whose column `n` counts up."""
     return [stream({"n": range(n, min(n + step, stop))}) for n in range(first, stop, step)]
+
+
+def endless(uri, **options):
+    return KafkaReader(KafkaReader.Config(uri=[uri], input_fields=N, **options))
+
+
+def bounded(uri, **options):
+    return endless(uri, bounded=True, **options)
+
+
+def take(chunks, count):
+    """The next `count` numbers, and the cursor after them."""
+    found, deadline = [], time.monotonic() + 60
+    for chunk in chunks:
+        assert time.monotonic() < deadline
+        found += chunk.rows["n"].to_pylist() if chunk else []
+        if len(found) >= count:
+            return found, chunk.cursor
+    raise AssertionError("the split has ended")
 
 
 def open_source(uri, columns=rec.ALL_COLUMNS, text_columns=(), **options):

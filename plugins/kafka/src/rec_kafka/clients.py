@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from kafka import KafkaConsumer, KafkaProducer
+from kafka.consumer.fetcher import Fetcher
 from kafka.errors import BrokerResponseError, KafkaTimeoutError, RetriableError
 from kafka.net.compat import KafkaNetClient
 from kafka.net.manager import KafkaConnectionManager
@@ -34,10 +35,13 @@ def open_consumer(topic: Topic, timeout_ms: int, *, in_group: bool = False) -> I
         "auto_offset_reset": "none",
         "enable_auto_commit": False,
         "group_id": topic.options.get("group_id") if in_group else None,
+        # The client refuses a request timeout that is above this.
+        "connections_max_idle_ms": 540_000 + int(1000 * topic.request_seconds),
     }
     with ExitStack() as stack:
         consumer = KafkaConsumer(**_keywords(KafkaConsumer, topic, timeout_ms, stack) | own)
-        stack.callback(consumer.close, autocommit=False, timeout_ms=timeout_ms)
+        stack.callback(consumer.close, autocommit=False, timeout_ms=1000)
+        consumer._fetcher.PartitionRecords = _Records
         yield consumer
 
 
@@ -54,6 +58,16 @@ def open_producer(topic: Topic, timeout_ms: int, **keywords: Any) -> Iterator[Ka
         with suppress(KafkaTimeoutError):
             producer.close(timeout=1)
         producer._sender.force_close()
+
+
+class _Records(Fetcher.PartitionRecords):  # type: ignore[misc]
+    """Passes over a transaction's marker that compaction has emptied, on which the client fails."""
+
+    def _contains_abort_marker(self, batch: Any) -> bool:
+        try:
+            return bool(super()._contains_abort_marker(batch))
+        except StopIteration:
+            return False
 
 
 class _Connections(KafkaConnectionManager):  # type: ignore[misc]

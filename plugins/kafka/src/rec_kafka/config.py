@@ -42,6 +42,10 @@ class KafkaReaderConfig(ReaderConfig):
         return copy
 
     @property
+    def is_training(self) -> bool:
+        return self._is_training
+
+    @property
     def topics(self) -> list[Topic]:
         """A group's offsets are training's progress. From there, a holdout or a catalogue would shrink."""
         return [topic if self._is_training else topic.without_group() for topic in map(Topic.parse, self.uri)]

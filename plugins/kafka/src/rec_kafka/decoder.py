@@ -37,10 +37,10 @@ class Decoder:
 
     def _json(self, messages: list[Any]) -> list[pa.RecordBatch]:
         try:
-            return list(read_json([each.value or b"" for each in messages], self._schema).to_batches())
+            return list(read_json([each.value for each in messages], self._schema).to_batches())
         except _MALFORMED as error:
             if len(messages) == 1:
-                value = messages[0].value or b""
+                value = messages[0].value
                 is_json = value.lstrip().startswith(b"{")
                 fault = "it is neither Arrow nor a JSON object" if value else "it is empty"
                 self._on_bad(messages[0].offset, str(error) if is_json else fault)
@@ -98,4 +98,4 @@ def _json_schema(values: list[bytes], text_columns: Collection[str]) -> pa.Schem
 
 
 def _is_arrow(message: Any) -> bool:
-    return message.value is not None and bool(message.value.startswith(_ARROW))
+    return bool(message.value.startswith(_ARROW))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from kafka import KafkaConsumer, OffsetAndMetadata, TopicPartition
 
 from rec import RecError
-from rec_kafka.outage import ask
+from rec_kafka.outage import ask, log
 from rec_kafka.topic import Topic
 
 # A look-up by time reads the broker's disk, and times out if it covers many partitions.
@@ -39,6 +39,12 @@ def starts_of(topic: Topic, spans: Mapping[int, Span], default_reset: str, limit
         return _starts_by_time(topic, spans, limit)
     starts = _committed(topic, list(spans), limit) if "group_id" in topic.options else {}
     reset = topic.options.get("auto_offset_reset", default_reset)
+    if topic.options.get("auto_offset_reset") in ("earliest", "latest"):
+        # Without a policy in the URI, the offset stands, and reading reports the loss.
+        for partition in [n for n, offset in starts.items() if offset < spans[n].first]:
+            offset = starts.pop(partition)
+            what = f"the group's offset {offset} is no longer kept, so auto.offset.reset={reset} applies"
+            log.warning("%s, partition %d: %s", topic, partition, what)
     for partition in sorted(spans.keys() - starts.keys()):
         if reset == "error":
             raise RecError(

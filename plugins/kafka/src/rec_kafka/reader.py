@@ -20,7 +20,7 @@ _SAMPLE_MESSAGES = 256
 _SAMPLE_BYTES = 1 << 20
 _SAMPLE_PARTITIONS = 4
 _ASIDE_SECONDS = 3.0
-"""The most that a checkpoint waits for the brokers, for each question."""
+"""The most that a checkpoint waits for the brokers, for each question, unless the URI sets a timeout."""
 
 
 class KafkaReader(BaseReader):
@@ -28,7 +28,11 @@ class KafkaReader(BaseReader):
 
     Config = KafkaReaderConfig
     config: KafkaReaderConfig
-    keeps_plan = True
+
+    def __init__(self, config: KafkaReaderConfig, **selection: Any) -> None:
+        super().__init__(config, **selection)
+        self.keeps_plan = config.is_training
+        self._planned: list[Stretch] = []
 
     @cached_property
     def _topics(self) -> dict[str, Topic]:
@@ -55,8 +59,18 @@ class KafkaReader(BaseReader):
             Stretch(name, partition, start, max(start, span.end) if self.config.bounded else None)
             for name, partition, span, start in self._starts()
         ]
+        self._planned = partitions
         cut = in_ranges if self.config.bounded else in_stripes
         return [stretch.split() for stretch in cut(partitions, parts)]
+
+    def is_outdated(self) -> bool:
+        """Evaluations read the same messages for as long as the topic keeps them all."""
+        limit = self.config.max_outage_seconds
+        spans = {name: offsets.spans_of(topic, limit) for name, topic in self._topics.items()}
+        return any(
+            each.start != each.stop and each.start < spans[each.topic][each.partition].first
+            for each in self._planned
+        )
 
     def check_plan(self, splits: Sequence[Split], parts: int) -> None:
         saved = _described({split.extent.get("topic", split.origin) for split in splits}, splits[0].endless)
@@ -79,13 +93,16 @@ class KafkaReader(BaseReader):
 
         decoder = Decoder(self.selected_schema, self.config.declared_schema, on_bad)
         no_rows = pa.RecordBatch.from_pylist([], self.selected_schema)
-        with closing(self._fetches(stretch, _offset(stretch, cursor))) as fetches:
+        reached = _offset(stretch, cursor)
+        with closing(self._fetches(stretch, reached)) as fetches:
             for messages, offset in fetches:
                 try:
                     rows = decoder.decode(messages)
                 except RecError as error:
                     raise error.within(split.origin) from None
-                yield Chunk(rows or no_rows, {"offset": offset, "skipped": skipped}) if messages else None
+                # The cursor also moves past tombstones and markers, or a commit would stop short of them.
+                has_moved, reached = offset > reached, offset
+                yield Chunk(rows or no_rows, {"offset": offset, "skipped": skipped}) if has_moved else None
         if skipped:
             log.warning("%s: %d bad messages skipped before offset %d", split.origin, skipped, stretch.stop)
 
@@ -97,7 +114,7 @@ class KafkaReader(BaseReader):
             if "group_id" in topic.options:
                 own = [(each, _offset(each, cursor)) for each, cursor in places if each.topic == topic.name]
                 try:
-                    offsets.commit(topic, consumed(own), self._aside_seconds)
+                    offsets.commit(topic, consumed(own), self._aside_seconds(topic))
                 except RecError as error:
                     log.warning(
                         "%s: offsets not committed, but the checkpoint has them: %s", topic, error.what
@@ -108,7 +125,7 @@ class KafkaReader(BaseReader):
         added = []
         for name, topic in self._topics.items() if self.config.is_endless else ():
             try:
-                spans = offsets.spans_of(topic, self._aside_seconds)
+                spans = offsets.spans_of(topic, self._aside_seconds(topic))
             except RecError as error:
                 log.warning("%s: new partitions will be looked for later: %s", topic, error.what)
                 continue
@@ -116,9 +133,9 @@ class KafkaReader(BaseReader):
             added += [Stretch(name, partition, 0) for partition in spans if (name, partition) not in known]
         return [stretch.split() for stretch in added]
 
-    @property
-    def _aside_seconds(self) -> float:
-        return min(_ASIDE_SECONDS, self.config.max_outage_seconds)
+    def _aside_seconds(self, topic: Topic) -> float:
+        seconds = topic.request_seconds if "request_timeout_ms" in topic.options else _ASIDE_SECONDS
+        return min(seconds, self.config.max_outage_seconds)
 
     def _starts(self) -> Iterator[tuple[str, int, offsets.Span, int]]:
         reset, limit = "earliest" if self.config.bounded else "latest", self.config.max_outage_seconds

@@ -8,11 +8,16 @@ from rec import Split
 
 _LEAST_MESSAGES = 16
 """In a range. Each costs a connection, and a fetch that overshoots its end."""
+_GOLDEN_RATIO = 0x9E3779B97F4A7C15
+"""As a fraction of 2**64. Its multiples spread evenly, however far apart they are taken."""
 
 
 @dataclass(frozen=True)
 class Stretch:
-    """The messages of a partition from `start` up to `stop` whose offset modulo `stripes` is `stripe`."""
+    """The messages of a partition from `start` up to `stop`.
+
+    A shared partition is cut into turns of `stripes` offsets, and each stripe has one offset in every turn.
+    """
 
     topic: str
     partition: int
@@ -20,6 +25,8 @@ class Stretch:
     stop: int | None = None
     stripe: int = 0
     stripes: int = 1
+    rotates: bool = False
+    """Whether their order changes from turn to turn, so that none gets only the markers of transactions."""
 
     @property
     def origin(self) -> str:
@@ -29,16 +36,24 @@ class Stretch:
         size = 1 if self.stop is None else self.stop - self.start
         return Split(self.origin, asdict(self), size, endless=self.stop is None)
 
+    def holds(self, offset: int) -> bool:
+        return self._offset_in(offset // self.stripes) == offset
+
     def next_from(self, offset: int) -> int:
         """Its first offset that is not before `offset`."""
-        return offset + (self.stripe - offset) % self.stripes
+        own = self._offset_in(offset // self.stripes)
+        return own if own >= offset else self._offset_in(offset // self.stripes + 1)
+
+    def _offset_in(self, turn: int) -> int:
+        shift = (turn * _GOLDEN_RATIO % 2**64 * self.stripes) >> 64 if self.rotates else 0
+        return turn * self.stripes + (self.stripe + shift) % self.stripes
 
 
 def in_stripes(partitions: list[Stretch], ranks: int) -> list[Stretch]:
     """At least one for each rank."""
     stripes = [max(1, len(range(n, ranks, len(partitions)))) for n in range(len(partitions))]
     return [
-        Stretch(whole.topic, whole.partition, whole.start, None, stripe, count)
+        Stretch(whole.topic, whole.partition, whole.start, None, stripe, count, rotates=count > 1)
         for whole, count in zip(partitions, stripes, strict=True)
         for stripe in range(count)
     ]

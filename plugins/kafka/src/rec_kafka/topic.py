@@ -39,6 +39,11 @@ class Topic:
             )
         return cls(found[2], found[1], _options_in(query))
 
+    @property
+    def request_seconds(self) -> float:
+        """How long one request may take. The default is the client's."""
+        return float(self.options.get("request_timeout_ms", 30_000) / 1000)
+
     def without_group(self) -> "Topic":
         """Also without the reset policy, which stands in for the group's offsets."""
         dropped = ("group_id", "auto_offset_reset")

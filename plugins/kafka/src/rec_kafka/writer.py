@@ -1,7 +1,9 @@
 """Rows to a Kafka topic. They wait on disk until every rank has all of its own."""
 
+import struct
 import tempfile
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 from typing import IO, Any, Literal
 
 import pyarrow as pa
@@ -11,13 +13,14 @@ from rec import BaseWriter, RecError, World, WriterConfig
 from rec_kafka.arrow_messages import write_arrow
 from rec_kafka.json_messages import fits_json, write_json
 from rec_kafka.offsets import spans_of
-from rec_kafka.sender import send_all
+from rec_kafka.sender import Message, send_all
 from rec_kafka.topic import Topic, checked_uri
 
 _MESSAGE_BYTES = 1_000_000
 """Just under what a broker takes by default."""
 _FRAMING_BYTES = 128
-_LENGTH_BYTES = 4
+_HEADER = struct.Struct("<II")
+"""The bytes and the rows of a message that waits on disk."""
 
 
 class KafkaWriterConfig(WriterConfig):
@@ -61,14 +64,15 @@ class KafkaWriter(BaseWriter):
 
     def write(self, rows: pa.RecordBatch) -> None:
         assert self._staged
-        for message in write_json(rows) if self.config.format == "json" else self._arrow_messages(rows):
+        is_json = self.config.format == "json"
+        for message, count in zip(write_json(rows), repeat(1)) if is_json else self._arrow_messages(rows):
             if len(message) > self._most_bytes:
                 raise RecError(
                     f"one row takes {len(message)} bytes, and a message holds {self._most_bytes}",
                     where=str(self._topic),
                     remedy="Raise message.max.bytes in the URI, and the topic's limit with it.",
                 )
-            self._staged.write(len(message).to_bytes(_LENGTH_BYTES) + message)
+            self._staged.write(_HEADER.pack(len(message), count) + message)
 
     def finish(self) -> None:
         assert self._staged
@@ -86,10 +90,10 @@ class KafkaWriter(BaseWriter):
         if self._staged:
             self._staged.close()
 
-    def _arrow_messages(self, rows: pa.RecordBatch) -> Iterator[bytes]:
+    def _arrow_messages(self, rows: pa.RecordBatch) -> Iterator[Message]:
         message = write_arrow(rows, with_schema=self.config.format == "arrow")
         if len(message) <= self._most_bytes or rows.num_rows == 1:
-            yield message
+            yield message, rows.num_rows
             return
         step = max(1, rows.num_rows // (len(message) // max(1, self._most_bytes) + 1))
         for start in range(0, rows.num_rows, step):
@@ -104,7 +108,8 @@ def _fits(kind: pa.DataType, format: str) -> bool:
     return format == "arrow" or (not pa.types.is_dictionary(kind) and all(_fits(t, format) for t in inner))
 
 
-def _replayed(staged: IO[bytes]) -> Iterator[bytes]:
+def _replayed(staged: IO[bytes]) -> Iterator[Message]:
     staged.seek(0)
-    while length := staged.read(_LENGTH_BYTES):
-        yield staged.read(int.from_bytes(length))
+    while header := staged.read(_HEADER.size):
+        length, rows = _HEADER.unpack(header)
+        yield staged.read(length), rows
