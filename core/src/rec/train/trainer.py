@@ -11,6 +11,7 @@ from rec.checkpoint.model_dir import ModelDir
 from rec.checkpoint.sources import EVAL, TRAIN, Sources
 from rec.checkpoint.state import require_defined
 from rec.errors import RecError, Stopped
+from rec.export.publish import publish
 from rec.export.write import export_checkpoint
 from rec.job.targets import metric_directions
 from rec.parsing.batch import Batch
@@ -316,6 +317,7 @@ class Trainer:
             with folder.exporting():
                 export_checkpoint(self._task, checkpoint, folder.export)
                 folder.save_metrics(self._state.kept_evaluation)
+                publish(folder.export, self._job.export.uri, unless_there=True)
 
         self._world.from_leader(write)
 
