@@ -26,6 +26,7 @@ nav:
       - csv.md
       - kafka.md
       - maxcompute.md
+      - lakehouse.md
       - logs.md
   - Features:
       - features.md
@@ -63,6 +64,7 @@ nav:
       - reference/features.md
       - reference/fg_engines.md
       - reference/models.md
+      - reference/tasks.md
       - reference/encoders.md
       - reference/losses.md
       - reference/samplers.md

@@ -1,11 +1,12 @@
 """Whether a job may go on from, or make use of, the checkpoints that it finds."""
 
 import logging
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from rec.checkpoint.checkpoint import Checkpoint
 from rec.checkpoint.model_dir import ModelDir
+from rec.checkpoint.snapshots import pinning
 from rec.checkpoint.sources import EVAL, TEST, TRAIN, Sources
 from rec.checkpoint.state import RunState
 from rec.checkpoint.store import CheckpointStore
@@ -20,8 +21,9 @@ logger = logging.getLogger(__name__)
 _FILES_SHOWN = 10
 
 
-def find_start(store: CheckpointStore, world: World) -> Checkpoint | None:
-    """The checkpoint that a run of `store.job` goes on from, if there is one."""
+def find_start(store: CheckpointStore, world: World, held: ExitStack) -> Checkpoint | None:
+    """The checkpoint that a run of `store.job` goes on from, if any. `held` keeps the run's tables pinned."""
+    is_mended = False
     while (start := store.newest()) and start.state.met_bad_row and not _can_go_on(start, store.job, world):
         # Mending the row moves the rows after it, and the mended run should be as if it had never failed.
         logger.warning(
@@ -30,8 +32,11 @@ def find_start(store: CheckpointStore, world: World) -> Checkpoint | None:
             start.state.step,
         )
         store.pass_over(start)
+        is_mended = True
     if start:
         store.require_own(start)
+    held.enter_context(pinning(store.job, start.state if start and not is_mended else None, world))
+    if start:
         _require_resumable(start, store.job, world)
     return start
 

@@ -52,7 +52,7 @@ class Sources:
 
     def __init__(self, job: Job, world: World) -> None:
         self._job, self._world = job, world
-        self._configs = dict(_sources_in(job, ""))
+        self._configs = sources_of(job)
 
     @property
     def training_keys(self) -> list[str]:
@@ -104,6 +104,11 @@ class Sources:
 
     def _shown(self, name: str) -> str:
         return name if "://" in name else os.path.normpath(Path(self._job.model_dir, name))
+
+
+def sources_of(job: Job) -> dict[str, ReaderConfig]:
+    """Every source of a job, by its dotted key."""
+    return dict(_sources_in(job, ""))
 
 
 def _sources_in(options: Any, key: str) -> Iterator[tuple[str, ReaderConfig]]:

@@ -32,6 +32,10 @@ class RunState:
     """Each evaluation's value of the metrics that schedules watch."""
     files: dict[str, SourceFiles] = field(default_factory=dict)
     """What each source held when the run last trained or measured on it, by its key in the job."""
+    snapshots: dict[str, Any] = field(default_factory=dict)
+    """The snapshot that the run reads of each table, by its key in the job."""
+    is_concluded: bool = False
+    """Whether a run on snapshots has exported and measured its result."""
     evaluation_basis: str | None = None
     """A digest of the rows and the options behind `latest`, `best` and `readings`, where they are known."""
     met_bad_row: bool = False

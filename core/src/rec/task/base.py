@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, TypeVar
 
 from rec.checkpoint.checkpoint import Checkpoint
 from rec.checkpoint.model_dir import ModelDir
+from rec.checkpoint.snapshots import snapshots_of
 from rec.checkpoint.sources import TEST, Sources
 from rec.checkpoint.state import RunState
 from rec.checkpoint.store import CheckpointStore
@@ -161,6 +162,7 @@ class Run:
         """What the training sources held before anything was read from them."""
         self.state = store.state_to_resume(start) if start else RunState()
         self.state.files = {key: each for key, each in self.state.files.items() if key != TEST}
+        self.state.snapshots, self.state.is_concluded = snapshots_of(self.job), False
         self.has_begun = False
 
     def part(self, name: str, write: Callable[[Path], None]) -> Path:

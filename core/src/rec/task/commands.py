@@ -52,7 +52,7 @@ def run(job: Job | EncodeJob, *, profile: bool = False) -> RunResult:
         world.from_leader(lambda: _claim(ModelDir(job), held, profile))
         store = CheckpointStore(job, world)
         store.require_shared()
-        start = find_start(store, world)
+        start = find_start(store, world, held)
         if not start or not start.state.is_finished(job.train):
             store.require_room(after=start.state.step if start else -1)
         elif task.is_measured and not start.state.is_measured:
@@ -146,10 +146,11 @@ def check(job: Job, limit: int) -> Checked:
     _check_overlaps(task)
     ModelDir(job).check()
     store = CheckpointStore(job, world)
-    start, task = find_start(store, world), create_task(store.job)
-    if start:
-        task.restore(start.content)
-    return task.check(limit)
+    with ExitStack() as held:
+        start, task = find_start(store, world, held), create_task(store.job)
+        if start:
+            task.restore(start.content)
+        return task.check(limit)
 
 
 def _check_overlaps(task: BaseTask) -> None:
@@ -224,8 +225,8 @@ def _conclude(
         world.from_leader(lambda: folder.save_metrics(evaluation))
         files = state.files | Sources(job, world).files(TEST)
         test = _measure(task, store.at(step), "test", world) if job.data.test else None
-        if files != state.files:
-            store.amend(replace(state, files=files))
+        if (concluded := replace(state, files=files, is_concluded=bool(state.snapshots))) != state:
+            store.amend(concluded)
         world.from_leader(lambda: folder.save_metrics(evaluation, test))
     if test:
         logger.info("Measured on data.test%s", "".join(f"; {note}" for note in test.notes))

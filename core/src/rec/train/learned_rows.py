@@ -51,6 +51,8 @@ def require_unlearned(
 
 def _file_with_learned_rows(source: ReaderConfig, learned: set[str], holdout: Holdout | None) -> str | None:
     """`learned` has the fingerprints of the training files, of which `holdout` set some rows aside."""
+    if source.component.has_snapshots:
+        return _table_file_with_learned_rows(source, learned, holdout)
     if source.is_endless or not issubclass(source.component, FileReader):
         return None
     whole = source.component(source)
@@ -62,4 +64,17 @@ def _file_with_learned_rows(source: ReaderConfig, learned: set[str], holdout: Ho
         with closing(reader.to_batches(65536)) as batches:
             if any(len(Part(holdout, "train").of(rows) if holdout else rows) for rows in batches):
                 return str(file.uri)
+    return None
+
+
+def _table_file_with_learned_rows(
+    source: ReaderConfig, learned: set[str], holdout: Holdout | None
+) -> str | None:
+    columns = holdout.by if holdout else source.component(source).schema.names[:1]
+    reader = source.component(source, columns=columns, text_columns=columns)
+    contents = reader.contents()
+    for split in (split for split in reader.make_plan(1).splits if contents.get(split.origin) in learned):
+        with closing(reader.read_chunks(split, None)) as chunks:
+            if any(len(Part(holdout, "train").of(rows) if holdout else rows) for rows, _ in chunks):
+                return str(split.origin)
     return None

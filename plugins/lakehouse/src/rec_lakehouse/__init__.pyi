@@ -1,0 +1,2 @@
+from .delta import DeltaReader as DeltaReader
+from .iceberg import IcebergReader as IcebergReader
