@@ -62,7 +62,7 @@ def refuse_replacing(output: str | os.PathLike[str], inputs: Iterable[str | os.P
 def check_overlaps(data: "DataConfig", model_dir: str, *, eval_steers: bool) -> None:
     """Refuse what would leak into a run's data. `eval_steers` if early stopping or a schedule watches it."""
     refuse_writing_into_table(model_dir)
-    _require_outside_data(model_dir, data)
+    require_outside_data(model_dir, data, key="model_dir")
     require_unseen(data)
     if eval_steers:
         _require_separate_test(data)
@@ -108,18 +108,18 @@ def _require_separate_test(data: "DataConfig") -> None:
         )
 
 
-def _require_outside_data(model_dir: str, data: "DataConfig") -> None:
-    """Refuse a `model_dir` whose files would be listed among those of a source."""
-    written = f"{model_dir}/job.yaml"
-    for key, source in {"data.train": data.train, "data.eval": data.eval, "data.test": data.test}.items():
+def require_outside_data(folder: str, data: "DataConfig", *, key: str) -> None:
+    """Refuse a folder, which the job calls `key`, whose files would be listed among those of a source."""
+    written = f"{folder}/job.yaml"
+    for name, source in {"data.train": data.train, "data.eval": data.eval, "data.test": data.test}.items():
         for uri in source.uri if source and issubclass(source.component, FileReader) else ():
             below = _canonical(written).removeprefix(_split_pattern(_canonical(uri))[0])
             if _would_join(written, uri) and not any(map(is_hidden, below.split("/"))):
                 raise RecError(
-                    f"{model_dir} lies within {key} ({without_credentials(uri)}), "
+                    f"{without_credentials(folder)} lies within {name} ({without_credentials(uri)}), "
                     "so the run's own files would be read as data",
-                    where="model_dir",
-                    remedy=f"Put model_dir elsewhere, or give {key} a pattern that matches only the data.",
+                    where=key,
+                    remedy=f"Put {key} elsewhere, or give {name} a pattern that matches only the data.",
                 )
 
 

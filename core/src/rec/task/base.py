@@ -84,7 +84,7 @@ class BaseTask(ABC):
             "features": bool(job.features),
             "feature_groups": bool(job.feature_groups),
             "loss": job.loss is not None,
-            "export": job.export.model_dump() != ExportConfig().model_dump(),
+            "export": job.export.model_dump() | {"uri": None} != ExportConfig().model_dump(),
         }
         for key, value in job.train.model_dump(exclude=_FOR_EVERY_TASK).items():
             is_set[f"train.{key}"] = value != train[key]

@@ -16,6 +16,7 @@ from rec.checkpoint.state import RunState
 from rec.checkpoint.store import CheckpointStore
 from rec.errors import RecError, explaining_failed_allocations
 from rec.export.format import holds_step
+from rec.export.publish import check_destination, publish
 from rec.export.write import export_checkpoint, repair_export
 from rec.io.overlap import check_overlaps
 from rec.job.compare import require_same_model, require_same_result
@@ -50,6 +51,7 @@ def run(job: Job | EncodeJob, *, profile: bool = False) -> RunResult:
         _check_machine(task, world)
         world.from_leader(lambda: _check_overlaps(task))
         world.from_leader(lambda: _claim(ModelDir(job), held, profile))
+        world.from_leader(lambda: check_destination(job, try_writing=True))
         store = CheckpointStore(job, world)
         store.require_shared()
         start = find_start(store, world, held)
@@ -60,8 +62,21 @@ def run(job: Job | EncodeJob, *, profile: bool = False) -> RunResult:
         else:
             if profile:
                 logger.warning("--profile has no step to trace. Give the run another model_dir.")
-            return _confirm(store.job, store, start, world)
-        return _fit(store, start, world, profile)
+            return _published(_confirm(store.job, store, start, world), job, world)
+        return _published(_fit(store, start, world, profile), job, world)
+
+
+def _published(result: RunResult, job: Job, world: World) -> RunResult:
+    """Publishing comes last, so that its failure costs a run neither its metrics nor its report."""
+    folder = ModelDir(job)
+
+    def send() -> None:
+        with folder.exporting():
+            publish(folder.export, job.export.uri, unless_there=True)
+
+    if job.export.uri:
+        world.from_leader(send)
+    return result
 
 
 def _check_machine(task: BaseTask, world: World) -> None:
@@ -145,6 +160,7 @@ def check(job: Job, limit: int) -> Checked:
     _check_machine(task, world)
     _check_overlaps(task)
     ModelDir(job).check()
+    check_destination(job, try_writing=False)
     store = CheckpointStore(job, world)
     with ExitStack() as held:
         start, task = find_start(store, world, held), create_task(store.job)
@@ -173,17 +189,19 @@ def _measure(task: BaseTask, checkpoint: Checkpoint, rows: Measured, world: Worl
 
 
 def export(job: Job) -> Path:
-    """Export the best weights so far, or without early stopping the newest."""
+    """Export the best weights so far, or without early stopping the newest, and publish them."""
     folder, store = ModelDir(job), CheckpointStore(job, World())
     if not store.has_any():
         raise _no_checkpoint(store)
     folder.check_export()
+    check_destination(job, try_writing=False)
     # Held from the choice onward, so that a live run neither prunes it nor is overwritten by older weights.
     with folder.exporting():
         checkpoint = _kept(store)
         export_checkpoint(create_task(store.job), checkpoint, folder.export)
         if not folder.holds_test_of(checkpoint.state.step):
             folder.save_metrics(checkpoint.state.kept_evaluation)
+        publish(folder.export, job.export.uri)
     return folder.export
 
 
