@@ -34,6 +34,10 @@ class RecError(Exception):
         return f"{message}\n  {self.remedy}" if self.remedy else message
 
 
+class OutageError(RecError):
+    """A store has not answered for as long as rec waits."""
+
+
 class Stopped(BaseException):
     """A signal asked the run to stop. It has saved a checkpoint, and running it again goes on from there."""
 

@@ -11,16 +11,15 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-import fsspec
 import torch
 import torch.distributed.checkpoint as dcp
 from fsspec.implementations.local import LocalFileSystem
 from pydantic import TypeAdapter
-from torch.distributed.checkpoint._fsspec_filesystem import FsspecReader, FsspecWriter
+from torch.distributed.checkpoint._fsspec_filesystem import FileSystem
 
 from rec.checkpoint.state import RunState
 from rec.errors import RecError
-from rec.io.file_systems import reporting
+from rec.io.file_systems import locate, reporting
 from rec.migrations import CHECKPOINT_FORMAT, upgraded_checkpoint
 from rec.model.network import require_shapes
 from rec.runtime.files import checksum, naming, write_whole
@@ -58,12 +57,12 @@ class Checkpoint:
         files: dict[str, bytes],
         world: World,
     ) -> "Checkpoint":
-        fs, path = fsspec.url_to_fs(uri)
+        fs, path = locate(uri)
         # With a file per rank, the writer would hold a copy of every table until the file is closed.
         writer = (
             _LocalWriter(path, single_file_per_rank=False)
             if isinstance(fs, LocalFileSystem)
-            else _RemoteWriter(uri, single_file_per_rank=False, sync_files=False)
+            else _RemoteWriter(uri)
         )
         with _first_cause():
             dcp.save(tensors, storage_writer=writer, process_group=world.group, no_dist=world.size == 1)
@@ -104,7 +103,7 @@ class Checkpoint:
 
     @classmethod
     def open(cls, uri: str) -> "Checkpoint":
-        fs, path = fsspec.url_to_fs(uri)
+        fs, path = locate(uri)
         try:
             manifest = json.loads(fs.cat_file(f"{path}/{MANIFEST}"))
             if (version := manifest["format_version"]) not in range(1, CHECKPOINT_FORMAT + 1):
@@ -162,7 +161,7 @@ class Checkpoint:
         """One of the task's `prepared_files`, if this checkpoint has it."""
         if name not in self.checksums:
             return None
-        fs, path = fsspec.url_to_fs(self.uri)
+        fs, path = locate(self.uri)
         with accessing(self.uri):
             return bytes(fs.cat_file(f"{path}/{name}"))
 
@@ -180,20 +179,17 @@ class Checkpoint:
         with accessing(self.uri), _first_cause():
             saved = {name: getattr(entry, "size", None) for name, entry in self.entries.items()}
             require_shapes(tensors, saved, self.where)
-            dcp.load(tensors, storage_reader=self._reader(), no_dist=True)
+            dcp.load(tensors, storage_reader=tensor_reader(self.uri), no_dist=True)
         return tensors
 
     @cached_property
     def entries(self) -> dict[str, Any]:
         """What is saved, by name."""
         with accessing(self.uri):
-            return dict(self._reader().read_metadata().state_dict_metadata)
-
-    def _reader(self) -> dcp.FileSystemReader:
-        return FsspecReader(self.uri) if "://" in self.uri else dcp.FileSystemReader(self.uri)
+            return dict(tensor_reader(self.uri).read_metadata().state_dict_metadata)
 
     def _write_manifest(self) -> None:
-        fs, path = fsspec.url_to_fs(self.uri)
+        fs, path = locate(self.uri)
         manifest = {"format_version": CHECKPOINT_FORMAT, "state": asdict(self.state), "job": self.job}
         manifest["checksums"] = self.checksums
         write_whole(f"{path}/{MANIFEST}", json.dumps(manifest | {"seal": _seal(manifest)}, indent=1), fs)
@@ -215,8 +211,28 @@ class _LocalWriter(_WithoutUri, dcp.FileSystemWriter):
     pass
 
 
-class _RemoteWriter(_WithoutUri, FsspecWriter):
-    pass
+class _RemoteFiles(FileSystem):
+    """Gives the library rec's store, where it would take the bare driver."""
+
+    def init_path(self, path: Any, **options: Any) -> str:
+        self.fs, located = locate(path)
+        return located
+
+
+class _RemoteWriter(_WithoutUri, dcp.FileSystemWriter):
+    def __init__(self, uri: str) -> None:
+        super().__init__(uri, single_file_per_rank=False, sync_files=False)
+        self.fs: Any = _RemoteFiles()
+        self.path = self.fs.init_path(uri)
+
+
+def tensor_reader(uri: str) -> dcp.FileSystemReader:
+    """The library's reader of a checkpoint's tensors."""
+    reader: Any = dcp.FileSystemReader(uri)
+    if "://" in uri:
+        reader.fs = _RemoteFiles()
+        reader.path = reader.fs.init_path(uri)
+    return reader  # type: ignore[no-any-return]
 
 
 def _seal(manifest: dict[str, Any]) -> str:
@@ -225,7 +241,7 @@ def _seal(manifest: dict[str, Any]) -> str:
 
 
 def _checksums(uri: str, names: list[str], world: World) -> dict[str, str]:
-    fs, path = fsspec.url_to_fs(uri)
+    fs, path = locate(uri)
     own = {}
     for name in names[world.rank :: world.size]:
         try:
@@ -246,4 +262,7 @@ def _first_cause() -> Iterator[None]:
         except dcp.CheckpointException as error:
             cause: BaseException = next(iter(error.failures.values()))[0]
             # torch.save answers a failed write with a RuntimeError of its own.
-            raise (cause.__context__ if isinstance(cause.__context__, OSError) else cause) from None
+            first = cause.__context__
+            while isinstance(first, ValueError) and first.__context__:  # It wrote on to a closed file.
+                first = first.__context__
+            raise (first if isinstance(first, OSError | RecError) else cause) from None

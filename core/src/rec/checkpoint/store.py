@@ -24,7 +24,7 @@ from rec.checkpoint.checkpoint import (
 from rec.checkpoint.model_dir import ModelDir, holds_run
 from rec.checkpoint.state import RunState
 from rec.errors import RecError
-from rec.io.file_systems import locate
+from rec.io.file_systems import locate, reporting
 from rec.job.compare import SAVED_FROM, job_record
 from rec.job.schema import Job
 from rec.migrations import with_defaults
@@ -120,8 +120,8 @@ class CheckpointStore:
             self._world.from_leader(check)
 
     def require_shared(self) -> None:
-        """Ranks that each saved to their own disk would find out only when they need a checkpoint."""
-        if self._world.size == 1:
+        """Find out before training that the place cannot be written, or that ranks do not share it."""
+        if self._world.size == 1 and not self.job.train.checkpoint.uri:
             return
 
         def leave_token() -> str:
@@ -129,10 +129,10 @@ class CheckpointStore:
             self._fs.pipe_file(token := f"{self._path}/.seen-{uuid.uuid4().hex}", b"")
             return token.rpartition("/")[2]
 
-        with accessing(self._uri):
+        with reporting("checkpoints cannot be written here", self._uri):
             token = f"{self._path}/{self._world.from_leader(leave_token)}"
             seen = self._world.gather(self._fs.exists(token))
-            self._world.from_leader(lambda: self._fs.rm(token))
+            self._world.from_leader(lambda: self._fs.rm_file(token))
         if not all(seen):
             what = f"rank {seen.index(False)} does not see the files that rank 0 writes here"
             raise RecError(what, where=self.where, remedy=SHARE_STORAGE)

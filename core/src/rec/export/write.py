@@ -7,8 +7,6 @@ from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
-import fsspec
-
 from rec.config.blocks import keys_not_exported
 from rec.errors import RecError
 from rec.export.format import JOB, MANIFEST, Manifest, checksum_of
@@ -18,6 +16,7 @@ from rec.job.schema import ModelJob
 from rec.loading.config import EncodingConfig
 from rec.migrations import EXPORT_FORMAT
 from rec.runtime.files import move_into_place, naming
+from rec.runtime.stores.drivers import open_file
 
 if TYPE_CHECKING:
     from rec.checkpoint.checkpoint import Checkpoint
@@ -142,7 +141,7 @@ def _carry_into(folder: Path) -> Callable[[str], str]:
         if asset not in copies:
             copies[asset] = f"assets/{len(copies)}/{PurePosixPath(asset.partition('?')[0]).name}"
             (folder / copies[asset]).parent.mkdir(parents=True)
-            with fsspec.open(asset, "rb") as original, (folder / copies[asset]).open("wb") as copy:
+            with open_file(asset) as original, (folder / copies[asset]).open("wb") as copy:
                 shutil.copyfileobj(original, copy)
         return copies[asset]
 

@@ -2,7 +2,6 @@
 
 import codecs
 
-import fsspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,6 +11,7 @@ from rec.columns.values import as_integers, as_text, show
 from rec.errors import RecError
 from rec.features.bucketizers import WordIds
 from rec.runtime.secrets import without_credentials
+from rec.runtime.stores.drivers import store_of
 
 _WORD_AND_ID = r"^(?P<word>.*?)[ \t]+(?P<id>\d{1,18})[ \t]*$"
 
@@ -60,7 +60,7 @@ def _parse(lines: pa.Array) -> WordIds:
 def read_asset(location: str) -> bytes:
     """The whole file. The caller adds the option's name to an error."""
     try:
-        filesystem, path = fsspec.url_to_fs(location)
+        filesystem, path = store_of(location)
         content: bytes = filesystem.cat_file(path)
     except (OSError, ImportError, ValueError) as error:
         # A driver's own message may quote a credential.

@@ -10,6 +10,7 @@ from fsspec.implementations.local import make_path_posix
 
 from rec.errors import RecError
 from rec.runtime.secrets import without_credentials
+from rec.runtime.stores.drivers import store_of
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "oss": "oss", "gs": "gs", "gcs": "gs"}
 _URI = re.compile(r"\w+://\S+")
@@ -43,7 +44,7 @@ def locate(uri: str) -> tuple[Any, str]:
         what = f"{scheme}:// is not a known file system"
         raise RecError(what, where=without_credentials(uri), remedy=remedy) from None
     with reporting("cannot be reached", uri):
-        filesystem, path = fsspec.url_to_fs(uri)
+        filesystem, path = store_of(uri)
     return filesystem, path
 
 

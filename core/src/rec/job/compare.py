@@ -6,8 +6,6 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-import fsspec
-
 from rec.config.base import ComponentConfig, Config
 from rec.config.blocks import JobBlock, keys_not_exported
 from rec.errors import RecError
@@ -15,6 +13,7 @@ from rec.io.reader import ReaderConfig
 from rec.job.dump import job_options
 from rec.runtime.files import checksum
 from rec.runtime.secrets import without_credentials
+from rec.runtime.stores.drivers import open_file
 
 if TYPE_CHECKING:
     from rec.job.schema import Job
@@ -154,7 +153,7 @@ def portable_uris(uris: Sequence[str], model_dir: str) -> list[str]:
 
 
 def content_of(asset: str) -> str:
-    with fsspec.open(asset, "rb") as file:
+    with open_file(asset) as file:
         return f"a file with checksum {checksum(file)}"
 
 

@@ -1,6 +1,7 @@
 """Names a rank that keeps the others waiting, and ends a hung command that was asked to stop."""
 
 import logging
+import mmap
 import os
 import select
 import signal
@@ -11,6 +12,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from rec.errors import OutageError, Stopped
+
 SECONDS_TO_WARN = 30.0
 SECONDS_TO_STOP = 20.0
 """After a request to stop, how long a process may stand still. Schedulers commonly allow 30 seconds."""
@@ -20,6 +23,8 @@ _COLLECTIVES = ("torch.distributed", "torch.autograd", "torchrec")
 
 logger = logging.getLogger("rec.io")  # Every rank's warnings are shown there.
 _saving = threading.Event()
+_stop_flags: list[mmap.mmap] = []
+"""A byte of shared memory for each watchdog, so that forked loader workers see it too."""
 
 
 class RankState(NamedTuple):
@@ -36,6 +41,11 @@ class RankState(NamedTuple):
 
 Exchange = Callable[[RankState, bool], dict[int, RankState | None]]
 """Publishes this rank's state and, if asked, gives those of the other ranks."""
+
+
+def stop_was_requested() -> bool:
+    """Whether the command has had SIGTERM or Ctrl-C, which training holds back until it has saved."""
+    return any(flag[0] for flag in _stop_flags)
 
 
 @contextmanager
@@ -58,13 +68,20 @@ def watched(give_up: Callable[[int, str], None], exchange: Exchange = lambda *_:
     signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     earlier = signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
     watchdog = _Watchdog(signals, give_up, exchange)
+    _stop_flags.append(watchdog.stop_flag)
     watchdog.start()
     try:
         yield
+    except OutageError as error:
+        if not (number := watchdog.stop_flag[0]):
+            raise
+        logger.warning("%s", error)
+        raise Stopped(number) from None
     finally:
         signal.set_wakeup_fd(earlier)
         os.write(wakeup, b"\0")
         watchdog.join()
+        _stop_flags.remove(watchdog.stop_flag)
         os.close(signals)
         os.close(wakeup)
 
@@ -73,6 +90,7 @@ class _Watchdog(threading.Thread):
     def __init__(self, signals: int, give_up: Callable[[int, str], None], exchange: Exchange) -> None:
         super().__init__(name="rec-watchdog", daemon=True)
         self._signals, self._give_up, self._exchange = signals, give_up, exchange
+        self.stop_flag = mmap.mmap(-1, 1)
         self._heard: dict[int, tuple[int, int]] = {}
         """For each other rank, its last count of looks, and our own count when that changed."""
 
@@ -85,6 +103,7 @@ class _Watchdog(threading.Thread):
                     return
                 if not stop and number in (signal.SIGINT, signal.SIGTERM):
                     stop, since = number, time.monotonic()
+                    self.stop_flag[0] = number
             looks += 1
             before, (position, line, is_waiting) = position, _look()
             if has_moved := position != before:

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from itertools import accumulate, islice, pairwise
 from typing import Any
@@ -34,6 +34,9 @@ class ParquetReader(FileReader):
     """Reads Parquet files. Extents and cursors are row numbers within a file."""
 
     smallest_split = 1024
+    reads_any_cut = True
+    _part_rows = 0
+    """The rows of one part of the latest plan."""
     _row_bytes = 0.0
     """A row's size in the latest chunk. The footer's encoded sizes are far smaller for repeated text."""
 
@@ -41,6 +44,7 @@ class ParquetReader(FileReader):
         with _opened(file) as parquet:
             blank = _all_null_columns(parquet.metadata)
             stored = parquet.schema_arrow
+            self._starts[file.uri] = _group_starts(parquet.metadata)
         fields = [
             pa.field(field.name, _plain(field.type), metadata=_ALL_NULL if field.name in blank else None)
             for field in stored
@@ -55,18 +59,24 @@ class ParquetReader(FileReader):
         return next((field.type for field in fields if field.type != pa.null()), pa.null())
 
     def measure(self, file: DataFile) -> int:
-        with _opened(file) as parquet:
-            return _group_starts(parquet.metadata)[-1]
+        if file.uri not in self._starts:
+            self.file_schema(file)
+        return self._starts[file.uri][-1]
+
+    def plan_splits(self, parts: int) -> list[Split]:
+        _ = self.selected_schema
+        self._part_rows = sum(map(self.measure, self.files)) // min(parts, max(8, parts // 8))
+        return super().plan_splits(parts)
 
     def can_seek(self, file: DataFile) -> bool:
         return False  # A row group can only be decoded from its start.
 
     def cut_file(self, file: DataFile, marks: Sequence[int]) -> list[Split]:
-        with _opened(file) as parquet:
-            starts = _group_starts(parquet.metadata)
-        total = starts[-1]
+        total, starts = self.measure(file), self._starts[file.uri]
         part = max(stop - start for start, stop in pairwise([0, *marks, total]))
         slack = max(part // 8, self.smallest_split // 2)
+        if "://" in file.uri:  # A cut inside a row group fetches it twice, so only a large one is cut.
+            slack = max(slack, self._part_rows * 2 // 3)
         cuts = {0, total, *(_snap(mark, starts, slack) for mark in marks)}
         last, step = 0, max(_SPLIT_ROWS, total // _MOST_SPLITS)
         for start in starts:
@@ -81,7 +91,7 @@ class ParquetReader(FileReader):
         self, file: DataFile, extent: dict[str, Any], schema: pa.Schema, cursor: int | None
     ) -> Iterator[Chunk]:
         start, stop = extent["start"] if cursor is None else cursor, extent["stop"]
-        with self._counted(), _opened(file) as parquet:
+        with self._counted(), _opened_for(file, range(start, stop), schema.names) as parquet:
             for group, (row, group_stop) in enumerate(pairwise(_group_starts(parquet.metadata))):
                 if max(row, start) >= min(group_stop, stop):
                     continue
@@ -112,6 +122,10 @@ class ParquetReader(FileReader):
         )
         most = _CHUNK_ROWS if len(self._open_reads) == 1 else _SHARED_CHUNK_ROWS
         return min(most, 1 << max(int(_CHUNK_BYTES / row_bytes).bit_length() - 1, 0))
+
+    @cached_property
+    def _starts(self) -> dict[str, list[int]]:
+        return {}
 
     @cached_property
     def _open_reads(self) -> set[object]:
@@ -147,9 +161,32 @@ def _history_bytes(file: DataFile, parquet: pq.ParquetFile, group: int, names: l
     return float(8 * listed / described.num_rows + longest / _WORST_CASE)
 
 
+def _opened_for(file: DataFile, rows: range, columns: list[str]) -> AbstractContextManager[pq.ParquetFile]:
+    """Open a file to read these rows and columns. A remote one is told which bytes hold them."""
+    if "://" not in file.uri:
+        return _opened(file)
+    with _opened(file) as parquet:
+        metadata = parquet.metadata
+        paths = parquet.reader.column_paths
+    leaves = [leaf for leaf, path in enumerate(paths) if path[0] in columns]
+    ranges = [
+        [_byte_range(metadata.row_group(group).column(leaf)) for leaf in leaves]
+        for group, (start, stop) in enumerate(pairwise(_group_starts(metadata)))
+        if max(start, rows.start) < min(stop, rows.stop)
+    ]
+    return _opened(file, ranges, metadata=metadata)
+
+
+def _byte_range(chunk: pq.ColumnChunkMetaData) -> range:
+    start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
+    return range(start, start + chunk.total_compressed_size)
+
+
 @contextmanager
-def _opened(file: DataFile, **options: Any) -> Iterator[pq.ParquetFile]:
-    with file.open() as stream:
+def _opened(
+    file: DataFile, ranges: Sequence[Sequence[range]] = (), **options: Any
+) -> Iterator[pq.ParquetFile]:
+    with file.open(ranges) as stream:
         try:
             # By path, Arrow reads a local file without the GIL. Buffered, it never holds a whole row group.
             with pq.ParquetFile(

@@ -34,6 +34,8 @@ class FileReader(BaseReader):
 
     smallest_split: ClassVar[int] = 1 << 16
     """The least that is worth cutting off a file, in the unit of `measure`."""
+    reads_any_cut: ClassVar[bool] = False
+    """Whether a saved plan holds while its files are unchanged, even if they would now be cut elsewhere."""
     _planned_versions: list[tuple[object, ...]] | None = None
 
     @abstractmethod
@@ -112,7 +114,7 @@ class FileReader(BaseReader):
                 if min(mark - marks[-1], sizes[index] - mark) >= least:
                     marks.append(mark)
             with reporting("cannot be read", file.uri):
-                identity = {"file": index, **_identity(file)}
+                identity = {"file": index, **_identity(file, file._known_fingerprint())}
                 splits = self.cut_file(file, marks[1:])
             return [replace(split, extent=split.extent | identity) for split in splits]
 
@@ -148,6 +150,8 @@ class FileReader(BaseReader):
             else replace(split, origin=now_at.get(_content(split), split.origin))
             for split in splits
         ]
+        if self.reads_any_cut:
+            moved, current = _whole_files(moved), _whole_files(current)
         check_unchanged(moved, current)
 
     def read_split(self, split: Split, cursor: Cursor) -> Iterator[Chunk]:
@@ -161,7 +165,13 @@ class FileReader(BaseReader):
 
     @cached_property
     def _file_schemas(self) -> list[pa.Schema]:
-        return _in_threads(lambda file: _guarded(self.file_schema, file), self.files)
+        def inspect(file: DataFile) -> pa.Schema:
+            schema = self.file_schema(file)
+            if "://" in file.uri:  # Its ends are still in the cache, which later they may not be.
+                file._known_fingerprint()
+            return schema
+
+        return _in_threads(lambda file: _guarded(inspect, file), self.files)
 
     @cached_property
     def _index_of(self) -> dict[str, int]:
@@ -170,7 +180,8 @@ class FileReader(BaseReader):
     def _find(self, split: Split) -> int:
         """A split's file by name or, if the data has moved, by its index in the list."""
         index: int = self._index_of.get(split.origin, split.extent["file"])
-        if index >= len(self.files) or not _identity(self.files[index]).items() <= split.extent.items():
+        file = self.files[index] if index < len(self.files) else None
+        if not file or not _identity(file, file.fingerprint()).items() <= split.extent.items():
             raise RecError(
                 "the file has changed or gone since reading began",
                 where=split.origin,
@@ -209,9 +220,17 @@ class FileReader(BaseReader):
         )
 
 
-def _identity(file: DataFile) -> dict[str, Any]:
+def _identity(file: DataFile, fingerprint: str) -> dict[str, Any]:
     """What decides a file's rows, wherever it lies."""
-    return {"fingerprint": file.fingerprint(), "folders": file.partitions}
+    return {"fingerprint": fingerprint, "folders": file.partitions}
+
+
+def _whole_files(splits: Sequence[Split]) -> list[Split]:
+    kept = ("file", "fingerprint", "folders")
+    extents = {
+        split.origin: {key: split.extent[key] for key in kept if key in split.extent} for split in splits
+    }
+    return [Split(origin, extent, 0) for origin, extent in extents.items()]
 
 
 def _versions(files: list[DataFile]) -> list[tuple[object, ...]]:
@@ -229,5 +248,8 @@ def _guarded(work: Callable[[DataFile], T], file: DataFile) -> T:
 
 def _in_threads(work: Callable[[T], U], items: Sequence[T]) -> list[U]:
     """Map in threads, as a source may be thousands of remote files, each a round trip away."""
-    with ThreadPoolExecutor(8) as pool:
+    pool = ThreadPoolExecutor(8)
+    try:
         return list(pool.map(work, items))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # A signal must not wait for threads in an outage.

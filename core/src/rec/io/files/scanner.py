@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -18,7 +19,10 @@ from fsspec.implementations.local import LocalFileSystem
 
 from rec.errors import RecError
 from rec.io.file_systems import locate, reporting
+from rec.io.files.fetching import Fetch, PlannedDownload, cached
 from rec.runtime.secrets import without_credentials
+from rec.runtime.stores.buckets import Entry
+from rec.runtime.stores.store import Download, Store
 
 _WILDCARD = re.compile(r"[*?\[]")
 _PARTITION = re.compile(r"([^=]+)=(.*)")
@@ -42,18 +46,49 @@ class DataFile:
     """The columns that its `key=value` folders give it."""
     _path: str = field(repr=False)
     _found_by: str = field(repr=False)
+    _seen: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    """What the store has last said of a remote file, at first in its listing."""
 
     @contextmanager
-    def open(self) -> Iterator[BinaryIO]:
-        """The stored bytes, seekable. The client is made here, so that each process has its own."""
+    def open(self, ranges: Sequence[Sequence[range]] | None = None) -> Iterator[BinaryIO]:
+        """The stored bytes, seekable.
+
+        A reader that knows which `ranges` of bytes it needs names them, in groups that it reads side by side.
+        A remote file is then fetched in merged ranges, and never beyond them.
+        """
         filesystem, _ = locate(self._found_by)
         with reporting("cannot be opened", self._found_by if "://" in self.uri else self.uri):
-            stream = filesystem.open(self._path, "rb")
+            stream = self._stream(filesystem, ranges)
         with stream:
             yield stream
 
+    def _stream(self, filesystem: Any, ranges: Sequence[Sequence[range]] | None) -> Any:
+        if not isinstance(filesystem, Store):
+            return filesystem.open(self._path, "rb")
+        if not self._seen:
+            self._seen["stamp"] = _stamp(filesystem, self._path)
+        stamp = self._seen["stamp"]
+        fetch: Fetch = partial(filesystem.read_range, self._path, tag=stamp.tag)
+        if stamp.tag or stamp.changed_at:
+            fetch = cached(fetch, (self._found_by.partition("://")[0], self._path, stamp), stamp.size)
+        return Download(fetch, stamp.size) if ranges is None else PlannedDownload(fetch, stamp.size, ranges)
+
     def fingerprint(self) -> str:
         """The present size and a checksum of both ends, which a copy of the file shares."""
+        if self._seen:
+            self._seen["stamp"] = _stamp(locate(self._found_by)[0], self._path)
+        return self._known_fingerprint()
+
+    def _known_fingerprint(self) -> str:
+        """The fingerprint, without asking a store again whether the file has changed."""
+        stamp = self._seen.get("stamp")
+        if not (stamp and (stamp.tag or stamp.changed_at)):
+            return self._read_fingerprint()
+        if (key := (self.uri, stamp)) not in _fingerprints:
+            _fingerprints[key] = self._read_fingerprint()
+        return _fingerprints[key]
+
+    def _read_fingerprint(self) -> str:
         with self.open() as stream:
             checksum = zlib.crc32(stream.read(_FINGERPRINT_BYTES))
             stream.seek(0, os.SEEK_END)
@@ -63,11 +98,14 @@ class DataFile:
 
     def digest(self) -> str:
         """A fingerprint that notices a change anywhere in the file. It may have to read all of it."""
+        if (stamp := self._seen.get("stamp")) and stamp.tag:
+            return f"{stamp.size}-tag-{stamp.tag}"
         return _digest(locate(self._found_by)[0], self._path)
 
     def _version(self) -> tuple[object, ...]:
         """A cheap mark that changes whenever the file is written again, even with the same bytes."""
-        return self.uri, _stamp(locate(self._found_by)[0], self._path), self.fingerprint()
+        stamp = self._seen.get("stamp") or _stamp(locate(self._found_by)[0], self._path)
+        return self.uri, stamp, stamp.tag or self._known_fingerprint()
 
 
 class DatasetScanner:
@@ -97,15 +135,16 @@ def _scan(uri: str) -> Iterator[DataFile]:
     filesystem.invalidate_cache()
     path = path.rstrip("/") or "/"
     if filesystem.isfile(path):
-        root, sizes = path.rpartition("/")[0], {path: filesystem.size(path)}
+        root, entries = path.rpartition("/")[0], {path: filesystem.info(path)}
     else:
         root = _fixed_folder(filesystem, path)
-        sizes = dict(_matches(filesystem, root, path[len(root) :].strip("/")))
-    if not sizes:
+        entries = dict(_matches(filesystem, root, path[len(root) :].strip("/")))
+    if not entries:
         raise _nothing_found(filesystem, path, uri)
-    for name, size in sorted(sizes.items()):
+    for name, entry in sorted(entries.items()):
         shown = without_credentials(filesystem.unstrip_protocol(name)) if "://" in uri else name
-        yield DataFile(shown, size, _partitions(root, name), name, uri)
+        seen = {"stamp": _stamp_of(entry)} if isinstance(filesystem, Store) else {}
+        yield DataFile(shown, entry["size"], _partitions(root, name), name, uri, seen)
 
 
 def _fixed_folder(filesystem: Any, path: str) -> str:
@@ -115,7 +154,7 @@ def _fixed_folder(filesystem: Any, path: str) -> str:
     return path
 
 
-def _matches(filesystem: Any, root: str, pattern: str) -> Iterator[tuple[str, int]]:
+def _matches(filesystem: Any, root: str, pattern: str) -> Iterator[tuple[str, Entry]]:
     if not pattern:
         if filesystem.isdir(root):
             yield from _files_under(filesystem, root)
@@ -126,7 +165,7 @@ def _matches(filesystem: Any, root: str, pattern: str) -> Iterator[tuple[str, in
             yield from _files_at(filesystem, name, entry)
 
 
-def _files_under(filesystem: Any, folder: str) -> Iterator[tuple[str, int]]:
+def _files_under(filesystem: Any, folder: str) -> Iterator[tuple[str, Entry]]:
     # fsspec's `find` would pass over linked and unreadable folders in silence.
     for entry in filesystem.ls(folder, detail=True):
         name = entry["name"].rstrip("/")
@@ -134,19 +173,20 @@ def _files_under(filesystem: Any, folder: str) -> Iterator[tuple[str, int]]:
             yield from _files_at(filesystem, name, entry)
 
 
-def _files_at(filesystem: Any, name: str, entry: dict[str, Any]) -> Iterator[tuple[str, int]]:
+def _files_at(filesystem: Any, name: str, entry: Entry) -> Iterator[tuple[str, Entry]]:
     if entry.get("islink"):
         with reporting("the link cannot be followed", name):
             entry = filesystem.info(os.path.realpath(name))
     if entry["type"] == "directory":
         yield from _files_under(filesystem, name)
     else:
-        yield name, entry["size"]
+        yield name, entry
 
 
 def is_hidden(name: str) -> bool:
-    """Hadoop's rule, which covers `_SUCCESS`, `_temporary` and `_metadata`."""
-    return name.startswith(".") or name.endswith(".crc") or (name.startswith("_") and "=" not in name)
+    """Hadoop's rule, which covers `_SUCCESS`, `_temporary` and `_metadata`, and its markers of folders."""
+    is_marker = name.endswith((".crc", "_$folder$"))
+    return is_marker or name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
 def _partitions(root: str, path: str) -> dict[str, str | None]:
@@ -180,6 +220,7 @@ class _Stamp(NamedTuple):
 
 
 _hashed: dict[str, tuple[_Stamp, str]] = {}
+_fingerprints: dict[tuple[str, _Stamp], str] = {}
 
 
 def _stamp(filesystem: Any, path: str) -> _Stamp:
@@ -188,9 +229,12 @@ def _stamp(filesystem: Any, path: str) -> _Stamp:
         # A program can set a file's mtime back, but not its ctime.
         return _Stamp(found.st_size, None, max(found.st_mtime, found.st_ctime), found.st_ino)
     filesystem.invalidate_cache(path)
-    info = filesystem.info(path)
+    return _stamp_of(filesystem.info(path))
+
+
+def _stamp_of(info: Entry) -> _Stamp:
     tag = next((str(info[name]).strip('"') for name in _TAGS if info.get(name)), None)
-    changed_at = info.get("mtime")
+    changed_at = None if tag else info.get("mtime") or info.get("created")
     return _Stamp(
         info["size"], tag, changed_at.timestamp() if isinstance(changed_at, datetime) else changed_at
     )

@@ -5,14 +5,13 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import fsspec
-
 from rec.features.fitted import Fitted, Learned
 from rec.features.graph import build_features
 from rec.features.spec import EmbeddingSpec, FeatureSpec
 from rec.job.compare import job_record
 from rec.job.schema import Job
 from rec.runtime.files import checksum
+from rec.runtime.stores.drivers import open_file
 from rec.train.warm_start.source import WarmSource
 
 Options = dict[str, Any]
@@ -136,7 +135,7 @@ class FeatureChanges:
 def _extends(location: str, recorded: str) -> bool:
     """Whether a file starts with the whole lines of one of which only the size and checksum are known."""
     expected = recorded.rpartition(" ")[2]
-    with fsspec.open(location, "rb") as file:
+    with open_file(location) as file:
         start, following = file.read(int(expected.partition(":")[0])), file.read(1)
     return checksum(io.BytesIO(start)) == expected and (start.endswith(b"\n") or following in b"\r\n")
 

@@ -1,0 +1,1 @@
+"""Remote storage. Every access goes through a `Store`, which waits out outages and mends the drivers."""

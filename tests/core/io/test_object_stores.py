@@ -1,0 +1,198 @@
+"""Reading, writing and checkpoints on S3 and OSS, through the real drivers."""
+
+import io
+import logging
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+import pytest
+from object_stores import DROP, oss, s3, store  # noqa: F401
+
+import rec
+from rec.io.file_systems import locate
+from rec.io.files import fetching
+from rec.runtime.stores import outage
+from rec.runtime.stores.drivers import S3, Oss
+
+# ruff: noqa: F811
+
+
+@pytest.fixture(autouse=True)
+def short_waits(monkeypatch):
+    monkeypatch.setenv("REC_MAX_OUTAGE_SECONDS", "20")
+    monkeypatch.setattr(outage, "_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(outage, "_QUIET_SECONDS", 0)
+
+
+@cache
+def wide(rows=400_000, columns=21):
+    draw = np.random.default_rng(0)
+    return pa.table({f"c{n}": draw.integers(0, 1 << 62, rows) for n in range(columns)})
+
+
+def parquet(table, **options):
+    pq.write_table(table, content := io.BytesIO(), use_dictionary=False, compression="none", **options)
+    return content.getvalue()
+
+
+def csv(table):
+    pa.csv.write_csv(table, content := io.BytesIO())
+    return content.getvalue()
+
+
+def read(uri, columns=rec.ALL_COLUMNS):
+    return pa.Table.from_batches(list(rec.open_reader(uri, columns=columns).to_batches(8192)))
+
+
+def write(uri, table):
+    with rec.open_writer(uri, table.schema) as output:
+        for rows in table.to_batches(8192):
+            output.write(rows)
+
+
+def read_shuffled_plan(uri, columns, ranks):
+    """The sum of `c0`, with the cache emptied before each split, as if another process read it."""
+    reader, total = rec.open_reader(uri, columns=columns), 0
+    for split in reader.make_shuffled_plan(ranks).splits:
+        fetching.cache.clear()
+        for chunk in reader.read_split(split, None):
+            total += int(chunk.rows["c0"].to_numpy().astype(np.uint64).sum())
+    return total % 2**64
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_two_columns_of_21_cost_about_a_tenth(oss, ranks):
+    uri = oss.put("a.parquet", content := parquet(wide(), row_group_size=50_000))
+    assert read_shuffled_plan(uri, ["c0", "c7"], ranks) == wide()["c0"].to_numpy().astype(np.uint64).sum()
+    assert oss.fetched < 1.15 * len(content) * 2 / 21
+    assert len(oss.requests) < 45
+
+
+def test_neighbouring_columns_and_row_groups_come_in_one_request(store):
+    table = wide().slice(0, 40_000)
+    uri = store.put("a.parquet", content := parquet(table, row_group_size=1000))
+    assert read(uri) == table
+    assert store.fetched == len(content)
+    assert len(store.requests) < 12
+
+
+def test_a_long_column_is_fetched_once_in_pieces(oss, monkeypatch):
+    monkeypatch.setattr(fetching, "_PIECE_BYTES", 1 << 20)
+    monkeypatch.setattr(fetching, "CACHE_BYTES", 1 << 20)
+    table = wide().select(["c0", "c1", "c2"])
+    uri = oss.put("a.parquet", content := parquet(table, data_page_size=1 << 16))
+    assert read(uri, ["c0", "c2"]) == table.select(["c0", "c2"])
+    assert oss.fetched < 1.1 * len(content) * 2 / 3
+    assert max(request.fetched for request in oss.requests) <= 1 << 20
+
+
+@pytest.mark.parametrize("is_quoted", [False, True])
+def test_csv_is_fetched_at_most_twice_with_its_cuts(oss, monkeypatch, is_quoted):
+    monkeypatch.setattr(fetching, "CACHE_BYTES", 1 << 21)
+    table = pa.concat_tables([wide().select(["c0", "c1"])] * 3)
+    content = csv(table.cast(pa.schema({"c0": pa.int64(), "c1": pa.string() if is_quoted else pa.int64()})))
+    uri = oss.put("a.csv", content)
+    reader = rec.open_reader(uri, columns=["c0"])
+    reader.make_plan(4)
+    plan = reader.make_shuffled_plan(2)
+    rows = sum(chunk.rows.num_rows for split in plan.splits for chunk in reader.read_split(split, None))
+    assert rows == len(table)
+    assert oss.fetched < 2.2 * len(content)
+    assert len(oss.requests) < 5 * len(plan.splits) + 40
+
+
+@pytest.mark.parametrize(("suffix", "encode"), [("csv", csv), ("parquet", parquet)])
+def test_planning_asks_once_for_each_small_file(store, suffix, encode):
+    for n in range(40):
+        store.put(f"days/{n}.{suffix}", encode(pa.table({"n": [n, n], "m": [1, 2]})))
+    reader = rec.open_reader(f"{store.uri}/days/*.{suffix}", columns=["n"])
+    assert len(reader.make_shuffled_plan(1).splits) == len(reader.contents()) == 40
+    assert not reader.is_outdated()
+    assert len(store.requests) < 40 + 20
+
+
+def test_a_listing_goes_on_past_its_first_page(oss):
+    for n in range(1005):
+        oss.put(f"days/{n}.csv", b"n\n1\n")
+    assert len(rec.DatasetScanner(f"{oss.uri}/days").scan()) == 1005
+
+
+def test_markers_of_folders_are_no_data(store, put, tmp_path):
+    for name in ("t/day=1/a.parquet", "t/day=1_$folder$", "t/day=1/_$folder$"):
+        content = parquet(pa.table({"n": [1]})) if name.endswith("parquet") else b""
+        store.put(name, content)
+        put(name, content)
+    store.put("t/", b"")
+    store.put("t/day=2/", b"")
+    for uri in (f"{store.uri}/t", f"{store.uri}/t/*", str(tmp_path / "t"), str(tmp_path / "t/*")):
+        assert read(uri).to_pylist() == [{"n": 1, "day": "1"}]
+
+
+def test_a_file_that_is_replaced_while_it_is_read_is_refused(s3):
+    uri = s3.put("a.csv", b"n\n" + b"1\n" * 200_000)
+    [file] = rec.DatasetScanner(uri).scan()
+    with file.open() as stream:
+        stream.read(10)
+        s3.put("a.csv", b"n\n" + b"2\n" * 200_000)
+        with pytest.raises(OSError, match="has changed"):
+            stream.read()
+
+
+@pytest.mark.parametrize("part_bytes", [5 << 20, 50 << 20])
+def test_a_large_output_arrives_whole_through_failed_requests(store, monkeypatch, part_bytes):
+    monkeypatch.setattr(S3, "part_bytes", part_bytes)
+    monkeypatch.setattr(Oss, "part_bytes", part_bytes)
+    store.fail(503, 2, lambda request: request.method == "PUT")
+    store.fail(DROP, 1, lambda request: request.method == "POST")
+    write(f"{store.uri}/out/a.parquet", table := wide().select(["c0", "c1"]))
+    assert store.keys() == ["out/a.parquet"]
+    assert pq.read_table(io.BytesIO(store.get("out/a.parquet"))) == table
+
+
+@pytest.mark.parametrize("status", [503, DROP])
+@pytest.mark.parametrize("kind", ["listing", "HEAD", "GET"])
+def test_an_outage_is_waited_out_with_one_warning(store, caplog, monkeypatch, status, kind):
+    monkeypatch.setattr(logging.getLogger("rec"), "propagate", True)
+    store.put("t/a.csv", b"n\n1\n2\n")
+    store.fail(status, 3, lambda request: kind == (request.method if request.key else "listing"))
+    assert read(f"{store.uri}/t")["n"].to_pylist() == [1, 2]
+    assert len({id(each) for each in caplog.records if "does not answer" in each.message}) == 1
+
+
+def test_an_outage_past_the_limit_is_not_taken_for_a_missing_file(store, monkeypatch):
+    monkeypatch.setenv("REC_MAX_OUTAGE_SECONDS", "0.05")
+    filesystem, path = locate(store.put("a", b"x"))
+    with store.outage(), pytest.raises(rec.RecError, match=r"has not answered for 0\.05 s \(HTTP 503\)"):
+        filesystem.exists(path)
+    assert filesystem.exists(path)
+
+
+def test_what_cannot_succeed_is_not_asked_again(store):
+    with pytest.raises(rec.RecError, match="no such file"):
+        read(f"{store.uri}/absent.csv")
+    uri = store.put("a.csv", b"n\n1\n")
+    store.requests.clear()
+    with store.outage(403), pytest.raises(rec.RecError, match="access is denied"):
+        read(uri)
+    assert len(store.requests) <= 4
+
+
+def test_a_mistyped_bucket_is_refused_and_not_created(store):
+    with pytest.raises(rec.RecError, match="no such bucket"):
+        write(f"{store.uri}x/a.csv", pa.table({"n": [1]}))
+    with pytest.raises(rec.RecError, match="no such bucket"):
+        read(f"{store.uri}x/a.csv")
+    assert f"{store.name}x" not in store.server.names()
+
+
+def test_oss_takes_its_key_from_either_set_of_variables(oss, monkeypatch):
+    uri = oss.put("a.csv", b"n\n1\n")
+    monkeypatch.delenv("OSS_ACCESS_KEY_ID")
+    with pytest.raises(rec.RecError, match="OSS_ACCESS_KEY_ID"):
+        read(uri)
+    monkeypatch.setenv("ALIBABA_CLOUD_ACCESS_KEY_ID", "made-up-key")
+    monkeypatch.setenv("ALIBABA_CLOUD_ACCESS_KEY_SECRET", "made-up-secret")
+    assert read(uri)["n"].to_pylist() == [1]
