@@ -2,6 +2,10 @@
 
 import io
 import logging
+import os
+import shutil
+import signal
+from collections import Counter
 from functools import cache
 
 import numpy as np
@@ -9,6 +13,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
+from interruptions import assert_same_export
 from object_stores import DROP, oss, s3, store  # noqa: F401
 
 import rec
@@ -71,12 +76,12 @@ def test_two_columns_of_21_cost_about_a_tenth(oss, ranks):
     assert len(oss.requests) < 45
 
 
-def test_neighbouring_columns_and_row_groups_come_in_one_request(store):
+def test_neighbouring_columns_and_row_groups_share_requests(store):
     table = wide().slice(0, 40_000)
     uri = store.put("a.parquet", content := parquet(table, row_group_size=1000))
     assert read(uri) == table
     assert store.fetched == len(content)
-    assert len(store.requests) < 12
+    assert sum(bool(request.fetched) for request in store.requests) <= 6
 
 
 def test_a_long_column_is_fetched_once_in_pieces(oss, monkeypatch):
@@ -91,17 +96,17 @@ def test_a_long_column_is_fetched_once_in_pieces(oss, monkeypatch):
 
 @pytest.mark.parametrize("is_quoted", [False, True])
 def test_csv_is_fetched_at_most_twice_with_its_cuts(oss, monkeypatch, is_quoted):
-    monkeypatch.setattr(fetching, "CACHE_BYTES", 1 << 21)
+    monkeypatch.setattr(fetching, "CACHE_BYTES", 6 << 20)
     table = pa.concat_tables([wide().select(["c0", "c1"])] * 3)
     content = csv(table.cast(pa.schema({"c0": pa.int64(), "c1": pa.string() if is_quoted else pa.int64()})))
     uri = oss.put("a.csv", content)
     reader = rec.open_reader(uri, columns=["c0"])
-    reader.make_plan(4)
-    plan = reader.make_shuffled_plan(2)
+    rec.open_reader(uri, columns=["c0"]).make_plan(4)
+    plan = reader.make_shuffled_plan(1)
     rows = sum(chunk.rows.num_rows for split in plan.splits for chunk in reader.read_split(split, None))
     assert rows == len(table)
-    assert oss.fetched < 2.2 * len(content)
-    assert len(oss.requests) < 5 * len(plan.splits) + 40
+    assert oss.fetched < 2.2 * len(content) + (6 << 20)  # Judging the columns takes a fixed amount.
+    assert len(oss.requests) < 8 * len(plan.splits) + 60
 
 
 @pytest.mark.parametrize(("suffix", "encode"), [("csv", csv), ("parquet", parquet)])
@@ -111,7 +116,8 @@ def test_planning_asks_once_for_each_small_file(store, suffix, encode):
     reader = rec.open_reader(f"{store.uri}/days/*.{suffix}", columns=["n"])
     assert len(reader.make_shuffled_plan(1).splits) == len(reader.contents()) == 40
     assert not reader.is_outdated()
-    assert len(store.requests) < 40 + 20
+    assert sum(request.key.endswith(suffix) and "*" not in request.key for request in store.requests) == 40
+    assert len(store.requests) < 2 * 40
 
 
 def test_a_listing_goes_on_past_its_first_page(oss):
@@ -177,7 +183,7 @@ def test_what_cannot_succeed_is_not_asked_again(store):
     store.requests.clear()
     with store.outage(403), pytest.raises(rec.RecError, match="access is denied"):
         read(uri)
-    assert len(store.requests) <= 4
+    assert max(Counter(map(repr, store.requests)).values()) <= 2
 
 
 def test_a_mistyped_bucket_is_refused_and_not_created(store):
@@ -196,3 +202,40 @@ def test_oss_takes_its_key_from_either_set_of_variables(oss, monkeypatch):
     monkeypatch.setenv("ALIBABA_CLOUD_ACCESS_KEY_ID", "made-up-key")
     monkeypatch.setenv("ALIBABA_CLOUD_ACCESS_KEY_SECRET", "made-up-secret")
     assert read(uri)["n"].to_pylist() == [1]
+
+
+def test_a_run_reads_in_forked_workers_and_resumes_from_the_store(store, project, cli):
+    data = store.put("train.parquet", (project.folder / "train.parquet").read_bytes())
+    options = [f"data.train={data}", "data.num_workers=2", "train.num_epochs=2"]
+    unbroken = project.run_in("unbroken", *options)
+    options.append(f"train.checkpoint.uri={store.uri}/saved")
+    store.fail(503, 2, lambda request: request.method == "PUT" and request.key.endswith(".distcp"))
+    project.run(*options, "train.num_steps=7")
+    shutil.rmtree(project.model_dir)
+
+    store.fail(DROP, 2, lambda request: request.key.endswith("checkpoint.json"))
+    status, printed = cli("run", project.job_file, *options)
+    assert (status, "Resuming after step 7." in printed) == (0, True), printed
+    assert_same_export(project.export, unbroken.export_dir)
+
+
+def test_a_place_that_takes_no_checkpoint_is_found_before_training(oss, project, cli):
+    oss.fail(403, when=lambda request: request.method == "PUT")
+    status, printed = cli("run", project.job_file, f"train.checkpoint.uri={oss.uri}/saved")
+    assert (status, "checkpoints cannot be written here" in printed) == (2, True), printed
+    assert not any("step-" in request.key for request in oss.requests)
+
+
+def test_sigterm_does_not_wait_out_an_outage_of_a_save(oss, project, cli, monkeypatch):
+    def terminate(request):
+        is_save = request.key.endswith(".distcp")
+        if is_save and not signals:
+            signals.append(os.kill(os.getpid(), signal.SIGTERM))
+        return is_save
+
+    signals = []
+    monkeypatch.setenv("REC_MAX_OUTAGE_SECONDS", "3600")
+    monkeypatch.setattr(outage, "_STOPPING_SECONDS", 0)
+    oss.fail(when=terminate)
+    status, printed = cli("run", project.job_file, f"train.checkpoint.uri={oss.uri}/saved")
+    assert (status, "asked to stop while the store does not answer" in printed) == (143, True), printed

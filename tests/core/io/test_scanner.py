@@ -87,7 +87,7 @@ def test_a_drivers_failure_shows_no_credential(monkeypatch):
     def refuse(self, path, **options):
         raise RuntimeError(f"denied: {path}")
 
-    monkeypatch.setattr(MemoryFileSystem, "isfile", refuse)
+    monkeypatch.setattr(MemoryFileSystem, "info", refuse)
     with pytest.raises(RecError, match="denied") as caught:
         DatasetScanner("memory://key:hunter/2@bucket/a.csv?token=opensesame").scan()
     assert caught.value.where == "memory://bucket/a.csv"

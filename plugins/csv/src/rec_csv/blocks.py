@@ -1,7 +1,9 @@
 """A file's bytes in blocks of whole rows. Offsets count bytes of its text: decompressed, and in UTF-8."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from bisect import bisect_left
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import numpy as np
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 BLOCK_BYTES = 1 << 21
 MAX_ROW_BYTES = 1 << 24
 _LOOK_AHEAD_BYTES = 1 << 16
+_PAGE_BYTES = 1 << 20
 QUOTE_REMEDY = (
     'Quote the whole cell and double the quotes within it, or set `quoting: false` if " is plain text.'
 )
@@ -30,6 +33,20 @@ class Block(NamedTuple):
     @property
     def stop(self) -> int:
         return self.start + len(self.text)
+
+
+@dataclass
+class _Landmarks:
+    """What cutting a file has found in it, so that no other cut or plan fetches the same bytes again."""
+
+    pages: dict[int, tuple[int, int] | None] = field(default_factory=dict)
+    """For the start of each page that was searched, its first and last quote."""
+    row_starts: list[int] = field(default_factory=list)
+    quotes: list[int] = field(default_factory=list)
+    """Like `row_starts`, an ascending sample from the text that was walked through."""
+
+
+_remote_landmarks: dict[Hashable, _Landmarks] = {}
 
 
 @dataclass(frozen=True)
@@ -121,8 +138,14 @@ class TextFile:
 
     def _walk(self, start: int, marks: Sequence[int]) -> list[int]:
         found: list[int] = []
-        for block in self.blocks(start):
+        known, size = self._landmarks.row_starts, BLOCK_BYTES
+        if (after := bisect_left(known, marks[0])) and known[after - 1] > start:
+            start = known[after - 1]
+        if after < len(known):
+            size = 2 * _LOOK_AHEAD_BYTES if known[after] - start < BLOCK_BYTES else size
+        for block in self.blocks(start, size=size):
             start = block.stop
+            self._note_landmarks(block)
             while block.stop >= marks[len(found)]:
                 ends = np.append(self._row_ends(block), len(block.text))
                 found.append(block.start + int(ends[np.searchsorted(ends, marks[len(found)] - block.start)]))
@@ -134,11 +157,48 @@ class TextFile:
         """Find a row start without a scan, if no quote is near. No row is long enough to open earlier."""
         mark = max(mark, start)
         since = max(start, mark - MAX_ROW_BYTES - BLOCK_BYTES) if self.dialect.quoting else mark
+        if self.dialect.quoting and self._holds_quote(since, min(mark + _LOOK_AHEAD_BYTES, self.file.size)):
+            return None
+        end = self._stored(mark, _LOOK_AHEAD_BYTES).find(b"\n")
+        return None if end < 0 else mark + end + 1
+
+    def _holds_quote(self, start: int, stop: int) -> bool:
+        known = self._landmarks
+        if bisect_left(known.quotes, start) < bisect_left(known.quotes, stop):
+            return True
+        for page in range(start - start % _PAGE_BYTES, stop, _PAGE_BYTES):
+            if page not in known.pages:
+                text = self._stored(page, _PAGE_BYTES)
+                known.pages[page] = (
+                    (page + text.find(b'"'), page + text.rfind(b'"')) if b'"' in text else None
+                )
+            ends = known.pages[page]
+            if not ends or ends[0] >= stop or ends[1] < start:
+                continue
+            if start <= ends[0] or ends[1] < stop or b'"' in self._stored(start, stop - start):
+                return True
+        return False
+
+    def _stored(self, start: int, size: int) -> bytes:
         with self.file.open() as stream:
-            stream.seek(since)
-            text = stream.read(mark - since + _LOOK_AHEAD_BYTES)
-        end = text.find(b"\n", mark - since)
-        return None if end < 0 or self._has_quotes(text) else since + end + 1
+            stream.seek(start)
+            return stream.read(size)
+
+    @cached_property
+    def _landmarks(self) -> _Landmarks:
+        if (revision := self.file.revision) is None:
+            return _Landmarks()
+        return _remote_landmarks.setdefault((revision, self.storage, self.dialect), _Landmarks())
+
+    def _note_landmarks(self, block: Block) -> None:
+        known = self._landmarks
+        if self.file.revision is None or not self.storage.can_seek:
+            return
+        ends = np.append(self._row_ends(block), len(block.text))
+        for end in ends[np.searchsorted(ends, range(0, len(block.text), _LOOK_AHEAD_BYTES))].tolist():
+            _add(known.row_starts, block.start + end)
+            if (quote := block.text.find(b'"', end, end + _LOOK_AHEAD_BYTES)) >= 0:
+                _add(known.quotes, block.start + quote)
 
     def _skip(self, stream: BinaryIO, count: int) -> None:
         if self.storage.can_seek:
@@ -173,6 +233,11 @@ class TextFile:
             where=self.where(block.start + found.last_row_end()),
             remedy=delimiter_remedy([following], self.dialect.delimiter) or QUOTE_REMEDY,
         )
+
+
+def _add(ascending: list[int], offset: int) -> None:
+    if offset not in ascending[(at := bisect_left(ascending, offset)) : at + 1]:
+        ascending.insert(at, offset)
 
 
 def scanned(text: bytes, dialect: Dialect, *, lenient: bool = False) -> "Scan":

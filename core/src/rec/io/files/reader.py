@@ -3,10 +3,10 @@
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
+from multiprocessing.pool import ThreadPool
 from typing import Any, ClassVar, TypeVar
 
 import pyarrow as pa
@@ -17,6 +17,7 @@ from rec.io.files.scanner import DataFile, DatasetScanner
 from rec.io.reader import ALL_COLUMNS, BaseReader, Chunk, Cursor, Split, conformed
 from rec.io.split import Plan, check_unchanged
 from rec.io.stream.sharing import parts_to_shuffle
+from rec.io.table_formats import refuse_table_files
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -74,7 +75,9 @@ class FileReader(BaseReader):
 
     @cached_property
     def files(self) -> list[DataFile]:
-        return DatasetScanner(self.config.uri).scan()
+        files = DatasetScanner(self.config.uri).scan()
+        refuse_table_files(self.config.uri, [file.uri for file in files])
+        return files
 
     @property
     def reads_all_columns(self) -> bool:
@@ -248,8 +251,13 @@ def _guarded(work: Callable[[DataFile], T], file: DataFile) -> T:
 
 def _in_threads(work: Callable[[T], U], items: Sequence[T]) -> list[U]:
     """Map in threads, as a source may be thousands of remote files, each a round trip away."""
-    pool = ThreadPoolExecutor(8)
-    try:
-        return list(pool.map(work, items))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)  # A signal must not wait for threads in an outage.
+    if len(items) == 1:
+        return [work(items[0])]
+    # This pool's threads are daemons, so one that waits out an outage does not hold up a signal.
+    with ThreadPool(8) as pool:
+        try:
+            return list(pool.imap(work, items))
+        except Exception:
+            pool.terminate()
+            pool.join()
+            raise

@@ -5,7 +5,7 @@ import os
 import re
 import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -49,6 +49,12 @@ class DataFile:
     _seen: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
     """What the store has last said of a remote file, at first in its listing."""
 
+    @property
+    def revision(self) -> Hashable | None:
+        """A key to the present content of a remote file, for keeping what is costly to find out again."""
+        stamp = self._seen.get("stamp")
+        return (self._found_by, self._path, stamp) if stamp and (stamp.tag or stamp.changed_at) else None
+
     @contextmanager
     def open(self, ranges: Sequence[Sequence[range]] | None = None) -> Iterator[BinaryIO]:
         """The stored bytes, seekable.
@@ -69,8 +75,8 @@ class DataFile:
             self._seen["stamp"] = _stamp(filesystem, self._path)
         stamp = self._seen["stamp"]
         fetch: Fetch = partial(filesystem.read_range, self._path, tag=stamp.tag)
-        if stamp.tag or stamp.changed_at:
-            fetch = cached(fetch, (self._found_by.partition("://")[0], self._path, stamp), stamp.size)
+        if self.revision is not None:
+            fetch = cached(fetch, self.revision, stamp.size)
         return Download(fetch, stamp.size) if ranges is None else PlannedDownload(fetch, stamp.size, ranges)
 
     def fingerprint(self) -> str:
@@ -81,10 +87,9 @@ class DataFile:
 
     def _known_fingerprint(self) -> str:
         """The fingerprint, without asking a store again whether the file has changed."""
-        stamp = self._seen.get("stamp")
-        if not (stamp and (stamp.tag or stamp.changed_at)):
+        if (key := self.revision) is None:
             return self._read_fingerprint()
-        if (key := (self.uri, stamp)) not in _fingerprints:
+        if key not in _fingerprints:
             _fingerprints[key] = self._read_fingerprint()
         return _fingerprints[key]
 
@@ -220,7 +225,7 @@ class _Stamp(NamedTuple):
 
 
 _hashed: dict[str, tuple[_Stamp, str]] = {}
-_fingerprints: dict[tuple[str, _Stamp], str] = {}
+_fingerprints: dict[Hashable, str] = {}
 
 
 def _stamp(filesystem: Any, path: str) -> _Stamp:

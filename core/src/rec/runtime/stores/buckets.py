@@ -27,6 +27,7 @@ class Page(NamedTuple):
 class BucketStore(Store):
     """A subclass makes the single requests, each of which may be repeated. No listing is cached."""
 
+    scheme: ClassVar[str]
     part_bytes: ClassVar[int]
     access_remedy: ClassVar[str]
 
@@ -37,7 +38,8 @@ class BucketStore(Store):
     def page(self, bucket: str, prefix: str, delimiter: str, most: int, after: str | None) -> Page: ...
 
     @abstractmethod
-    def get_range(self, bucket: str, key: str, start: int, stop: int, tag: str | None) -> bytes: ...
+    def get_range(self, bucket: str, key: str, start: int, stop: int | None, tag: str | None) -> bytes:
+        """Without `stop`, the whole object."""
 
     @abstractmethod
     def put_whole(self, bucket: str, key: str, content: bytes) -> None: ...
@@ -58,7 +60,7 @@ class BucketStore(Store):
         return self.ask(path, lambda: method(bucket, key, *arguments))
 
     def ask(self, path: str, request: Callable[[], T]) -> T:
-        where = f"{self._uri.partition('://')[0]}://{self._split(path)[0]}"
+        where = f"{self.scheme}://{self._split(path)[0]}"
         try:
             return patiently(where, request)
         except RecError:
@@ -84,9 +86,7 @@ class BucketStore(Store):
                 return self.request(path, self.head) | {"name": path, "type": "file"}
         except FileNotFoundError:
             pass
-        except (
-            PermissionError
-        ) as error:  # A key that may list only some folders gets this for a missing file.
+        except PermissionError as error:  # A key that may list only some folders gets this for absence.
             denial = error
         below = self.ask(path, lambda: self.page(bucket, f"{key}/" if key else "", "", 1, None))
         if below.files or not key:
@@ -128,6 +128,8 @@ class BucketStore(Store):
         return self.request(path, self.get_range, start, stop, tag)
 
     def cat_file(self, path: str, start: int | None = None, end: int | None = None, **options: Any) -> bytes:
+        if start is None and end is None:
+            return self.request(path, self.get_range, 0, None, None)
         with self.open(path, "rb") as file:
             start, end, _ = slice(start, end).indices(file.size)
             file.seek(start)
@@ -154,6 +156,10 @@ class BucketStore(Store):
 
     def rmdir(self, path: str) -> None:
         """A folder ends with its last file, and s3fs would delete an empty bucket."""
+
+    def unstrip_protocol(self, name: str) -> str:
+        """ossfs would write three slashes."""
+        return f"{self.scheme}://{self._strip_protocol(name).lstrip('/')}"
 
     def _split(self, path: str) -> tuple[str, str]:
         bucket, _, key = self._strip_protocol(path).strip("/").partition("/")

@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 import fsspec
+from fsspec.asyn import sync
 from fsspec.implementations.local import LocalFileSystem
 
 from rec.errors import RecError
@@ -30,10 +31,11 @@ def open_file(uri: str) -> Any:
 
 
 _s3_drivers: dict[int, Any] = {}
-"""A fork must never free its parent's client. That would take the parent's sockets off their shared poller."""
+"""A fork must never free its parent's client. That would take its sockets off their shared poller."""
 
 
 class S3(BucketStore):
+    scheme = "s3"
     part_bytes = 50 << 20
     access_remedy = "Check the AWS credentials and their rights."
 
@@ -64,11 +66,10 @@ class S3(BucketStore):
             found.get("NextContinuationToken"),
         )
 
-    def get_range(self, bucket: str, key: str, start: int, stop: int, tag: str | None) -> bytes:
-        from fsspec.asyn import sync
-
+    def get_range(self, bucket: str, key: str, start: int, stop: int | None, tag: str | None) -> bytes:
         driver = self.driver
-        fields = {"Range": f"bytes={start}-{stop - 1}"} | ({"IfMatch": _quoted(tag)} if tag else {})
+        fields = {} if stop is None else {"Range": f"bytes={start}-{stop - 1}"}
+        fields |= {"IfMatch": _quoted(tag)} if tag else {}
 
         async def read() -> bytes:
             answer = await driver._call_s3("get_object", driver.req_kw, Bucket=bucket, Key=key, **fields)
@@ -106,8 +107,9 @@ _OSS_VARIABLES = [
 
 
 class Oss(BucketStore):
-    """ossfs appends at the wrong offset, reads no key from the environment, and takes a denial for absence."""
+    """ossfs appends at the wrong offset, reads no key variable, and takes a denial for absence."""
 
+    scheme = "oss"
     part_bytes = 128 << 20
     access_remedy = "Check OSS_ACCESS_KEY_ID, OSS_ACCESS_KEY_SECRET and the key's rights."
 
@@ -141,10 +143,11 @@ class Oss(BucketStore):
         files = [{"name": file.key, "size": file.size, "ETag": file.etag} for file in found.object_list]
         return Page(files, found.prefix_list, found.next_marker if found.is_truncated else None)
 
-    def get_range(self, bucket: str, key: str, start: int, stop: int, tag: str | None) -> bytes:
+    def get_range(self, bucket: str, key: str, start: int, stop: int | None, tag: str | None) -> bytes:
         # Without the first header, OSS answers a range past the end with the whole object.
         headers = {"x-oss-range-behavior": "standard"} | ({"If-Match": _quoted(tag)} if tag else {})
-        answer = self._bucket(bucket).get_object(key, byte_range=(start, stop - 1), headers=headers)
+        span = None if stop is None else (start, stop - 1)
+        answer = self._bucket(bucket).get_object(key, byte_range=span, headers=headers)
         if len(content := answer.read()) < (answer.content_length or 0):
             raise ConnectionError("the answer was cut short")
         return bytes(content)

@@ -13,10 +13,9 @@ import torch.distributed.checkpoint as dcp
 from safetensors.torch import load_file
 from torch import Tensor
 from torch.distributed.checkpoint import metadata
-from torch.distributed.checkpoint._fsspec_filesystem import FsspecReader
 from torch.distributed.checkpoint.planner_helpers import create_read_items_for_chunk_list
 
-from rec.checkpoint.checkpoint import MANIFEST, Checkpoint, DamagedCheckpointError
+from rec.checkpoint.checkpoint import MANIFEST, Checkpoint, DamagedCheckpointError, tensor_reader
 from rec.errors import RecError
 from rec.export import format as export
 from rec.export.network import open_tables
@@ -146,7 +145,7 @@ class _Checkpoint(WarmSource):
             name: entry for name, entry in index.state_dict_metadata.items() if hasattr(entry, "size")
         }
         self.shapes = {name: tuple(entry.size) for name, entry in self._entries.items()}
-        self._reader = FsspecReader(uri) if "://" in uri else dcp.FileSystemReader(uri)
+        self._reader = tensor_reader(uri)
         self._reader.set_up_storage_reader(index, is_coordinator=True)
 
     def fill(self, target: Tensor, name: str, offsets: Sequence[int]) -> None:
