@@ -15,9 +15,10 @@ from torch import Tensor
 from torch.distributed.checkpoint import metadata
 from torch.distributed.checkpoint.planner_helpers import create_read_items_for_chunk_list
 
-from rec.checkpoint.checkpoint import MANIFEST, Checkpoint, DamagedCheckpointError, tensor_reader
+from rec.checkpoint.checkpoint import MANIFEST, Checkpoint, DamagedCheckpointError, accessing, tensor_reader
 from rec.errors import RecError
 from rec.export import format as export
+from rec.export.fetch import fetch, needs_copy
 from rec.export.network import open_tables
 from rec.features.fitting.fit import Fitted, load_fitted
 from rec.io.file_systems import locate
@@ -53,7 +54,7 @@ class WarmSource(ABC):
 
 def open_source(location: str, world: World) -> WarmSource:
     uri, is_export = world.from_leader(lambda: _find(location.rstrip("/")))
-    return _Export(Path(locate(uri)[1]), world) if is_export else _Checkpoint(uri, world)
+    return _Export(uri, world) if is_export else _Checkpoint(uri, world)
 
 
 def _find(uri: str) -> tuple[str, bool]:
@@ -68,9 +69,6 @@ def _find(uri: str) -> tuple[str, bool]:
             return f"{uri}{inner}/step-{newest.state.kept_step:09d}", False
     for inner in ("", "/export"):
         if fs.exists(f"{path}{inner}/{export.MANIFEST}"):
-            if "file" not in fs.protocol:
-                what = "an export is read from a mounted disk"
-                raise RecError(what, where=without_credentials(uri), remedy="Copy it, or name a checkpoint.")
             return uri + inner, True
     raise RecError(
         "there is no whole checkpoint or export here" if fs.exists(path) else "there is no such folder",
@@ -84,15 +82,26 @@ def _no_network(where: str) -> RecError:
 
 
 class _Export(WarmSource):
-    def __init__(self, folder: Path, world: World) -> None:
-        manifest = world.from_leader(lambda: export.read_manifest(folder))
+    def __init__(self, uri: str, world: World) -> None:
+        where = without_credentials(uri)
+        if world.from_leader(lambda: needs_copy(uri)):
+            self._copy = fetch(uri, world)
+            manifest = self._copy.manifest
+            with self._copy.filling():
+                self._read(self._copy.folder, manifest)
+        else:
+            folder = Path(locate(uri)[1])
+            manifest = world.from_leader(lambda: export.read_manifest(folder))
+            self._read(folder, manifest)
+        self.description = f"the export of step {manifest.step} in {where}"
+        with suppress(RecError), accessing(uri):
+            beside = f"{uri.rpartition('/')[0]}/checkpoints/step-{manifest.step:09d}"
+            self.checkpoint = world.from_leader(lambda: Checkpoint.open(beside))
+
+    def _read(self, folder: Path, manifest: export.Manifest) -> None:
         if export.LAYERS not in manifest.checksums:
             raise _no_network(str(folder))
         self.uri = str(folder)
-        self.description = f"the export of step {manifest.step} in {folder}"
-        with suppress(RecError):
-            beside = folder.parent / "checkpoints" / f"step-{manifest.step:09d}"
-            self.checkpoint = world.from_leader(lambda: Checkpoint.open(str(beside)))
         if FITTED in manifest.checksums:
             self.fitted = load_fitted((folder / FITTED).read_bytes())
 
