@@ -1,4 +1,5 @@
 import json
+import signal
 import sys
 from pathlib import Path
 
@@ -8,11 +9,13 @@ import pyarrow.csv as csv
 import pytest
 import yaml
 from cluster import RankError, run_on_ranks
+from interruptions import on_call
 from plugins.odps.tables import read
 
 import rec
 from rec.cli.main import main
 from rec.plugins import installed, registry
+from rec.train.stepper import Stepper
 from rec_odps import retries, writer
 
 TABLE = "odps://shop/tables/clicks"
@@ -98,6 +101,34 @@ def test_the_remedy_for_an_expired_session_works_and_no_output_holds_a_secret(
     assert not [
         each for each in (service.KEY_ID, service.SECRET, service.TOKEN) if each.encode() in everything
     ]
+
+
+@pytest.mark.parametrize("partition", ["", "/dt=1"])
+def test_an_epoch_resumes_on_a_changed_table_but_a_finished_run_is_refused(
+    service, tmp_path, cli, monkeypatch, partition
+):
+    service.put(TABLE + partition, counting.numbered_rows(1, 48))
+    job = counting.write_job(tmp_path, TABLE, 64)
+    on_call(monkeypatch, Stepper, "step", 1, lambda: signal.raise_signal(signal.SIGTERM))
+    assert cli("run", job)[0] == 143
+    service.put(TABLE + partition, counting.numbered_rows(17, 64))
+    assert cli("run", job)[0] == 0
+    assert counting.times_seen(tmp_path) == [1] * 48 + [0] * 16
+    status, printed = cli("run", job)
+    assert status == 2
+    assert f"{TABLE}{partition} has changed" in printed
+    assert cli("run", job, "train.num_epochs=2")[0] == 0
+    assert counting.times_seen(tmp_path) == [1] * 16 + [2] * 32 + [1] * 16
+    assert "already finished" in cli("run", job, "train.num_epochs=2")[1]
+
+
+def test_each_epoch_reads_the_partitions_as_they_are_when_it_begins(service, tmp_path, cli, monkeypatch):
+    service.put(f"{TABLE}/dt=1", counting.numbered_rows(1, 16))
+    on_call(
+        monkeypatch, Stepper, "step", 1, lambda: service.put(f"{TABLE}/dt=2", counting.numbered_rows(17, 32))
+    )
+    assert cli("run", counting.write_job(tmp_path, TABLE, 32, num_epochs=3))[0] == 0
+    assert counting.times_seen(tmp_path) == [3] * 16 + [2] * 16
 
 
 def encoding_job(folder, source, output, **more):

@@ -54,9 +54,49 @@ def test_every_type_is_read_as_stored(warehouse, route):
 def test_text_types_are_text_and_an_unreadable_one_matters_only_if_used(service, route):
     rows = pa.table({"a": ["x"], "b": ['{"k": 1}'], "c": [1]})
     service.put(TABLE, rows).declared = {"a": "varchar(9)", "b": "json", "c": "interval_year_month"}
-    assert read(TABLE, route, ["a", "b"]) == rows.select(["a", "b"])
+    readable = ["a", "b"] if route == "odps_tunnel" else ["a"]
+    assert read(TABLE, route, readable) == rows.select(readable)
     with pytest.raises(RecError, match="column 'c': the type interval_year_month cannot be read"):
-        read(TABLE, route)
+        read(TABLE, route, ["a", "c"])
+
+
+@pytest.mark.parametrize(
+    ("kind", "column", "what"),
+    [
+        ("MANAGED_TABLE", "json", "column 'text': the Storage API cannot read JSON"),
+        ("MANAGED_TABLE", "array<struct<a:json>>", "column 'text': the Storage API cannot read JSON"),
+        ("VIRTUAL_VIEW", "string", "cannot read a view"),
+        ("EXTERNAL_TABLE", "string", "cannot read an external table"),
+    ],
+)
+def test_what_the_storage_api_excludes_is_refused_by_name(service, kind, column, what):
+    table = service.put(TABLE, numbers(0, 3))
+    table.kind, table.declared = kind, {"text": column}
+    with pytest.raises(RecError, match=f"(?s){what}.*type: odps_tunnel"):
+        read(TABLE)
+    assert not service.asked("open")
+
+
+@pytest.mark.parametrize("status", [400, 403, 409, 500])
+def test_a_refused_refresh_of_a_live_session_does_not_stop_a_resume(service, status):
+    service.put(TABLE, numbers(0, 100))
+    taken, state = saved_after(reader(TABLE), 1)
+    service.fail("session", None, status)  # The look-up is answered, and the refresh after it is not.
+    resumed = reader(TABLE)
+    resumed.load_state_dict(state)
+    assert taken + ids(resumed.to_batches(64)) == list(range(100))
+
+
+@pytest.mark.parametrize(("status", "lines"), [(400, 0), (500, 1)])
+def test_failing_refreshes_do_not_fill_the_log(service, monkeypatch, status, lines):
+    service.put(TABLE, numbers(0, 100))
+    monkeypatch.setattr(keeper, "REFRESH_SECONDS", 0.005)
+    monkeypatch.setattr(keeper.logger, "warning", lambda *line: logged.append(line))
+    source, logged = reader(TABLE), []
+    service.fail("session", None, *[status] * 5)
+    source.plan_splits(1)
+    wait_until(lambda: not service.faults["session"], 10)
+    assert len(logged) == lines
 
 
 def test_only_the_selected_columns_travel(service, route):

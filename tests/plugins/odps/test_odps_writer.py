@@ -13,6 +13,21 @@ from rec_odps import writer
 TABLE = "odps://shop/tables/scores"
 
 
+@pytest.mark.parametrize(("variable", "option", "days"), [("", None, None), ("7", None, 7), ("7", 30, 30)])
+def test_a_created_table_gets_its_lifecycle(service, monkeypatch, variable, option, days):
+    monkeypatch.setenv("ODPS_TABLE_LIFECYCLE", variable)
+    write(f"{TABLE}/dt=1", numbers(0, 3), lifecycle=option)
+    assert [table.lifecycle for table in service.tables.values()] == [days]
+
+
+@pytest.mark.parametrize("variable", ["0", "-1", "7 days"])
+def test_a_lifecycle_that_is_no_number_of_days_is_refused(service, monkeypatch, variable):
+    monkeypatch.setenv("ODPS_TABLE_LIFECYCLE", variable)
+    with pytest.raises(RecError, match=r"ODPS_TABLE_LIFECYCLE: .* is not a number of days"):
+        write(TABLE, numbers(0, 3))
+    assert not service.tables
+
+
 @pytest.mark.parametrize("name", ["scores", "scores/dt=2026-01-31/kind=a b"])
 @pytest.mark.parametrize("count", [0, 300])
 def test_a_missing_table_and_partition_are_created(warehouse, name, count):

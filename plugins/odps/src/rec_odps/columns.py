@@ -65,6 +65,19 @@ def _arrow_type(kind: Any) -> pa.DataType:
     return _READ[kind.name]
 
 
+def holds_json(kind: Any) -> bool:
+    if isinstance(kind, types.Array | types.Map):
+        return holds_json(kind.value_type)
+    if isinstance(kind, types.Struct):
+        return any(map(holds_json, kind.field_types.values()))
+    return isinstance(kind, types.Json)
+
+
+def any_column(definition: Any) -> str:
+    """The column to fetch where only the number of rows matters. Both routes can read it, if any."""
+    return str(min(definition.simple_columns, key=lambda column: holds_json(column.type)).name)
+
+
 def sql_type(kind: pa.DataType) -> str:
     """The MaxCompute type that holds these values. Raises `TypeError` if there is none."""
     if pa.types.is_dictionary(kind):

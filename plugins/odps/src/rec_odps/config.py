@@ -1,8 +1,9 @@
 """The options of MaxCompute sources and sinks."""
 
+import os
 from typing import Literal
 
-from pydantic import NonNegativeFloat, field_validator
+from pydantic import NonNegativeFloat, PositiveInt, field_validator
 
 from rec import Config, ReaderConfig, RecError, WriterConfig
 from rec_odps.address import addresses
@@ -39,6 +40,17 @@ class OdpsWriterConfig(_Transport, WriterConfig):
 
     mode: Literal["new", "append", "overwrite"] = "new"
     """What to do about rows that the table or partition already has. `new` refuses to write."""
+    lifecycle: PositiveInt | None = None
+    """Days that a table created for this output keeps unchanged rows. Unset, `ODPS_TABLE_LIFECYCLE`."""
+
+    @property
+    def lifecycle_days(self) -> int | None:
+        if self.lifecycle or not (text := os.environ.get("ODPS_TABLE_LIFECYCLE", "").strip()):
+            return self.lifecycle
+        if not (text.isdecimal() and int(text)):
+            remedy = "Set it to a whole number above 0, or unset it."
+            raise RecError(f"{text!r} is not a number of days", where="ODPS_TABLE_LIFECYCLE", remedy=remedy)
+        return int(text)
 
     @field_validator("uri")
     @classmethod

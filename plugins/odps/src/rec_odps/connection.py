@@ -11,7 +11,7 @@ from odps.apis.storage_api import Compression, StorageApiArrowClient
 from rec import RecError
 from rec_odps.address import Address
 from rec_odps.credentials import find_login
-from rec_odps.retries import retried
+from rec_odps.retries import Refused, retried
 
 T = TypeVar("T")
 
@@ -63,15 +63,44 @@ class Connection:
             quota_name=self.quota_name,
         )
 
-    def definition(self, address: Address) -> Any:
-        """The table's columns and partition keys, as they are now."""
+    def description(self, address: Address) -> Any:
+        """The table, with its metadata as it is now."""
 
         def load() -> Any:
             table = self.table(address)
             table.reload()
-            return table.table_schema
+            return table
 
         return self.call(address, load)
+
+    def definition(self, address: Address) -> Any:
+        """The table's columns and partition keys, as they are now."""
+        return self.description(address).table_schema
+
+    def fingerprint(self, address: Address) -> str | None:
+        """When a table or partition was made and its rows last changed, if the service says.
+
+        The size is no part of it, since the service merges small files by itself.
+        """
+
+        def load() -> str | None:
+            part = self.table(address)
+            part = part.get_partition(address.spec(",")) if address.partition else part
+            part.reload()
+            times = [part.creation_time, part.last_data_modified_time]
+            # Many partitions are written in the same second, so the times alone would not tell them apart.
+            return (
+                " ".join([str(address), *(f"{each.timestamp():.0f}" for each in times)])
+                if all(times)
+                else None
+            )
+
+        try:
+            return self.call(address, load)
+        except Refused as refusal:
+            if refusal.status != 404:
+                raise
+            return "missing"
 
     def has_partition(self, address: Address) -> bool:
         return bool(self.call(address, lambda: self.table(address).exist_partition(address.spec(","))))

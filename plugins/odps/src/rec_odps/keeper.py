@@ -37,11 +37,20 @@ class Keeper:
         self._stopped.set()
 
     def _run(self) -> None:
+        is_failing = False
         while not self._stopped.wait(REFRESH_SECONDS):
-            for session, address in self._sessions.items():
-                try:
-                    with _calling:
-                        self._refresh(address, session)
-                except Exception as error:  # The next round tries again, and a read reports an expiry.
-                    cause = self._login.scrubbed(str(error))
-                    logger.warning("%s: the read session could not be refreshed: %s", address, cause)
+            # The next round tries again, and a read reports an expiry, so one line tells enough.
+            failures = list(filter(None, map(self._try, self._sessions)))
+            if failures and not is_failing:
+                logger.warning("%d read session(s) could not be refreshed: %s", len(failures), failures[0])
+            is_failing = bool(failures)
+
+    def _try(self, session: str) -> str | None:
+        """Refresh a session, and give the cause if that fails."""
+        address = self._sessions[session]
+        try:
+            with _calling:
+                self._refresh(address, session)
+        except Exception as error:
+            return f"{address}: {self._login.scrubbed(str(error))}"
+        return None

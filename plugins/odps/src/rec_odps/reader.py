@@ -2,17 +2,17 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
+from multiprocessing.pool import ThreadPool
 from typing import Any, ClassVar, TypeVar
 
 import pyarrow as pa
 
 from rec import BaseReader, Chunk, RecError, Split, World
 from rec_odps.address import Address, addresses
-from rec_odps.columns import arrow_schema
+from rec_odps.columns import any_column, arrow_schema
 from rec_odps.config import OdpsReaderConfig
 from rec_odps.connection import Connection
 from rec_odps.planning import Session, cut
@@ -32,6 +32,7 @@ class SessionReader(BaseReader):
 
     Config = OdpsReaderConfig
     config: OdpsReaderConfig
+    splits_keep_rows = True
     route: ClassVar[str]
     default_quota: ClassVar[str | None] = None
 
@@ -39,6 +40,8 @@ class SessionReader(BaseReader):
         super().__init__(config, **selection)
         self._named = [address for uri in config.uri for address in addresses(uri)]
         self._connection = Connection(config.quota_name or self.default_quota, config.retry_seconds)
+        self._planned: dict[str, str] = {}
+        """The contents just before the sessions were opened."""
 
     @abstractmethod
     def _open_session(self, address: Address, columns: list[str]) -> Session:
@@ -54,18 +57,31 @@ class SessionReader(BaseReader):
     ) -> Generator[pa.RecordBatch, None, None]:
         """One try at a range of rows, which may end early."""
 
+    def _check_table(self, address: Address, table: Any) -> None:
+        """Refuse a table that this route cannot read."""
+
     def _keep_alive(self, sessions: dict[str, Address]) -> None:
         """These sessions are needed for as long as this reader lives."""
 
     def read_schema(self) -> pa.Schema:
         """That of the first table."""
-        return arrow_schema(self._definitions[_table(self._named[0])].columns)
+        return arrow_schema(self._tables[_table(self._named[0])].table_schema.columns)
 
     def plan_splits(self, parts: int) -> list[Split]:
         self._check_columns()
+        self._planned = self.contents()
         sessions = _each(lambda address: self._open_session(address, self._stored(address)), self._covered())
         self._keep_alive({session.id: session.address for session in sessions})
         return cut(sessions, parts, route=self.route, ordered=self.config.ordered)
+
+    def contents(self) -> dict[str, str]:
+        covered = self._covered()
+        found = zip(covered, _each(self._connection.fingerprint, covered), strict=True)
+        known = {str(address): fingerprint for address, fingerprint in found if fingerprint}
+        return known if len(known) == len(covered) else {}
+
+    def is_outdated(self) -> bool:
+        return bool(self._planned) and self.contents() != self._planned
 
     def check_plan(self, splits: Sequence[Split], parts: int) -> None:
         if (route := splits[0].extent.get("route")) != self.route:
@@ -98,6 +114,8 @@ class SessionReader(BaseReader):
             if row < stop:  # A stream that is cut between two batches looks complete.
                 raise ConnectionError(f"the stream ended {stop - row:,} rows early")
 
+        chunks = chunks_from(row)
+
         def next_chunk() -> Chunk | None:
             """Each chunk is retried by itself, so the time for retries starts anew after any progress."""
             nonlocal chunks
@@ -107,7 +125,6 @@ class SessionReader(BaseReader):
                 chunks = chunks_from(row)
                 raise
 
-        chunks = chunks_from(row)
         try:
             while chunk := self._connection.call(address, next_chunk):
                 row += chunk.rows.num_rows
@@ -128,26 +145,28 @@ class SessionReader(BaseReader):
         return super().to_batches(batch_size, **options)
 
     @cached_property
-    def _definitions(self) -> dict[Address, Any]:
+    def _tables(self) -> dict[Address, Any]:
         tables = list(dict.fromkeys(map(_table, self._named)))
-        return dict(zip(tables, _each(self._connection.definition, tables), strict=True))
+        return dict(zip(tables, _each(self._connection.description, tables), strict=True))
 
     def _covered(self) -> list[Address]:
         """The tables and partitions that the URIs name, each once."""
         found: list[Address] = []
         for address in self._named:
-            keys = [key.name for key in self._definitions[_table(address)].partitions or ()]
+            keys = [key.name for key in self._tables[_table(address)].table_schema.partitions or ()]
             found += self._connection.partitions(address, keys)
         return list(dict.fromkeys(found))
 
     def _stored(self, address: Address) -> list[str]:
         """The columns to fetch. Partition keys are not among them, and rows need at least one."""
         stored = [column for column in self.columns if column not in address.keys]
-        return stored or [self._connection.definition(address).simple_columns[0].name]
+        return stored or [any_column(self._connection.definition(address))]
 
     def _check_columns(self) -> None:
         declared = {field.name for field in self.config.input_fields or () if field.arrow_type is not None}
-        for table, definition in self._definitions.items():
+        for table, description in self._tables.items():
+            self._check_table(table, description)
+            definition = description.table_schema
             schema = arrow_schema(definition.columns)
             for field in self.selected_schema:
                 where = f"{table}, column {field.name!r}"
@@ -194,8 +213,9 @@ def _each(call: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """A session can take seconds to open, and a source may have hundreds."""
     if len(items) == 1:
         return [call(items[0])]
-    with ThreadPoolExecutor(_CALLS_AT_ONCE) as pool:
-        return list(pool.map(call, items))
+    # Unlike an executor, this pool lets a signal end the process while an outage holds up its threads.
+    with ThreadPool(_CALLS_AT_ONCE) as pool:
+        return list(pool.imap(call, items))
 
 
 def _other_source(saved: list[str], now: list[str]) -> RecError:

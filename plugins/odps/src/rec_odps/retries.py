@@ -47,7 +47,7 @@ def retried(request: Callable[[], T], seconds: float, where: str, scrub: Callabl
         logger.warning("%s: %s. Trying again in %.1f s.", where, what, state.upcoming_sleep)
 
     retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception(_may_pass),
+        retry=tenacity.retry_if_exception(may_pass),
         wait=lambda state: min(backoff(state) * _jitter.uniform(0.5, 1), deadline() - time.monotonic()),
         stop=lambda state: state.upcoming_sleep <= 0,
         before_sleep=report,
@@ -66,7 +66,7 @@ def retried(request: Callable[[], T], seconds: float, where: str, scrub: Callabl
         raise refusal from None
 
 
-def _may_pass(error: BaseException) -> bool:
+def may_pass(error: BaseException) -> bool:
     if status := getattr(error, "status_code", None):
         return bool(status in (408, 429) or status >= 500)
     return isinstance(error, OSError | HTTPError | pa.ArrowInvalid | DecodeError)

@@ -2,20 +2,24 @@
 
 import weakref
 from collections.abc import Generator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
+from odps import errors
 from odps.apis.storage_api import ReadRowsRequest, SessionRequest, SessionStatus, SplitOptions
 from odps.apis.storage_api import TableBatchScanRequest as ScanRequest
 
 from rec import RecError
 from rec_odps.address import Address
+from rec_odps.columns import holds_json
 from rec_odps.config import OdpsReaderConfig
 from rec_odps.connection import COMPRESSIONS, OPEN_STORAGE_QUOTA, Connection
 from rec_odps.keeper import Keeper
 from rec_odps.planning import Session
 from rec_odps.reader import SessionReader
+from rec_odps.retries import may_pass
 
 
 class OdpsReader(SessionReader):
@@ -29,6 +33,23 @@ class OdpsReader(SessionReader):
         self._keeper = Keeper(partial(_refresh, self._connection), self._connection.login)
         weakref.finalize(self, self._keeper.stop)
 
+    def _check_table(self, address: Address, table: Any) -> None:
+        is_view = table.is_virtual_view or table.type == table.Type.VIRTUAL_VIEW
+        if is_view or table.type == table.Type.EXTERNAL_TABLE or table.storage_handler:
+            raise RecError(
+                f"the Storage API cannot read {'a view' if is_view else 'an external table'}",
+                where=str(address),
+                remedy="Copy its rows into a table, with CREATE TABLE ... AS SELECT. The other route is the "
+                "tunnel (`type: odps_tunnel`), but MaxCompute may refuse it there too.",
+            )
+        for column in table.table_schema.simple_columns:
+            if column.name in self.columns and holds_json(column.type):
+                raise RecError(
+                    "the Storage API cannot read JSON columns",
+                    where=f"{address}, column {column.name!r}",
+                    remedy="Leave the column out, or read through the tunnel, with `type: odps_tunnel`.",
+                )
+
     def _open_session(self, address: Address, columns: list[str]) -> Session:
         return open_session(self._connection, address, columns)
 
@@ -36,7 +57,8 @@ class OdpsReader(SessionReader):
         reply = self._connection.storage(address).get_read_session(SessionRequest(session))
         if reply.session_status != SessionStatus.NORMAL:
             return None
-        _refresh(self._connection, address, session)  # It may be near its end after a pause.
+        with suppress(errors.BaseODPSError, OSError):  # The session is alive, and the keeper tries again.
+            _refresh(self._connection, address, session)  # It may be near its end after a pause.
         return [column.name for column in reply.data_schema.data_columns]
 
     def _stream(
@@ -81,4 +103,9 @@ def open_session(connection: Connection, address: Address, columns: list[str]) -
 
 
 def _refresh(connection: Connection, address: Address, session: str) -> None:
-    connection.storage(address).get_read_session(SessionRequest(session, refresh=True))
+    """The service may refuse to refresh a session that is still young, which does the session no harm."""
+    try:
+        connection.storage(address).get_read_session(SessionRequest(session, refresh=True))
+    except errors.BaseODPSError as error:
+        if may_pass(error) or error.status_code == 401:
+            raise

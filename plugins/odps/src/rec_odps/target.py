@@ -27,7 +27,7 @@ def check_storable(address: Address, schema: pa.Schema) -> None:
             raise RecError(what, where=where, remedy="Leave it out of the output.") from None
 
 
-def prepare(connection: Connection, address: Address, schema: pa.Schema) -> pa.Schema:
+def prepare(connection: Connection, address: Address, schema: pa.Schema, lifecycle: int | None) -> pa.Schema:
     """Create what is missing, and give the table's columns."""
     try:
         definition = connection.definition(address)
@@ -36,10 +36,10 @@ def prepare(connection: Connection, address: Address, schema: pa.Schema) -> pa.S
             raise
         columns = ", ".join(f"`{field.name.lower()}` {sql_type(field.type)}" for field in schema)
         levels = ", ".join(f"`{key}` string" for key in address.keys)
-        partitioned = f" PARTITIONED BY ({levels})" if levels else ""
-        _execute(
-            connection, address, f"CREATE TABLE IF NOT EXISTS `{address.table}` ({columns}){partitioned}"
-        )
+        statement = f"CREATE TABLE IF NOT EXISTS `{address.table}` ({columns})"
+        statement += f" PARTITIONED BY ({levels})" if levels else ""
+        statement += f" LIFECYCLE {lifecycle}" if lifecycle else ""
+        _execute(connection, address, statement)
         definition = connection.definition(address)
     if (keys := [key.name for key in definition.partitions or ()]) != address.keys:
         raise wrong_keys(address, keys)

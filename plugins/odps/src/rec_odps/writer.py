@@ -28,13 +28,14 @@ class OdpsWriter(BaseWriter):
         super().__init__(config, schema, world)
         [self._address] = addresses(config.uri)
         target.check_storable(self._address, schema)
+        self._lifecycle = config.lifecycle_days
         self._connection = Connection(config.quota_name or OPEN_STORAGE_QUOTA, config.retry_seconds)
         self._block: tuple[pa.BufferOutputStream, pa.RecordBatchStreamWriter] | None = None
         self._receipts: list[str] = []
 
     def begin(self) -> tuple[str, pa.Schema]:
         connection, address = self._connection, self._address
-        stored = target.prepare(connection, address, self.schema)
+        stored = target.prepare(connection, address, self.schema, self._lifecycle)
         if self.config.mode == "new" and (rows := open_session(connection, address, stored.names[:1]).rows):
             raise RecError(
                 f"it already has {rows:,} row(s)",

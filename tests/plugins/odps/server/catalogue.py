@@ -6,9 +6,11 @@ from xml.etree import ElementTree
 from xml.sax.saxutils import escape, quoteattr
 
 import pyarrow as pa
-from plugins.odps.server.store import Refusal, Reply, Table, arrow_type, levels, top_level
+from plugins.odps.server.store import CREATED, Refusal, Reply, Table, arrow_type, levels, top_level
 
-_CREATE = re.compile(r"CREATE TABLE IF NOT EXISTS `(\w+)` \((.*?)\)(?: PARTITIONED BY \((.*)\))?;")
+_CREATE = re.compile(
+    r"CREATE TABLE IF NOT EXISTS `(\w+)` \((.*?)\)(?: PARTITIONED BY \((.*)\))?(?: LIFECYCLE (\d+))?;"
+)
 _ADD = re.compile(r"ALTER TABLE `(\w+)` ADD IF NOT EXISTS PARTITION \((.*)\);")
 
 
@@ -20,14 +22,16 @@ def describe(service, request, table):
         return Reply(f"<Partitions><Marker/>{found}</Partitions>")
     if spec:
         table.rows(spec)
-        return Reply(_partition(levels(spec)))
+        times = {"createTime": CREATED, "lastModifiedTime": table.changed.get(levels(spec), CREATED)}
+        return Reply(_partition(levels(spec), f"<Schema>{escape(json.dumps(times))}</Schema>"))
     name, definition = request.path.rpartition("/")[2], escape(json.dumps(table.definition()))
-    return Reply(f'<Table><Name>{name}</Name><Schema format="Json">{definition}</Schema></Table>')
+    head = f"<Name>{name}</Name><Type>{table.kind}</Type>"
+    return Reply(f'<Table>{head}<Schema format="Json">{definition}</Schema></Table>')
 
 
-def _partition(partition):
+def _partition(partition, details=""):
     columns = "".join(f"<Column Name={quoteattr(key)} Value={quoteattr(value)}/>" for key, value in partition)
-    return f"<Partition>{columns}</Partition>"
+    return f"<Partition>{columns}{details}</Partition>"
 
 
 def ddl(service, request, project):
@@ -40,6 +44,7 @@ def ddl(service, request, project):
             raise Refusal(400, "SemanticAnalysisException", "the newer types are not switched on")
         columns, keys = (_declarations(text) for text in match.group(2, 3))
         table = Table(pa.schema({name: arrow_type(kind) for name, kind in columns.items()}), keys)
+        table.lifecycle = match[4] and int(match[4])
         table.parts = {} if keys else {(): table.schema.empty_table()}
         service.tables.setdefault((project, schema, match[1]), table)
     elif match := _ADD.fullmatch(statement):

@@ -70,7 +70,7 @@ class Service:
         name, partition = _place(uri)
         keys = {key: "string" for key, _ in partition}
         table = self.tables.setdefault(name, Table(rows.schema, keys))
-        table.parts[partition] = rows
+        table.set_rows(partition, rows)
         return table
 
     def rows(self, uri):

@@ -69,6 +69,6 @@ def commit(service, request, table):
     partition = levels(found.options["PartitionSpec"])
     kept = table.schema.empty_table() if found.options["Overwrite"] else table.parts[partition]
     blocks = [found.blocks[receipt] for receipt in json.loads(request.body)["CommitMessages"]]
-    table.parts[partition] = pa.concat_tables([kept, *blocks])
+    table.set_rows(partition, pa.concat_tables([kept, *blocks]))
     found.status = "COMMITTING"
     return Reply({"SessionId": name, "SessionStatus": found.status}, 202)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
+CREATED = 1_767_225_600
 _TYPES = {
     "boolean": pa.bool_(),
     "tinyint": pa.int8(),
@@ -74,6 +75,14 @@ class Table:
     """The rows by `levels`, which are empty in a table without partitions."""
     declared: dict = field(default_factory=dict)
     """Types that Arrow's do not tell apart, such as varchar."""
+    kind: str = "MANAGED_TABLE"
+    lifecycle: int | None = None
+    changed: dict = field(default_factory=dict)
+    """The second in which each part was last written."""
+
+    def set_rows(self, partition, rows):
+        self.parts[partition] = rows
+        self.changed[partition] = max(self.changed.values(), default=CREATED) + 1
 
     def rows(self, spec):
         if levels(spec) not in self.parts:
@@ -83,6 +92,9 @@ class Table:
     def definition(self):
         types = {column.name: type_name(column.type) for column in self.schema} | self.declared
         return {
+            "createTime": CREATED,
+            "lastModifiedTime": max(self.changed.values(), default=CREATED),
+            "isVirtualView": self.kind == "VIRTUAL_VIEW",
             "columns": [{"name": name, "type": kind} for name, kind in types.items()],
             "partitionKeys": [{"name": name, "type": kind} for name, kind in self.keys.items()],
         }
