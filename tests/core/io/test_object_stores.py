@@ -120,6 +120,14 @@ def test_planning_asks_once_for_each_small_file(store, suffix, encode):
     assert len(store.requests) < 2 * 40
 
 
+def test_many_small_files_are_judged_again_once_they_change(put, tmp_path):
+    for n in range(20):
+        put(f"t/{n:02}.csv", "a,b\n1,2\n")
+    assert read(str(tmp_path / "t"), ["a", "b"])["a"].to_pylist() == [1] * 20
+    put("t/00.csv", "b;a\n1;2\n")
+    assert read(str(tmp_path / "t"), ["a", "b"])["a"].to_pylist() == [2] + [1] * 19
+
+
 def test_a_listing_goes_on_past_its_first_page(oss):
     for n in range(1005):
         oss.put(f"days/{n}.csv", b"n\n1\n")

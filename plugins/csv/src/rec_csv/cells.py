@@ -14,6 +14,7 @@ TRUE, FALSE = ["true", "True", "TRUE"], ["false", "False", "FALSE"]
 EXACT_IN_FLOAT = 2**53
 
 _INTEGER = r"^-?\d+$"
+_PLAIN_INTEGER = r"^(0|-?[1-9]\d{0,14})$"
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
 _CODE = r"^(0\d+|\+\d+|-?\d{16,})$"
 _SEVERAL_NUMBERS = r"^[-+.\deE]*\d([\x00-\x20,;|:]+[-+.\deE]*)+$"
@@ -38,6 +39,8 @@ def kind_of(cells: pa.Array) -> Kind:
     if pc.all(pc.is_in(cells, pa.array(TRUE + FALSE))).as_py():
         return Kind.BOOLEAN
     distinct = cells.unique()
+    if _count(distinct, _PLAIN_INTEGER) == len(distinct):  # The usual case takes one search, not three.
+        return Kind.INTEGER
     if _count(distinct, _CODE) or _count(distinct, _SEVERAL_NUMBERS):
         return Kind.DIGITS
     if _count(distinct, _INTEGER) == len(distinct):
@@ -73,7 +76,7 @@ def is_rounded(cells: pa.Array) -> pa.Array:
 
 
 def _count(cells: pa.Array, pattern: str) -> int:
-    return int(pc.sum(pc.match_substring_regex(cells, pattern), min_count=0).as_py())
+    return int(_matches(cells, pattern).true_count)
 
 
 DECIMAL_REMEDY = 'Say which mark is the decimal one: `decimal: ","` or `decimal: "."`.'

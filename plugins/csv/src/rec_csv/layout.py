@@ -14,6 +14,7 @@ from rec_csv.dialect import HEAD_BYTES, LIKELY_DELIMITERS, Dialect, Storage, def
 from rec_csv.first_rows import Row, after_lines, cut_rows, holds_any, is_header, is_number, names_numbers
 
 _SAMPLE_ROWS = 100
+_PLAIN_ROWS = 5
 _MOST_TITLE_ROWS = 30
 
 
@@ -47,6 +48,9 @@ def detect_layout(
     start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
     start = after_lines(head, start, config.skip_lines or 0)
 
+    if plain := _plain_layout(head, start, config, names):
+        return plain
+
     def cut_at(delimiter: str) -> Layout:
         dialect = Dialect(delimiter, config.quoting)
         rows = list(islice(cut_rows(head, dialect, start), _SAMPLE_ROWS))
@@ -65,6 +69,21 @@ def detect_layout(
             layout = _of_spaces(cut_at(" "), file) or _one_column(layout, tried, file)
     trim_spaces = _is_padded(layout) if config.trim_spaces is None else config.trim_spaces
     return replace(layout, dialect=replace(layout.dialect, trim_spaces=trim_spaces))
+
+
+def _plain_layout(head: bytes, start: int, config: CsvReaderConfig, names: Collection[str]) -> Layout | None:
+    """The usual file needs no judging: its first row holds all of `names`, and no cell is padded."""
+    first_line = head[start : after_lines(head, start, 1)]
+    found = [each for each in LIKELY_DELIMITERS if each.encode() in first_line]
+    delimiters = [config.delimiter] if config.delimiter else found
+    if len(delimiters) != 1 or len(names) < 2 or config.with_header is False or config.trim_spaces:
+        return None
+    dialect, mark = Dialect(delimiters[0], config.quoting), delimiters[0].encode()
+    if b" " + mark in head or mark + b" " in head:
+        return None
+    rows = list(islice(cut_rows(head, dialect, start), _PLAIN_ROWS))
+    is_plain = len({len(row.spelt) for row in rows}) == 1 and set(rows[0].cells).issuperset(names)
+    return Layout(dialect, rows, 0) if is_plain else None
 
 
 def _head(file: DataFile, storage: Storage, skipped: int) -> bytes:

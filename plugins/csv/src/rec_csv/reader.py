@@ -1,7 +1,7 @@
 """CSV files, a block at a time."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -22,6 +22,12 @@ _SAMPLE_BYTES = 1 << 20
 _LEAST_SAMPLE_BYTES = 1 << 14
 _LEAST_STEP_BYTES = 1 << 20
 _STEP_BYTES = 16 << 20
+_FINGERPRINTED_BYTES = 1 << 17
+"""A fingerprint covers all of a file up to this size."""
+_MANY_FILES = 16
+_MOST_JUDGEMENTS = 50_000
+
+_judgements: dict[Hashable, tuple[Table, Survey]] = {}
 
 _told: dict[tuple[object, ...], object] = {}
 """What this process has logged. A run makes many readers of one source, and reads it many times."""
@@ -37,11 +43,31 @@ class CsvReader(FileReader):
     config: CsvReaderConfig
 
     def file_schema(self, file: DataFile) -> pa.Schema:
-        table, found = self._table(file), self._survey(file)
+        table, found = self._judged(file)
         columns = table.columns
         if not table.width:  # Among other files, an empty one is a part with no rows.
             columns = next((other.columns for other in map(self._table, self.files) if other.width), [])
         return pa.schema(self._field(name, found) for name, _ in columns)
+
+    def _judged(self, file: DataFile) -> tuple[Table, Survey]:
+        """A run makes many readers of a source, and one of thousands of files is slow to judge."""
+        content = file.revision or (file.fingerprint() if file.size <= _FINGERPRINTED_BYTES else None)
+        if content is None or len(self.files) < _MANY_FILES:
+            return self._table(file), self._survey(file)
+        key = self._options, file.uri, content
+        if not (known := _judgements.get(key)):
+            if len(_judgements) >= _MOST_JUDGEMENTS:
+                _judgements.clear()
+            known = _judgements[key] = self._table(file), self._survey(file)
+        self._tables[file.uri], self._surveys[file.uri] = known
+        return known
+
+    @cached_property
+    def _options(self) -> Hashable:
+        """All that a file's table and survey depend on, besides the file."""
+        selected = None if self.reads_all_columns else frozenset(self.columns)
+        columns = selected, frozenset(self.text_columns), frozenset(self.number_columns)
+        return type(self), self.config.model_dump_json(), *columns, len(self.files)
 
     def _field(self, name: str, found: Survey) -> pa.Field:
         is_float = self.number_columns.get(name) == pa.float64()
