@@ -176,7 +176,8 @@ def test_only_a_prefix_that_is_wholly_consumed_is_committed(brokers):
         (ranged, ranges, [at(20), at(40), at(60)], 60),
         (striped, stripes, [at(30), at(30), None], 2),
         (striped, stripes, [at(30), at(11), at(12)], 12),
-        (striped, stripes, [at(58), at(59), at(60)], 60),
+        (striped, stripes, [at(58), at(59), at(60)], 59),  # In this turn, the stripes have 59, 57 and 58.
+        (striped, stripes, [at(60), at(58), at(59)], 60),
     ]:
         reader.on_checkpoint(list(zip(splits, cursors, strict=True)))
         assert topic.committed() == {0: offset}
