@@ -40,7 +40,7 @@ def test_a_job_on_a_table_that_changes_mid_epoch_resumes_bit_for_bit(create, pro
     stop_at(3, project, two, action=lambda: change(table))
     on_call(monkeypatch, Stepper, "step", 1, lambda: table.append(rows(50, seed=3)))
     found = project.run(two, "data.num_workers=1")
-    assert_same_export(found.export, expected.export)
+    assert_same_export(project.export, project.folder / "unbroken/export")
     assert (found.eval, found.test) == (expected.eval, expected.test)
 
     with pytest.raises(rec.RecError, match="has finished, on other files"):

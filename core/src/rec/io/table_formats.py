@@ -26,8 +26,11 @@ def table_format(uri: str) -> str | None:
     if _ICEBERG_METADATA.search(uri):
         return "iceberg"
     filesystem, path = locate(uri)
-    found = _format_of(filesystem, path.rstrip("/"))
-    return None if found == "hudi" else found
+    with suppress(Exception):  # Whoever reads the source reports a failure.
+        if "*" not in path and filesystem.isdir(path):
+            found = _format_of(filesystem, path.rstrip("/"))
+            return None if found == "hudi" else found
+    return None
 
 
 def refuse_table_files(uris: Iterable[str], files: Iterable[str]) -> None:

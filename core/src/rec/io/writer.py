@@ -102,11 +102,15 @@ def open_writer(config: WriterConfig, schema: pa.Schema, world: World | None = N
     for name in schema.names:
         if len(schema.get_all_field_indices(name)) > 1:
             raise RecError(f"the output would have two columns named {name!r}", remedy="Leave one out.")
-    world.from_leader(lambda: refuse_writing_into_table(config.uri))
     writer: BaseWriter = config.component(config, schema, world)
+
+    def begin() -> Any:
+        refuse_writing_into_table(config.uri)
+        return writer.begin()
+
     may_abort = True
     try:
-        shared = world.from_leader(writer.begin)
+        shared = world.from_leader(begin)
         _on_every_rank(world, lambda: writer.open(shared))
         # A rank that fails in the block tells no one, for the others may be waiting in a collective of
         # the model's. Its exit fails them in turn.
