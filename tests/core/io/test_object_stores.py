@@ -13,6 +13,9 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
+from commands import run_rec
+from fsspec.implementations.memory import MemoryFileSystem
+from fsspec.spec import AbstractBufferedFile
 from interruptions import assert_same_export
 from object_stores import DROP, oss, s3, store  # noqa: F401
 
@@ -247,3 +250,35 @@ def test_sigterm_does_not_wait_out_an_outage_of_a_save(oss, project, cli, monkey
     oss.fail(when=terminate)
     status, printed = cli("run", project.job_file, f"train.checkpoint.uri={oss.uri}/saved")
     assert (status, "asked to stop while the store does not answer" in printed) == (143, True), printed
+
+
+def test_two_ranks_fetch_their_own_row_groups_and_save_to_the_store(oss, project):
+    table = wide().append_column("label", pa.array(wide()["c1"].to_numpy() % 2 == 0))
+    content = parquet(table, row_group_size=50_000)
+    project.define(
+        data={"train": oss.put("a.parquet", content), "label_fields": ["label"], "batch_size": 50_000},
+        features=[
+            {"name": name, "type": "id", "hash_bucket_size": 9, "embedding_dim": 4} for name in ("c0", "c7")
+        ],
+    )
+    saved = f"train.checkpoint.uri={oss.uri}/saved"
+    status, _, printed = run_rec(project.folder, "run", project.job_file, saved, "--nproc", 2)
+    assert status == 0, printed
+    assert any(key.endswith("checkpoint.json") for key in oss.keys())  # noqa: SIM118
+    assert sum(each.fetched for each in oss.requests if each.key == "a.parquet") < 1.3 * len(content) * 2 / 21
+
+
+def test_a_driver_that_reads_ahead_is_asked_only_for_what_is_needed(bucket, monkeypatch):
+    class ReadingAhead(AbstractBufferedFile):
+        def _fetch_range(self, start, end):
+            fetched.append(len(part := content[start:end]))
+            return part
+
+    def open_ahead(self, path, mode="rb", cache_type="readahead", **options):
+        return ReadingAhead(self, path, block_size=50 << 20, cache_type=cache_type)
+
+    fetched, content = [], parquet(table := wide().select(["c0", "c1"]), row_group_size=50_000)
+    MemoryFileSystem().pipe_file(f"{bucket}/a.parquet", content)
+    monkeypatch.setattr(MemoryFileSystem, "_open", open_ahead)
+    assert read(f"{bucket}/a.parquet") == table
+    assert sum(fetched) == len(content)

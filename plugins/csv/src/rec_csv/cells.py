@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from enum import StrEnum
+from functools import cache
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -33,10 +34,10 @@ class Kind(StrEnum):
 
 def kind_of(cells: pa.Array) -> Kind:
     cells = pc.ascii_trim(cells, " \t")
-    cells = cells.filter(pc.invert(pc.is_in(cells, pa.array(NULLS))))
+    cells = cells.filter(pc.invert(pc.is_in(cells, _array(*NULLS))))
     if not len(cells):
         return Kind.BLANK
-    if pc.all(pc.is_in(cells, pa.array(TRUE + FALSE))).as_py():
+    if pc.all(pc.is_in(cells, _array(*TRUE, *FALSE))).as_py():
         return Kind.BOOLEAN
     distinct = cells.unique()
     if _count(distinct, _PLAIN_INTEGER) == len(distinct):  # The usual case takes one search, not three.
@@ -75,6 +76,11 @@ def is_rounded(cells: pa.Array) -> pa.Array:
     return pc.greater_equal(pc.abs(whole.cast(pa.float64())), float(EXACT_IN_FLOAT))
 
 
+@cache
+def _array(*words: str) -> pa.Array:
+    return pa.array(words)
+
+
 def _count(cells: pa.Array, pattern: str) -> int:
     return int(_matches(cells, pattern).true_count)
 
@@ -95,7 +101,7 @@ class Notation(NamedTuple):
     def respell(self, cells: pa.Array) -> pa.Array:
         """Text in which numbers have a decimal point and nothing else, and what means no value is null."""
         cells = pc.utf8_trim_whitespace(cells)
-        cells = pc.if_else(pc.is_in(cells, pa.array(NULLS)), None, cells)
+        cells = pc.if_else(pc.is_in(cells, _array(*NULLS)), None, cells)
         other = "," if self.decimal == "." else "."
         if self.has_groups:
             is_grouped = pc.match_substring_regex(cells, _GROUPED.format(other, re.escape(self.decimal)))

@@ -62,13 +62,15 @@ class DataFile:
         A reader that knows which `ranges` of bytes it needs names them, in groups that it reads side by side.
         A remote file is then fetched in merged ranges, and never beyond them.
         """
-        filesystem, _ = locate(self._found_by)
         with reporting("cannot be opened", self._found_by if "://" in self.uri else self.uri):
-            stream = self._stream(filesystem, ranges)
+            stream = self._stream(ranges)
         with stream:
             yield stream
 
-    def _stream(self, filesystem: Any, ranges: Sequence[Sequence[range]] | None) -> Any:
+    def _stream(self, ranges: Sequence[Sequence[range]] | None) -> Any:
+        if "://" not in self._found_by:  # Planning opens files often, and this is quicker than fsspec.
+            return Path(self._path).open("rb")
+        filesystem, _ = locate(self._found_by)
         if not isinstance(filesystem, Store):
             return filesystem.open(self._path, "rb")
         if not self._seen:

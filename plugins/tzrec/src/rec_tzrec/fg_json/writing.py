@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import fsspec
-
 import rec
 from rec_tzrec.fg_json import dialect
 from rec_tzrec.fg_json.dialect import Json
@@ -94,7 +92,7 @@ def write_fg_json(
     files: dict[str, bytes] = {}
 
     def place(location: str) -> str:
-        with fsspec.open(location, "rb") as file:
+        with rec.DatasetScanner(location).scan()[0].open() as file:
             content = file.read()
         path = PurePosixPath(location.partition("?")[0])
         name = f"{path.stem}_{hashlib.md5(content, usedforsecurity=False).hexdigest()}{path.suffix}"
