@@ -4,6 +4,7 @@ import zlib
 from datetime import date, datetime
 
 import deltalake
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -18,7 +19,7 @@ from pyroaring import BitMap
 
 import rec
 from rec.testing import check_reader
-from rec_lakehouse import reader
+from rec_lakehouse import row_groups
 
 THREE = pa.table({"n": [1, 2, 3]})
 DAYS = pa.table(
@@ -41,7 +42,7 @@ def test_a_table_gives_no_deleted_or_repeated_rows(create):
 
 
 def test_a_table_keeps_the_contract_of_readers(create, monkeypatch):
-    monkeypatch.setattr(reader, "_CHUNK_ROWS", 500)
+    monkeypatch.setattr(row_groups, "_CHUNK_ROWS", 500)
     rows = pa.table({"n": range(5000), "tags": [["a"] * (n % 3) for n in range(5000)]})
     table = create(rows[:4000])
     table.append(rows[4000:])
@@ -67,7 +68,7 @@ def test_partitions_are_chosen_by_their_values(create):
 
 
 def test_a_delta_deletion_vector_is_honoured(tmp_path, monkeypatch):
-    monkeypatch.setattr(reader, "_CHUNK_ROWS", 4)
+    monkeypatch.setattr(row_groups, "_CHUNK_ROWS", 4)
     rows = pa.table({"n": range(12), "shop": ["a b/%"] * 12})
     table = Delta(tmp_path / "a b", rows, ["shop"], configuration={"delta.enableDeletionVectors": "true"})
     bitmap = struct.pack("<iqi", 1681511377, 1, 0) + BitMap([0, 4, 5, 6, 7, 9]).serialize()
@@ -184,6 +185,15 @@ def test_a_delta_table_is_read_from_s3(s3, tmp_path):  # noqa: F811
     assert numbers(f"{s3.uri}/table") == [1, 2, 3]
     with pytest.raises(rec.RecError, match="a Delta table"):
         numbers(f"{s3.uri}/table/*/*.parquet")
+
+
+def test_only_the_needed_columns_are_fetched(s3, tmp_path):  # noqa: F811
+    values = np.random.default_rng(0).random((21, 50_000))
+    table = Delta(tmp_path, pa.table({f"c{index}": column for index, column in enumerate(values)}))
+    for path in filter(lambda path: path.is_file(), table.folder.rglob("*")):
+        s3.put(str(path.relative_to(tmp_path)), path.read_bytes())
+    assert read(f"{s3.uri}/table", ["c3", "c11"])["c11"].to_pylist() == values[11].tolist()
+    assert s3.fetched < 1.3 * 2 / 21 * next(table.folder.glob("*.parquet")).stat().st_size
 
 
 def test_an_iceberg_table_is_read_from_s3(s3, tmp_path):  # noqa: F811

@@ -15,7 +15,7 @@ from rec import RecError, without_credentials
 from rec_lakehouse.catalogs import load_table, secrets_of
 from rec_lakehouse.config import TableConfig
 from rec_lakehouse.reader import GONE, TableReader
-from rec_lakehouse.snapshot import Column, Opener, Snapshot, TableFile, open_file
+from rec_lakehouse.snapshot import Column, Opener, Ranges, Snapshot, TableFile, open_file
 
 if TYPE_CHECKING:
     from pyiceberg.manifest import DataFile, ManifestEntry
@@ -102,7 +102,7 @@ def _require_readable(file: "DataFile", where: str) -> None:
     raise RecError(f"the table has {what}, which rec cannot read", where=where, remedy=_REWRITE)
 
 
-def _open_with(properties: dict[str, str], uri: str) -> AbstractContextManager[Any]:
+def _open_with(properties: dict[str, str], uri: str, ranges: Ranges) -> AbstractContextManager[Any]:
     """Open a file with the catalog's keys. The client is made here, so that each process has its own."""
     from pyiceberg.io import load_file_io
 
@@ -169,7 +169,7 @@ def _partition(
 def _deleted_rows(opener: Opener, deletes: Sequence[str], uri: str) -> NDArray[np.int64]:
     positions = [np.empty(0, np.int64)]
     for delete in deletes:
-        with opener(delete) as stream:
+        with opener(delete, None) as stream:
             found = pq.read_table(
                 stream,
                 columns=["pos"],

@@ -10,22 +10,19 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from rec import BaseReader, Chunk, RecError, Split, without_credentials
 from rec_lakehouse.config import TableConfig
+from rec_lakehouse.row_groups import byte_ranges, cut_rows, group_starts, rows_between
 from rec_lakehouse.snapshot import Column, Snapshot, TableFile, stored_names, table_rows
 
 logger = logging.getLogger("rec.lakehouse")
 
-_CHUNK_ROWS = 16_384
-_CHUNK_BYTES = 16 << 20
-_SAMPLE_ROWS = 32
 _SMALLEST_SPLIT = 1024
 _SPLIT_ROWS = 50_000
 """Cutting between row groups is free and gives shuffling more to order, so it is done this often."""
@@ -111,13 +108,14 @@ class TableReader(BaseReader):
             for (fingerprint, file), starts in zip(
                 self._by_fingerprint.items(), self._group_starts, strict=True
             )
-            for start, stop in pairwise(_cuts(starts, shortest, longest))
+            for start, stop in pairwise(cut_rows(starts, shortest, longest))
         ]
 
     def make_shuffled_plan(self, ranks: int) -> Any:
         if sum(file.size for file in self._files) <= _SMALL_TABLE_BYTES:
             return replace(self.make_plan(1), is_small=True)
-        return super().make_shuffled_plan(ranks)
+        # A cut within a row group fetches it twice, which only sharing among ranks is worth.
+        return super().make_shuffled_plan(ranks) if ranks > 1 else self.make_plan(1)
 
     def check_plan(self, splits: Sequence[Split], parts: int) -> None:
         """A table that was copied elsewhere still holds the same rows."""
@@ -132,15 +130,25 @@ class TableReader(BaseReader):
         if (file := self._by_fingerprint.get(split.extent["file"])) is None:
             raise RecError("the table has changed since reading began", where=self.config.where)
         start, stop = split.extent["start"] if cursor is None else cursor, split.extent["stop"]
-        with self._reading(file), self._snapshot.parquet(file) as parquet:
-            names, deleted = stored_names(self._wanted, parquet.schema_arrow), np.sort(file.deleted_rows())
-            for first, stored in _rows_between(parquet, list(names.values()), start, stop):
-                rows, end = table_rows(stored, self._wanted, names, file), first + stored.num_rows
+        with self._reading(file):
+            deleted = np.sort(file.deleted_rows())
+            for first, rows in self._rows_with_deleted(file, start, stop):
+                end = first + rows.num_rows
                 if len(gone := deleted[slice(*np.searchsorted(deleted, [first, end]))]):
                     is_kept = np.ones(len(rows), bool)
                     is_kept[gone - first] = False
                     rows = rows.filter(is_kept)
                 yield Chunk(rows, end)
+
+    def _rows_with_deleted(
+        self, file: TableFile, start: int, stop: int
+    ) -> Iterator[tuple[int, pa.RecordBatch]]:
+        with self._snapshot.parquet(file) as parquet:
+            names, metadata = stored_names(self._wanted, parquet.schema_arrow), parquet.metadata
+            ranges = byte_ranges(parquet, list(names.values()), start, stop)
+        with self._snapshot.parquet(file, ranges, metadata) as parquet:
+            for first, stored in rows_between(parquet, list(names.values()), start, stop):
+                yield first, table_rows(stored, self._wanted, names, file)
 
     @cached_property
     def _wanted(self) -> list[Column]:
@@ -169,7 +177,7 @@ class TableReader(BaseReader):
         def starts_of(file: TableFile) -> list[int]:
             with self._reading(file), self._snapshot.parquet(file) as parquet:
                 stored_names(wanted, parquet.schema_arrow)  # What is refused is refused before training.
-                return _group_starts(parquet)
+                return group_starts(parquet)
 
         with ThreadPoolExecutor(16) as pool:
             return list(pool.map(starts_of, self._files))
@@ -234,54 +242,3 @@ class TableReader(BaseReader):
 
 def _digest(value: Any) -> str:
     return hashlib.blake2b(json.dumps(value, default=str).encode(), digest_size=12).hexdigest()
-
-
-def _group_starts(parquet: pq.ParquetFile) -> list[int]:
-    groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
-    return [0, *accumulate(group.num_rows for group in groups)]
-
-
-def _cuts(starts: list[int], shortest: int, longest: int) -> list[int]:
-    """Where a file's splits meet: between row groups, and within those that are longer than `longest`."""
-    cuts = [0]
-    for start, stop in pairwise(starts):
-        pieces = max(-(-(stop - start) // longest), 1)
-        cuts += [start + (stop - start) * piece // pieces for piece in range(1, pieces)]
-        if stop > cuts[-1] and (pieces > 1 or stop - cuts[-1] >= shortest or stop == starts[-1]):
-            cuts.append(stop)
-    return cuts
-
-
-def _rows_between(
-    parquet: pq.ParquetFile, names: list[str], start: int, stop: int
-) -> Iterator[tuple[int, pa.RecordBatch]]:
-    """The rows from `start` to `stop` in chunks of bounded size, each with the number of its first."""
-    for group, (row, group_stop) in enumerate(pairwise(_group_starts(parquet))):
-        if max(row, start) >= min(group_stop, stop):
-            continue
-        for rows in parquet.iter_batches(
-            _chunk_rows(parquet, group, names), [group], names, use_threads=False
-        ):
-            first, row = max(row, start), row + rows.num_rows
-            if row > first:
-                yield first, rows.slice(rows.num_rows - (row - first), min(row, stop) - first)
-            if row >= stop:
-                return
-        if row != group_stop:
-            raise pa.ArrowInvalid(f"row group {group} holds fewer rows than the footer says")
-
-
-def _chunk_rows(parquet: pq.ParquetFile, group: int, names: list[str]) -> int:
-    """The footer misses the size of repeated text, and a sample misses long lists that come late."""
-    described = parquet.metadata.row_group(group)
-    sample = next(parquet.iter_batches(_SAMPLE_ROWS, [group], names, use_threads=False))
-    values = sum(
-        column.num_values
-        for column in map(described.column, range(described.num_columns))
-        if column.path_in_schema.partition(".")[0] in names
-    )
-    row_bytes = max(
-        sample.get_total_buffer_size() / sample.num_rows,
-        max(described.total_byte_size, 8 * values, 1) / described.num_rows,
-    )
-    return max(min(_CHUNK_ROWS, int(_CHUNK_BYTES / row_bytes)), 1)

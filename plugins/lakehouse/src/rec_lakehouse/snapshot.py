@@ -45,15 +45,17 @@ class TableFile:
     """Gives the numbers of the rows that these delete. A forked process must be able to call it."""
 
 
-Opener = Callable[[str], AbstractContextManager[Any]]
+Ranges = Sequence[Sequence[range]] | None
+"""The bytes that will be read, as `DataFile.open` takes them."""
+Opener = Callable[[str, Ranges], AbstractContextManager[Any]]
 
 
 @contextmanager
-def open_file(uri: str) -> Iterator[Any]:
+def open_file(uri: str, ranges: Ranges) -> Iterator[Any]:
     """Something that pyarrow reads: a local file's path, which frees the interpreter lock, or a stream."""
     (file,) = DatasetScanner(uri.removeprefix("file:") if uri.startswith("file:/") else uri).scan()
     if "://" in file.uri:
-        with file.open() as stream:
+        with file.open(ranges) as stream:
             yield stream
     else:
         yield file.uri
@@ -69,11 +71,15 @@ class Snapshot:
     open: Opener = open_file
 
     @contextmanager
-    def parquet(self, file: TableFile) -> Iterator[pq.ParquetFile]:
+    def parquet(
+        self, file: TableFile, ranges: Ranges = (), metadata: pq.FileMetaData | None = None
+    ) -> Iterator[pq.ParquetFile]:
+        """Open a file for its footer or, given that `metadata`, for some `ranges` of its bytes."""
         with (
-            self.open(file.uri) as stream,
+            self.open(file.uri, ranges) as stream,
             pq.ParquetFile(
                 stream,
+                metadata=metadata,
                 buffer_size=_COLUMN_BUFFER_BYTES,  # With a buffer, Arrow never holds a whole row group.
                 pre_buffer=False,
                 page_checksum_verification=True,
