@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
-from commands import run_rec
+from commands import REC, Command, run_rec, wait_until
 from fsspec.implementations.memory import MemoryFileSystem
 from fsspec.spec import AbstractBufferedFile
 from interruptions import assert_same_export
@@ -124,11 +124,11 @@ def test_planning_asks_once_for_each_small_file(store, suffix, encode):
 
 
 def test_many_small_files_are_judged_again_once_they_change(put, tmp_path):
-    for n in range(20):
+    for n in range(70):
         put(f"t/{n:02}.csv", "a,b\n1,2\n")
-    assert read(str(tmp_path / "t"), ["a", "b"])["a"].to_pylist() == [1] * 20
+    assert read(str(tmp_path / "t"), ["a", "b"])["a"].to_pylist() == [1] * 70
     put("t/00.csv", "b;a\n1;2\n")
-    assert read(str(tmp_path / "t"), ["a", "b"])["a"].to_pylist() == [2] + [1] * 19
+    assert read(str(tmp_path / "t"), ["a", "b"])["a"].to_pylist() == [2] + [1] * 69
 
 
 def test_a_listing_goes_on_past_its_first_page(oss):
@@ -282,3 +282,17 @@ def test_a_driver_that_reads_ahead_is_asked_only_for_what_is_needed(bucket, monk
     monkeypatch.setattr(MemoryFileSystem, "_open", open_ahead)
     assert read(f"{bucket}/a.parquet") == table
     assert sum(fetched) == len(content)
+
+
+def test_sigterm_does_not_wait_out_an_outage_of_reading(oss, project):
+    data = oss.put("train.parquet", (project.folder / "train.parquet").read_bytes())
+    options = [f"data.train={data}", "train.num_epochs=100000", "train.checkpoint.every_steps=5"]
+    with Command(
+        project.folder, REC, "run", project.job_file, *options, REC_MAX_OUTAGE_SECONDS="3600"
+    ) as run:
+        wait_until(lambda: project.checkpoint_steps() or run.process.poll() is not None)
+        oss.fail()
+        wait_until(lambda: "does not answer" in run.stderr() or run.process.poll() is not None)
+        run.process.terminate()
+        status, _, printed = run.finish()
+    assert (status, "Stopped after step" in printed) == (143, True), printed

@@ -24,7 +24,7 @@ _LEAST_STEP_BYTES = 1 << 20
 _STEP_BYTES = 16 << 20
 _FINGERPRINTED_BYTES = 1 << 17
 """A fingerprint covers all of a file up to this size."""
-_MANY_FILES = 16
+_MANY_FILES = 64
 _MOST_JUDGEMENTS = 50_000
 
 _judgements: dict[Hashable, tuple[Table, Survey]] = {}
@@ -223,6 +223,7 @@ class CsvReader(FileReader):
             unknown=needed - types.keys() - self.text_columns - numbers,
             numbers=needed & numbers,
             may_be_ids=self.reads_all_columns,
+            is_one_of_many=len(self.files) >= _MANY_FILES,
         )
         if found.decoder.notation != notation:
             self._tell(file, ["decimal commas"])

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from rec import RecError
+from rec_csv.blocks import Block
 from rec_csv.cells import (
     DECIMAL_REMEDY,
     Kind,
@@ -37,12 +38,18 @@ def survey(
     unknown: Collection[str],
     numbers: Collection[str],
     may_be_ids: bool,
+    is_one_of_many: bool,
 ) -> Survey:
     """Find the kinds of the `unknown` columns, and the decimal mark of those and of `numbers`."""
     delimiter, is_declared = table.source.dialect.delimiter, decoder.notation.has_groups
     # Where semicolons part the cells, any column may tell what `1,234` means in another.
     witnesses = decoder.indices if delimiter == ";" and (unknown or numbers) else ()
-    columns, saw_every_row = _sample(table, decoder, size, [*unknown, *numbers, *witnesses])
+    sampled, saw_every_row = _first_blocks(table, size)
+    # Parsing also finds a malformed row early, but thousands of files are parsed only to learn something.
+    telltale = b'"' if delimiter == "," else b","
+    if is_one_of_many and not unknown and not any(telltale in block.text for block in sampled):
+        return Survey(decoder, {}, saw_every_row)
+    columns = _cells(sampled, decoder, [*unknown, *numbers, *witnesses])
     if not is_declared and any(map(_has_comma, columns.values())):
         likely = [name for name in unknown if not may_be_ids or shows_fractions(columns[name])]
         decoder = replace(decoder, notation=Notation(detect_decimal(columns, [*numbers, *likely], delimiter)))
@@ -61,18 +68,23 @@ def survey(
     return Survey(decoder, kinds, saw_every_row)
 
 
-def _sample(table: Table, decoder: Decoder, size: int, names: list[str]) -> tuple[dict[str, pa.Array], bool]:
-    """Read the first rows as bytes, since a column that is not needed may hold anything."""
-    schema = pa.schema((name, pa.binary()) for name in dict.fromkeys(names))
+def _first_blocks(table: Table, size: int) -> tuple[list[Block], bool]:
+    """About `size` bytes of rows, and whether they are all."""
     blocks = table.source.blocks(table.start, table.stop, size=size)
     sampled = [block] if (block := next(blocks, None)) else []
     # A last row with no line break comes as a block of its own.
     if (more := next(blocks, None)) and len(sampled[0].text) + len(more.text) < size:
         sampled.append(more)
         more = next(blocks, None)
+    return sampled, more is None
+
+
+def _cells(sampled: list[Block], decoder: Decoder, names: list[str]) -> dict[str, pa.Array]:
+    """Read the rows as bytes, since a column that is not needed may hold anything."""
+    schema = pa.schema((name, pa.binary()) for name in dict.fromkeys(names))
     batches = [decoder.decode(block, schema).rows for block in sampled]
     rows = pa.Table.from_batches(batches, schema)
-    return {name: _text(rows[name].combine_chunks()) for name in schema.names}, more is None
+    return {name: _text(rows[name].combine_chunks()) for name in schema.names}
 
 
 def _text(cells: pa.Array) -> pa.Array:
