@@ -1,0 +1,5 @@
+"""Gradient-boosted trees as a ranking model."""
+
+from rec_recommender.trees.boosting import BoostingTask, LightGBM
+
+__all__ = ["BoostingTask", "LightGBM"]
