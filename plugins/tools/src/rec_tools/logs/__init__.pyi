@@ -1,0 +1,12 @@
+from .cells import positives as positives
+from .cells import weights as weights
+from .config import Counter as Counter
+from .config import Duration as Duration
+from .config import LogConfig as LogConfig
+from .config import default_counters as default_counters
+from .counters import CounterState as CounterState
+from .log import Clock as Clock
+from .log import Events as Events
+from .log import Log as Log
+from .log import check_log as check_log
+from .log import read_log as read_log
