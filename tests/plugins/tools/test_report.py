@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 from html.parser import HTMLParser
+from types import SimpleNamespace
 from xml.etree.ElementTree import TreeBuilder
 
 import numpy as np
@@ -18,7 +19,7 @@ from sklearn.metrics import log_loss, mean_squared_error, roc_auc_score
 from toy import HISTORY, JOB, Project, rows
 
 import rec
-from rec_tools.report import sample
+from rec_tools.report import sample, sections
 
 ON = "train.report=true"
 PRINTED = 6e-5
@@ -351,3 +352,34 @@ def test_the_listener_loads_nothing_heavy():
     heavy = "{'torch', 'numpy', 'pyarrow', 'jinja2'}"
     code = f"import sys, rec_tools.report.listener; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def add_sections(monkeypatch, function):
+    def entry_points(group, name):
+        return [SimpleNamespace(load=lambda: function)] * ((group, name) == ("rec_tools.report", "ranking"))
+
+    monkeypatch.setattr(sections, "entry_points", entry_points)
+
+
+def test_a_task_adds_sections_whose_text_stays_text(project, monkeypatch):
+    markup = "<script>alert(1)</script>"
+
+    def of_the_task(job, result):
+        cells = [[markup, result.metrics["auc"], 1200, markup], ["undefined", None, 0, "x"]]
+        return [
+            sections.Section(markup, markup, [sections.Table("Mine", [markup] * 4, cells, has_bars=True)])
+        ]
+
+    add_sections(monkeypatch, of_the_task)
+    auc = project.run(ON).metrics["auc"]
+    page = Page(project.model_dir)
+    assert page.table("Mine") == {markup: [f"{auc:.4f}", "1,200", markup], "undefined": ["n/a", "0", "x"]}
+    assert page.text("section-1").startswith(f"{markup} {markup} Mine")
+    assert page.root.find(".//script") is None
+
+
+def test_the_page_is_written_without_sections_that_fail(project, monkeypatch, caplog):
+    add_sections(monkeypatch, lambda job, result: 1 / 0)
+    project.run(ON)
+    assert Page(project.model_dir).figures("Feature importance")
+    assert "lacks the sections of its task: division by zero" in caplog.text

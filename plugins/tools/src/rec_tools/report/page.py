@@ -10,6 +10,7 @@ import jinja2
 import rec
 from rec_tools.report.charts import duration, learning_curves, precise, throughput
 from rec_tools.report.history import History
+from rec_tools.report.sections import Section, task_sections
 from rec_tools.report.slices import own_slices
 
 if TYPE_CHECKING:
@@ -30,7 +31,8 @@ def write_page(
     measured_step, metrics = history.evaluations[-1] if history.evaluations else (0, {})
     if measured := (result.test or result.eval) if result else latest:
         measured_step, metrics = measured.step, measured.metrics
-    analysis, why_not = _analysis(job, result)
+    sections = _sections(job, result)
+    analysis, why_not = (None, "") if sections else _analysis(job, result)
     page = _template().render(
         job=job,
         name=folder.name,
@@ -45,12 +47,21 @@ def write_page(
         curves=learning_curves(history, result.step if result else None),
         throughput=throughput(history) if history.stretches else None,
         own_slices=own_slices(metrics),
+        sections=sections,
         analysis=analysis,
         why_not=why_not,
         resolved_job=(folder / "job.yaml").read_text(encoding="utf-8"),
     )
     rec.write_whole(path, page.encode(errors="replace"))
     return path
+
+
+def _sections(job: rec.Job, result: rec.RunResult | None) -> list[Section]:
+    try:
+        return task_sections(job, result) if result else []
+    except Exception as error:
+        logger.warning("the report lacks the sections of its task: %s", error)
+        return []
 
 
 def _analysis(job: rec.Job, result: rec.RunResult | None) -> "tuple[Analysis | None, str]":
