@@ -32,7 +32,7 @@ def labels_in(arguments: Sequence[str], names: Sequence[str]) -> dict[str, list[
             elif values:
                 values[-1] += f",{piece}"
             else:
-                raise _unknown(piece.partition("=")[0], names, "--label")
+                raise unknown_column(piece.partition("=")[0], names, "--label")
     return labels
 
 
@@ -40,7 +40,7 @@ def excluded_in(arguments: Sequence[str], names: Sequence[str]) -> set[str]:
     pieces = [piece for argument in arguments for piece in _pieces(argument, names)]
     wanted = [piece if piece in names else piece.strip() for piece in pieces]
     if unknown := [name for name in wanted if name and name not in names]:
-        raise _unknown(unknown[0], names, "--exclude")
+        raise unknown_column(unknown[0], names, "--exclude")
     return set(wanted)
 
 
@@ -88,7 +88,7 @@ def _label(piece: str, names: Sequence[str]) -> tuple[str, list[str]] | None:
     return None
 
 
-def _unknown(name: str, names: Sequence[str], option: str) -> rec.RecError:
+def unknown_column(name: str, names: Sequence[str], option: str) -> rec.RecError:
     by_lower_case = {each.lower(): each for each in names}
     remedy = f"Choose from: {', '.join(map(repr, names[:50]))}{', ...' if len(names) > 50 else '.'}"
     if is_unnamed(names):

@@ -24,13 +24,14 @@ _SECRETS = (Secret, SecretStr, SecretBytes)
 
 class Source:
     def __init__(self, argument: str, columns: str | None) -> None:
-        self._given = _options_in(argument)
+        self.options = _options_in(argument)
+        """The reader's options, with any credentials."""
         if columns is not None:
-            self._given["input_fields"] = [name.strip() for name in columns.split(",")]
+            self.options["input_fields"] = [name.strip() for name in columns.split(",")]
         reader = self._open()
         self._is_text = hasattr(reader.config, "decimal")
-        if self._is_text and "decimal" not in self._given and (mark := self._decimal_mark(reader.schema)):
-            self._given["decimal"] = mark
+        if self._is_text and "decimal" not in self.options and (mark := self._decimal_mark(reader.schema)):
+            self.options["decimal"] = mark
             reader = self._open()
         self._config = reader.config
         self.schema: pa.Schema = reader.schema
@@ -66,13 +67,13 @@ class Source:
     @cached_property
     def with_commas(self) -> set[str]:
         """The columns of numbers such as `1,5`, whose notation only the reader knows."""
-        marks = "[,.]" if self._given.get("decimal") == "," else ","
+        marks = "[,.]" if self.options.get("decimal") == "," else ","
         first = self._first_cells(self.schema, pa.types.is_floating)
         return {name for name, text in first.items() if matches(text, rf"{marks}|\d['\p{{Zs}}]\d").any()}
 
     @property
     def has_credentials(self) -> bool:
-        return self._saved != self._config.model_dump(include=set(self._given))
+        return self._saved != self._config.model_dump(include=set(self.options))
 
     def for_job(self, folder: Path, numbers: Collection[str]) -> object:
         """The source as a job in `folder` names it, with the columns `numbers` declared as numbers."""
@@ -92,7 +93,7 @@ class Source:
     @property
     def _saved(self) -> dict[str, Any]:
         options: dict[str, Any] = _without_secrets(
-            self._config.model_dump(include=set(self._given), context={"saving": True})
+            self._config.model_dump(include=set(self.options), context={"saving": True})
         )
         return options
 
@@ -115,7 +116,7 @@ class Source:
         return {name: as_text(rows[name]) for name in names} if rows else {}
 
     def _open(self, **selection: Any) -> rec.BaseReader:
-        return rec.open_reader(yaml.safe_dump(self._given, default_flow_style=True), **selection)
+        return rec.open_reader(yaml.safe_dump(self.options, default_flow_style=True), **selection)
 
 
 def _options_in(argument: str) -> dict[str, Any]:
