@@ -35,7 +35,7 @@ import torch.distributed as dist
 import rec
 from rec.checkpoint.store import CheckpointStore
 from rec.runtime.world import World
-from rec.train import run
+from rec.task import commands
 from rec.train.evaluator import Evaluator
 from rec.train.trainer import Trainer
 
@@ -126,8 +126,8 @@ def report_phases(events: Connection) -> None:
     watch(Trainer, "_pause", "between phases", "training")
     watch(Evaluator, "evaluate", "evaluating", "between phases")
     watch(CheckpointStore, "save", "saving", "between phases")
-    watch(run, "_conclude", "between phases", "finished")
-    watch(run, "write_export", "exporting", "between phases")
+    watch(commands, "_conclude", "between phases", "finished")
+    watch(commands, "export_checkpoint", "exporting", "between phases")
     tell("starting")
 
 

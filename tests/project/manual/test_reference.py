@@ -20,6 +20,7 @@ def test_the_reference_is_fresh_whatever_else_is_installed(tmp_path, monkeypatch
 def test_the_reference_gives_types_defaults_and_inner_keys():
     found = pages()
     assert "| `checkpoint.keep` | int | `2` | How many of the newest to keep" in found["job.md"]
-    assert "| `train` | source | required |" in found["job.md"]
+    assert "| `model` | model | required |" in found["job.md"]
+    assert "| `train` | source or null | `null` | The rows to train on. Required, unless" in found["job.md"]
     assert '| `zch.policy` | lfu or lru or distance_lfu | `"lfu"` |' in found["features.md"]
     assert "`CsvDataset`" in found["readers.md"]
