@@ -22,6 +22,7 @@ import rec
 from rec.export import publish as publishing
 from rec.export.publish import publish
 from rec.io.file_systems import locate
+from rec.task import commands
 
 ROWS = rows(20, seed=2)
 
@@ -289,3 +290,30 @@ def test_an_online_run_publishes_each_export(tmp_path, bucket):
     online.run_while(job, script)
     assert rec.load_model(bucket, trust_plugins=True).step == 2
     assert versions(bucket) == [1, 2]
+
+
+def test_an_online_run_outlives_an_outage_of_its_destination(tmp_path, oss, monkeypatch, caplog):
+    monkeypatch.setenv("REC_MAX_OUTAGE_SECONDS", "0")
+    online.send(tmp_path / "topic", 0, 1, 16)
+    job = online.load(tmp_path, 32, f"train.export_every_minutes={online.AT_ONCE}", f"export.uri={oss.uri}/m")
+    oss.fail(times=1, when=lambda request: request.key.endswith("layers.safetensors"))
+
+    def script():
+        online.wait_until(lambda: "m/export.json" in oss.keys())  # noqa: SIM118
+        online.send(tmp_path / "topic", 0, 17, 32)
+        online.wait_until(lambda: json.loads(oss.get("m/export.json"))["step"] == 2)
+
+    online.run_while(job, script)
+    assert "will be tried again" in caplog.text
+
+
+def test_a_run_does_not_replace_what_another_has_published_since(exports, project, bucket, cli, monkeypatch):
+    publish(exports[1], bucket)
+    job = [project.job_file, "train.num_steps=3", f"export.uri={bucket}"]
+    on_call(monkeypatch, commands, "_conclude", 1, lambda: publish(exports[2], bucket))
+    status, printed = cli("run", *job)
+    assert (status, "another run has published here" in printed, rec.load_model(bucket).step) == (2, True, 2)
+    assert (cli("export", *job)[0], rec.load_model(bucket).step) == (0, 3)
+    publish(exports[1], bucket)
+    assert (cli("run", *job)[0], rec.load_model(bucket).step) == (2, 1)
+    assert (cli("run", *job, "train.num_steps=4")[0], rec.load_model(bucket).step) == (0, 4)

@@ -1,6 +1,7 @@
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from object_stores import oss  # noqa: F401
 from plugins.lakehouse.tables import numbers
 
 import rec
@@ -58,3 +59,13 @@ def test_without_the_plugin_a_table_is_refused_with_the_remedy(create, monkeypat
     monkeypatch.setattr(installed, "_version", lambda package: None)
     with pytest.raises(rec.RecError, match="pip install rec-lakehouse"):
         numbers(folder)
+
+
+def test_an_outage_does_not_make_a_table_pass_for_plain_files(oss, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("REC_MAX_OUTAGE_SECONDS", "0")
+    pq.write_table(ROWS, sink := pa.BufferOutputStream())
+    oss.put("t/_delta_log/00000000000000000000.json", b"{}")
+    oss.put("t/a.parquet", sink.getvalue().to_pybytes())
+    oss.fail(when=lambda request: request.key.endswith("_delta_log"))
+    with pytest.raises(rec.RecError, match="has not answered"):
+        numbers(f"{oss.uri}/t", type="parquet")

@@ -35,7 +35,7 @@ def test_a_table_gives_no_deleted_or_repeated_rows(create):
     table = create(THREE)
     first = table.version
     table.delete("n = 2")
-    assert numbers(table.source) == numbers(table.folder) == [1, 3]
+    assert numbers(table.source) == [1, 3]
     assert numbers(table.source, version=first) == [1, 2, 3]
     with pytest.raises(rec.RecError, match="77"):
         numbers(table.source, version=77)
@@ -169,12 +169,28 @@ def test_hidden_iceberg_partitions_are_chosen_as_dates(tmp_path, transform, stor
     assert numbers(table.source, partitions={"period": chosen}) == [2]
 
 
-def test_an_iceberg_folder_with_rival_metadata_is_refused_and_one_file_is_read(tmp_path):
+def test_an_iceberg_write_that_died_before_its_commit_is_never_read(tmp_path, monkeypatch):
     table = Iceberg(tmp_path, THREE)
-    (table.folder / f"metadata/00001-{'0' * 36}.metadata.json").write_text("{}")
-    with pytest.raises(rec.RecError, match="which of them is the current"):
+    committed, write = table.table.metadata_location, SqlCatalog._write_metadata
+
+    def write_and_die(*arguments, **options):
+        write(*arguments, **options)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(SqlCatalog, "_write_metadata", staticmethod(write_and_die))
+    with pytest.raises(KeyboardInterrupt):
+        table.append(THREE)
+    with pytest.raises(rec.RecError, match="only the table's catalog knows"):
         numbers(table.folder)
-    assert numbers(table.table.metadata_location) == [1, 2, 3]
+    assert numbers(table.source) == numbers(committed) == [1, 2, 3]
+
+
+def test_an_iceberg_table_without_a_catalog_is_read_by_its_folder(tmp_path):
+    table = Iceberg(tmp_path, THREE)
+    table.delete("n = 2")
+    for number, file in enumerate(sorted(table.folder.glob("metadata/*.metadata.json")), start=8):
+        file.rename(file.with_name(f"v{number}.metadata.json"))
+    assert numbers(table.folder) == [1, 3]
 
 
 def test_a_delta_table_is_read_from_s3(s3, tmp_path):  # noqa: F811
@@ -203,7 +219,7 @@ def test_an_iceberg_table_is_read_from_s3(s3, tmp_path):  # noqa: F811
     table = catalog.create_table("shop.clicks", THREE.schema)
     table.append(THREE)
     table.delete("n = 2")
-    assert numbers(f"{s3.uri}/shop/clicks") == [1, 3]
+    assert numbers(table.metadata_location) == [1, 3]
     with_access = properties | {"s3.region": "us-east-1"}
     assert numbers("iceberg://lake/shop.clicks", catalog=with_access) == [1, 3]
 

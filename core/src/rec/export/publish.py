@@ -4,6 +4,7 @@ An object store cannot rename a folder, but it replaces one object in one step. 
 into a new folder under `versions/`, and then `export.json` is replaced by a manifest that names that folder.
 """
 
+import json
 import logging
 import os
 import re
@@ -26,6 +27,8 @@ logger = logging.getLogger(__name__)
 _KEY = "export.uri"
 _VERSIONS_KEPT = 3
 _COPIED_MANIFEST = "export.copied.json"
+_REPLACEABLE = ".export.replaceable"
+"""A file in `model_dir`. For each URI, it has the versions that the run found there or put there."""
 
 
 def check_destination(job: Job, *, try_writing: bool) -> None:
@@ -44,8 +47,19 @@ def check_destination(job: Job, *, try_writing: bool) -> None:
         raise error.within(_KEY) from None
 
 
-def publish(folder: Path, uri: str | None, *, unless_there: bool = False) -> None:
-    """Publish the export in `folder`, if there is a `uri`. The caller holds the run's lock on exports."""
+def note_destination(job: Job) -> None:
+    """A run that begins to train may replace what is published now, but not what others publish later."""
+    if (uri := job.export.uri) is not None:
+        destination = _Destination(uri)
+        with reporting("an export cannot be published here", uri):
+            destination.allow_replacing(Path(job.model_dir), destination.current())
+
+
+def publish(folder: Path, uri: str | None, *, by_run: bool = False) -> None:
+    """Publish the export in `folder`, if there is a `uri`. The caller holds the run's lock on exports.
+
+    With `by_run`, the same export is not sent twice, and a later one of another run is not replaced.
+    """
     if uri is None:
         return
     manifest = read_manifest(folder)
@@ -53,8 +67,10 @@ def publish(folder: Path, uri: str | None, *, unless_there: bool = False) -> Non
         destination = _Destination(uri)
         with reporting("the export could not be published", uri):
             earlier = destination.current()
-            if not (unless_there and earlier and destination.holds(earlier, manifest)):
-                destination.add(folder, manifest)
+            if by_run and earlier and destination.holds(earlier, manifest):
+                destination.allow_replacing(folder.parent, earlier)
+            else:
+                destination.add(folder, manifest, over_others=not by_run)
                 logger.info("Published the export of step %d to %s", manifest.step, destination.where)
     except RecError as error:
         error.remedy = error.remedy or f"It is safe in {folder}. Run the same command again to publish it."
@@ -109,7 +125,22 @@ class _Destination:
             )
         return False
 
-    def add(self, folder: Path, manifest: Manifest) -> None:
+    def allow_replacing(self, model_dir: Path, *manifests: Manifest | None) -> None:
+        versions = [manifest.folder for manifest in manifests if manifest]
+        write_whole(model_dir / _REPLACEABLE, json.dumps(_replaceable(model_dir) | {self.where: versions}))
+
+    def _require_replaceable(self, model_dir: Path) -> None:
+        allowed, present = _replaceable(model_dir).get(self.where), self.current()
+        if allowed is not None and present and present.folder not in allowed:
+            raise RecError(
+                f"another run has published here in the meantime (its step {present.step})",
+                where=self.where,
+                remedy="Give each job its own export.uri, or replace that export with rec export.",
+            )
+
+    def add(self, folder: Path, manifest: Manifest, *, over_others: bool) -> None:
+        if not over_others:
+            self._require_replaceable(folder.parent)
         number = 1 + max(map(_number, self._versions()), default=0)
         version = f"versions/{number:06d}-{uuid.uuid4().hex[:8]}"
         # The version's own manifest goes first, so that pruning knows the files of one that was cut short.
@@ -118,7 +149,10 @@ class _Destination:
         published = manifest.model_copy(update={"folder": version})
         if not self.holds(published, manifest):
             raise RecError("some of its files were removed while they were published", where=self.where)
-        if (copied := self.current()) and not copied.folder:
+        if not over_others:  # The upload may have taken long.
+            self._require_replaceable(folder.parent)
+        self.allow_replacing(folder.parent, present := self.current(), published)
+        if present and not present.folder:
             # An export that was copied here by hand keeps all its files.
             self._fs.cp_file(f"{self._path}/{MANIFEST}", f"{self._path}/{_COPIED_MANIFEST}")
         write_whole(f"{self._path}/{MANIFEST}", published.model_dump_json(indent=1), self._fs)
@@ -160,6 +194,11 @@ class _Destination:
         for path in ("/".join([version, *folder.parts]) for folder in sorted(folders, reverse=True)):
             if self._fs.isdir(path) and not self._fs.ls(path):
                 self._fs.rmdir(path)
+
+
+def _replaceable(model_dir: Path) -> dict[str, list[str | None]]:
+    file = model_dir / _REPLACEABLE
+    return dict(json.loads(file.read_bytes())) if file.exists() else {}
 
 
 def _number(version: str) -> int:

@@ -11,7 +11,7 @@ from typing import Any
 
 from fsspec.implementations.local import LocalFileSystem
 
-from rec.errors import RecError
+from rec.errors import OutageError, RecError
 from rec.io.file_systems import is_file_system, locate
 from rec.runtime.secrets import without_credentials
 
@@ -87,8 +87,7 @@ def _tables_around(filesystem: Any, paths: Iterable[str]) -> Iterator[tuple[str,
 
 
 def _format_of(filesystem: Any, folder: str) -> str | None:
-    # A user may lack the right to look above the data. Whoever reads the data reports other failures.
-    with suppress(Exception):
+    try:
         if filesystem.isdir(f"{folder}/_delta_log"):
             return "delta"
         if filesystem.isdir(f"{folder}/.hoodie"):
@@ -96,4 +95,8 @@ def _format_of(filesystem: Any, folder: str) -> str | None:
         if filesystem.isdir(metadata := f"{folder}/metadata"):
             names = filesystem.ls(metadata, detail=False)
             return "iceberg" if any(map(_ICEBERG_METADATA.search, names)) else None
+    except OutageError:
+        raise  # If the store came back, a table would pass for plain files.
+    except Exception:
+        return None  # A user may lack the right to look above the data. Reading reports other failures.
     return None

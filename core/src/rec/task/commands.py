@@ -16,7 +16,7 @@ from rec.checkpoint.state import RunState
 from rec.checkpoint.store import CheckpointStore
 from rec.errors import RecError, explaining_failed_allocations
 from rec.export.format import holds_step
-from rec.export.publish import check_destination, publish
+from rec.export.publish import check_destination, note_destination, publish
 from rec.export.write import export_checkpoint, repair_export
 from rec.io.overlap import check_overlaps
 from rec.job.compare import require_same_model, require_same_result
@@ -63,6 +63,7 @@ def run(job: Job | EncodeJob, *, profile: bool = False) -> RunResult:
             if profile:
                 logger.warning("--profile has no step to trace. Give the run another model_dir.")
             return _published(_confirm(store.job, store, start, world), job, world)
+        world.from_leader(lambda: note_destination(job))
         return _published(_fit(store, start, world, profile), job, world)
 
 
@@ -72,7 +73,7 @@ def _published(result: RunResult, job: Job, world: World) -> RunResult:
 
     def send() -> None:
         with folder.exporting():
-            publish(folder.export, job.export.uri, unless_there=True)
+            publish(folder.export, job.export.uri, by_run=True)
 
     if job.export.uri:
         world.from_leader(send)

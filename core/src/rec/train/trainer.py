@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from rec.checkpoint.model_dir import ModelDir
 from rec.checkpoint.sources import EVAL, TRAIN, Sources
 from rec.checkpoint.state import require_defined
-from rec.errors import RecError, Stopped
+from rec.errors import OutageError, RecError, Stopped
 from rec.export.publish import publish
 from rec.export.write import export_checkpoint
 from rec.job.targets import metric_directions
@@ -67,6 +67,7 @@ class Trainer:
         self._state, self._timers = state, Timers(job)
         self._profiling = Profiling(wanted=run.profile and world.is_leader)
         self._saved_step, self._exported_step = state.step, 0
+        self._is_published = True
         self._has_learned = self._has_later_splits = False
 
     def fit(self) -> None:
@@ -201,6 +202,8 @@ class Trainer:
         if exports and not state.is_finished(train):
             self._export()
             self._exported_step = state.step
+        if (exports or ("export" in due and not self._is_published)) and not state.is_finished(train):
+            self._is_published = self._world.from_leader(self._publish)
             self._timers.restart("export")
         if "save" in due or exports:
             self._has_later_splits |= self._feed.find_later_splits()
@@ -317,9 +320,21 @@ class Trainer:
             with folder.exporting():
                 export_checkpoint(self._task, checkpoint, folder.export)
                 folder.save_metrics(self._state.kept_evaluation)
-                publish(folder.export, self._job.export.uri, unless_there=True)
 
         self._world.from_leader(write)
+
+    def _publish(self) -> bool:
+        """An outage of the store may pass, and learning need not end with it."""
+        folder = ModelDir(self._job)
+        try:
+            with folder.exporting():
+                publish(folder.export, self._job.export.uri, by_run=True)
+        except OutageError as error:
+            logger.warning(
+                "The export is not published, and will be tried again. %s: %s", error.where, error.what
+            )
+            return False
+        return True
 
     def _save(self) -> None:
         uri = self._write()

@@ -1,7 +1,7 @@
 """What the text of a column holds, and numbers as people write them, such as with decimal commas."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from enum import StrEnum
 from functools import cache
 from typing import NamedTuple
@@ -49,6 +49,22 @@ def kind_of(cells: pa.Array) -> Kind:
     if _count(distinct, _NUMBER) == len(distinct):
         return Kind.NUMBER
     return Kind.MOSTLY_NUMBERS if 2 * _count(cells, _NUMBER) > len(cells) else Kind.WORDS
+
+
+_NULL_BYTES = frozenset(null.encode() for null in NULLS)
+_OBVIOUS = {
+    Kind.INTEGER: re.compile(rb"(?:(?:0|-?[1-9]\d{0,14})\n)+"),
+    Kind.NUMBER: re.compile(rb"(?:(?:-?\d+(?:\.\d+(?:e-\d+)?|e-\d+)|0|-?[1-9]\d{0,14})\n)+"),
+    Kind.WORDS: re.compile(rb"(?i)(?:(?!nan\n|inf\n|infinity\n|true\n|false\n|e[-+.\de])[a-z].*(?<!\s)\n)+"),
+}
+
+
+def obvious_kind(cells: Iterable[bytes]) -> Kind | None:
+    """What `kind_of` would say, if the cells are all alike. For a few rows, Arrow's calls cost far more."""
+    if not (distinct := set(cells) - _NULL_BYTES):
+        return Kind.BLANK
+    lines = b"\n".join(distinct) + b"\n"
+    return next((kind for kind, pattern in _OBVIOUS.items() if pattern.fullmatch(lines)), None)
 
 
 def type_of(kinds: Collection[Kind], *, saw_every_row: bool, may_be_ids: bool) -> pa.DataType | None:

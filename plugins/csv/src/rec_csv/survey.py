@@ -1,5 +1,6 @@
 """What the first rows of a table tell of its columns."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
@@ -14,12 +15,15 @@ from rec_csv.cells import (
     detect_decimal,
     kind_of,
     may_be_thousands,
+    obvious_kind,
     shows_fractions,
 )
 from rec_csv.decoder import Decoder
 from rec_csv.table import Table
 
 _NUMBERS = {Kind.INTEGER, Kind.NUMBER, Kind.MOSTLY_NUMBERS}
+_WHOLLY_QUOTED = re.compile(rb'(?:[^"]*(?<![^\n])"[^"\n]*"\n)*[^"]*')
+"""Lines in which each quote begins or ends a line that holds two."""
 
 
 @dataclass(frozen=True)
@@ -46,14 +50,21 @@ def survey(
     witnesses = decoder.indices if delimiter == ";" and (unknown or numbers) else ()
     sampled, saw_every_row = _first_blocks(table, size)
     # Parsing also finds a malformed row early, but thousands of files are parsed only to learn something.
-    telltale = b'"' if delimiter == "," else b","
-    if is_one_of_many and not unknown and not any(telltale in block.text for block in sampled):
-        return Survey(decoder, {}, saw_every_row)
+    kinds: dict[str, Kind] = {}
+    if is_one_of_many:
+        text = b"".join(block.text for block in sampled)
+        if not unknown and (b'"' if delimiter == "," else b",") not in text:
+            return Survey(decoder, kinds, saw_every_row)
+        if not is_declared and (plain := _plain_cells(text, table)):
+            for name in unknown:
+                if kind := obvious_kind(plain[decoder.indices[name] :: table.width]):
+                    kinds[name] = kind
+            if not (unknown := [name for name in unknown if name not in kinds]):
+                return Survey(decoder, kinds, saw_every_row)
     columns = _cells(sampled, decoder, [*unknown, *numbers, *witnesses])
     if not is_declared and any(map(_has_comma, columns.values())):
         likely = [name for name in unknown if not may_be_ids or shows_fractions(columns[name])]
         decoder = replace(decoder, notation=Notation(detect_decimal(columns, [*numbers, *likely], delimiter)))
-    kinds = {}
     for name in unknown:
         cells = columns[name]
         kinds[name] = kind_of(cells)
@@ -77,6 +88,22 @@ def _first_blocks(table: Table, size: int) -> tuple[list[Block], bool]:
         sampled.append(more)
         more = next(blocks, None)
     return sampled, more is None
+
+
+def _plain_cells(text: bytes, table: Table) -> list[bytes] | None:
+    """The cells, row after row, if every row is whole and no cell holds a comma, a quote or a line break."""
+    dialect, mark = table.source.dialect, table.source.dialect.delimiter.encode()
+    text = text.replace(b"\r\n", b"\n").removesuffix(b"\n")
+    if not dialect.is_plain or table.width < 2 or b"\r" in text or (mark != b"," and b"," in text):
+        return None
+    if {row.count(mark) for row in text.split(b"\n")} != {table.width - 1}:
+        return None
+    text = text.replace(mark, b"\n")
+    if dialect.quoting and b'"' in text:
+        if not _WHOLLY_QUOTED.fullmatch(text + b"\n"):
+            return None
+        text = text.replace(b'"', b"")
+    return text.split(b"\n")
 
 
 def _cells(sampled: list[Block], decoder: Decoder, names: list[str]) -> dict[str, pa.Array]:

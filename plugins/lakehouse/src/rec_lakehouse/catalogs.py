@@ -1,7 +1,6 @@
 """Finding an Iceberg table, in a catalog or by its files."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +12,8 @@ if TYPE_CHECKING:
     from pyiceberg.table import Table
 
 _SCHEME = "iceberg://"
-_METADATA = re.compile(r"(?:v(\d+)|(\d+)-[\da-f-]{36})(?:\.gz)?\.metadata\.json")
+_COMMITTED = re.compile(r"v(\d+)(?:\.gz)?\.metadata\.json(?:\.gz)?")
+_PROPOSED = re.compile(r"\d+-[\da-f-]{36}(?:\.gz)?\.metadata\.json")
 _NO_SECRET = ("type", "warehouse", "py-io-impl", "py-catalog-impl")
 _SHORTEST_SECRET = 6
 
@@ -27,7 +27,11 @@ def load_table(uri: str, properties: Mapping[str, str]) -> "Table":
         if "://" in uri and not properties:
             # This is the driver of rec's other sources, so the same variables and profiles apply.
             properties = {"py-io-impl": "pyiceberg.io.fsspec.FsspecFileIO"}
-        file = uri if uri.endswith(".metadata.json") else _newest_metadata(uri.rstrip("/"))
+        file = (
+            uri
+            if uri.endswith((".metadata.json", ".metadata.json.gz"))
+            else _current_metadata(uri.rstrip("/"))
+        )
         return StaticTable.from_metadata(file, dict(properties))
     catalog, _, name = uri.removeprefix(_SCHEME).partition("/")
     if not catalog or not name:
@@ -59,16 +63,20 @@ def _secrets_in(properties: Mapping[str, Any]) -> Iterator[str]:
             yield from (part for part in parts if len(part) >= _SHORTEST_SECRET)
 
 
-def _newest_metadata(folder: str) -> str:
-    """Only a catalog knows which of two files with one number was committed."""
+def _current_metadata(folder: str) -> str:
+    """A table without a catalog commits by naming a file `vN`, so its highest number is the current one.
+
+    A catalog's table writes its file first, and a writer that then died or lost a race leaves it behind.
+    """
     filesystem, path = fsspec.url_to_fs(folder)
     filesystem.invalidate_cache()
     names = [name.rpartition("/")[2] for name in filesystem.ls(f"{path}/metadata", detail=False)]
-    numbers = {name: int(found[1] or found[2]) for name in names if (found := _METADATA.fullmatch(name))}
-    if not numbers or max(Counter(numbers.values()).values()) > 1:
+    numbers = {name: int(found[1]) for name in names if (found := _COMMITTED.fullmatch(name))}
+    if not numbers or len(set(numbers.values())) < len(numbers) or any(map(_PROPOSED.match, names)):
         raise RecError(
-            "its metadata files do not tell which of them is the current one",
+            "only the table's catalog knows which of its metadata files was committed",
             where=without_credentials(folder),
-            remedy="Name one of them, or the table in its catalog: iceberg://CATALOG/namespace.table.",
+            remedy="Name the table in its catalog, as iceberg://CATALOG/namespace.table, or name the "
+            ".metadata.json file that the catalog gives as its metadata_location.",
         )
     return f"{folder}/metadata/{max(numbers, key=numbers.__getitem__)}"

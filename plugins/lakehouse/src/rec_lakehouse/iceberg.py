@@ -28,7 +28,7 @@ _REWRITE = "Rewrite its data files as Parquet without deletes, as Spark's rewrit
 
 
 class IcebergReader(TableReader):
-    """Reads an Iceberg table: `iceberg://CATALOG/namespace.table`, its folder, or a metadata file."""
+    """Reads an Iceberg table: `iceberg://CATALOG/namespace.table`, a metadata file, or a Hadoop folder."""
 
     class Config(TableConfig):
         version: int | str | None = None

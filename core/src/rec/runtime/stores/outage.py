@@ -45,7 +45,7 @@ def patiently(where: str, request: Callable[[], T]) -> T:
             _require_patience(where, began, cause)
         else:
             _gave_up_at.pop(where, None)
-            if began < _warned_at.get(where, 0) and _warned_at.pop(where, None):
+            if began < _warned_at.get(where, 0) and _warned_at.pop(where, None) is not None:
                 logger.info("%s: the store is back after %.0f s", where, time.monotonic() - began)
             return answer
         time.sleep(pause)

@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import fsspec
@@ -17,7 +18,7 @@ _MOST_AHEAD_BYTES = 8 << 20
 _MOST_FETCH_BYTES = 64 << 20
 
 
-class Store(AbstractFileSystem):
+class Store(AbstractFileSystem):  # type: ignore[misc]
     """Repeats the requests that an outage fails, and never takes a failure for a missing file."""
 
     cachable = False
@@ -51,7 +52,7 @@ class Store(AbstractFileSystem):
         if mode != "rb":
             return self._create(path)
         info = self.info(path)
-        return Download(lambda *span: self.read_range(path, *span, info.get("ETag")), info["size"])
+        return Download(partial(self.read_range, path, tag=info.get("ETag")), info["size"])
 
     def _create(self, path: str) -> Any:
         return self._call("open", path, "wb")
