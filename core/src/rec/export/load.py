@@ -104,6 +104,22 @@ class ExportedModel:
         """
         raise self._no_catalogue()
 
+    def neighbouring(self, k: int) -> Query:
+        """The query behind `similar`, which reads the column `item_id_field`.
+
+        Its results are `similar_to`, `rank`, the neighbour's id and `score`. Options are as in `recommending`.
+        """
+        raise RecError(
+            f"{self.job.model.type} does not know which items are alike",
+            remedy="Train a model such as item_knn, ease or dssm.",
+        )
+
+    def with_items(self, rows: pa.Table) -> "ExportedModel":
+        """A model that recommends by this fresh table of items. It shares the weights of this one."""
+        if self.item_id_field is None:
+            raise self._no_catalogue()
+        raise RecError(f"{self.job.model.type} recommends without a table of items")
+
     def embedding(self, side: Literal["user", "item"]) -> Query:
         """The query behind `rec vectors`, for rows of users or of items."""
         raise self._no_vectors()

@@ -34,6 +34,15 @@ def read_batches(
             yield pa.record_batch([_plain(column) for column in rows.columns], names=rows.schema.names)
 
 
+def read_table(source: ReaderConfig, expected: Collection[str], numbers: Collection[str] = ()) -> pa.Table:
+    """Every column of a source, read as by `read_batches`. `expected` is as for `schema_of`."""
+    if source.is_endless:
+        raise RecError("the source has no end", where=name_of(source), remedy="Give a table.")
+    if not (batches := list(read_batches(source, schema_of(source, expected).names, numbers))):
+        raise RecError("the table has no rows", where=name_of(source))
+    return pa.Table.from_batches(batches)
+
+
 def schema_of(source: ReaderConfig, expected: Collection[str]) -> pa.Schema:
     """A source's columns. `expected` names help a reader to find its header, and override its spelling."""
     reader: BaseReader = source.component(source, columns=[], text_columns=expected)

@@ -15,7 +15,16 @@ from rec.features.engine.wiring import Side, Sides, Wiring
 from rec.features.graph import build_features
 from rec.features.item_index import ItemIndex, id_keys
 from rec.io.file_systems import locate
-from rec.io.whole_tables import Floats, as_weights, in_column, in_one_chunk, name_of, read_batches, schema_of
+from rec.io.whole_tables import (
+    Floats,
+    as_weights,
+    in_column,
+    in_one_chunk,
+    name_of,
+    read_batches,
+    read_table,
+    schema_of,
+)
 from rec.job.prepared import PreparedFeatures, parser_options
 from rec.job.targets import metrics_of
 from rec.loading.loader import Loader
@@ -80,6 +89,7 @@ __all__ = [
     "parser_options",
     "read_batches",
     "read_labels",
+    "read_table",
     "save_tensors",
     "schema_of",
     "suggest",

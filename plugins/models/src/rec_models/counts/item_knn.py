@@ -1,5 +1,6 @@
 """Item-to-item neighbours (Sarwar et al., 2001), by order of events and by text."""
 
+import copy
 import logging
 from collections.abc import Mapping
 from functools import cache, partial
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from pydantic import Field, PositiveInt, model_validator
 from scipy import sparse
 
-from rec import Ragged, RecError
+from rec import Catalogue, Ragged, RecError
 from rec_models.counts import neighbours
 from rec_models.counts.base import CountingModel
 from rec_models.counts.events import Events, Indices
@@ -79,10 +80,7 @@ class ItemKNN(CountingModel):
             self.by_events = neighbours.by_users(events, count, ranks)
         self.by_content, self.weights = sparse.csr_array(self.by_events.shape, dtype=np.float32), (0.0, 0.0)
         if config.item_columns:
-            fields = (config.text_fields, config.attribute_fields, config.attribute_delimiter)
-            self.by_content = neighbours.by_words(
-                neighbours.words_of(self.catalogue.rows, *fields), count, ranks
-            )
+            self.by_content = self._by_content()
             if not self.by_content.nnz:
                 logger.warning(
                     "No two items have a telling word in common in %s.", ", ".join(config.item_columns)
@@ -100,6 +98,25 @@ class ItemKNN(CountingModel):
     def top_k(self, histories: Ragged[Indices], k: int, excluded: Ragged[Indices] | None) -> Lists:
         return self._top_k(self.weights, histories, k, excluded)
 
+    def with_items(self, catalogue: Catalogue) -> Self:
+        """New items come last in popularity, and are reached by their text and attributes."""
+        known, count = len(self.catalogue), len(catalogue)
+        if not self.config.item_columns or count == known:
+            return self
+        model, events = copy.copy(self), self.by_events
+        model.catalogue = catalogue
+        model.popularity = Popularity(np.append(self.popularity.order, np.arange(known, count)))
+        offsets = np.pad(events.indptr, (0, count - known), "edge")
+        model.by_events = sparse.csr_array((events.data, events.indices, offsets), (count, count))
+        model.by_content = model._by_content()
+        if not self.weights[0] and self.config.content_weight is None:
+            # Content did not help among the known items, but nothing else leads to a new one, or from it.
+            pairs = model.by_content.tocoo()
+            is_new = np.maximum(pairs.row, pairs.col) >= known
+            links = (_WEIGHT_UNTRIED * pairs.data[is_new], (pairs.row[is_new], pairs.col[is_new]))
+            model.by_events = model.by_events + sparse.csr_array(links, pairs.shape)
+        return model
+
     def state(self) -> dict[str, NDArray[Any]]:
         return {
             "order": self.popularity.order,
@@ -116,6 +133,12 @@ class ItemKNN(CountingModel):
             sparse.csr_array(tuple(state[f"{name}_{part}"] for part in _CSR_PARTS), 2 * state["order"].shape)
             for name in ("by_events", "by_content")
         )
+
+    def _by_content(self) -> sparse.csr_array:
+        config = self.config
+        fields = (config.text_fields, config.attribute_fields, config.attribute_delimiter)
+        words = neighbours.words_of(self.catalogue.rows, *fields)
+        return neighbours.by_words(words, config.neighbours, self.popularity.ranks)
 
     def _chosen_weights(self, measure: Measure | None) -> tuple[float, float]:
         """Try one weight at a time. Of equally good ones, the smaller wins."""

@@ -1,5 +1,6 @@
 """The best entries of each row of sparse scores, with ties that follow no order in the data."""
 
+import copy
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 
@@ -24,10 +25,17 @@ class Popularity:
         self.order = order
         self.ranks = np.empty(len(order), np.int64)
         self.ranks[order] = np.arange(len(order))
+        self._allowed: NDArray[np.bool_] | None = None
 
     @classmethod
     def of(cls, catalogue: Catalogue, counts: Floats) -> "Popularity":
         return cls(most_popular_first(catalogue, counts))
+
+    def among(self, allowed: NDArray[np.bool_]) -> "Popularity":
+        """The same order, whose lists hold only the `allowed` items."""
+        narrowed = copy.copy(self)
+        narrowed._allowed = allowed
+        return narrowed
 
     def best(
         self, scores: sparse.csr_array, k: int, excluded: Ragged[Indices] | None, spare: Indices | None = None
@@ -35,6 +43,10 @@ class Popularity:
         """Each row's k best items. The `spare` items, by default all, score 0 where a row has no entry."""
         rows, items = scores.shape
         spare = self.order if spare is None else spare
+        if self._allowed is not None:
+            spare, kept = spare[self._allowed[spare]], self._allowed[scores.indices]
+            offsets = np.append(0, kept.cumsum())[scores.indptr]
+            scores = sparse.csr_array((scores.data[kept], scores.indices[kept], offsets), scores.shape)
         if excluded is None:
             excluded = Ragged(spare[:0], np.zeros(rows, np.int32))
         # Even if all of a row's excluded items lead both lists, k others remain.

@@ -11,7 +11,9 @@ from rec import BaseTask, Catalogue, FeatureTask, RecError, World
 from rec.task import Floats, Rows, Target
 from rec_models.retrieval.catalogue import ITEMS, load_catalogue
 from rec_models.retrieval.config import RetrievalConfig
+from rec_models.retrieval.filters import ItemFilter, ItemTable, Selection
 from rec_models.retrieval.holdout import require_sound_holdout
+from rec_models.retrieval.item_attrs import read_attrs
 from rec_models.retrieval.network import MatchTarget
 from rec_models.retrieval.softmax import Softmax
 from rec_models.retrieval.survey import Survey, survey_rows
@@ -22,7 +24,8 @@ class CatalogueTask(FeatureTask):
 
     resume_keys: ClassVar[tuple[str, ...]] = ("retrieval.item_id_field",)
     measuring_keys: ClassVar[tuple[str, ...]] = tuple(
-        f"retrieval.{key}" for key in ("items", "seen_field", "exclude_seen", "eval_negatives")
+        f"retrieval.{key}"
+        for key in ("items", "seen_field", "exclude_seen", "eval_negatives", *ItemFilter.model_fields)
     )
     saved_names: ClassVar[tuple[str, ...]] = (*FeatureTask.saved_names, ITEMS)
 
@@ -73,6 +76,32 @@ class CatalogueTask(FeatureTask):
         return load_catalogue(config, columns, train, numbers, earlier, data.conventions, self.seen_delimiter)
 
     @cached_property
+    def item_table(self) -> ItemTable:
+        """The catalogue, with all the columns of `retrieval.items`."""
+        config, catalogue = self.config, self.catalogue
+        table = ItemTable(catalogue.rows, catalogue.index, is_listed=bool(config.items))
+        if config.attr_fields:
+            names = list(dict.fromkeys([config.item_id_field, *config.attr_fields]))
+            return table.joined(read_attrs(config, names, self.job.data.train.up_to_now())[0])
+        return table.joined(table.read(config.items, config.item_id_field)) if config.items else table
+
+    @cached_property
+    def selection(self) -> Selection:
+        """The items that the job's filter allows."""
+        if not self.config.is_filtered:
+            return Selection(ItemTable(self.catalogue.rows, self.catalogue.index))
+        table = self.item_table
+        try:
+            selection = table.select(self.config)
+        except RecError as error:
+            error.where = f"retrieval.{error.where}"
+            raise
+        if not selection.count:
+            remedy = "Check the values of only, exclude and where against the table of items."
+            raise RecError("the filter leaves no item to recommend", where="retrieval", remedy=remedy)
+        return selection
+
+    @cached_property
     def survey(self) -> Survey:
         """What the training rows hold. A catalogue from unlabelled rows has already counted them."""
         if self.config.items or self.job.data.label_fields:
@@ -93,6 +122,8 @@ class CatalogueTask(FeatureTask):
             require_sound_holdout(self)
             self._has_checked_holdout = True
         super().prepare(world, **options)
+        if self.config.is_filtered:
+            _ = self.selection  # A wrong filter is refused before training.
 
     def prepared_files(self) -> dict[str, bytes]:
         return super().prepared_files() | {ITEMS: self.catalogue.dump()}

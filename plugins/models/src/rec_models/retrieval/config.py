@@ -5,10 +5,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_validator
 
 from rec import Component, Job, JobBlock, RecError, Source
+from rec_models.retrieval.filters import ItemFilter
 
 
-class RetrievalColumns(JobBlock):
-    """Which columns name users and items, wherever the rows come from."""
+class RetrievalColumns(ItemFilter, JobBlock):
+    """Which columns name users and items, wherever the rows come from, and which items are recommended."""
 
     item_id_field: str
     """The column of a row's item, and of each item's id in `items`. In evaluation a cell may list several."""
@@ -89,6 +90,8 @@ class RetrievalConfig(RetrievalColumns):
         ]:
             if not has_effect and getattr(self, option) != type(self).model_fields[option].default:
                 raise ValueError(f"{option} has no effect {needs}")
+        if self.eval_negatives and self.is_filtered:
+            raise ValueError("a sample of eval_negatives cannot measure a filter, so remove one of them")
         if self.sampler and self.sampler.needs_user and not self.user_id_field:
             raise ValueError(f"the sampler {self.sampler.type} needs a user_id_field")
         return self

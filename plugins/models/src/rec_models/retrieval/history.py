@@ -1,5 +1,7 @@
 """Retrieval without gradients or features: the base of its models, and their task."""
 
+import copy
+import logging
 import math
 import shutil
 from abc import abstractmethod
@@ -8,7 +10,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -33,18 +35,21 @@ from rec import (
     Run,
     World,
 )
-from rec.task import Floats, Int64s, Rows, metrics_of, read_batches, schema_of
+from rec.task import Floats, Int64s, ItemIndex, Rows, metrics_of, read_batches, schema_of
 from rec_models.retrieval.base import CatalogueTask
 from rec_models.retrieval.catalogue import ITEMS, load_items
 from rec_models.retrieval.config import RetrievalColumns, RetrievalConfig
-from rec_models.retrieval.exported import Recommender
+from rec_models.retrieval.exported import Recommender, similar_query
+from rec_models.retrieval.filters import Found as Found
+from rec_models.retrieval.filters import ItemTable, Mask, Search, deepened
 from rec_models.retrieval.measurement import ListMeasurement
 from rec_models.retrieval.sampling import report_lacking_items
-from rec_models.retrieval.search import ItemLists
+from rec_models.retrieval.search import ItemLists, lists_at, singly
 from rec_models.retrieval.seen import seen_in
 from rec_models.retrieval.survey import are_positive
 
-Found = tuple[Int64s, NDArray[np.float32]]
+logger = logging.getLogger("rec.models")
+
 TopK = Callable[[ItemLists, int, ItemLists | None], Found]
 Measure = Callable[[TopK], float]
 
@@ -126,6 +131,44 @@ class HistoryModel(Model):
     def load(self, state: Mapping[str, NDArray[Any]]) -> None:
         """Take up what `state` gave. The arrays are read-only."""
 
+    def among(self, allowed: Mask | None) -> TopK:
+        """A `top_k` of only the `allowed` items. This one asks `top_k` for ever longer lists."""
+        return top_k_among(self.top_k, allowed)
+
+    def similar(self, items: Int64s, k: int, allowed: Mask | None = None) -> Found:
+        """Each item's neighbours. These are the best other items for a history that holds only it."""
+        return self.among(allowed)(singly(items), k, singly(items))
+
+    def with_items(self, catalogue: Catalogue) -> "HistoryModel":
+        """The model for a catalogue that has the same items first, with fresh columns, and then new ones.
+
+        A model that cannot place new items gives itself.
+        """
+        return self
+
+
+def top_k_among(top_k: TopK, allowed: Mask | None) -> TopK:
+    if allowed is None:
+        return top_k
+    count = int(np.count_nonzero(allowed))
+
+    def keep(item_index: Int64s) -> Mask:
+        return (item_index >= 0) & allowed[item_index]
+
+    def among(histories: ItemLists, k: int, excluded: ItemLists | None) -> Found:
+        search, depth = _searching(top_k, histories, excluded), 2 * k * len(allowed) // max(1, count)
+        return deepened(search, keep, len(histories), k, depth, len(allowed), count)
+
+    return among
+
+
+def _searching(top_k: TopK, histories: ItemLists, excluded: ItemLists | None) -> Search:
+    def search(rows: Int64s, depth: int) -> Found:
+        own = histories if len(rows) == len(histories) else histories.take(rows)
+        return top_k(own, depth, lists_at(excluded, rows))
+
+    return search
+
 
 class HistoryTask(CatalogueTask):
     """Fits a `HistoryModel`, and recommends with it from each row's `seen_field`."""
@@ -189,7 +232,8 @@ class HistoryTask(CatalogueTask):
     def evaluate(self, checkpoint: Checkpoint, rows: Literal["eval", "test"], world: World) -> Evaluation:
         folder = checkpoint.part(_PART)
         model = self._load(folder / _COUNTS, list((folder / _STATE).glob("*.npy")))
-        measurement = _Measurement(self, np.load(folder / _POPULARITY), checkpoint.step, model.top_k)
+        top_k = model.among(self.selection.allowed)
+        measurement = _Measurement(self, np.load(folder / _POPULARITY), checkpoint.step, top_k)
         with closing((loader := self.loader(rows, world)).batches()) as batches:
             for batch in batches:
                 measurement.add(batch)
@@ -208,20 +252,21 @@ class HistoryTask(CatalogueTask):
 
     def export(self, checkpoint: Checkpoint, folder: Path) -> None:
         shutil.copytree(checkpoint.part(_PART), folder, dirs_exist_ok=True)
+        self.item_table.save(folder)
 
     def open(self, export: Export) -> ExportedModel:
         arrays = [export.file(name) for name in export.names if name.startswith(f"{_STATE}/")]
         return _HistoryExport(self, export, self._load(export.file(_COUNTS), arrays))
 
-    def find(self, top_k: TopK, columns: Any, rows: int, k: int, seen: ItemLists | None) -> Found:
+    def search(
+        self, top_k: TopK, index: ItemIndex, columns: Any, rows: int, seen: ItemLists | None
+    ) -> Search:
         """Give `top_k` the histories in a batch's raw columns."""
         histories: ItemLists = Ragged(np.empty(0, np.int64), np.zeros(rows, np.int32))
         for name in self.history_columns:
-            histories = (
-                seen_in(columns, name, self.catalogue.index, self.seen_delimiter) if seen is None else seen
-            )
+            histories = seen_in(columns, name, index, self.seen_delimiter) if seen is None else seen
         excluded = None if seen is None else seen.keep(seen.values >= 0)
-        return top_k(histories.keep(histories.values >= 0), min(k, len(self.catalogue)), excluded)
+        return _searching(top_k, histories.keep(histories.values >= 0), excluded)
 
     def _training_columns(self) -> list[str]:
         config, data = self.config, self.job.data
@@ -300,12 +345,13 @@ class HistoryTask(CatalogueTask):
 class _Measurement(ListMeasurement):
     def __init__(self, task: HistoryTask, popularity: Floats | None, step: int, top_k: TopK) -> None:
         super().__init__(task, popularity, step)
-        self._find = partial(task.find, top_k)
+        self._search = partial(task.search, top_k, task.catalogue.index)
 
     def best(
         self, batch: Batch, predictions: Sequence[torch.Tensor], seen: ItemLists | None, own: Int64s | None
     ) -> Int64s:
-        return self._find(batch.kept_columns, len(batch.kept_columns or ()), self.depth, seen)[0]
+        rows, k = len(batch.kept_columns or ()), min(self.depth, len(self._catalogue))
+        return self.selection.best(self._search(batch.kept_columns, rows, seen), rows, k)[0]
 
 
 class _HistoryExport(ExportedModel):
@@ -313,21 +359,56 @@ class _HistoryExport(ExportedModel):
         super().__init__(task.job, export)
         self._task, self._model, config = task, model, task.config
         self.user_id_field, self.item_id_field = config.user_id_field, config.item_id_field
-        self.item_ids, self.excludes_seen = task.catalogue.rows.column(0).chunk(0), config.exclude_seen
-        self._recommender = Recommender(task, self.item_ids)
-        self._recommender.index = task.catalogue.index
+        table = ItemTable.load(export, task.job.data.conventions)
+        table.index, self.excludes_seen = task.catalogue.index, config.exclude_seen
+        self.item_ids, self._recommender = table.ids, Recommender(task, table)
 
     @cached_property
     def recommend_inputs(self) -> dict[str, InputColumn]:
         return self._recommender.inputs(self._task.parser("predict"))
 
-    def recommending(self, k: int, exclude_seen: bool | None = None, index: str = "exact") -> Query:
+    def recommending(
+        self,
+        k: int,
+        exclude_seen: bool | None = None,
+        index: str = "exact",
+        only: Any = None,
+        exclude: Any = None,
+        where: Any = None,
+        cap: Any = None,
+    ) -> Query:
         if index != "exact":
             raise RecError(f"{self.job.model.type} has no vectors to index", remedy="Use the index exact.")
+        task, recommender = self._task, self._recommender
+        selection = recommender.selection.narrowed(only, exclude, where, cap)
 
-        def find(batch: Batch, columns: Any, k: int, seen: ItemLists | None) -> Found:
-            return self._task.find(self._model.top_k, columns, batch.size, k, seen)
+        def find(batch: Batch, columns: Any, seen: ItemLists | None) -> Search:
+            top_k = self._model.among(selection.allowed)
+            return task.search(top_k, recommender.table.index, columns, batch.size, seen)
 
-        return self._recommender.query(
-            self._task.parser("predict"), find, k, exclude_seen, self._task.history_columns
+        return recommender.query(
+            task.parser("predict"), find, selection, k, exclude_seen, task.history_columns
         )
+
+    def neighbouring(
+        self, k: int, only: Any = None, exclude: Any = None, where: Any = None, cap: Any = None
+    ) -> Query:
+        if not self.job.model.reads_history:
+            return super().neighbouring(k)
+        selection = self._recommender.selection.narrowed(only, exclude, where, cap)
+        return similar_query(
+            selection, lambda items, depth: self._model.similar(items, depth, selection.allowed), k
+        )
+
+    def with_items(self, rows: pa.Table) -> Self:
+        old, fresh, name = self._recommender.table, copy.copy(self), self.job.model.type
+        table = old.joined(rows, add_new=True)
+        catalogue = Catalogue(table.id_field, table.rows, conventions=table.conventions)
+        fresh._model = self._model.with_items(catalogue)
+        if unreached := len(table) - len(fresh._model.catalogue):
+            logger.warning(
+                "%s new item(s) cannot be recommended, as %s reads no content.", f"{unreached:,}", name
+            )
+            table = old.joined(rows)
+        fresh.item_ids, fresh._recommender = table.ids, Recommender(self._task, table)
+        return fresh

@@ -12,7 +12,8 @@ import torch
 from rec import Batch, Evaluation, Ragged
 from rec.task import Floats, Int64s, Loader, Measurement, as_ranking, as_truth, metrics_of
 from rec_models.retrieval.catalogue import most_popular_first
-from rec_models.retrieval.search import ItemLists, best_of, top_k
+from rec_models.retrieval.filters import Found
+from rec_models.retrieval.search import ItemLists, best_of, exact_search, lists_at, top_k
 from rec_models.retrieval.seen import seen_in
 
 if TYPE_CHECKING:
@@ -27,14 +28,15 @@ class ListMeasurement(Measurement, ABC):
         super().__init__(task.job, task.create_targets(), step)
         catalogue = task.catalogue
         self._task, self._catalogue, ((target, metrics),) = task, catalogue, self.metrics
-        self.depth = metrics.depth
+        self.depth, self.selection = metrics.depth, task.selection
         self.sample: Int64s | None = None
         """If set, a row's candidates are only these items and its own relevant ones."""
         if wanted := task.config.eval_negatives:
             random = np.random.default_rng(task.job.seed)
             self.sample = np.sort(random.choice(len(catalogue), min(len(catalogue), wanted), replace=False))
+        pool = self.sample if self.selection.allowed is None else np.flatnonzero(self.selection.allowed)
         self._popular = (
-            None if popularity is None else _Popular(most_popular_first(catalogue, popularity), self.sample)
+            None if popularity is None else _Popular(most_popular_first(catalogue, popularity), pool)
         )
         self._baseline = metrics_of(task.job, target)
         self._oddities = Counter[str]()
@@ -56,17 +58,22 @@ class ListMeasurement(Measurement, ABC):
         was_seen = np.isin(self._keys_of(relevant), [] if seen is None else self._keys_of(seen))
         is_wanted = np.ones(len(columns), bool) if wanted is None else wanted.numpy()
         is_kept, counts = is_wanted & (relevant.lengths > 0), is_wanted[_owners(relevant)]
+        allowed = self.selection.allowed
+        is_barred = (
+            False if allowed is None else (relevant.values >= 0) & ~was_seen & ~allowed[relevant.values]
+        )
         for what, marks in {
             "rows name no item, and are left out": is_wanted & ~is_kept,
             "items to find are not in the catalogue, and count as misses": counts & (relevant.values < 0),
             "items to find were seen before, and count as misses": counts & (relevant.values >= 0) & was_seen,
+            "items to find do not pass the filter, and count as misses": counts & is_barred,
         }.items():
             self._oddities[what] += int(marks.sum())
 
         own = None if self.sample is None else _padded(relevant.keep(~was_seen))
         lists = [(metrics, self.best(batch, predictions, seen, own))]
         if self._popular:
-            lists.append((self._baseline, self._popular.best(len(columns), self.depth, seen, own)))
+            lists.append((self._baseline, self._most_popular(self._popular, len(columns), seen, own)))
         truth, weights = (
             as_truth(relevant.lengths[is_kept], len(self._catalogue)),
             target.sample_weights(batch),
@@ -83,7 +90,9 @@ class ListMeasurement(Measurement, ABC):
         among = "all" if self.sample is None else f"a fixed sample of {len(self.sample):,} of the"
         less = ", less the seen ones" if self._task.config.exclude_seen else ""
         oddities = sum(world.gather(self._oddities), Counter[str]())
-        own = [f"ranked among {among} {len(self._catalogue):,} items{less}"]
+        passing = " that pass the filter" if self.selection.allowed is not None else ""
+        capped = ", within the caps" if self.selection.is_capped else ""
+        own = [f"ranked among {among} {self.selection.count:,} items{passing}{less}{capped}"]
         own += [f"{count:,} {what}" for what, count in oddities.items()]
         evaluation = super().result(key, loader, [*notes, *own])
         if not self._popular:
@@ -91,6 +100,18 @@ class ListMeasurement(Measurement, ABC):
         values = self._baseline.compute(world)[0]
         popular = {target.qualify(name): values[name] for name in self._baseline.names}
         return replace(evaluation, baselines={"popular": popular})
+
+    def _most_popular(
+        self, popular: "_Popular", rows: int, seen: ItemLists | None, own: Int64s | None
+    ) -> Int64s:
+        if not self.selection.is_capped:
+            return popular.best(rows, self.depth, seen, own)
+
+        def search(some: Int64s, depth: int) -> Found:
+            best = popular.best(len(some), depth, lists_at(seen, some), None)
+            return best, np.zeros(best.shape, np.float32)
+
+        return self.selection.best(search, rows, self.depth)[0]
 
     def _keys_of(self, items: ItemLists) -> Int64s:
         return self._keys(_owners(items), items.values)
@@ -116,7 +137,8 @@ class VectorMeasurement(ListMeasurement):
         (users,), sample = predictions, self.sample
         self.require_finite(users)
         if sample is None or own is None:
-            return top_k(users, self._items, self.depth, seen)[0].cpu().numpy()
+            search = exact_search(users, self._items, seen, self.selection.allowed)
+            return self.selection.best(search, len(users), min(self.depth, len(self._items)))[0]
         if seen is not None:
             at = np.searchsorted(sample, seen.values).clip(max=len(sample) - 1)
             seen = Ragged(np.where(sample[at] == seen.values, at, -1), seen.lengths)

@@ -1,11 +1,15 @@
 """Each user's best items, found exactly and in bounded memory."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import pad
 
 from rec import Ragged
+from rec_models.retrieval.filters import Found, Search
 
 ItemLists = Ragged[NDArray[np.int64]]
 """For each row, some items by their index in the catalogue."""
@@ -18,12 +22,20 @@ _LAST_INDEX = (1 << 32) - 1
 
 
 @torch.no_grad()
-def top_k(users: Tensor, items: Tensor, k: int, seen: ItemLists | None = None) -> tuple[Tensor, Tensor]:
+def top_k(
+    users: Tensor,
+    items: Tensor,
+    k: int,
+    seen: ItemLists | None = None,
+    allowed: NDArray[np.bool_] | None = None,
+) -> tuple[Tensor, Tensor]:
     """Item indices and scores, both [rows, min(k, items)] and best first, for users [rows, interests, dim].
 
     A score is the best dot product over the interests, and of equal ones the earlier item wins. A row's
-    `seen` items are left out. Where too few items remain, indices are -1 and scores -inf.
+    `seen` items are left out, as are those not `allowed`. A short list ends in -1 and -inf.
     """
+    if allowed is not None:
+        return _top_k_among(users, items, min(k, len(items)), seen, allowed)
     users, k = users.float(), min(k, len(items))
     rows, interests, dim = users.shape
     budget = _NUMBERS_AT_A_TIME_ON_GPU if users.is_cuda else _NUMBERS_AT_A_TIME
@@ -42,6 +54,36 @@ def top_k(users: Tensor, items: Tensor, k: int, seen: ItemLists | None = None) -
     return _unpacked(best.reshape(rows, k))
 
 
+def searching(
+    top_k: Callable[[Tensor, int, ItemLists | None], tuple[Tensor, Tensor]],
+    users: Tensor,
+    seen: ItemLists | None,
+) -> Search:
+    """A search of these users, which a `Selection` can repeat for some of them."""
+
+    def search(rows: NDArray[np.int64], depth: int) -> Found:
+        item_index, scores = top_k(users[torch.from_numpy(rows)], depth, lists_at(seen, rows))
+        return item_index.cpu().numpy(), scores.cpu().numpy()
+
+    return search
+
+
+def exact_search(
+    users: Tensor, items: Tensor, seen: ItemLists | None, allowed: NDArray[np.bool_] | None
+) -> Search:
+    return searching(lambda some, k, own: top_k(some, items, k, own, allowed), users, seen)
+
+
+def lists_at(lists: ItemLists | None, rows: NDArray[np.int64]) -> ItemLists | None:
+    """The lists of some rows, which ascend."""
+    return lists if lists is None or len(rows) == len(lists) else lists.take(rows)
+
+
+def singly(items: NDArray[np.int64]) -> ItemLists:
+    """A list for each item that holds only it."""
+    return Ragged(items, np.ones(len(items), np.int32))
+
+
 def best_of(users: Tensor, items: Tensor, item_index: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """As `top_k`, among each row's own items, [rows, k or more], which may hold repeats and -1."""
     item_index = item_index.sort().values
@@ -54,6 +96,18 @@ def best_of(users: Tensor, items: Tensor, item_index: Tensor, k: int) -> tuple[T
     parts = zip(users.split(step), item_index.split(step), strict=True)
     scores = torch.cat([_exact_scores(some, items[own]) for some, own in parts])
     return _unpacked(_packed(scores.masked_fill(is_void, -torch.inf), item_index).topk(k).values)
+
+
+def _top_k_among(
+    users: Tensor, items: Tensor, k: int, seen: ItemLists | None, allowed: NDArray[np.bool_]
+) -> tuple[Tensor, Tensor]:
+    # The last entry of each array serves the index -1.
+    chosen = torch.from_numpy(np.append(np.flatnonzero(allowed), -1)).to(items.device)
+    if seen is not None:
+        seen = Ragged(np.append(np.where(allowed, allowed.cumsum() - 1, -1), -1)[seen.values], seen.lengths)
+    found, scores = top_k(users, items[chosen[:-1]], k, seen)
+    padding = (0, k - found.shape[1])
+    return pad(chosen[found], padding, value=-1), pad(scores, padding, value=-torch.inf)
 
 
 def _within(seen: ItemLists | None, rows: int, first: int, count: int) -> NDArray[np.int64]:

@@ -181,6 +181,7 @@ class RetrievalTask(CatalogueTask, NetworkTask):
                 remedy="Look for extreme values among its features, or train with a lower rate.",
             )
         save_tensors({"vectors": vectors}, folder / ITEM_VECTORS)
+        self.item_table.save(folder)
         return entries
 
     def open(self, export: Export) -> ExportedModel:
