@@ -55,4 +55,5 @@ def test_health_shows_no_detail_without_the_token(exports):
         assert client.get("/healthz").json == {"status": "stale"}
         assert client.send("GET", "/healthz", Authorization="Bearer other").json == {"status": "stale"}
         health = client.send("GET", "/healthz", Authorization="Bearer sesame").json
-        assert health == {"status": "stale", "step": 2, "problem": "a cause"}
+        assert health.keys() == {"status", "step", "export_id", "export_time", "problem"}
+        assert (health["status"], health["step"], health["problem"]) == ("stale", 2, "a cause")

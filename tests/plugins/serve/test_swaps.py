@@ -135,7 +135,8 @@ def test_a_damaged_export_is_reported_once_and_the_old_one_stays(live, steps, ex
         shutil.copytree(steps[4], live)
         check(client, 5)
         assert client.scores(BODY)["score"] == expected[4]
-        assert client.get("/healthz").json == {"status": "ok", "step": 4}
+        health = client.get("/healthz").json
+        assert (health["status"], health["step"], "problem" in health) == ("ok", 4, False)
         assert (client.figure("rec_export_rejected"), client.figure("rec_model_step")) == (0, 4)
         assert client.figure("rec_model_loads_total", result="ok") == 2
 

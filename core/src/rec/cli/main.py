@@ -54,6 +54,7 @@ def build_app() -> typer.Typer:
     app.command("export")(jobs.export)
     app.command("predict")(predict.predict)
     app.command("recommend")(recommend.recommend)
+    app.command("similar")(recommend.similar)
     app.command("vectors")(recommend.vectors)
     app.command("encode")(encode.encode)
     app.command("plugins")(plugins.plugins)

@@ -1,12 +1,15 @@
 """The commands for an export that recommends."""
 
+import csv
 import logging
+import sys
 from contextlib import ExitStack
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
+from rec.cli.narrowing import Cap, Exclude, Items, Narrowing, Only, Where
 from rec.cli.predict import BatchSize, Export, TrustPlugins
 from rec.cli.ranks.scaling import Nproc, on_ranks
 from rec.errors import RecError
@@ -49,6 +52,17 @@ def recommend(
     probes: Annotated[
         int | None, typer.Option(min=1, help="Clusters that faiss searches: more miss less. Unset, 128.")
     ] = None,
+    only: Only = None,
+    exclude: Exclude = None,
+    where: Where = None,
+    cap: Cap = None,
+    items: Items = None,
+    events: Annotated[
+        str | None, typer.Option(metavar="URI", help="Events since the export, for a recommender.")
+    ] = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Say which source of a recommender proposed each item.")
+    ] = False,
     batch_size: BatchSize = 8192,
     trust_plugins: TrustPlugins = False,
     nproc: Nproc = 1,
@@ -63,13 +77,76 @@ def recommend(
         from rec.export.sinks import Route, write_results
 
         model = held.enter_context(loaded_on_ranks(export, trust_plugins=trust_plugins))
-        options = {"exclude_seen": exclude_seen, "index": index and index.value, "probes": probes}
-        query = recommendation_query(model, k, options)
         reader, writer = read_endpoints(source, sink, model.job.registry)
         require_export_kept(export, writer)
-        kept = read_keep(_or_id(keep, model.user_id_field))
-        rows = write_results(model, query, Route(reader, writer, kept, batch_size))
+        flags = Narrowing(model, writer)
+        model, options = flags.fresh_model(items), flags.options(only, exclude, where, cap)
+        options |= {"exclude_seen": exclude_seen, "index": index and index.value, "probes": probes}
+        options |= {"events": events and flags.table(events, "--events"), "explain": explain or None}
+        query = recommendation_query(model, k, options)
+        route = Route(reader, writer, read_keep(_or_id(keep, model.user_id_field)), batch_size)
+        rows = write_results(model, query, route, "user(s) have seen every item that qualifies")
         logger.info("Searched %s items for %s users.", f"{len(model.item_ids):,}", f"{rows:,}")
+
+
+def similar(
+    export: Export,
+    item: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="The items to start from. Unset, all.")
+    ] = None,
+    source: Annotated[
+        str | None, typer.Option("--input", metavar="URI", help="A row for each item to start from.")
+    ] = None,
+    sink: Annotated[
+        str | None, typer.Option("--output", metavar="URI", help="Unset, the lists of --item are printed.")
+    ] = None,
+    k: Annotated[int, typer.Option("-k", min=1, help="Neighbours of each item.")] = 10,
+    only: Only = None,
+    exclude: Exclude = None,
+    where: Where = None,
+    cap: Cap = None,
+    items: Items = None,
+    batch_size: BatchSize = 8192,
+    trust_plugins: TrustPlugins = False,
+) -> None:
+    """Write each item's nearest others: similar_to, rank, the neighbour's id and score."""
+    if item and source:
+        raise RecError("it cannot go with --input", where="--item", remedy="Give one of them.")
+    if not (item or sink):
+        raise RecError("there is nowhere to write", remedy="Give --output, or name an item with --item.")
+    from rec.runtime.installation import require_torchrec
+
+    require_torchrec()
+    import pyarrow as pa
+
+    from rec.cli.endpoints import read_endpoints, require_export_kept
+    from rec.export.load import load_model, similarity_query
+    from rec.export.sinks import Route, write_neighbours, write_results
+    from rec.features.item_index import ItemIndex
+    from rec.io.endpoints import uri_or_options
+    from rec.io.writer import resolve_sink
+
+    loaded = load_model(export, trust_plugins=trust_plugins)
+    writer = resolve_sink(uri_or_options(sink, "--output"), loaded.job.registry) if sink else None
+    if writer:
+        require_export_kept(export, writer)
+    flags = Narrowing(loaded, writer)
+    model, options = flags.fresh_model(items), flags.options(only, exclude, where, cap)
+    query, ids = similarity_query(model, k, options), model.item_ids
+    if source and sink:
+        route = Route(*read_endpoints(source, sink, model.job.registry), [], batch_size)
+        write_results(model, query, route, "item(s) are unknown or have no neighbour that qualifies")
+        return
+    if item:
+        ids = pa.array(map(str, flags.ids(item, "--item") or ()), pa.string())
+        for unknown in ids.filter(ItemIndex(model.item_ids, model.job.data.conventions).find(ids) < 0):
+            raise RecError(f"the model does not know the item {unknown.as_py()!r}", where="--item")
+    if writer:
+        write_neighbours(model, query, ids, writer, batch_size)
+        return
+    found = model.similar(ids, k, **options).drop_columns("row")
+    columns = [column.to_numpy() for column in found.columns]
+    csv.writer(sys.stdout, lineterminator="\n").writerows([found.column_names, *zip(*columns, strict=True)])
 
 
 def vectors(

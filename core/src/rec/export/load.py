@@ -1,5 +1,6 @@
 """Opening an export: the contract of its model, and the calls that every model answers in the same way."""
 
+import hashlib
 import inspect
 import logging
 import os
@@ -25,6 +26,8 @@ from rec.export.inputs import InputColumn, inputs_of
 from rec.export.items import EncodedItems
 from rec.features.fitting.fit import Fitted
 from rec.io.file_systems import locate
+from rec.io.reader import ReaderConfig
+from rec.io.whole_tables import read_table
 from rec.job.encoded import require_rows_encoded_alike
 from rec.job.schema import ModelJob
 from rec.model.target import Target
@@ -64,7 +67,8 @@ class Query:
 class ExportedModel:
     """A trained model with its feature generation. Get one from `load_model`.
 
-    A task's subclass defines those of `scoring`, `recommending` and `embedding` that its model can do.
+    A task's subclass defines those of `scoring`, `recommending`, `neighbouring`, `with_items` and `embedding`
+    that its model can do.
     """
 
     schema: pa.Schema = pa.schema([])
@@ -84,6 +88,9 @@ class ExportedModel:
         self.job = job
         self.step = export.step
         """The training step whose weights it has."""
+        files = repr(sorted(export.manifest.checksums.items())).encode()
+        self.export_id = hashlib.blake2b(files, digest_size=6).hexdigest()
+        """A short name for the export's content, which is the same in every copy of it."""
         self.fitted = fitted
         """The vocabularies and statistics of its features."""
         self.on_out_of_range: Callable[[Mapping[str, int]], None] = _warn_of_out_of_range
@@ -100,14 +107,15 @@ class ExportedModel:
     def recommending(self, k: int) -> Query:
         """The query behind `recommend`, whose results are `rank`, the item's id and `score`.
 
-        A subclass adds a keyword parameter for each option that it takes, such as `exclude_seen`.
+        A subclass adds a keyword parameter for each option that it takes, such as `exclude_seen` or `where`.
+        Flags and requests reach those of their name. More columns of results may follow `score`.
         """
         raise self._no_catalogue()
 
     def neighbouring(self, k: int) -> Query:
         """The query behind `similar`, which reads the column `item_id_field`.
 
-        Its results are `similar_to`, `rank`, the neighbour's id and `score`. Options are as in `recommending`.
+        Its results are `similar_to`, `rank`, the neighbour's id and `score`. It may take options too.
         """
         raise RecError(
             f"{self.job.model.type} does not know which items are alike",
@@ -183,10 +191,24 @@ class ExportedModel:
         """The best `k` items for each row of a user's raw columns, as `rec recommend`.
 
         The columns are `row`, counted from 0, the user's id if given, `rank`, the item's id and `score`.
-        The options are the model's own. Two towers take `exclude_seen`, `index` and `probes`.
+        The options are the model's own, such as `exclude_seen`, `only`, `exclude`, `where` and `cap`.
         """
         rows, query = as_rows(rows), recommendation_query(self, k, options)
-        kept = [name for name in names_of(rows) if name == self.user_id_field]
+        return self._lists(query, rows, [name for name in names_of(rows) if name == self.user_id_field])
+
+    def similar(self, items: Any, k: int = 10, **options: Any) -> pa.Table:
+        """The `k` nearest others of an item, of each in a list, or of each row of a table, by their ids.
+
+        The columns are `row`, `similar_to`, `rank`, the item's id and `score`. An unknown id has no rows.
+        """
+        query, rows = similarity_query(self, k, options), items
+        if isinstance(items, str | Integral | float):
+            items = [items]
+        if getattr(items, "ndim", 0) == 1 or isinstance(items, Sequence | pa.Array | pa.ChunkedArray):
+            rows = {self.item_id_field: list(items) if isinstance(items, Sequence) else items}
+        return self._lists(query, as_rows(rows), [])
+
+    def _lists(self, query: Query, rows: Any, kept: Sequence[str]) -> pa.Table:
         found, start = [], 0
         for batch, columns in self._batches(query, rows, None, kept):
             owners, best = query.answer(batch, columns)
@@ -238,17 +260,36 @@ class ExportedModel:
 
 def recommendation_query(model: ExportedModel, k: Any, options: Mapping[str, Any]) -> Query:
     """The model's `recommending`, after the checks that every model needs. An option of None is unset."""
+    return _list_query(model, model.recommending, k, options)
+
+
+def similarity_query(model: ExportedModel, k: Any, options: Mapping[str, Any]) -> Query:
+    """The model's `neighbouring`, after the same checks."""
+    return _list_query(model, model.neighbouring, k, options)
+
+
+def _list_query(
+    model: ExportedModel, make: Callable[..., Query], k: Any, options: Mapping[str, Any]
+) -> Query:
     if model.item_id_field is None:
         raise model._no_catalogue()
     if isinstance(k, bool) or not isinstance(k, Integral) or k < 1:
         raise RecError(f"k must be a whole number above 0, not {k!r}")
     given = {name: value for name, value in options.items() if value is not None}
-    known = inspect.signature(model.recommending).parameters.keys() - {"k"}
+    known = inspect.signature(make).parameters.keys() - {"k"}
     for name in sorted(given.keys() - known):
+        make(int(k))  # A model that has no such lists at all says so.
         raise RecError(
             f"{model.job.model.type} recommends without the option {name}", remedy=suggest(name, known)
         )
-    return model.recommending(int(k), **given)
+    return make(int(k), **given)
+
+
+def read_items(model: ExportedModel, source: ReaderConfig) -> pa.Table:
+    """A whole table of items, for the model's `with_items` or `encode_items`."""
+    own = {name: column for name, column in model.inputs.items() if column.side == "item"}
+    numbers = {name for name, column in own.items() if column.kind == "number"} - {model.item_id_field}
+    return read_table(source, [*filter(None, [model.item_id_field]), *own], numbers)
 
 
 def _warn_of_out_of_range(counts: Mapping[str, int]) -> None:

@@ -52,8 +52,21 @@ def write_catalogue(model: ExportedModel, sink: WriterConfig, batch_size: int) -
     return len(ids)
 
 
-def write_results(model: ExportedModel, query: Query, route: Route) -> int:
-    """Write the kept columns beside the query's results."""
+def write_neighbours(
+    model: ExportedModel, query: Query, ids: pa.Array, sink: WriterConfig, batch_size: int
+) -> int:
+    step = min(batch_size, query.most_rows)
+    with open_writer(sink, query.schema) as writer:
+        for start in range(0, len(ids), step):
+            for part in model._batches(query, {model.item_id_field: ids[start : start + step]}, None, ()):
+                writer.write(query.answer(*part)[1])
+    return len(ids)
+
+
+def write_results(
+    model: ExportedModel, query: Query, route: Route, without_results: str = "row(s) have no results"
+) -> int:
+    """Write the kept columns beside the query's results. A warning counts the rows `without_results`."""
     # A stream's results must not wait for the batches after them.
     answers = [query.answer, *filter(None, [None if route.source.is_endless else query.second()])]
     workers, added = [partial(_answer, answer) for answer in answers], query.schema
@@ -93,7 +106,7 @@ def write_results(model: ExportedModel, query: Query, route: Route) -> int:
         for note in unknown.warnings(world):
             logger.warning("%s", note)
         if unserved := sum(world.gather(unserved)):
-            logger.warning("%s user(s) have seen every item, and are not in the output.", f"{unserved:,}")
+            logger.warning("%s %s, and are not in the output.", f"{unserved:,}", without_results)
         return sum(world.gather(rows))
 
 

@@ -38,9 +38,9 @@ def read_table(source: ReaderConfig, expected: Collection[str], numbers: Collect
     """Every column of a source, read as by `read_batches`. `expected` is as for `schema_of`."""
     if source.is_endless:
         raise RecError("the source has no end", where=name_of(source), remedy="Give a table.")
-    if not (batches := list(read_batches(source, schema_of(source, expected).names, numbers))):
-        raise RecError("the table has no rows", where=name_of(source))
-    return pa.Table.from_batches(batches)
+    schema = schema_of(source, expected)
+    batches = list(read_batches(source, schema.names, numbers))
+    return pa.Table.from_batches(batches) if batches else schema.empty_table()
 
 
 def schema_of(source: ReaderConfig, expected: Collection[str]) -> pa.Schema:

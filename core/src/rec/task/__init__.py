@@ -9,7 +9,7 @@ from rec.config.base import validate
 from rec.errors import suggest
 from rec.export.columns import to_arrow
 from rec.export.inputs import inputs_of
-from rec.export.load import Results
+from rec.export.load import Results, read_items
 from rec.export.network import NetworkExport, open_network, save_tensors
 from rec.features.engine.wiring import Side, Sides, Wiring
 from rec.features.graph import build_features
@@ -88,6 +88,7 @@ __all__ = [
     "open_network",
     "parser_options",
     "read_batches",
+    "read_items",
     "read_labels",
     "read_table",
     "save_tensors",

@@ -22,7 +22,7 @@ def create_app(watcher: Watcher, limits: Limits, metrics: Metrics, token: str | 
         problem = watcher.problem
         state: dict[str, object] = {"status": "stale" if problem else "ok"}
         if endpoints.is_authorized(request):
-            state |= {"step": watcher.current.model.step} | ({"problem": problem} if problem else {})
+            state |= watcher.current.identity | ({"problem": problem} if problem else {})
         return JSONResponse(state)
 
     async def figures(request: Request) -> Response:
@@ -46,6 +46,7 @@ def create_app(watcher: Watcher, limits: Limits, metrics: Metrics, token: str | 
     scoring = {
         "/v1/predict": endpoints.of("predict", answers.predict),
         "/v1/recommend": endpoints.of("recommend", answers.recommend),
+        "/v1/similar": endpoints.of("similar", answers.similar),
     }
     for path, endpoint in scoring.items():
         app.add_route(path, endpoint, ["POST"])

@@ -22,7 +22,7 @@ def serve(
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
     items: Annotated[
-        str | None, typer.Option(metavar="URI", help="A table of items, so that requests send only ids.")
+        str | None, typer.Option(metavar="URI", help="A table of items, which is followed as it changes.")
     ] = None,
     item_id: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Its ids. Unset, item_id_field or its first column.")
@@ -34,7 +34,10 @@ def serve(
     poll: Annotated[
         float,
         typer.Option(
-            min=0, max=86400, metavar="SECONDS", help="How often to look for a new export. 0 is never."
+            min=0,
+            max=86400,
+            metavar="SECONDS",
+            help="How often to look for a new export or table. 0 is never.",
         ),
     ] = 1,
     max_body: Annotated[
@@ -43,11 +46,12 @@ def serve(
     max_rows: Annotated[int, typer.Option(min=1, help="The most rows, items or results.")] = Limits.rows,
     max_queue: Annotated[int, typer.Option(min=1, help="The most requests in progress.")] = Limits.queue,
     threads: Annotated[int, typer.Option(min=1, help="torch's threads for one request.")] = 1,
+    workers: Annotated[int, typer.Option(min=1, max=256, help="Processes that share the port.")] = 1,
     trust_plugins: Annotated[
         bool, typer.Option("--trust-plugins", help="Run the export's own Python files.")
     ] = False,
 ) -> None:
-    """Score raw rows over HTTP, and follow the export when it is replaced."""
+    """Score rows and recommend over HTTP, and follow the export when it is replaced."""
     if item_id is not None and items is None:
         raise rec.RecError("it has no effect without --items", where="--item-id")
     token = _read_token(token_file)
@@ -64,6 +68,7 @@ def serve(
         token=token,
         poll=poll,
         threads=threads,
+        workers=workers,
     )
 
 

@@ -37,7 +37,6 @@ class Endpoints:
         self._token = token and _digest(token.encode())
         self._scorer = ThreadPoolExecutor(1, "rec-serve-score")
         self._admitted = 0
-        metrics.queue.set_function(lambda: self._admitted)
 
     def of(self, name: str, compute: Compute) -> Callable[[Request], Awaitable[Response]]:
         seconds = self._metrics.seconds.labels(name)
@@ -76,6 +75,7 @@ class Endpoints:
         is_arrow = headers.get("content-type", "").lower().startswith((arrow_body.STREAM, arrow_body.FILE))
         wants_arrow = arrow_body.STREAM in headers.get("accept", "")
         self._admitted += 1
+        self._metrics.queue.set(self._admitted)
         try:
             body = await self._receive(request)
             return await asyncio.get_running_loop().run_in_executor(
@@ -83,6 +83,7 @@ class Endpoints:
             )
         finally:
             self._admitted -= 1
+            self._metrics.queue.set(self._admitted)
 
     def is_authorized(self, request: Request) -> bool:
         if not self._token:
@@ -105,7 +106,7 @@ class Endpoints:
 
     def _score(self, compute: Compute, body: bytes, is_arrow: bool, wants_arrow: bool) -> Response:
         version = self._watcher.current
-        table, headers = compute(version, body, is_arrow), {"Rec-Step": str(version.model.step)}
+        table, headers = compute(version, body, is_arrow), version.headers
         if wants_arrow:
             return Response(arrow_body.write_table(table), headers=headers, media_type=arrow_body.STREAM)
         return Response(as_json(table), headers=headers, media_type="application/json")

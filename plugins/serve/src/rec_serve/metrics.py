@@ -1,9 +1,20 @@
 """What `/metrics` shows. Every label comes from the server or the model, never from a request."""
 
 import logging
+import os
 from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Literal
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    multiprocess,
+    values,
+)
 
 logger = logging.getLogger("rec.serve")
 
@@ -11,24 +22,34 @@ _SECONDS = (0.001, 0.002, 0.003, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5
 
 
 class Metrics:
-    def __init__(self) -> None:
-        self.registry = registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
+    def __init__(self, shared: Path | None = None) -> None:
+        """Workers keep their figures in a `shared` folder, so that each can show the sums of all."""
+        self.registry = CollectorRegistry()
+        registry = None if shared else self.registry
+        if shared:
+            os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(shared)
+            values.ValueClass = values.MultiProcessValue()  # type: ignore[no-untyped-call]
+            multiprocess.MultiProcessCollector(self.registry)  # type: ignore[no-untyped-call]
+        else:
+            ProcessCollector(registry=registry)
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(f"rec_{name}", meaning, labels, registry=registry)
 
-        def gauge(name: str, meaning: str) -> Gauge:
-            return Gauge(f"rec_{name}", meaning, registry=registry)
+        def gauge(name: str, meaning: str, of_workers: Literal["livesum", "livemax"]) -> Gauge:
+            return Gauge(f"rec_{name}", meaning, registry=registry, multiprocess_mode=of_workers)
 
         self.requests = counter("requests", "Requests answered.", "endpoint", "status")
         self.seconds = Histogram(
             "rec_request_seconds", "Time to answer.", ["endpoint"], buckets=_SECONDS, registry=registry
         )
-        self.queue = gauge("queue_length", "Requests being received, waiting or being scored.")
-        self.step = gauge("model_step", "The training step of the model in service.")
-        self.rejected = gauge("export_rejected", "1 while the folder holds an export that could not be used.")
+        self.queue = gauge("queue_length", "Requests being received, waiting or being scored.", "livesum")
+        self.step = gauge("model_step", "The training step of the model in service.", "livemax")
+        self.rejected = gauge(
+            "export_rejected", "1 while a new export or table of items cannot be used.", "livemax"
+        )
         self.loads = counter("model_loads", "Exports tried.", "result")
+        self.item_loads = counter("item_loads", "Changed tables of items tried.", "result")
         self._unknown_items = counter("unknown_items", "Ids that the table of items lacks.")
         self._rows = counter("rows", "Rows, items or users scored.")
         self._absent = counter("absent_columns", "Requests that never named a column.", "column")
@@ -40,6 +61,11 @@ class Metrics:
         self._warned: set[str] = set()
         for result in ("ok", "failed"):
             self.loads.labels(result)
+
+    @staticmethod
+    def forget(worker: int | None, shared: Path) -> None:
+        """Drop the gauges of a worker that has died. Its counts stay in the sums."""
+        multiprocess.mark_process_dead(worker, str(shared))  # type: ignore[no-untyped-call]
 
     def count_rows(self, rows: int, absent: Iterable[str]) -> None:
         self._rows.inc(rows)

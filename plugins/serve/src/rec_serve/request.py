@@ -59,6 +59,19 @@ def as_records(value: Any, key: str, limits: Limits, id_column: str | None = Non
     return [each if isinstance(each, dict) else {id_column: each} for each in value]
 
 
+def as_table(records: list[dict[str, Any]], key: str) -> pa.Table:
+    """A column for each key that any record has."""
+    names = dict.fromkeys(chain.from_iterable(records))
+    if len(names) > _KEYS_COMPARED:
+        raise rec.RecError(f"{key} have more than {_KEYS_COMPARED} different keys")
+    try:
+        return pa.table(
+            {name: _column(rec.InputColumn(name, "user", "values", ()), records) for name in names}
+        )
+    except rec.RecError as error:
+        raise error.within(key) from None
+
+
 def gather(rows: list[dict[str, Any]] | pa.Table, user: dict[str, Any], inputs: Inputs) -> Rows:
     """Other keys than `inputs` are ignored, unless one may be a column under a wrong name."""
     if isinstance(rows, pa.Table):

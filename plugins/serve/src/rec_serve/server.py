@@ -6,7 +6,10 @@ import logging
 import signal
 import socket
 import sys
+import tempfile
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any, cast
 
 import torch
@@ -20,26 +23,55 @@ from rec_serve.limits import Limits
 from rec_serve.metrics import Metrics
 from rec_serve.version import Source
 from rec_serve.watcher import Watcher
+from rec_serve.workers import Workers
 
 logger = logging.getLogger("rec.serve")
 
 
 def run(
-    source: Source, host: str, port: int, *, limits: Limits, token: str | None, poll: float, threads: int
+    source: Source,
+    host: str,
+    port: int,
+    *,
+    limits: Limits,
+    token: str | None,
+    poll: float,
+    threads: int,
+    workers: int,
 ) -> None:
     # uvicorn raises the signal again once it has finished the open requests. Exiting then tidies up.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    torch.set_num_threads(threads)
     gc.freeze()  # A full collection would walk all that torch has imported, while requests wait.
-    metrics = Metrics()
-    watcher = Watcher(source, metrics)
-    with listen(host, port) as listener, watcher.watching(poll):
+
+    def load(metrics: Metrics) -> Watcher:
+        torch.set_num_threads(threads)
+        return Watcher(source, metrics)
+
+    def serve(watcher: Watcher, metrics: Metrics, ready: Callable[[str], None]) -> None:
+        with watcher.watching(poll):
+            ready(watcher.current.name)
+            http_server(create_app(watcher, limits, metrics, token), limits).run([listener])
+
+    def announce(name: str) -> None:
         address, port, *_ = listener.getsockname()
         if token is None and not ipaddress.ip_address(address).is_loopback:
             logger.warning("Whoever can reach this address can use the model. Set REC_SERVE_TOKEN.")
         url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
-        logger.info("Serving step %d at %s, described at %s/docs", watcher.current.model.step, url, url)
-        http_server(create_app(watcher, limits, metrics, token), limits).run([listener])
+        logger.info("Serving %s at %s, described at %s/docs", name, url, url)
+
+    if workers == 1:
+        watcher = load(metrics := Metrics())
+        with listen(host, port) as listener:
+            serve(watcher, metrics, announce)
+        return
+    with listen(host, port) as listener, tempfile.TemporaryDirectory(prefix="rec-serve-") as folder:
+        team = Workers(lambda metrics, ready: serve(load(metrics), metrics, ready), Path(folder))
+        try:
+            announce(team.start(workers))
+            team.replace_dead()
+        finally:
+            listener.close()  # New connections are refused while the open requests finish.
+            team.stop()
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -1,14 +1,20 @@
 """One export, loaded and ready for requests."""
 
+import copy
+import inspect
 import logging
-from contextlib import closing, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
 import rec
+from rec.task import accessing, locate, read_items, suggest
 
 logger = logging.getLogger("rec.serve")
 
@@ -24,9 +30,47 @@ class Source:
 
 
 @dataclass(frozen=True)
+class Loaded:
+    """An export as it was written."""
+
+    model: rec.ExportedModel
+    time: str | None
+    """When its manifest was written, if the store tells."""
+
+
+@dataclass(frozen=True)
 class Version:
+    """An export, with the table of items as it was at one time."""
+
+    export: Loaded
     model: rec.ExportedModel
     items: rec.EncodedItems | None
+
+    @property
+    def name(self) -> str:
+        return f"step {self.model.step} (export {self.model.export_id})"
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {"step": self.model.step, "export_id": self.model.export_id, "export_time": self.export.time}
+
+    @cached_property
+    def headers(self) -> dict[str, str]:
+        named = {f"Rec-{key.title().replace('_', '-')}": value for key, value in self.identity.items()}
+        return {name: str(value) for name, value in named.items() if value is not None}
+
+    @cached_property
+    def recommend_inputs(self) -> dict[str, rec.InputColumn]:
+        return self.model.recommend_inputs
+
+    @cached_property
+    def recommend_options(self) -> dict[str, Any]:
+        """The options that a request may give, with their annotations."""
+        return _options_of(self.model.recommending)
+
+    @cached_property
+    def similar_options(self) -> dict[str, Any]:
+        return _options_of(self.model.neighbouring)
 
     @cached_property
     def inputs_beside_items(self) -> dict[str, rec.InputColumn]:
@@ -39,38 +83,51 @@ class Version:
         return {self.items.id_column: rec.InputColumn(self.items.id_column, "item", "values", ())} | others
 
 
-def load_version(source: Source) -> Version:
-    model = rec.load_model(source.export, trust_plugins=source.trust_plugins, copy=True)
+def load_export(source: Source) -> Loaded:
+    model, time = rec.load_model(source.export, trust_plugins=source.trust_plugins, copy=True), None
+    fs, path = locate(str(source.export))
+    with suppress(NotImplementedError), accessing(str(source.export)):
+        time = f"{fs.modified(f'{path}/export.json').astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    return Loaded(model, time)
+
+
+def load_version(source: Source, export: Loaded) -> Version:
+    """The export with the present table of items. Its model is a copy, so its listeners may be replaced."""
     try:
-        items = None if source.items is None else _load_items(model, source.items, source.item_id)
+        version = Version(export, *_with_items(copy.copy(export.model), source))
     except rec.RecError as error:
         raise error.within("--items") from None
-    version = Version(model, items)
+    model = version.model
     warn, model.on_unknown = model.on_unknown, lambda counts: None  # The trial rows are made up.
     _warm(version)
     model.on_unknown = warn
     return version
 
 
-def _load_items(model: rec.ExportedModel, uri: str, id_column: str | None) -> rec.EncodedItems:
-    of_items = [name for name, column in model.inputs.items() if column.side == "item"]
-    whole = rec.open_reader(uri, text_columns=of_items)
-    names = whole.schema.names
-    id_column = id_column or model.item_id_field or names[0]
-    columns = list(dict.fromkeys([id_column, *(name for name in of_items if name in names)]))
-    numbers = [name for name in columns[1:] if model.inputs[name].kind == "number"]
-    reader = type(whole)(
-        whole.config,
-        columns=columns,
-        text_columns=columns,
-        number_columns=dict.fromkeys(numbers, pa.float64()),
-    )
-    if reader.config.is_endless:
-        raise rec.RecError("the source has no end", remedy="Give a table with a row for each item.")
-    with closing(reader.to_batches(65536)) as batches:
-        items = model.encode_items(pa.Table.from_batches(batches, reader.selected_schema), id_column)
-    logger.info("%s items, by %s, supply: %s.", f"{len(items):,}", id_column, ", ".join(columns))
-    return items
+def _options_of(query: Callable[..., rec.Query]) -> dict[str, Any]:
+    # Building an index would hold up every other request.
+    own = inspect.signature(query).parameters
+    return {name: each.annotation for name, each in own.items() if name not in ("k", "index", "probes")}
+
+
+def _with_items(
+    model: rec.ExportedModel, source: Source
+) -> tuple[rec.ExportedModel, rec.EncodedItems | None]:
+    if source.items is None:
+        return model, None
+    rows, items = read_items(model, rec.open_reader(source.items, columns=[]).config), None
+    id_column, own_column = source.item_id or model.item_id_field or rows.column_names[0], model.item_id_field
+    if model.schema.names:
+        items = model.encode_items(rows, id_column)
+        supplied = ", ".join(dict.fromkeys([id_column, *items.columns]))
+        logger.info("%s items, by %s, supply: %s.", f"{len(items):,}", id_column, supplied)
+    if items is None or type(model).with_items is not rec.ExportedModel.with_items:
+        if id_column not in rows.column_names:
+            remedy = suggest(id_column, rows.column_names)
+            raise rec.RecError(f"the items have no column {id_column!r}", remedy=remedy)
+        columns = dict(zip(rows.column_names, rows.columns, strict=True))
+        model = model.with_items(pa.table(columns | {own_column or id_column: rows[id_column]}))
+    return model, items
 
 
 def _warm(version: Version) -> None:
@@ -91,4 +148,10 @@ def _warm(version: Version) -> None:
                 model.predict(dict.fromkeys(version.inputs_beside_items, column), items=items)
         with suppress(rec.RecError):
             if model.item_id_field:
-                model.recommend(dict.fromkeys(model.recommend_inputs, column))
+                model.recommend(dict.fromkeys(version.recommend_inputs, column) or {"": column})
+    if model.item_id_field and "cap" in version.recommend_options:
+        rows = dict.fromkeys(version.recommend_inputs or [""], pa.nulls(1, pa.string()))
+        with suppress(rec.RecError):
+            model.recommend(rows, cap={model.item_id_field: 1})
+        with suppress(rec.RecError):
+            model.similar(model.item_ids[:1])
