@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import rec
-from rec_tools.logs import events, histories
+from rec_tools.logs import database, histories
 
 PARTS = ("train", "valid", "test")
 ACADEMIC = ["--leave-one-out", "--ties", "order"]
@@ -22,7 +22,7 @@ ACADEMIC = ["--leave-one-out", "--ties", "order"]
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch, tmp_path):
     """Histories must reach across batches."""
-    monkeypatch.setattr(events, "_BATCH", 16)
+    monkeypatch.setattr(database.Database, "batch_size", 16)
     monkeypatch.setattr(histories, "_ITEMS_AT_A_TIME", 9)
     monkeypatch.chdir(tmp_path)
 
@@ -316,22 +316,108 @@ def test_ties_are_reported_and_earlier_outputs_are_replaced_only_by_a_run_that_s
     assert [row["history"] for row in csv.DictReader(train.read_text().splitlines())] == ["", "b", ""]
 
 
+SHOP = """user,item,timestamp,type,paid
+7.0,a,13/01/2024 10:00,buy,5
+NA,a,13/01/2024 11:00,buy,5
+7,b,14/01/2024 10:00,view,
+8,a,14/01/2024 10:00,cart,
+7,c,01/02/2024 10:00,buy,2.5
+9,c,02/02/2024 10:00,view,
+"""
+JANUARY_13, DAY = datetime(2024, 1, 13, 10, tzinfo=UTC).timestamp(), 86_400
+
+
+def test_tables_weights_histories_and_counters_become_columns(cli, tmp_path):
+    (tmp_path / "log.csv").write_text(SHOP)
+    (tmp_path / "users.csv").write_text("id,age\n8,30\n7,41\n")
+    (tmp_path / "skus.csv").write_text("item,shelf\nc,toys\na,toys\nz,food\n")
+    status, printed = cli(
+        *("split-log", "log.csv", "--train=train.csv", "--valid=valid.csv", "--valid-from=01/02/2024 00:00"),
+        *("--user-table=users.csv", "--user-key=id", "--item-table=skus.csv"),
+        *("--positive={type: [cart, buy]}", "--weight={type: {view: 1, cart: 2, buy: 5}}"),
+        *("--history-times", "--history-column=paid", "--history-column=shelf"),
+        *("--counter={by: shelf, window: 18d}", "--counter={by: user, weighted: true, name: spent}"),
+        *("--counter={by: [user, shelf], type: last}", "--items=items.csv", "--latest=latest.csv"),
+    )
+    assert status == 0, printed
+    assert "no user: 1." in printed
+    train, valid, items, latest = (
+        (tmp_path / f"{name}.csv").read_text().splitlines() for name in ("train", "valid", "items", "latest")
+    )
+    first, second = f"{JANUARY_13:.0f}", f"{JANUARY_13 + 19 * DAY:.0f}"
+    histories = "history,history_times,history_paid,history_shelf"
+    assert train == [
+        f"user,item,timestamp,type,paid,age,shelf,is_positive,event_weight,{histories}"
+        ",shelf_count_18d,spent,user_shelf_last",
+        "7.0,a,13/01/2024 10:00,buy,5,41,toys,1,5,,,,,0,0,",
+        f"7,b,14/01/2024 10:00,view,,41,,0,1,a,{first},5,toys,0,5,",
+        "8,a,14/01/2024 10:00,cart,,30,toys,1,2,,,,,1,0,",
+    ]
+    assert valid[1] == f"7,c,01/02/2024 10:00,buy,2.5,41,toys,1,5,a,{first},5,toys,1,5,{19 * DAY}"
+    assert items == ["item,shelf", "a,toys", "b,", "c,toys"]
+    assert latest == [
+        f"user,timestamp,age,{histories},spent",
+        f"7,02/02/2024 10:00,41,c;a,{second};{first},2.5;5,toys;toys,10",
+        f"8,02/02/2024 10:00,30,a,{JANUARY_13 + DAY:.0f},,toys,2",
+        "9,02/02/2024 10:00,,,,,,0",
+    ]
+
+
+def test_the_latest_state_holds_every_click_however_short_the_histories(cli):
+    log = [event | {"item": n, "clicked": n % 3 > 0} for n, event in enumerate(random_log())]
+    pq.write_table(pa.Table.from_pylist(log), "log.parquet")
+    options = ["--label=clicked", "--history-length=2", "--history-times", "--history-column=tags"]
+    assert cli("split-log", "log.parquet", "--latest=latest.parquet", *options)[0] == 0
+    newest_first = sorted(log, key=lambda event: event["timestamp"])[::-1]
+    expected = []
+    for user in sorted({event["user"] for event in log}, key=str):
+        own = [event for event in newest_first if event["user"] == user and event["clicked"]]
+        columns = {"history": "item", "history_times": "timestamp", "history_tags": "tags"}
+        histories = {name: [event[column] for event in own] for name, column in columns.items()}
+        expected.append({"user": user, "timestamp": newest_first[0]["timestamp"], **histories})
+    assert pq.read_table("latest.parquet").to_pylist() == expected
+
+
+def test_counters_stay_with_their_rows_and_hold_only_earlier_events(split):
+    pq.write_table(pa.Table.from_pylist(log := random_log()), "log.parquet")
+    parts = split("log.parquet", "--counter={by: item, window: 30}", "--train-every=2", *ACADEMIC)
+    for row in (row for part in parts for row in part):
+        ages = [row["timestamp"] - event["timestamp"] for event in log if event["item"] == row["item"]]
+        assert row["item_count_30"] == sum(0 < age <= 30 for age in ages)
+
+
+def test_a_joined_table_is_never_replaced_and_shares_no_column_with_the_log(cli, tmp_path):
+    (tmp_path / "log.csv").write_text(SHOP)
+    (tmp_path / "skus.csv").write_text("item,type\na,toy\n")
+    command = ["split-log", "log.csv", "--item-table=skus.csv"]
+    assert "would replace the input --item-table" in cli(*command, "--latest=skus.csv")[1]
+    assert "the log already has a column 'type'" in cli(*command, "--latest=latest.csv")[1]
+
+
 GOOD = "user,item,timestamp\nu,a,1\nu,b,2\n"
 
 
 @pytest.mark.parametrize(
     ("log", "options", "message"),
     [
-        (GOOD + ",c,3\n", [], "event 3, column 'user': it is empty"),
+        (GOOD + ",c,3\nu,,4\n", [], "event 4, column 'item': it is empty"),
         (GOOD + "u,c,\n", [], "event 3, column 'timestamp': it is empty"),
         (GOOD + "u,c,2024-01-01\n", [], "'2024-01-01' is not a number"),
-        ("user,item,timestamp\nu,a,01/02/2024\n", [], "'01/02/2024' is not an ISO 8601 date"),
+        ("user,item,timestamp\nu,a,01/02/2024\n", [], "(--time-format) to '%d/%m/%Y' or '%m/%d/%Y'"),
+        ("user,item,timestamp\nu,a,01/02/24\n", [], "times such as '01/02/24' could be swapped"),
         *(
             (f"user,item,timestamp\nu,a,{time}\n", [], f"'{time}' is not an ISO 8601 date")
-            for time in ["01/02/24", "24-03-01", "infinity", "2024-02-30", "2024-03-01 10:00:00 IST"]
+            for time in ["24-03-01", "infinity", "2024-02-30", "2024-03-01 10:00:00 IST"]
         ),
         (GOOD + "u,c,\nu,d,soon\n", [], "event 3, column 'timestamp': it is empty (the first of 2 bad"),
         (GOOD + "u,c;d,3\n", [], "event 3, column 'item': 'c;d' holds the delimiter"),
+        (GOOD, ["--time-format", "%Y-%m-%d"], "'1' is not a time of the form %Y-%m-%d"),
+        (GOOD, ["--positive", "item"], "is not a mapping"),
+        (GOOD, ["--positive", "{item: {mni: 1}}"], "Did you mean 'min'"),
+        (GOOD, ["--history-column", "price"], "has a column 'price'"),
+        (GOOD, ["--counter", "{by: item, window: 7d}"], "its numbers are not dates"),
+        (GOOD, ["--counter", "{by: item, type: last, window: 7}"], "takes no window"),
+        (GOOD, ["--counter", "{by: shelf}"], "the items have no column 'shelf'"),
         (GOOD, ["--item", "user"], "three different columns"),
         (GOOD, ["--items", "log.csv"], "would replace the input"),
         (GOOD, ["--items", "{uri: valid.csv, with_header: false}"], "the same output"),

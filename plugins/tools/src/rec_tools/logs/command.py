@@ -1,7 +1,8 @@
 """`rec split-log`. Every `rec` command imports this module, so it loads nothing heavy."""
 
+from contextlib import suppress
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -20,15 +21,38 @@ def rec_add_commands(app: typer.Typer) -> None:
 
 def split_log(
     log: Annotated[str, typer.Argument(metavar="LOG", help="The events: a URI, or {uri: ..., option: ...}.")],
-    train: Annotated[str, typer.Option(metavar="URI", help="Where the training rows go.")],
-    valid: Annotated[str, typer.Option(metavar="URI", help="Where the rows for choosing a model go.")],
-    test: Annotated[str | None, typer.Option(metavar="URI", help="Where the latest rows go.")] = None,
+    train: Annotated[str | None, typer.Option(metavar="URI", help="Where the training rows go.")] = None,
+    valid: Annotated[
+        str | None, typer.Option(metavar="URI", help="Where the rows for choosing a model go.")
+    ] = None,
+    test: Annotated[str | None, typer.Option(metavar="URI", help="Where the last rows go.")] = None,
     items: Annotated[str | None, typer.Option(metavar="URI", help="Where the distinct items go.")] = None,
+    latest: Annotated[
+        str | None,
+        typer.Option(metavar="URI", help="Where each user's present state goes, to recommend from."),
+    ] = None,
     user: Annotated[str, typer.Option(metavar="COLUMN", help="Who acted.")] = "user",
     item: Annotated[str, typer.Option(metavar="COLUMN", help="On what.")] = "item",
     time: Annotated[
         str, typer.Option(metavar="COLUMN", help="When: numbers, or dates and times.")
     ] = "timestamp",
+    time_format: Annotated[
+        str | None, typer.Option(metavar="PATTERN", help="How ambiguous times are spelt, such as %d/%m/%Y.")
+    ] = None,
+    user_table: Annotated[str | None, typer.Option(metavar="URI", help="A table of users to join.")] = None,
+    item_table: Annotated[str | None, typer.Option(metavar="URI", help="A table of items to join.")] = None,
+    user_key: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The ids in --user-table. Unset, as --user.")
+    ] = None,
+    item_key: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The ids in --item-table. Unset, as --item.")
+    ] = None,
+    positive: Annotated[
+        str | None, typer.Option(metavar="YAML", help="Which events are positive: {quantity: {min: 1}}.")
+    ] = None,
+    weight: Annotated[
+        str | None, typer.Option(metavar="YAML", help="A column of weights, or {type: {view: 1, buy: 5}}.")
+    ] = None,
     label: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Put only events where this is above 0 in histories.")
     ] = None,
@@ -45,6 +69,16 @@ def split_log(
     ] = Ties.APART,
     history: Annotated[str, typer.Option(metavar="COLUMN", help="The name of the new column.")] = "history",
     history_length: Annotated[int, typer.Option(min=1, help="The most items in a history.")] = 50,
+    history_times: Annotated[
+        bool, typer.Option("--history-times", help="Add the times of each history's events.")
+    ] = False,
+    history_column: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Add a history of this column. Repeatable.")
+    ] = None,
+    counter: Annotated[
+        list[str] | None,
+        typer.Option(metavar="YAML", help="Add a counter: {by: item, window: 7d}. Repeatable."),
+    ] = None,
     whole_histories: Annotated[
         bool, typer.Option("--whole-histories", help="Cut no history of --valid or --test, for exclude_seen.")
     ] = False,
@@ -57,10 +91,14 @@ def split_log(
     memory: Annotated[float, typer.Option(min=0.1, metavar="GIB", help="Beyond this, work on disk.")] = 2,
 ) -> None:
     """Give each event of a log its user's earlier items, and split the rows in time."""
-    from rec_tools.logs.events import LogSplit
+    from rec_tools.logs.config import Counter, LogConfig
+    from rec_tools.logs.parts import LogSplit
     from rec_tools.logs.split import write_split
 
     cuts = [cut for cut in (valid_from, test_from) if cut is not None]
+    splits = any([train, valid, test, cuts, leave_one_out]) or not latest
+    if splits and not (train and valid):
+        raise rec.RecError("a split needs --train and --valid", remedy="Give both, or only --latest.")
     if cuts and leave_one_out:
         raise rec.RecError("--leave-one-out splits at no time", remedy="Remove it, or the times.")
     if cuts and (valid_from is None or (test is None) != (test_from is None)):
@@ -68,25 +106,45 @@ def split_log(
             "a split in time needs a start for each later part",
             remedy="Give --valid-from, and --test-from exactly when there is a --test.",
         )
-    sinks = [train, valid] if test is None else [train, valid, test]
+    sources = {"events": log, "users": user_table, "items": item_table}
+    config = _read(
+        LogConfig,
+        {
+            **{name: rec.open_reader(source).config for name, source in sources.items() if source},
+            "user": user,
+            "item": item,
+            "time": time,
+            "time_format": time_format,
+            "user_key": user_key,
+            "item_key": item_key,
+            "positive": _yaml(positive, "--positive") if positive else {},
+            "weight": _yaml(weight, "--weight") if weight and weight.startswith("{") else weight,
+        },
+    )
+    counters = [_yaml(each, "--counter") for each in counter or ()]
+    spans = (str(each.get(key, 0)) for each in counters for key in ("window", "half_life"))
     split = LogSplit(
-        user=user,
-        item=item,
-        time=time,
         label=label,
         cuts=cuts,
         leave_one_out=leave_one_out,
         orders_ties=ties is Ties.ORDER,
         history=history,
         history_length=history_length,
+        history_times=history_times,
+        history_columns=history_column or (),
         whole_histories=whole_histories,
         train_every=train_every,
         delimiter=delimiter,
+        counters=[_read(Counter, each, "--counter") for each in counters],
+        needs_dates=any(span[-1:].isalpha() for span in spans),
     )
-    counts = write_split(log, sinks, items, split, memory)
+    uris = {"train": train, "valid": valid, "test": test, "items": items, "latest": latest}
+    counts = write_split(config, {name: uri for name, uri in uris.items() if uri}, split, memory)
     for output, count in counts.rows.items():
         start = f", from {counts.starts[output]} on" if output in counts.starts else ""
         typer.echo(f"{output}: {count:,} rows{start}")
+    if counts.without_user:
+        typer.echo(f"Rows left out because they have no user: {counts.without_user:,}.", err=True)
     if counts.tied:
         typer.echo(
             f"Events with the user and time of an earlier row: {counts.tied:,}. They keep the log's order, "
@@ -99,3 +157,24 @@ def split_log(
             "for their histories give their items away.",
             err=True,
         )
+
+
+def _yaml(text: str, option: str) -> dict[str, Any]:
+    """A mapping whose values are all text, so that `007` and `no` stay as they are written."""
+    import yaml
+
+    with suppress(yaml.YAMLError):
+        if isinstance(options := yaml.load(text, yaml.BaseLoader), dict):
+            return options
+    raise rec.RecError(f"{text!r} is not a mapping", where=option, remedy="Write it as {key: value}.")
+
+
+def _read(kind: Any, options: dict[str, Any], option: str = "") -> Any:
+    """The options as the `rec.Config` class `kind`, or the first mistake in them."""
+    from pydantic import ValidationError
+
+    try:
+        return kind.model_validate(options)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise rec.RecError(first["msg"].removeprefix("Value error, "), where=option) from None

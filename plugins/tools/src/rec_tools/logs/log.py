@@ -13,7 +13,7 @@ from rec_tools.logs.cells import as_ids
 from rec_tools.logs.config import LogConfig
 from rec_tools.logs.database import open_database
 from rec_tools.logs.tables import EventTable, Side, open_events, sides
-from rec_tools.logs.times import seconds_of_numbers
+from rec_tools.logs.times import seconds_since_1970
 
 
 @dataclass(frozen=True)
@@ -101,12 +101,14 @@ def read_log(config: LogConfig, *, memory_gib: float = 0.5) -> Log:
 def as_log(table: EventTable, described: list[pa.Table]) -> Log:
     """The arrays of a table whose sides are joined. `described` is what the two joins gave."""
     database = table.database
-    seconds: tuple[str, list[str]] | None = ("moment::DOUBLE / 1e6", [])
-    if table.spelling.are_numbers:
-        seconds = seconds_of_numbers(database, table.config.time)
+    seconds = seconds_since_1970(database, table.spelling, table.config.time)
     time, parameters = seconds or ("moment::DOUBLE", [])
     events = Events(*(np.empty(table.count, kind) for kind in ("i4", "i4", "f8", "f4", "?")))
-    query = f"SELECT users.index, items.index, {time}, weight, positive {IN_ORDER}"
+    query = f"""
+        SELECT users.index, items.index, {time}, weight, positive
+        FROM events JOIN users ON users.id = events.user JOIN items ON items.id = events.item
+        ORDER BY users.index, moment, row
+    """
     start = 0
     for rows in database.stream(query, parameters):
         for values, column in zip(vars(events).values(), rows.columns, strict=True):
@@ -116,13 +118,6 @@ def as_log(table: EventTable, described: list[pa.Table]) -> Log:
         _by_index(table, side, columns) for side, columns in zip(sides(table.config), described, strict=True)
     )
     return Log(events, user_ids, item_ids, users, items, Clock(bool(seconds)), table.rows - table.count)
-
-
-IN_ORDER = """
-    FROM events JOIN users ON users.id = events.user JOIN items ON items.id = events.item
-    ORDER BY users.index, moment, row
-"""
-"""The end of a query that lists the events as `Events` does."""
 
 
 def _by_index(table: EventTable, side: Side, columns: pa.Table) -> tuple[pa.Array, pa.Table]:

@@ -44,8 +44,8 @@ class Side:
     key: str
     """The column of their ids in `source`, the table that describes them."""
 
-    def open(self) -> rec.BaseReader | None:
-        """A reader of the table, with its ids first. It refuses a table without them."""
+    def open(self, *, as_written: bool = False) -> rec.BaseReader | None:
+        """A reader of the table, with its ids first. With `as_written`, no column's type is guessed."""
         if self.source is None:
             return None
         names = self.source.component(self.source).schema.names
@@ -60,7 +60,9 @@ class Side:
             what = f"its ids are in {self.key!r}, but it also has a column {self.column!r}"
             raise rec.RecError(what, where=where, remedy="Rename that column.")
         columns = list(dict.fromkeys([self.key, *names]))
-        reader: rec.BaseReader = self.source.component(self.source, columns=columns, text_columns=[self.key])
+        reader: rec.BaseReader = self.source.component(
+            self.source, columns=columns, text_columns=columns if as_written else [self.key]
+        )
         return reader
 
 
@@ -111,13 +113,13 @@ class EventTable:
             what = f"no event is positive by its {' and '.join(map(repr, config.positive))}"
             raise rec.RecError(what, remedy="Compare positive with the values in the log.")
 
-    def join(self, side: Side) -> pa.Table:
+    def join(self, side: Side, *, as_written: bool = False) -> pa.Table:
         """Number the side's ids in the table `users` or `items`, and give its table without the ids.
 
         That table has `id`, `index` (in the order of the ids' text, which reveals neither time nor
         popularity) and `position` (the row of the table that is given, or null). It has the ids of both.
         """
-        ids, columns = _read_table(side)
+        ids, columns = _read_table(side, side.open(as_written=as_written))
         self.database.load("described", [pa.table({"id": ids, "position": np.arange(len(ids))})])
         self.database.run(f"""
             CREATE TABLE {side.name}s AS
@@ -157,7 +159,7 @@ class EventTable:
 
     def _read(self, reader: rec.BaseReader) -> Iterator[pa.RecordBatch]:
         config = self.config
-        for batch in reader.to_batches(4 * self.database.batch_size):
+        for batch in reader.to_batches(self.database.batch_size):
             users = cells.as_users(batch[config.user], config.user)
             has_user = np.asarray(users.is_valid())
             numbers = self.rows + np.flatnonzero(has_user)
@@ -190,9 +192,9 @@ class EventTable:
             )
 
 
-def _read_table(side: Side) -> tuple[pa.Array, pa.Table]:
+def _read_table(side: Side, reader: rec.BaseReader | None) -> tuple[pa.Array, pa.Table]:
     """The ids and the other columns of the side's table. A row without an id describes nothing."""
-    if (reader := side.open()) is None:
+    if reader is None:
         return pa.array([], pa.string()), pa.table({})
     table = pa.Table.from_batches(reader.to_batches(Database.batch_size), reader.selected_schema)
     ids = (cells.as_users if side.name == "user" else cells.as_ids)(

@@ -93,8 +93,10 @@ def find_spelling(database: Database, column: str, pattern: str | None) -> Spell
     return Spelling(pattern=min(misfits, key=misfits.__getitem__, default=None))
 
 
-def seconds_of_numbers(database: Database, column: str) -> tuple[str, list[str]] | None:
-    """The SQL for the seconds since 1970, if the numbers in `events` are digits of dates or Unix times."""
+def seconds_since_1970(database: Database, spelling: Spelling, column: str) -> tuple[str, list[str]] | None:
+    """The SQL for them in `events`, and its parameters. None for numbers that are no dates or Unix times."""
+    if not spelling.are_numbers:
+        return "moment::DOUBLE / 1e6", []
     (last,) = database.one("SELECT max(moment) FROM events")
     misfits = _misfits(database, "(SELECT moment::HUGEINT::VARCHAR AS stamp FROM events)", f"{last:.0f}")
     if fitting := [pattern for pattern, count in misfits.items() if not count]:
