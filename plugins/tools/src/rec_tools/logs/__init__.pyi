@@ -1,5 +1,6 @@
 from .cells import positives as positives
 from .cells import weights as weights
+from .config import Condition as Condition
 from .config import Counter as Counter
 from .config import Duration as Duration
 from .config import LogConfig as LogConfig

@@ -1,6 +1,7 @@
 """What a log's cells say: their ids, which events are positive, and what each weighs."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 import rec
 from rec_tools.logs.config import Conditions, Weight
 
-Rows = pa.RecordBatch | pa.Table
+Rows: TypeAlias = pa.RecordBatch | pa.Table
 
 _NO_VALUE = pa.array(["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "?"])
 """How databases, spreadsheets and data frames write a missing value, in lower case."""

@@ -192,15 +192,10 @@ def _count(
     """Each tally for each row of `users`, `items` and `times`, from the events before that time."""
     found = {}
     # The sorts by key are stable, so each key's events stay in time order. They are already so for a user.
-    needs_time_order = any("user" not in tally.by for tally in tallies)
-    in_time = np.argsort(events.time).astype(np.int32) if needs_time_order else None
-    if in_time is not None:
-        # Sums must not depend on how the sort has ordered the events of one time.
-        moments = np.cumsum(np.diff(events.time[in_time], prepend=-np.inf) > 0)
-        in_time = (np.sort(moments << 32 | in_time) & 0xFFFFFFFF).astype(np.int32)
-        del moments
+    in_time = _in_time(events.time) if any("user" not in tally.by for tally in tallies) else None
     for by in dict.fromkeys(tally.by for tally in tallies):
         event_keys, keys = _keys(by, attributes, (events.user, users), (events.item, items))
+        order: Indices
         if "user" in by or in_time is None:
             order = _order_by(event_keys)
         else:
@@ -247,6 +242,13 @@ def _keys(
     return [keys[: len(users[0])], keys[len(users[0]) :]]
 
 
+def _in_time(times: Floats) -> NDArray[np.int32]:
+    """A stable `argsort`, so that no sum depends on how a sort happened to order the events of one time."""
+    order = np.argsort(times)
+    moments = np.cumsum(np.diff(times[order], prepend=-np.inf) > 0)
+    return (np.sort(moments << 32 | order) & 0xFFFFFFFF).astype(np.int32)
+
+
 def _order_by(keys: NDArray[np.int64]) -> NDArray[np.int64]:
     """A stable `argsort`. Where a key and its position fit in one number, sorting those is much quicker."""
     if keys.max(initial=0) >= 2**31:
@@ -262,7 +264,7 @@ def _identities(events: Events, tally: _Tally) -> NDArray[np.int32]:
     if distinct is None:
         return np.empty(0, np.int32)
     if distinct in ("user", "item"):
-        return (getattr(events, distinct) + 1).astype(np.int32)
+        return (events.user if distinct == "user" else events.item) + np.int32(1)
     if distinct == "time":
         return np.cumsum(np.diff(events.time, prepend=-np.inf) != 0, dtype=np.int32)
     pairs = events.user.astype(np.int64) << 32 | events.item
