@@ -67,6 +67,8 @@ class RunState:
         )
 
     def is_finished(self, train: TrainConfig) -> bool:
+        if self.parts:  # The limits of `train` are then for the jobs that its parts run.
+            return self.is_complete
         return (
             self.is_complete
             or self.should_stop_early(train)

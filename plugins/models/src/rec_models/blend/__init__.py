@@ -1,0 +1,1 @@
+"""A retrieval model that fuses the lists of others by rank."""
