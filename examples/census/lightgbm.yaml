@@ -2,7 +2,7 @@
 #   python prepare.py census-income.test.gz prepared && DATA=$PWD/prepared rec run lightgbm.yaml
 model_dir: runs/census-lightgbm
 
-# A tenth of the training rows chooses the number of trees, so valid.parquet is only measured.
+# A tenth of the training rows chose the settings and chooses the number of trees, so valid.parquet is only measured.
 data:
   train: ${DATA}/train.parquet
   holdout: {by: survey_weight, fraction: 0.1}
@@ -50,6 +50,6 @@ features:
   - {<<: *category, name: veteran_benefits}
   - {<<: *category, name: year}
 
-model: lightgbm
+model: {type: lightgbm, learning_rate: 0.03, feature_fraction: 0.3, patience: 100}
 
 metrics: [auc, log_loss]

@@ -50,8 +50,6 @@ _HOUSEKEEPING = {
     "data.fg_threads",
     "data.num_workers",
     "data.test",
-    "train.num_epochs",
-    "train.num_steps",
     "train.checkpoint",
     "train.export_every_minutes",
     "train.log_every_steps",
@@ -60,6 +58,7 @@ _HOUSEKEEPING = {
     "train.sharding",
     "train.tensorboard",
 }
+_LIMITS = ("num_epochs", "num_steps")
 _ABSENT = "absent"
 _BLOCKS = "blocks"
 
@@ -136,6 +135,8 @@ def require_same_result(saved: dict[str, Any], job: "Job", *, moved: Collection[
     what = "this run has finished, so these changes would have no effect"
     if has_same_warm_start(saved, job):
         saved = saved | {"train": saved["train"] | {"warm_start": job_record(job)["train"]["warm_start"]}}
+    # A higher limit makes the gradient loop go on, so one that gets here is already met.
+    saved = saved | {"train": {key: value for key, value in saved["train"].items() if key not in _LIMITS}}
     _require_same(saved, job, list(saved), what, moved)
 
 

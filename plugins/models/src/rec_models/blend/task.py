@@ -1,5 +1,6 @@
 """The task of `blend`: it runs a job for each model, and then weighs their lists."""
 
+import filecmp
 import json
 import logging
 import math
@@ -9,6 +10,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 import numpy as np
@@ -38,6 +40,7 @@ from rec_models.blend.fusion import Fusion, alone, chosen_fusion
 from rec_models.blend.model import part_jobs, seen_delimiter_of
 from rec_models.retrieval.base import CatalogueTask
 from rec_models.retrieval.catalogue import ITEMS, load_items
+from rec_models.retrieval.item_table import ITEM_TABLE
 from rec_models.retrieval.measurement import ListMeasurement
 from rec_models.retrieval.search import ItemLists
 
@@ -135,6 +138,8 @@ class BlendTask(CatalogueTask):
 
     def evaluate(self, checkpoint: Checkpoint, rows: Literal["eval", "test"], world: World) -> Evaluation:
         """Each model alone is measured too, as a baseline."""
+        if self.config.where:
+            self._require_same_items(checkpoint)
         folder, names, step = checkpoint.part(_PART), self.job.model.names, checkpoint.step
         fusion, (loader, batches) = _read_fusion(folder / _FUSION), self._lists(checkpoint, rows)
         whole = _Measurement(self, np.load(folder / _POPULARITY), step, fusion)
@@ -151,8 +156,9 @@ class BlendTask(CatalogueTask):
 
     def export(self, checkpoint: Checkpoint, folder: Path) -> None:
         """A model whose weight is 0 is left out."""
-        shutil.copy(checkpoint.part(_PART) / _FUSION, folder)
-        self.item_table.save(folder)
+        self._require_same_items(checkpoint)
+        for name in (_FUSION, ITEM_TABLE):
+            shutil.copy(checkpoint.part(_PART) / name, folder)
         for position, weight in enumerate(_read_fusion(folder / _FUSION).weights):
             if weight:
                 shutil.copytree(checkpoint.part(_part_of(position)), folder / _part_of(position))
@@ -191,6 +197,18 @@ class BlendTask(CatalogueTask):
         fusion = chosen_fusion(measure, len(config.models), config.weights, config.rank_offset)
         (folder / _FUSION).write_text(json.dumps(fusion._asdict()), encoding="utf-8")
         np.save(folder / _POPULARITY, self.popularity)
+        self.item_table.save(folder)
+
+    def _require_same_items(self, checkpoint: Checkpoint) -> None:
+        """The models filter by the table that they were exported with."""
+        with TemporaryDirectory() as folder:
+            self.item_table.save(Path(folder))
+            if not filecmp.cmp(Path(folder, ITEM_TABLE), checkpoint.part(_PART) / ITEM_TABLE, shallow=False):
+                raise RecError(
+                    "this table has changed since the blend was trained",
+                    where="retrieval.items",
+                    remedy="Train in another model_dir, or give it to rec recommend or rec serve as --items.",
+                )
 
     @property
     def _can_choose(self) -> bool:

@@ -115,7 +115,8 @@ class BoostingTask(FeatureTask):
 
     def prepare(self, world: World = World(), **options: Any) -> None:  # noqa: B008
         """Trees see only the order of numbers, so large ones need no scaling."""
-        super().prepare(world, **options | {"scale": False})
+        options["scale"] = False
+        super().prepare(world, **options)
 
     def fit(self, run: Run) -> None:
         # Encoded rows go with what was fitted when they were encoded. Raw ones may have changed since.
