@@ -111,7 +111,7 @@ class BlendExport(ExportedModel):
             return model.recommend(rows, depth, only=only, exclude=exclude, where=where, **options_of(model))
 
         def find(batch: Batch, columns: Any, seen: ItemLists | None) -> Search:
-            return self._lists(self._models, ask, inputs.of(columns, batch.size)).search(self._fusion)
+            return self._ask_all(self._models, ask, inputs.of(columns, batch.size)).search(self._fusion)
 
         inputs = Inputs([model.recommending(1, **options_of(model)) for model in self._models])
         parser = inputs.told(self._task.parser("predict"))
@@ -137,7 +137,7 @@ class BlendExport(ExportedModel):
             return pa.table(found).append_column("row", pa.array(owners))
 
         def find(items: Int64s, depth: int) -> Found:
-            lists = self._lists(list(weighted), ask, pa.table({table.id_field: table.ids.take(items)}))
+            lists = self._ask_all(list(weighted), ask, pa.table({table.id_field: table.ids.take(items)}))
             return lists.search(fusion)(np.arange(len(items)), depth)
 
         return similar_query(selection, find, k)
@@ -148,7 +148,7 @@ class BlendExport(ExportedModel):
         fresh.item_ids, fresh._recommender = table.ids, Recommender(self._task, table)
         return fresh
 
-    def _lists(self, models: Sequence[ExportedModel], ask: Ask, rows: pa.Table) -> Lists:
+    def _ask_all(self, models: Sequence[ExportedModel], ask: Ask, rows: pa.Table) -> Lists:
         table = self._recommender.table
         return Lists(models, ask, rows, table.index, min(self.job.model.candidates, len(table)))
 
