@@ -142,7 +142,7 @@ def test_it_follows_a_fresh_table_of_items(model):
 
 
 def test_neighbours_are_fused_too(model):
-    found = model.neighbouring(3, exclude=["011"]).answer(rec.Batch(1), {"item": pa.array(["010"])})[1]
+    found = model.similar("010", 3, exclude=["011"])
     assert len(found) == 3
     assert "012" in found["item"].to_pylist()
     assert not {"010", "011"} & set(found["item"].to_pylist())

@@ -132,9 +132,7 @@ class BlendExport(ExportedModel):
         table, fusion = selection.table, self._fusion._replace(weights=tuple(weighted.values()))
 
         def ask(model: ExportedModel, rows: pa.Table, depth: int) -> pa.Table:
-            query = model.neighbouring(depth, **{"only": only, "exclude": exclude, "where": where})
-            owners, found = query.answer(Batch(len(rows)), rows)
-            return pa.table(found).append_column("row", pa.array(owners))
+            return model.similar(rows, depth, only=only, exclude=exclude, where=where)
 
         def find(items: Int64s, depth: int) -> Found:
             lists = self._ask_all(list(weighted), ask, pa.table({table.id_field: table.ids.take(items)}))
