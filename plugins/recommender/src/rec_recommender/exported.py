@@ -1,0 +1,150 @@
+"""An opened recommender: lists by a user's id, and similar items."""
+
+import copy
+import logging
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from rec import Batch, Catalogue, DataParser, Export, ExportedModel, Query, RecError
+from rec.task import Int64s, ItemIndex, Results, id_keys, suggest
+from rec_models.retrieval.exported import similar_query
+from rec_models.retrieval.filters import Found, ItemTable, Selection
+from rec_recommender.dataset import Dataset, load_arrays
+from rec_recommender.fitting import COUNTERS, LOG, NEW_ITEMS, RANKER
+from rec_recommender.histories import Histories, events_of
+from rec_recommender.measures import K
+from rec_recommender.parts import NEIGHBOURS, Parts
+from rec_recommender.sources import Counting, as_lists
+from rec_recommender.stage import NEW, Candidates
+from rec_tools.logs import CounterState, Events, positives, weights
+
+logger = logging.getLogger("rec.recommender")
+
+_USERS_AT_A_TIME = 512
+_RESULTS_AT_A_TIME = 1 << 18
+_SOURCE = "source"
+
+
+class RecommenderExport(ExportedModel):
+    user_id_field: str
+    item_id_field: str
+
+    def __init__(self, job: Any, export: Export) -> None:
+        super().__init__(job, export)
+        folder = export.folder
+        self._dataset = dataset = Dataset.load(folder / LOG)
+        self._parts = parts = Parts(job, dataset)
+        self.user_id_field, self.item_id_field = dataset.users.column_names[0], dataset.items.column_names[0]
+        self.excludes_seen = dataset.settings.exclude_seen
+        self._users = ItemIndex(dataset.users.column(0))
+        self._counters = CounterState.from_arrays(dataset.settings.counters, load_arrays(folder / COUNTERS))
+        self._models = parts.models("final", lambda name: folder / "sources" / name)
+        self._stage = parts.stage(self._counters, self._models, None, np.load(folder / COUNTERS / NEW_ITEMS))
+        self._ranker = parts.ranker(folder / RANKER)
+        self._parser = DataParser([])
+        self._take_up(dataset.item_table())
+
+    def recommending(
+        self,
+        k: int,
+        exclude_seen: bool | None = None,
+        events: pa.Table | None = None,
+        only: Any = None,
+        exclude: Any = None,
+        where: Any = None,
+        cap: Any = None,
+    ) -> Query:
+        """`events` are those since the export, with the log's columns and the oldest first."""
+        selection, ids = self._selection.narrowed(only, exclude, where, cap), self.item_ids
+        k, fresh = min(k, len(ids)), None if events is None or not len(events) else self._fresh(events)
+        excludes = self.excludes_seen if exclude_seen is None else exclude_seen
+        schema = pa.schema(
+            [("rank", pa.int64()), (self.item_id_field, ids.type), ("score", pa.float32()), (_SOURCE, pa.string())]
+        )
+
+        def answer(batch: Batch, given: Any) -> Results:
+            names = given[self.user_id_field]
+            own = fresh and events_of(fresh[1], fresh[0].find(names))
+            users = self._stage.histories(self._users.find(names), own)
+            candidates, (items, scores) = self._lists(users, k, excludes, selection)
+            rows, ranks = at = np.nonzero(items >= 0)
+            sources = self._stage.proposers(candidates, rows, items[at])
+            return rows, pa.record_batch([ranks + 1, ids.take(items[at]), scores[at], sources], schema)
+
+        most_rows = max(1, min(_USERS_AT_A_TIME, _RESULTS_AT_A_TIME // k))
+        return Query(self._parser, schema, answer, [self.user_id_field], most_rows)
+
+    def neighbouring(self, k: int, only: Any = None, exclude: Any = None, where: Any = None, cap: Any = None) -> Query:
+        """Items are as near as `item_knn` finds them: by their users' other events, and by their content."""
+        selection, source = self._selection.narrowed(only, exclude, where, cap), self._models[NEIGHBOURS]
+        assert isinstance(source, Counting)
+        model = source.model
+        return similar_query(selection, lambda items, depth: model.similar(items, depth, selection.allowed), k)
+
+    def with_items(self, rows: pa.Table) -> Self:
+        """Filters read the fresh table. The ranker keeps the columns that it was fitted with."""
+        key, fresh, parts = self._dataset.settings.item_key, copy.copy(self), self._parts
+        if key in rows.column_names and self.item_id_field not in rows.column_names:
+            rows = rows.rename_columns({key: self.item_id_field})
+        old = self._selection.table
+        table = old.joined(rows, add_new=parts.has_content)
+        if unreached := np.count_nonzero(table.index.find(rows[table.id_field]) < 0):
+            logger.warning("%s new item(s) cannot be recommended without text or attributes.", f"{unreached:,}")
+        if len(table) > len(old):
+            catalogue = Catalogue(table.id_field, table.rows)
+            fresh._models = {name: model.with_items(catalogue) for name, model in self._models.items()}
+            is_new = np.arange(len(table)) >= len(self._dataset.items)
+            fresh._stage = parts.stage(self._counters, fresh._models, None, is_new)
+        fresh._take_up(table)
+        return fresh
+
+    def _take_up(self, table: ItemTable) -> None:
+        self.item_ids, self._selection = table.ids, table.select(self.job.model)
+
+    def _lists(self, users: Histories, k: int, excludes: bool, selection: Selection) -> tuple[Candidates, Found]:
+        stage, ranker, allowed = self._stage, self._ranker, selection.allowed
+        excluded = users.seen if excludes else None
+        candidates = stage.candidates(users, max(k, self.job.model.candidates), excluded, allowed)
+        features = stage.features(users, candidates) if ranker.reads_features else candidates.ranks
+        scores = self._with_room_for_a_new_item(users, candidates, ranker.score(users, candidates, features))
+
+        def search(rows: Int64s, depth: int) -> Found:
+            own = np.isin(candidates.rows, rows)
+            some = replace(candidates[own], rows=np.searchsorted(rows, candidates.rows[own]))
+            return stage.lists(some, scores[own], (len(rows), depth), excluded and excluded.take(rows), allowed)
+
+        return candidates, selection.best(search, len(users), k)
+
+    def _with_room_for_a_new_item(self, users: Histories, candidates: Candidates, scores: NDArray[Any]) -> NDArray[Any]:
+        """No ranker can judge an item that came after the export. The likeliest one takes at least tenth place."""
+        stage, scores = self._stage, scores.astype(np.float32)
+        if len(self.item_ids) > len(self._dataset.items):
+            is_lifted = candidates.ranks[:, list(stage.sources).index(NEW)] == 1
+            best = as_lists(candidates.rows, candidates.items, scores, stage.popularity.ranks, (len(users), K))[1]
+            tenth = np.nextafter(best[candidates.rows[is_lifted], -1], np.float32(np.inf))
+            scores[is_lifted] = np.maximum(scores[is_lifted], tenth)
+        return scores
+
+    def _fresh(self, rows: pa.Table) -> tuple[ItemIndex, Events]:
+        """An index of the users who have these events, and the events by it. Unknown items are passed over."""
+        settings, names = self._dataset.settings, rows.column_names
+        for name in (name for name in (self.user_id_field, self.item_id_field) if name not in names):
+            raise RecError(f"they have no column {name!r}", where="events", remedy=suggest(name, names))
+        # An event that does not say what kind it is counts as a plain positive one.
+        weight = settings.weight
+        weight = weight if weight and {*([weight] if isinstance(weight, str) else weight)} <= {*names} else None
+        try:
+            positive = positives(rows, {name: x for name, x in settings.positive.items() if name in names})
+            counted = weights(rows, weight, positive)
+        except RecError as error:
+            raise error.within("events") from None
+        index = ItemIndex(id_keys(rows[self.user_id_field]).unique())
+        users, items = index.find(rows[self.user_id_field]), self._selection.table.index.find(rows[self.item_id_field])
+        now = np.full(len(rows), np.nextafter(self._counters.at, -np.inf))
+        events = Events(users.astype(np.int32), items.astype(np.int32), now, counted, positive)
+        events = events[(users >= 0) & (items >= 0)]
+        return index, events[np.argsort(events.user, kind="stable")]

@@ -1,0 +1,158 @@
+"""The jobs that a recommender writes and runs for sources and rankers which are not fitted in its process.
+
+Their users and items are indices. Each job has a folder in the run's `parts`, so it resumes by itself.
+"""
+
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+import rec
+from rec.task import Int64s, validate
+from rec_models.counts.ranking import spread
+from rec_recommender.config import HISTORY
+from rec_recommender.dataset import Dataset
+from rec_tools.logs import Events
+
+_HISTORY_LENGTH = 50
+_MOST_ROWS = 500_000
+_STEPS_WANTED, _FEWEST_EPOCHS, _MOST_EPOCHS = 1500, 2, 20
+_SOURCE_BATCH, _RANKER_BATCH = 256, 1024
+_ID = {"type": "id", "vocab": {"min_count": 1}}
+
+
+@dataclass(frozen=True)
+class PartJob:
+    """One model's job at one stage of a recommender's run."""
+
+    parent: rec.Job
+    model: Any
+    name: str
+
+    def train_source(self, dataset: Dataset, events: Events, items: Int64s, folder: Path) -> None:
+        """Learn to recommend these `items` from the events, and leave the export in `folder`."""
+        kind = self.model.component
+        if hasattr(kind, "states"):  # A sequential model learns every step of a history.
+            rows = _rows_with_histories(events, _HISTORY_LENGTH, self.parent.seed)
+        else:
+            rows = _rows_with_histories(events, 1, self.parent.seed)
+        described = dataset.items.select(getattr(self.model, "item_columns", [])).take(items)
+        catalogue = pa.table({"item": items, **dict(zip(described.column_names, described.columns, strict=True))})
+        options: dict[str, Any] = {
+            "data": {"train": self._written("train", rows)},
+            "retrieval": {
+                "item_id_field": "item",
+                "user_id_field": "user",
+                "seen_field": HISTORY,
+                "items": self._written("items", catalogue),
+            },
+        }
+        if issubclass(kind, rec.MatchModel):
+            options = _merged(options, self._tower_options(len(rows), len(items)))
+        self._run(options, folder)
+
+    def train_ranker(self, rows: pa.Table, are_categories: list[bool], folder: Path) -> None:
+        """Learn the `label` of rows that `ranker_rows` made, and leave the export in `folder`."""
+        features = [
+            {"name": f"f{at}", "embedding_dim": 8}
+            | (_ID if is_category else {"type": "raw", "boundaries": {"quantiles": 32}})
+            for at, is_category in enumerate(are_categories)
+        ]
+        features += _item_features(8, in_order=bool(getattr(self.model, "sequences", ())))
+        options = {"data": {"train": self._written("train", rows), "label_fields": ["label"]}, "features": features}
+        if issubclass(self.model.component, rec.BaseModel):
+            loop = {"data": {"batch_size": _RANKER_BATCH}, "train": _training(len(rows), _RANKER_BATCH, 0.002, 3)}
+            options = _merged(options, loop)
+        self._run(options, folder)
+
+    def _tower_options(self, rows: int, items: int) -> dict[str, Any]:
+        sampler = {"type": "negative", "num_sample": min(items, 512), "power": 0.5}
+        return {
+            "data": {"batch_size": _SOURCE_BATCH},
+            "retrieval": {"sampler": sampler},
+            "features": _item_features(64, in_order=hasattr(self.model, HISTORY)),
+            "train": _training(rows, _SOURCE_BATCH, 0.003, _MOST_EPOCHS),
+        }
+
+    @property
+    def _folder(self) -> Path:
+        return Path(self.parent.model_dir, "parts", self.name)
+
+    def _written(self, name: str, rows: pa.Table) -> str:
+        path, plugins = self._folder / "data" / f"{name}.parquet", self.parent.registry
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+        with rec.open_writer(rec.sink_config(str(path), plugins), rows.schema) as writer:
+            for batch in rows.to_batches(65_536):
+                writer.write(batch)
+        return str(path)
+
+    def _run(self, options: Mapping[str, Any], folder: Path) -> None:
+        parent = self.parent
+        shared = {
+            "model_dir": str(self._folder / "run"),
+            "plugins": parent.plugins,
+            "seed": parent.seed,
+            "model": self.model.model_dump(by_alias=True),
+            "train": {"report": False},
+        }
+        given = parent.model.jobs.get(self.model.type, {})
+        try:
+            result = rec.run(validate(rec.Job, _merged(_merged(shared, options), given), parent.registry))
+        except rec.RecError as error:
+            raise error.within(f"the job of {self.model.type}") from None
+        assert result.export_dir
+        shutil.copytree(result.export_dir, folder, dirs_exist_ok=True)
+
+    def clear(self) -> None:
+        """Remove the job's rows and checkpoints, once the recommender has saved its export."""
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def ranker_rows(features: Any, items: Int64s, histories: rec.Ragged[Int64s], rows: Int64s) -> pa.Table:
+    """A row for each candidate. A missing number is given a value below all the others."""
+    recent = histories.head(_HISTORY_LENGTH // 5)
+    columns = {f"f{at}": np.nan_to_num(column, nan=-1e9) for at, column in enumerate(features.T)}
+    lists = pa.LargeListArray.from_arrays(recent.offsets, recent.values)
+    return pa.table({**columns, "item": items, HISTORY: lists.take(rows)})
+
+
+def _item_features(width: int, *, in_order: bool) -> list[dict[str, Any]]:
+    """The item, and the user's earlier items, which share its table."""
+    item = _ID | {"name": "item", "expression": "item:item", "embedding_name": "item", "embedding_dim": width}
+    shape = {"sequence_length": _HISTORY_LENGTH} if in_order else {"pooling": "mean"}
+    return [item, item | shape | {"name": HISTORY, "expression": f"user:{HISTORY}"}]
+
+
+def _training(rows: int, batch_size: int, rate: float, most_epochs: int) -> dict[str, Any]:
+    epochs = int(np.clip(_STEPS_WANTED * batch_size // rows, _FEWEST_EPOCHS, most_epochs))
+    optimizer = {"type": "adam", "lr": rate}
+    return {"num_epochs": epochs, "dense_optimizer": optimizer, "sparse_optimizer": optimizer}
+
+
+def _rows_with_histories(events: Events, every: int, seed: int) -> pa.Table:
+    """A row for each user's last event and every so many before it, with the earlier items, newest first."""
+    counts = np.bincount(events.user)
+    earlier = spread(counts)[1]
+    chosen = np.flatnonzero((counts[events.user] - 1 - earlier) % every == 0)
+    newest = chosen[np.argsort(events.time[chosen], kind="stable")[-_MOST_ROWS:]]
+    chosen = np.random.default_rng(seed).permutation(newest)
+    lengths = earlier[chosen].clip(max=_HISTORY_LENGTH)
+    rows, steps = spread(lengths)
+    items = events.item.astype(np.int64)
+    histories = pa.LargeListArray.from_arrays(np.append(0, lengths.cumsum()), items[chosen[rows] - 1 - steps])
+    return pa.table({"user": events.user[chosen].astype(np.int64), "item": items[chosen], HISTORY: histories})
+
+
+def _merged(options: Mapping[str, Any], others: Mapping[str, Any]) -> dict[str, Any]:
+    """Lay `others` over the options, block by block. A block that names its `type` is taken whole."""
+    merged = dict(options)
+    for key, value in others.items():
+        is_block = isinstance(value, Mapping) and "type" not in value and isinstance(merged.get(key), Mapping)
+        merged[key] = _merged(merged[key], value) if is_block else value
+    return merged

@@ -1,0 +1,35 @@
+"""How good some users' lists are."""
+
+import numpy as np
+
+from rec.task import Floats, Int64s
+from rec_recommender.dataset import Mask
+
+K = 10
+"""The length of the lists that are measured."""
+
+
+def ndcg(hits: Mask, counts: Int64s) -> Floats:
+    """For each row of `hits`, [users, K], of a user who had `counts` items in all."""
+    discounts = 1 / np.log2(np.arange(K) + 2)
+    return np.asarray(hits @ discounts / discounts.cumsum()[counts.clip(max=K) - 1])
+
+
+def is_clearly_better(quality: Floats, other: Floats) -> bool:
+    """Whether the mean gain over the same users is more than its standard error."""
+    gains = quality - other
+    return len(gains) > 1 and bool(gains.mean() > gains.std(ddof=1) / np.sqrt(len(gains)))
+
+
+def list_metrics(lists: Int64s, hits: Mask, counts: Int64s, surprise: Floats, items: int) -> dict[str, float]:
+    """`surprise` is each item's novelty, and `items` says how many could be recommended."""
+    if not len(lists):
+        return {}
+    shown = lists[lists >= 0]
+    return {
+        f"ndcg@{K}": float(ndcg(hits, counts).mean()),
+        f"recall@{K}": float((hits.sum(axis=1) / counts).mean()),
+        f"hit_rate@{K}": float(hits.any(axis=1).mean()),
+        f"coverage@{K}": len(np.unique(shown)) / items,
+        f"novelty@{K}": float(surprise[shown].sum() / max(1, len(shown))),
+    }
