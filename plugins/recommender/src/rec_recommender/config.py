@@ -95,7 +95,9 @@ class Recommender(Model):
                 if source.type in names[:index]:
                     raise RecError(f"{source.type} is listed twice", where=where, remedy="Keep one.")
                 if getattr(source, "time_field", None):
-                    raise RecError("a source takes its times from log.time", where=where, remedy="Remove time_field.")
+                    raise RecError(
+                        "a source takes its times from log.time", where=where, remedy="Remove time_field."
+                    )
             if self.ranker and "probability" not in self.ranker.component.kinds:
                 remedy = "Choose one such as lightgbm or deepfm, or none."
                 raise RecError(f"{self.ranker.type} is not a ranking model", where="ranker", remedy=remedy)

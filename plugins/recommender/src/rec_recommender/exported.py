@@ -63,7 +63,12 @@ class RecommenderExport(ExportedModel):
         k, fresh = min(k, len(ids)), None if events is None or not len(events) else self._fresh(events)
         excludes = self.excludes_seen if exclude_seen is None else exclude_seen
         schema = pa.schema(
-            [("rank", pa.int64()), (self.item_id_field, ids.type), ("score", pa.float32()), (_SOURCE, pa.string())]
+            [
+                ("rank", pa.int64()),
+                (self.item_id_field, ids.type),
+                ("score", pa.float32()),
+                (_SOURCE, pa.string()),
+            ]
         )
 
         def answer(batch: Batch, given: Any) -> Results:
@@ -78,12 +83,16 @@ class RecommenderExport(ExportedModel):
         most_rows = max(1, min(_USERS_AT_A_TIME, _RESULTS_AT_A_TIME // k))
         return Query(self._parser, schema, answer, [self.user_id_field], most_rows)
 
-    def neighbouring(self, k: int, only: Any = None, exclude: Any = None, where: Any = None, cap: Any = None) -> Query:
+    def neighbouring(
+        self, k: int, only: Any = None, exclude: Any = None, where: Any = None, cap: Any = None
+    ) -> Query:
         """Items are as near as `item_knn` finds them: by their users' other events, and by their content."""
         selection, source = self._selection.narrowed(only, exclude, where, cap), self._models[NEIGHBOURS]
         assert isinstance(source, Counting)
         model = source.model
-        return similar_query(selection, lambda items, depth: model.similar(items, depth, selection.allowed), k)
+        return similar_query(
+            selection, lambda items, depth: model.similar(items, depth, selection.allowed), k
+        )
 
     def with_items(self, rows: pa.Table) -> Self:
         """Filters read the fresh table. The ranker keeps the columns that it was fitted with."""
@@ -93,7 +102,9 @@ class RecommenderExport(ExportedModel):
         old = self._selection.table
         table = old.joined(rows, add_new=parts.has_content)
         if unreached := np.count_nonzero(table.index.find(rows[table.id_field]) < 0):
-            logger.warning("%s new item(s) cannot be recommended without text or attributes.", f"{unreached:,}")
+            logger.warning(
+                "%s new item(s) cannot be recommended without text or attributes.", f"{unreached:,}"
+            )
         if len(table) > len(old):
             catalogue = Catalogue(table.id_field, table.rows)
             fresh._models = {name: model.with_items(catalogue) for name, model in self._models.items()}
@@ -105,7 +116,9 @@ class RecommenderExport(ExportedModel):
     def _take_up(self, table: ItemTable) -> None:
         self.item_ids, self._selection = table.ids, table.select(self.job.model)
 
-    def _lists(self, users: Histories, k: int, excludes: bool, selection: Selection) -> tuple[Candidates, Found]:
+    def _lists(
+        self, users: Histories, k: int, excludes: bool, selection: Selection
+    ) -> tuple[Candidates, Found]:
         stage, ranker, allowed = self._stage, self._ranker, selection.allowed
         excluded = users.seen if excludes else None
         candidates = stage.candidates(users, max(k, self.job.model.candidates), excluded, allowed)
@@ -115,16 +128,22 @@ class RecommenderExport(ExportedModel):
         def search(rows: Int64s, depth: int) -> Found:
             own = np.isin(candidates.rows, rows)
             some = replace(candidates[own], rows=np.searchsorted(rows, candidates.rows[own]))
-            return stage.lists(some, scores[own], (len(rows), depth), excluded and excluded.take(rows), allowed)
+            return stage.lists(
+                some, scores[own], (len(rows), depth), excluded and excluded.take(rows), allowed
+            )
 
         return candidates, selection.best(search, len(users), k)
 
-    def _with_room_for_a_new_item(self, users: Histories, candidates: Candidates, scores: NDArray[Any]) -> NDArray[Any]:
+    def _with_room_for_a_new_item(
+        self, users: Histories, candidates: Candidates, scores: NDArray[Any]
+    ) -> NDArray[Any]:
         """No ranker can judge an item that came after the export. The likeliest one takes at least tenth place."""
         stage, scores = self._stage, scores.astype(np.float32)
         if len(self.item_ids) > len(self._dataset.items):
             is_lifted = candidates.ranks[:, list(stage.sources).index(NEW)] == 1
-            best = as_lists(candidates.rows, candidates.items, scores, stage.popularity.ranks, (len(users), K))[1]
+            best = as_lists(
+                candidates.rows, candidates.items, scores, stage.popularity.ranks, (len(users), K)
+            )[1]
             tenth = np.nextafter(best[candidates.rows[is_lifted], -1], np.float32(np.inf))
             scores[is_lifted] = np.maximum(scores[is_lifted], tenth)
         return scores
@@ -136,14 +155,19 @@ class RecommenderExport(ExportedModel):
             raise RecError(f"they have no column {name!r}", where="events", remedy=suggest(name, names))
         # An event that does not say what kind it is counts as a plain positive one.
         weight = settings.weight
-        weight = weight if weight and {*([weight] if isinstance(weight, str) else weight)} <= {*names} else None
+        weight = (
+            weight if weight and {*([weight] if isinstance(weight, str) else weight)} <= {*names} else None
+        )
         try:
             positive = positives(rows, {name: x for name, x in settings.positive.items() if name in names})
             counted = weights(rows, weight, positive)
         except RecError as error:
             raise error.within("events") from None
         index = ItemIndex(id_keys(rows[self.user_id_field]).unique())
-        users, items = index.find(rows[self.user_id_field]), self._selection.table.index.find(rows[self.item_id_field])
+        users, items = (
+            index.find(rows[self.user_id_field]),
+            self._selection.table.index.find(rows[self.item_id_field]),
+        )
         now = np.full(len(rows), np.nextafter(self._counters.at, -np.inf))
         events = Events(users.astype(np.int32), items.astype(np.int32), now, counted, positive)
         events = events[(users >= 0) & (items >= 0)]

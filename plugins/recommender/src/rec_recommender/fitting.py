@@ -85,7 +85,9 @@ class Fitting:
 
     def _fit_source(self, stage: str, config: Any, folder: Path) -> None:
         dataset, moment = self._dataset, self._moments[stage]
-        span = "all events" if stage == "final" else f"the events before {dataset.settings.clock.show(moment)}"
+        span = (
+            "all events" if stage == "final" else f"the events before {dataset.settings.clock.show(moment)}"
+        )
         logger.info("Fitting %s on %s.", config.type, span)
         known = self._events.before(moment)
         events = known if (chosen := shows_interest(known, dataset.settings.profile)).all() else known[chosen]
@@ -97,7 +99,9 @@ class Fitting:
             what = f"no user has two items in {span}, so {config.type} has nothing to learn from"
             raise RecError(what, where="log", remedy="Check log.user, or give a longer log.")
         measure = self._measure_of_sources(known) if stage == "early" else None
-        Counting.fit(config, dataset, events, measure, self._folders.get(source_part("early", config.type)), folder)
+        Counting.fit(
+            config, dataset, events, measure, self._folders.get(source_part("early", config.type)), folder
+        )
 
     def _measure_of_sources(self, known: Events) -> Measure:
         """Judges a source by some of the users that the ranker learns from."""
@@ -134,7 +138,9 @@ class Fitting:
     def _stage(self, stage: str) -> Stage:
         parts, counters = self._parts, self._counters(stage)
         models = parts.models(stage, lambda name: self._folders[source_part(stage, name)])
-        return parts.stage(counters, models, parts.existing(counters.events), parts.without_interest(counters.events))
+        return parts.stage(
+            counters, models, parts.existing(counters.events), parts.without_interest(counters.events)
+        )
 
     def _examples(self, stage: Stage, period: Period) -> list[Examples]:
         return list(Examples.of(stage, period, self._options.candidates))
@@ -174,7 +180,13 @@ class Fitting:
         (folder / _VERDICT).write_text(json.dumps(verdict))
 
     def _fit_ranker(
-        self, part: str, stage: Stage, examples: list[Examples], validation: list[Examples], trees: int | None, folder: Path
+        self,
+        part: str,
+        stage: Stage,
+        examples: list[Examples],
+        validation: list[Examples],
+        trees: int | None,
+        folder: Path,
     ) -> None:
         config, kinds = self._options.ranker, stage.are_categories
         if config.component is LightGBM:
@@ -192,8 +204,12 @@ class Fitting:
             "which made the export from all events"
         )
         if self._options.is_filtered:
-            verdict["notes"].append("the job's filters describe the items as they are now, so they were not applied")
-        results = measure(self._stage("later"), self._parts.ranker(ranker), self._period("later"), self._options.candidates)
+            verdict["notes"].append(
+                "the job's filters describe the items as they are now, so they were not applied"
+            )
+        results = measure(
+            self._stage("later"), self._parts.ranker(ranker), self._period("later"), self._options.candidates
+        )
         periods = {"ranker": [early, later], "measured": [later, final]}
         results |= verdict | {"exclude_seen": settings.exclude_seen, "periods": periods}
         (folder / RESULTS).write_text(json.dumps(results, indent=2, ensure_ascii=False), "utf-8")

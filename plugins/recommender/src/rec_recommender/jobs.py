@@ -42,7 +42,9 @@ class PartJob:
         else:
             rows = _rows_with_histories(events, 1, self.parent.seed)
         described = dataset.items.select(getattr(self.model, "item_columns", [])).take(items)
-        catalogue = pa.table({"item": items, **dict(zip(described.column_names, described.columns, strict=True))})
+        catalogue = pa.table(
+            {"item": items, **dict(zip(described.column_names, described.columns, strict=True))}
+        )
         options: dict[str, Any] = {
             "data": {"train": self._written("train", rows)},
             "retrieval": {
@@ -64,9 +66,15 @@ class PartJob:
             for at, is_category in enumerate(are_categories)
         ]
         features += _item_features(8, in_order=bool(getattr(self.model, "sequences", ())))
-        options = {"data": {"train": self._written("train", rows), "label_fields": ["label"]}, "features": features}
+        options = {
+            "data": {"train": self._written("train", rows), "label_fields": ["label"]},
+            "features": features,
+        }
         if issubclass(self.model.component, rec.BaseModel):
-            loop = {"data": {"batch_size": _RANKER_BATCH}, "train": _training(len(rows), _RANKER_BATCH, 0.002, 3)}
+            loop = {
+                "data": {"batch_size": _RANKER_BATCH},
+                "train": _training(len(rows), _RANKER_BATCH, 0.002, 3),
+            }
             options = _merged(options, loop)
         self._run(options, folder)
 

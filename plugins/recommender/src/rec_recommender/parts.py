@@ -39,7 +39,9 @@ class Parts:
             listed = [source for source in listed if source.component is not Repeat]
         if not listed:
             remedy = "Add another source, or set model.exclude_seen to false."
-            raise rec.RecError("repeat proposes only items that are excluded as seen", where="model.sources", remedy=remedy)
+            raise rec.RecError(
+                "repeat proposes only items that are excluded as seen", where="model.sources", remedy=remedy
+            )
         return list(listed)
 
     @property
@@ -52,7 +54,10 @@ class Parts:
         """The models that a stage saves, by name. Whatever the sources, `popular` fills lists, and `item_knn`
         finds new items and an export's similar ones."""
         helpers = [POPULAR, *([NEIGHBOURS] if self.has_content or stage == "final" else [])]
-        configs = [*validate(Recommender.Config, {"sources": helpers}, self.job.registry).sources, *self.sources]
+        configs = [
+            *validate(Recommender.Config, {"sources": helpers}, self.job.registry).sources,
+            *self.sources,
+        ]
         return {config.type: config for config in configs if config.component is not Repeat}
 
     def existing(self, events: Events) -> Mask:
@@ -68,7 +73,9 @@ class Parts:
             for name, config in self.fitted(stage).items()
         }
 
-    def stage(self, counters: CounterState, models: dict[str, Source], existing: Mask | None, new: Mask) -> Stage:
+    def stage(
+        self, counters: CounterState, models: dict[str, Source], existing: Mask | None, new: Mask
+    ) -> Stage:
         """`new` marks the items that have no events to go by."""
         popular = models[POPULAR]
         assert isinstance(popular, Counting)
@@ -76,7 +83,9 @@ class Parts:
         if len(new) > len(popularity.order):
             popularity = Popularity(np.append(popularity.order, np.arange(len(popularity.order), len(new))))
         sources: dict[str, Source] = {
-            config.type: OwnItems(counters.at, config.half_life or _REPEAT_HALF_LIFE * period, popularity.ranks)
+            config.type: OwnItems(
+                counters.at, config.half_life or _REPEAT_HALF_LIFE * period, popularity.ranks
+            )
             if config.component is Repeat
             else models[config.type]
             for config in self.sources

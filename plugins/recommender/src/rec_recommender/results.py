@@ -36,7 +36,8 @@ def measure(stage: Stage, ranker: Ranker, period: Period, candidates: int) -> di
     for name, lists in ((name, np.vstack(each)) for name, each in parts.items()):
         hits = period.hits(lists)
         metrics[name] = {
-            group: list_metrics(lists[own], hits[own], counts[own], surprise, items) for group, own in groups.items()
+            group: list_metrics(lists[own], hits[own], counts[own], surprise, items)
+            for group, own in groups.items()
         }
     return {
         "k": K,
@@ -51,7 +52,9 @@ def _surprise(stage: Stage) -> Floats:
     """Minus the binary logarithm of the share of users who had each item, with one more user who had all."""
     events = stage.counters.events
     events = events[events.positive]
-    had = np.bincount(np.unique(pair_keys(events.user, events.item)) & 0xFFFFFFFF, minlength=len(stage.dataset.items))
+    had = np.bincount(
+        np.unique(pair_keys(events.user, events.item)) & 0xFFFFFFFF, minlength=len(stage.dataset.items)
+    )
     return np.asarray(np.log2((np.count_nonzero(np.bincount(events.user)) + 1) / (had + 1)))
 
 
@@ -74,7 +77,9 @@ def _samples(stage: Stage, batch: Examples, lists: Int64s) -> dict[str, Any]:
         entries = zip(named(items), sources, hits[row].tolist(), strict=False)
         samples.append(
             {
-                "user": id_keys(dataset.users.column(0).take([batch.users.users[row]])).cast("string")[0].as_py(),
+                "user": id_keys(dataset.users.column(0).take([batch.users.users[row]]))
+                .cast("string")[0]
+                .as_py(),
                 "history": named(histories.take(np.array([row])).values),
                 "later": named(batch.period[row : row + 1].keys),
                 "list": [{"item": item, "source": source, "hit": hit} for item, source, hit in entries],

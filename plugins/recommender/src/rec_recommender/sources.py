@@ -36,7 +36,9 @@ _SEEN = np.iinfo(np.int32).max
 
 class Source(ABC):
     @abstractmethod
-    def propose(self, users: Histories, k: int, excluded: Ragged[Int64s] | None, allowed: Mask | None) -> Found:
+    def propose(
+        self, users: Histories, k: int, excluded: Ragged[Int64s] | None, allowed: Mask | None
+    ) -> Found:
         """Each user's k best items that are `allowed`. A source that has nothing to go by proposes none."""
 
     def with_items(self, catalogue: Catalogue) -> "Source":
@@ -52,7 +54,9 @@ class OwnItems(Source):
     half_life: float
     tie_ranks: Int64s
 
-    def propose(self, users: Histories, k: int, excluded: Ragged[Int64s] | None, allowed: Mask | None) -> Found:
+    def propose(
+        self, users: Histories, k: int, excluded: Ragged[Int64s] | None, allowed: Mask | None
+    ) -> Found:
         events = users.events[users.events.positive | users.profile.has_leads]
         if allowed is not None:
             events = events[allowed[events.item]]
@@ -74,7 +78,12 @@ class Counting(Source):
 
     @staticmethod
     def fit(
-        config: Any, dataset: Dataset, events: Events, measure: Measure | None, earlier: Path | None, folder: Path
+        config: Any,
+        dataset: Dataset,
+        events: Events,
+        measure: Measure | None,
+        earlier: Path | None,
+        folder: Path,
     ) -> None:
         """The first stage chooses unset options by `measure`. Later ones take them from its `earlier` folder."""
         if earlier:
@@ -83,14 +92,18 @@ class Counting(Source):
         if config.component is Popular:
             model, options = _fit_popular(config, dataset, events, measure)
         else:
-            options = _content_fields(dataset) if config.component is ItemKNN and not config.item_columns else {}
+            options = (
+                _content_fields(dataset) if config.component is ItemKNN and not config.item_columns else {}
+            )
             model = config.component(config.model_copy(update=options), dataset.catalogue)
             model.fit_events(_counted(dataset, events), measure)
         if isinstance(model, ItemKNN) and model.config.item_columns:
             # Content always breaks ties, so that an item without events can be reached.
             content, bridge = max(model.weights[0], _LEAST_CONTENT_WEIGHT), model.weights[1]
             model.weights = (content if config.content_weight is None else config.content_weight, bridge)
-            options = model.config.model_dump(include={"text_fields", "attribute_fields", "attribute_delimiter"})
+            options = model.config.model_dump(
+                include={"text_fields", "attribute_fields", "attribute_delimiter"}
+            )
             options |= dict(zip(("content_weight", "bridge_weight"), model.weights, strict=True))
         save_arrays(folder, model.state())
         (folder / _OPTIONS).write_text(json.dumps(options))
@@ -102,7 +115,9 @@ class Counting(Source):
         model.load(load_arrays(folder))
         return cls(model)
 
-    def propose(self, users: Histories, k: int, excluded: Ragged[Int64s] | None, allowed: Mask | None) -> Found:
+    def propose(
+        self, users: Histories, k: int, excluded: Ragged[Int64s] | None, allowed: Mask | None
+    ) -> Found:
         size = len(self.model.catalogue)
         top_k = self.model.among(None if allowed is None else allowed[:size])
         items, scores = top_k(_within(users.items, size), min(k, size), excluded and _within(excluded, size))
@@ -121,7 +136,9 @@ class Trained(Source):
 
     model: ExportedModel
 
-    def propose(self, users: Histories, k: int, excluded: Ragged[Int64s] | None, allowed: Mask | None) -> Found:
+    def propose(
+        self, users: Histories, k: int, excluded: Ragged[Int64s] | None, allowed: Mask | None
+    ) -> Found:
         histories = pa.LargeListArray.from_arrays(users.items.offsets, users.items.values)
         seen = np.empty(0, np.int64) if excluded is None else keys_of(excluded)
         asked = np.flatnonzero(users.items.lengths)
@@ -164,7 +181,9 @@ def empty_lists(shape: tuple[int, int]) -> Found:
 def as_lists(rows: Int64s, items: Int64s, scores: Any, tie_ranks: Int64s, shape: tuple[int, int]) -> Found:
     """Each row's best items, from scored pairs that are in order of row."""
     offsets = np.searchsorted(rows, np.arange(shape[0] + 1))
-    best = largest(sparse.csr_array((scores, items, offsets), (shape[0], len(tie_ranks))), shape[1], tie_ranks)
+    best = largest(
+        sparse.csr_array((scores, items, offsets), (shape[0], len(tie_ranks))), shape[1], tie_ranks
+    )
     rows, places = spread(np.diff(best.indptr))
     order = np.lexsort((tie_ranks[best.indices], -best.data, rows))
     lists, values = empty_lists(shape)

@@ -60,7 +60,9 @@ class Stage:
     def excluded(self, users: Histories) -> Ragged[Int64s] | None:
         return users.seen if self.dataset.settings.exclude_seen else None
 
-    def candidates(self, users: Histories, k: int, excluded: Ragged[Int64s] | None, allowed: Mask | None) -> Candidates:
+    def candidates(
+        self, users: Histories, k: int, excluded: Ragged[Int64s] | None, allowed: Mask | None
+    ) -> Candidates:
         """The union of each source's k best items."""
         found = []
         for number, (name, source) in enumerate(self.sources.items()):
@@ -111,7 +113,11 @@ class Stage:
         lengths = np.count_nonzero(items >= 0, axis=1)
         if (lengths == shape[1]).all():
             return items, values
-        order = self.popularity.order if allowed is None else self.popularity.order[allowed[self.popularity.order]]
+        order = (
+            self.popularity.order
+            if allowed is None
+            else self.popularity.order[allowed[self.popularity.order]]
+        )
         taken, needed = pair_keys(candidates.rows, candidates.items), np.full(shape[0], shape[1])
         if excluded is not None:
             taken, needed = np.union1d(taken, keys_of(excluded)), needed + excluded.lengths

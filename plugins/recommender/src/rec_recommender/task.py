@@ -10,7 +10,16 @@ from rec.task import suggest
 from rec_recommender.config import Recommender, Repeat
 from rec_recommender.dataset import Dataset
 from rec_recommender.exported import RecommenderExport
-from rec_recommender.fitting import COUNTERS, EVENTS, FINAL_RANKER, LOG, MEASURED, RANKER, Fitting, source_part
+from rec_recommender.fitting import (
+    COUNTERS,
+    EVENTS,
+    FINAL_RANKER,
+    LOG,
+    MEASURED,
+    RANKER,
+    Fitting,
+    source_part,
+)
 from rec_recommender.parts import Parts
 from rec_recommender.results import CHAIN, RESULTS
 from rec_recommender.sources import is_counting
