@@ -137,8 +137,8 @@ def test_a_batch_gives_the_lists_that_single_requests_do(model):
 
 
 def test_an_unknown_user_and_a_short_list_are_filled_from_popular_items(model):
-    assert set(model.recommend({"who": ["nobody"]})["source"].to_pylist()) == {"popular"}
-    whole = model.recommend({"who": ["u1"]}, 1000)
+    assert set(model.recommend({"who": ["nobody"]}, explain=True)["source"].to_pylist()) == {"popular"}
+    whole = model.recommend({"who": ["u1"]}, 1000, explain=True)
     assert sorted(whole["what"].to_pylist()) == sorted(shop_items()["what"])
     assert (np.diff(whole["score"]) <= 0).all()
     assert "repeat" in whole["source"][0].as_py().split(";")
@@ -150,7 +150,7 @@ def test_events_since_the_export_count_at_once_and_only_for_their_user(model):
     assert list_of(model, "u1", events=events) == list_of(model, "u1")
     assert not {"i61", "i62"} & set(list_of(model, "guest", ITEMS, events=events, exclude_seen=True))
     returns = events.append_column("quantity", pa.array([-1] * 4))
-    assert set(model.recommend({"who": ["guest"]}, events=returns)["source"].to_pylist()) == {"popular"}
+    assert set(model.recommend({"who": ["guest"]}, events=returns, explain=True)["source"].to_pylist()) == {"popular"}
 
 
 def test_filters_still_give_k_items(model):
@@ -211,7 +211,7 @@ def test_networks_are_trained_as_jobs_of_their_own(tmp_path):
     result = fitted(tmp_path, events, **options)
     assert set(chain_of(result)["validation"]) == {"sasrec", "deepfm"}
     allowed = {f"i{item}" for item in range(20)}
-    found = rec.load_model(result.export_dir).recommend({"who": ["u0"]}, only=sorted(allowed))
+    found = rec.load_model(result.export_dir).recommend({"who": ["u0"]}, only=sorted(allowed), explain=True)
     had = set(events[events["who"] == "u0"]["what"])
     assert set(found["what"].to_pylist()) == allowed & set(events["what"]) - had
     assert set(found["source"].to_pylist()) == {"sasrec"}

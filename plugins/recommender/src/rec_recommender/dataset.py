@@ -17,7 +17,8 @@ from rec.task import Int64s, id_keys, in_one_chunk, suggest
 from rec_models.retrieval.filters import ItemTable
 from rec_recommender.config import Recommender
 from rec_recommender.profile import Profile, as_numbers, describing_columns, is_text, period_starts, profile
-from rec_tools.logs import Clock, Condition, Counter, Events, Log, LogConfig, default_counters
+from rec_tools.logs import Clock, Counter, Events, Log, LogConfig, default_counters
+from rec_tools.logs.config import Condition
 
 Mask = NDArray[np.bool_]
 

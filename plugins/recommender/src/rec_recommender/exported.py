@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from rec import Batch, Catalogue, DataParser, Export, ExportedModel, Query, RecError
@@ -26,7 +27,6 @@ logger = logging.getLogger("rec.recommender")
 
 _USERS_AT_A_TIME = 512
 _RESULTS_AT_A_TIME = 1 << 18
-_SOURCE = "source"
 
 
 class RecommenderExport(ExportedModel):
@@ -53,6 +53,7 @@ class RecommenderExport(ExportedModel):
         k: int,
         exclude_seen: bool | None = None,
         events: pa.Table | None = None,
+        explain: bool = False,
         only: Any = None,
         exclude: Any = None,
         where: Any = None,
@@ -62,23 +63,19 @@ class RecommenderExport(ExportedModel):
         selection, ids = self._selection.narrowed(only, exclude, where, cap), self.item_ids
         k, fresh = min(k, len(ids)), None if events is None or not len(events) else self._fresh(events)
         excludes = self.excludes_seen if exclude_seen is None else exclude_seen
-        schema = pa.schema(
-            [
-                ("rank", pa.int64()),
-                (self.item_id_field, ids.type),
-                ("score", pa.float32()),
-                (_SOURCE, pa.string()),
-            ]
-        )
+        schema = pa.schema([("rank", pa.int64()), (self.item_id_field, ids.type), ("score", pa.float32())])
+        schema = schema.append(pa.field("source", pa.string())) if explain else schema
 
         def answer(batch: Batch, given: Any) -> Results:
-            names = given[self.user_id_field]
-            own = fresh and events_of(fresh[1], fresh[0].find(names))
+            names, own = given[self.user_id_field], None
+            if fresh:
+                owners = pc.index_in(id_keys(names), fresh[0]).fill_null(-1)
+                own = events_of(fresh[1], np.asarray(owners, np.int64))
             users = self._stage.histories(self._users.find(names), own)
             candidates, (items, scores) = self._lists(users, k, excludes, selection)
             rows, ranks = at = np.nonzero(items >= 0)
-            sources = self._stage.proposers(candidates, rows, items[at])
-            return rows, pa.record_batch([ranks + 1, ids.take(items[at]), scores[at], sources], schema)
+            sources = [self._stage.proposers(candidates, rows, items[at])] if explain else []
+            return rows, pa.record_batch([ranks + 1, ids.take(items[at]), scores[at], *sources], schema)
 
         most_rows = max(1, min(_USERS_AT_A_TIME, _RESULTS_AT_A_TIME // k))
         return Query(self._parser, schema, answer, [self.user_id_field], most_rows)
@@ -148,8 +145,8 @@ class RecommenderExport(ExportedModel):
             scores[is_lifted] = np.maximum(scores[is_lifted], tenth)
         return scores
 
-    def _fresh(self, rows: pa.Table) -> tuple[ItemIndex, Events]:
-        """An index of the users who have these events, and the events by it. Unknown items are passed over."""
+    def _fresh(self, rows: pa.Table) -> tuple[pa.Array, Events]:
+        """The ids of the events' users, and the events by position in those. Unknown items are ignored."""
         settings, names = self._dataset.settings, rows.column_names
         for name in (name for name in (self.user_id_field, self.item_id_field) if name not in names):
             raise RecError(f"they have no column {name!r}", where="events", remedy=suggest(name, names))
@@ -163,12 +160,8 @@ class RecommenderExport(ExportedModel):
             counted = weights(rows, weight, positive)
         except RecError as error:
             raise error.within("events") from None
-        index = ItemIndex(id_keys(rows[self.user_id_field]).unique())
-        users, items = (
-            index.find(rows[self.user_id_field]),
-            self._selection.table.index.find(rows[self.item_id_field]),
-        )
+        users = id_keys(rows[self.user_id_field]).dictionary_encode()
+        items = self._selection.table.index.find(rows[self.item_id_field]).astype(np.int32)
         now = np.full(len(rows), np.nextafter(self._counters.at, -np.inf))
-        events = Events(users.astype(np.int32), items.astype(np.int32), now, counted, positive)
-        events = events[(users >= 0) & (items >= 0)]
-        return index, events[np.argsort(events.user, kind="stable")]
+        events = Events(np.asarray(users.indices), items, now, counted, positive)[items >= 0]
+        return users.dictionary, events[np.argsort(events.user, kind="stable")]
