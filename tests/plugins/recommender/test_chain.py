@@ -150,7 +150,9 @@ def test_events_since_the_export_count_at_once_and_only_for_their_user(model):
     assert list_of(model, "u1", events=events) == list_of(model, "u1")
     assert not {"i61", "i62"} & set(list_of(model, "guest", ITEMS, events=events, exclude_seen=True))
     returns = events.append_column("quantity", pa.array([-1] * 4))
-    assert set(model.recommend({"who": ["guest"]}, events=returns, explain=True)["source"].to_pylist()) == {"popular"}
+    assert set(model.recommend({"who": ["guest"]}, events=returns, explain=True)["source"].to_pylist()) == {
+        "popular"
+    }
 
 
 def test_filters_still_give_k_items(model):

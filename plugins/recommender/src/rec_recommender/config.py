@@ -69,7 +69,7 @@ class Recommender(Model):
         ranker: Annotated[_Part | None, BeforeValidator(lambda x: None if x == "none" else x)] = "lightgbm"
         """The ranking model that orders the candidates. With `none`, the sources are fused by rank."""
         period: Duration | None = None
-        """The length of the ranker's period and of the measured one, such as `28d`. Unset, it suits the log."""
+        """The length of each of the two last periods, such as `28d`. Unset, it suits the log."""
         exclude_seen: bool | None = None
         """Leave out the items that a user has had. Unset, they are left out if items hardly ever repeat."""
         candidates: PositiveInt = 100

@@ -72,7 +72,7 @@ class RecommenderExport(ExportedModel):
                 owners = pc.index_in(id_keys(names), fresh[0]).fill_null(-1)
                 own = events_of(fresh[1], np.asarray(owners, np.int64))
             users = self._stage.histories(self._users.find(names), own)
-            candidates, (items, scores) = self._lists(users, k, excludes, selection)
+            candidates, (items, scores) = self._ranked(users, k, excludes, selection)
             rows, ranks = at = np.nonzero(items >= 0)
             sources = [self._stage.proposers(candidates, rows, items[at])] if explain else []
             return rows, pa.record_batch([ranks + 1, ids.take(items[at]), scores[at], *sources], schema)
@@ -113,7 +113,7 @@ class RecommenderExport(ExportedModel):
     def _take_up(self, table: ItemTable) -> None:
         self.item_ids, self._selection = table.ids, table.select(self.job.model)
 
-    def _lists(
+    def _ranked(
         self, users: Histories, k: int, excludes: bool, selection: Selection
     ) -> tuple[Candidates, Found]:
         stage, ranker, allowed = self._stage, self._ranker, selection.allowed
@@ -134,7 +134,7 @@ class RecommenderExport(ExportedModel):
     def _with_room_for_a_new_item(
         self, users: Histories, candidates: Candidates, scores: NDArray[Any]
     ) -> NDArray[Any]:
-        """No ranker can judge an item that came after the export. The likeliest one takes at least tenth place."""
+        """No ranker can judge items added after the export, so the likeliest takes at least tenth place."""
         stage, scores = self._stage, scores.astype(np.float32)
         if len(self.item_ids) > len(self._dataset.items):
             is_lifted = candidates.ranks[:, list(stage.sources).index(NEW)] == 1

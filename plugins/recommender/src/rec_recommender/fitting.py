@@ -1,6 +1,7 @@
 """A recommender's run, as a series of saved parts. A resumed run goes on after the last one.
 
-The stage `early` knows the events before the last two periods, `later` those before the last, and `final` all.
+The stage `early` knows the events before the last two periods, and `later` those before the last one. The
+stage `final` knows them all.
 """
 
 import json
@@ -162,7 +163,8 @@ class Fitting:
             is_kept = is_clearly_better(own, quality[best])
             notes.append(
                 f"{config.type} {'beat' if is_kept else 'did not clearly beat'} its best source, {best}, on "
-                f"{len(own):,} validation users (NDCG@{K} {own.mean():.4f} against {quality[best].mean():.4f})"
+                f"{len(own):,} validation users "
+                f"(NDCG@{K} {own.mean():.4f} against {quality[best].mean():.4f})"
                 + ("" if is_kept else ", so it is left out and the sources are fused by rank")
             )
         else:
@@ -215,7 +217,7 @@ class Fitting:
         (folder / RESULTS).write_text(json.dumps(results, indent=2, ensure_ascii=False), "utf-8")
 
     def _learn_again(self, folder: Path) -> None:
-        """Fit what was chosen on the last period, and on the period before while there is room for its users."""
+        """Fit what was chosen on the last period, and on the one before as far as `max_users` allows."""
         chosen, stage = self._parts.ranker(self._folders[RANKER]), self._stage("later")
         if isinstance(chosen, Fusion):
             examples = self._examples(stage, self._period("later")[:_USERS_TO_CHOOSE_ON])

@@ -92,10 +92,10 @@ class PartJob:
         return Path(self.parent.model_dir, "parts", self.name)
 
     def _written(self, name: str, rows: pa.Table) -> str:
-        path, plugins = self._folder / "data" / f"{name}.parquet", self.parent.registry
+        path = self._folder / "data" / f"{name}.parquet"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.unlink(missing_ok=True)
-        with rec.open_writer(rec.sink_config(str(path), plugins), rows.schema) as writer:
+        with rec.open_writer(str(path), rows.schema) as writer:
             for batch in rows.to_batches(65_536):
                 writer.write(batch)
         return str(path)

@@ -24,6 +24,7 @@ TREES, WEIGHTS, NETWORK = "trees.txt", "weights.npy", "network"
 _RANK_OFFSET = 5
 _WEIGHTS_TRIED = (0.01, 0.25, 1.0, 4.0)
 _MOST_TREES = 500
+_ROWS_FOR_A_THREAD = 250_000
 _NEGATIVES_FOR_A_NETWORK = 500_000
 
 
@@ -139,7 +140,7 @@ class Trees(Ranker):
             "seed": seed,
             "deterministic": True,
             "force_row_wise": True,
-            "num_threads": torch.get_num_threads(),
+            "num_threads": _threads(sum(len(each.features) for each in examples) // _ROWS_FOR_A_THREAD),
             "verbosity": -1,
         }
         train = dataset(examples, categorical_feature=np.flatnonzero(are_categories).tolist())
@@ -156,9 +157,7 @@ class Trees(Ranker):
     def score(self, users: Histories, candidates: Candidates, features: Matrix) -> NDArray[Any]:
         if not len(features):
             return np.empty(0)
-        # For one user, starting threads takes longer than scoring does.
-        threads = 1 if len(users) == 1 else torch.get_num_threads()
-        return np.asarray(self._booster.predict(features, num_threads=threads))
+        return np.asarray(self._booster.predict(features, num_threads=_threads(len(users))))
 
 
 @dataclass(frozen=True)
@@ -182,3 +181,8 @@ class Network(Ranker):
     def score(self, users: Histories, candidates: Candidates, features: Matrix) -> NDArray[Any]:
         rows = ranker_rows(features, candidates.items, users.items, candidates.rows)
         return np.asarray(self.model.predict(rows).column(0))
+
+
+def _threads(useful: int) -> int:
+    """On little work, threads spend longer waiting for each other than they save."""
+    return max(1, min(useful, torch.get_num_threads()))

@@ -85,7 +85,7 @@ class Counting(Source):
         earlier: Path | None,
         folder: Path,
     ) -> None:
-        """The first stage chooses unset options by `measure`. Later ones take them from its `earlier` folder."""
+        """The first stage chooses unset options by `measure`. Later ones read its `earlier` folder."""
         if earlier:
             config = config.model_copy(update=json.loads((earlier / _OPTIONS).read_text()))
         options: dict[str, Any] = {}
@@ -204,7 +204,7 @@ def _counted(dataset: Dataset, events: Events) -> counted.Events:
 def _fit_popular(
     config: Any, dataset: Dataset, events: Events, measure: Measure | None
 ) -> tuple[Popular, dict[str, Any]]:
-    """Count each user once for an item, by their newest positive event, so that no one user makes it popular."""
+    """Count each user once for an item, by their newest event, so that no one user makes it popular."""
     events = events[events.positive][::-1]
     pairs = _counted(dataset, events[np.unique(pair_keys(events.user, events.item), return_index=True)[1]])
     period = dataset.settings.profile.period / (DAY if dataset.settings.clock.dated else 1)

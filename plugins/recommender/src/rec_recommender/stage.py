@@ -52,7 +52,7 @@ class Stage:
     new_items: Mask | None
     """The items that the source `new` chooses from, if there are any."""
     existing: Mask | None
-    """The items that were known at that moment, unless all were. To offer another would tell of later events."""
+    """The items that were known at that moment, unless all were. Any other would reveal later events."""
 
     def histories(self, users: Int64s, fresh: Events | None = None) -> Histories:
         return Histories.of(self.counters.events, users, self.dataset.settings.profile, fresh)
@@ -88,7 +88,7 @@ class Stage:
         return [False] * (2 * len(self.sources) + len(self.counters.names)) + tables
 
     def features(self, users: Histories, candidates: Candidates) -> Matrix:
-        """What a ranker knows of each candidate: its ranks and scores, the counters and the tables' columns."""
+        """A row for each candidate: its ranks and scores, the counters, and the tables' columns."""
         dataset, owners = self.dataset, users.users[candidates.rows]
         items = np.where(candidates.items < len(dataset.items), candidates.items, -1)
         counted = self.counters.values(owners, items)
@@ -108,7 +108,7 @@ class Stage:
         excluded: Ragged[Int64s] | None,
         allowed: Mask | None,
     ) -> Found:
-        """Each row's best candidates, and after them popular items, each of which scores 1 less than the last."""
+        """Each row's best candidates, and then popular items, which each score 1 less than the last."""
         items, values = as_lists(candidates.rows, candidates.items, scores, self.popularity.ranks, shape)
         lengths = np.count_nonzero(items >= 0, axis=1)
         if (lengths == shape[1]).all():
