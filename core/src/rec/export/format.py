@@ -48,6 +48,8 @@ class ExportedNetwork(BaseModel):
 class Manifest(BaseModel):
     format_version: int
     step: int
+    time: str | None = None
+    """When the export was written, in UTC. Older ones do not say."""
     tables: dict[str, ExportedTable] = {}
     network: ExportedNetwork | None = None
     plugins: list[str]

@@ -91,6 +91,8 @@ class ExportedModel:
         files = repr(sorted(export.manifest.checksums.items())).encode()
         self.export_id = hashlib.blake2b(files, digest_size=6).hexdigest()
         """A short name for the export's content, which is the same in every copy of it."""
+        self.export_time = export.manifest.time
+        """When it was exported, as in `2026-01-31T12:00:00Z`. An older export does not say."""
         self.fitted = fitted
         """The vocabularies and statistics of its features."""
         self.on_out_of_range: Callable[[Mapping[str, int]], None] = _warn_of_out_of_range

@@ -4,6 +4,7 @@ import json
 import logging
 import shutil
 from collections.abc import Callable
+from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
@@ -127,6 +128,7 @@ def _write_files(task: "BaseTask", checkpoint: "Checkpoint", folder: Path) -> No
     manifest = Manifest(
         format_version=EXPORT_FORMAT,
         step=checkpoint.step,
+        time=f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
         plugins=plugins,
         checksums=checksums,
         **own_entries,

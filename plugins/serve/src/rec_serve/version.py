@@ -6,7 +6,6 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from typing import Any
 import pyarrow as pa
 
 import rec
-from rec.task import accessing, locate, read_items, suggest
+from rec.task import read_items, suggest
 
 logger = logging.getLogger("rec.serve")
 
@@ -30,19 +29,11 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Loaded:
-    """An export as it was written."""
-
-    model: rec.ExportedModel
-    time: str | None
-    """When its manifest was written, if the store tells."""
-
-
-@dataclass(frozen=True)
 class Version:
     """An export, with the table of items as it was at one time."""
 
-    export: Loaded
+    export: rec.ExportedModel
+    """The model as it was loaded, from which the next table makes another."""
     model: rec.ExportedModel
     items: rec.EncodedItems | None
 
@@ -52,7 +43,8 @@ class Version:
 
     @property
     def identity(self) -> dict[str, Any]:
-        return {"step": self.model.step, "export_id": self.model.export_id, "export_time": self.export.time}
+        model = self.model
+        return {"step": model.step, "export_id": model.export_id, "export_time": model.export_time}
 
     @cached_property
     def headers(self) -> dict[str, str]:
@@ -83,18 +75,14 @@ class Version:
         return {self.items.id_column: rec.InputColumn(self.items.id_column, "item", "values", ())} | others
 
 
-def load_export(source: Source) -> Loaded:
-    model, time = rec.load_model(source.export, trust_plugins=source.trust_plugins, copy=True), None
-    fs, path = locate(str(source.export))
-    with suppress(NotImplementedError), accessing(str(source.export)):
-        time = f"{fs.modified(f'{path}/export.json').astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
-    return Loaded(model, time)
+def load_export(source: Source) -> rec.ExportedModel:
+    return rec.load_model(source.export, trust_plugins=source.trust_plugins, copy=True)
 
 
-def load_version(source: Source, export: Loaded) -> Version:
+def load_version(source: Source, export: rec.ExportedModel) -> Version:
     """The export with the present table of items. Its model is a copy, so its listeners may be replaced."""
     try:
-        version = Version(export, *_with_items(copy.copy(export.model), source))
+        version = Version(export, *_with_items(copy.copy(export), source))
     except rec.RecError as error:
         raise error.within("--items") from None
     model = version.model
