@@ -6,6 +6,7 @@ READY := $(VENV)/.ready
 PROJECTS := core/pyproject.toml $(wildcard plugins/*/pyproject.toml)
 PACKAGES := $(PROJECTS:/pyproject.toml=)
 DEMO := examples/demo
+SHOP := examples/shop
 
 .PHONY: setup demo test bench docs lint format dist
 
@@ -24,12 +25,17 @@ $(READY): $(PROJECTS) requirements-dev.txt | $(BIN)/pip
 	touch $@
 
 demo: setup
-	rm -rf $(DEMO)/runs
+	rm -rf $(DEMO)/runs $(SHOP)/runs
 	$(BIN)/python $(DEMO)/generate.py $(DEMO)/data
 	$(BIN)/rec run $(DEMO)/job.yaml
 	$(BIN)/rec predict $(DEMO)/runs/demo/export --input $(DEMO)/data/new.csv \
 		--output $(DEMO)/runs/scores.csv --keep user_id,item_id
 	head -n 6 $(DEMO)/runs/scores.csv
+	$(BIN)/python $(SHOP)/generate.py $(SHOP)/data
+	$(BIN)/rec run $(SHOP)/job.yaml
+	$(BIN)/rec recommend $(SHOP)/runs/shop/export --input $(SHOP)/data/users.csv \
+		--output $(SHOP)/runs/top.csv -k 5
+	head -n 6 $(SHOP)/runs/top.csv
 
 # The test processes already fill the cores. xdist would leave the files of a few long tests for the end.
 test: setup
@@ -43,6 +49,7 @@ bench: setup
 	$(BIN)/python benchmarks/kills.py
 	$(BIN)/python benchmarks/search.py
 	$(BIN)/python benchmarks/samplers.py
+	$(BIN)/python benchmarks/recommender.py
 	$(BIN)/python benchmarks/kafka_reader.py
 	$(BIN)/python benchmarks/odps_reader.py
 

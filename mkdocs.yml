@@ -17,6 +17,7 @@ nav:
   - Start:
       - install.md
       - tutorial.md
+      - recommender-tutorial.md
       - init.md
       - jobs.md
       - check.md
@@ -35,6 +36,7 @@ nav:
       - fg.md
   - Models:
       - models.md
+      - recommender.md
       - retrieval.md
       - retrieval-models.md
       - samplers.md

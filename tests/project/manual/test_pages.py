@@ -9,6 +9,7 @@ A page with the line `<!-- run -->` is also run from there on, in a folder that 
 - A `yaml` block that starts with `# NAME.yaml` is written to that file.
 - Commands are `rec`, `python`, `head` and `ls`. In a `console` block they follow `$ `, and the other lines
   must be printed, in that order. `...` stands for any text.
+- `rec serve` listens on a free port until the page ends, and `curl localhost:8000/PATH -d BODY` asks it.
 """
 
 import copy
@@ -17,12 +18,14 @@ import runpy
 import shlex
 import shutil
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 import typer
 import yaml
 from jsonschema import Draft7Validator
+from plugins.serve.served import serving
 
 import rec
 from rec.cli.main import build_app
@@ -118,12 +121,29 @@ def check_override(override, keys_of_a_job):
         keys_of_a_job.validate(job)
 
 
+@pytest.fixture
+def until_the_end():
+    with ExitStack() as stack:
+        yield stack
+
+
 @pytest.mark.parametrize("name", [name for name, page in PAGES.items() if RUN in page])
-def test_a_page_runs_as_shown(name, cli, tmp_path, monkeypatch):
+def test_a_page_runs_as_shown(name, cli, subcommands, until_the_end, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples", ignore=shutil.ignore_patterns("data", "runs"))
     monkeypatch.chdir(tmp_path)
+    servers = []
 
     def run(program, *arguments):
+        if (program, *arguments[:1]) == ("rec", "serve"):
+            given = subcommands["serve"].make_context("serve", list(arguments[1:])).params
+            servers.append(until_the_end.enter_context(serving(given["export"], items=given["items"])))
+            return ""
+        if program == "curl":
+            url, flag, body = arguments
+            assert flag == "-d"
+            answer = servers[-1].post(body, url.removeprefix("localhost:8000"))
+            assert answer.status == 200, answer.body
+            return answer.body.decode()
         if program == "rec":
             status, printed = cli(*arguments)
             assert status == 0, printed

@@ -26,24 +26,17 @@ def suggestions(events: Source, names: Sequence[str]) -> list[tuple[str, dict[st
     """
     wanted = [name for name in names if words_of(name) & (_QUANTITIES | _RATINGS | _FLAGS | _TYPES)]
     columns = events.profile(wanted, wanted).columns.values() if wanted else ()
-    found = []
-    conditions = {column.name: each for column in columns if (each := _condition(column))}
-    if conditions:
-        why = " ".join(reason for reason, _ in conditions.values())
-        positive = {name: condition for name, (_, condition) in conditions.items()}
-        found.append(
-            (
-                f"{why} Every event counts as a sign of interest until `positive` is set.",
-                {"positive": positive},
-            )
-        )
+    found: list[tuple[str, dict[str, Any]]] = []
+    if conditions := {column.name: each for column in columns if (each := _condition(column))}:
+        reasons = " ".join(reason for reason, _ in conditions.values())
+        why = f"{reasons} Every event counts as a sign of interest until `positive` is set."
+        found.append((why, {"positive": {name: condition for name, (_, condition) in conditions.items()}}))
     for column in columns:
-        if len(types := [each for each in _types(column) if not _is_unwanted(each)]) > 1:
-            # A rarer kind of event, such as a purchase among views, usually says more.
-            weights = {each: 2 * rank + 1 for rank, each in enumerate(types)}
-            why = (
-                f"{shown(column.name)} has several types of event. They weigh the same until `weight` is set."
-            )
+        types = _types(column)
+        if len(valued := [each for each in types if not _is_unwanted(each)]) > 1:
+            # A rarer type of event, such as a purchase among views, usually says more.
+            weights = dict.fromkeys(types, 0) | {each: 2 * rank + 1 for rank, each in enumerate(valued)}
+            why = f"The types of event in {shown(column.name)} weigh the same until `weight` is set."
             return [*found, (why, {"weight": {column.name: weights}})]
     return found
 
