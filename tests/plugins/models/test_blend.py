@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ import rec
 from rec.task import check, evaluate, export
 from rec_models.blend import task
 from rec_models.blend.fusion import Fusion, Proposals, chosen_fusion
+from rec_models.blend.model import part_jobs
 
 ITEMS = pa.table({"item": [f"{n:03}" for n in range(30)], "kind": list("abc") * 10, "price": list(range(30))})
 ID = {"type": "id", "vocab": {}, "embedding_name": "item", "embedding_dim": 8}
@@ -249,3 +251,13 @@ def test_a_tie_goes_to_the_earlier_model_and_not_to_the_lower_index():
 def test_a_job_that_cannot_work_is_refused(folder, overrides, message):
     with pytest.raises(rec.RecError, match=message):
         job_in(folder, *overrides)
+
+
+def test_the_example_trains_the_sasrec_of_its_own_job(tmp_path, monkeypatch):
+    monkeypatch.setenv("DATA", str(tmp_path))
+    examples = Path(__file__).resolve().parents[3] / "examples/beauty"
+    parts, own = part_jobs(rec.load_job(examples / "blend.yaml")), rec.load_job(examples / "job.yaml")
+    assert list(parts) == ["sasrec", "item_knn"]
+    keys = {"features", "model", "retrieval"}
+    assert parts["sasrec"].model_dump(include=keys) == own.model_dump(include=keys)
+    assert parts["sasrec"].train.model_dump(exclude={"report"}) == own.train.model_dump(exclude={"report"})

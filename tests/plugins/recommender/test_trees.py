@@ -1,5 +1,7 @@
 """LightGBM as a ranking model."""
 
+from pathlib import Path
+
 import lightgbm
 import numpy as np
 import pyarrow as pa
@@ -168,3 +170,9 @@ def test_rows_that_do_not_fit_in_memory_are_refused(project, monkeypatch):
     monkeypatch.setattr(boosting, "usable_memory", lambda: 20_000)
     with pytest.raises(rec.RecError, match="room for 185 rows of 1 columns, but there are at least 192"):
         define(project, [PRICE]).run()
+
+
+def test_the_census_example_stops_on_other_rows_than_it_reports(tmp_path, monkeypatch):
+    monkeypatch.setenv("DATA", str(tmp_path))
+    data = rec.load_job(Path(__file__).resolve().parents[3] / "examples/census/lightgbm.yaml").data
+    assert [Path(source.uri[0]).stem for source in (data.eval, data.test)] == ["train", "valid"]
