@@ -137,6 +137,23 @@ def test_a_listing_goes_on_past_its_first_page(oss):
     assert len(rec.DatasetScanner(f"{oss.uri}/days").scan()) == 1005
 
 
+def test_a_key_with_two_slashes_is_not_lost_in_silence(store):
+    for key in ("t/a.csv", "t//", "t//_SUCCESS"):
+        store.put(key, b"n\n1\n")
+    assert len(rec.DatasetScanner(f"{store.uri}/t").scan()) == 1
+    store.put("t//b.csv", b"n\n2\n")
+    for uri in (f"{store.uri}/t", f"{store.uri}/t/*.csv"):
+        with pytest.raises(rec.RecError, match=r"t//b\.csv: .* two slashes"):
+            rec.DatasetScanner(uri).scan()
+
+
+@pytest.mark.parametrize("key", ["export.uri", "train.checkpoint.uri", "data.train", "train.warm_start"])
+def test_keys_in_the_uri_of_a_bucket_are_refused_and_not_shown(store, project, cli, key):
+    uri = store.uri.replace("://", "://someone:hunter2/made+up@")
+    status, printed = cli("run", project.job_file, f"{key}={uri}/a.csv")
+    assert (status, "cannot hold keys" in printed, "hunter2" in printed) == (2, True, False), printed
+
+
 def test_markers_of_folders_are_no_data(store, put, tmp_path):
     for name in ("t/day=1/a.parquet", "t/day=1_$folder$", "t/day=1/_$folder$"):
         content = parquet(pa.table({"n": [1]})) if name.endswith("parquet") else b""

@@ -76,14 +76,14 @@ def _plain_layout(head: bytes, start: int, config: CsvReaderConfig, names: Colle
     first_line = head[start : after_lines(head, start, 1)]
     found = [each for each in LIKELY_DELIMITERS if each.encode() in first_line]
     delimiters = [config.delimiter] if config.delimiter else found
-    if len(delimiters) != 1 or len(names) < 2 or config.with_header is False or config.trim_spaces:
+    if len(delimiters) != 1 or not names or config.with_header is False or config.trim_spaces:
         return None
     dialect, mark = Dialect(delimiters[0], config.quoting), delimiters[0].encode()
     if b" " + mark in head or mark + b" " in head:
         return None
     rows = list(islice(cut_rows(head, dialect, start), _PLAIN_ROWS))
     is_plain = len({len(row.spelt) for row in rows}) == 1 and set(rows[0].cells).issuperset(names)
-    return Layout(dialect, rows, 0) if is_plain else None
+    return Layout(dialect, rows, 0) if is_plain and rows[0].filled > 1 else None
 
 
 def _head(file: DataFile, storage: Storage, skipped: int) -> bytes:

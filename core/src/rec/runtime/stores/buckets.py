@@ -117,12 +117,25 @@ class BucketStore(Store):
             page = self.request(
                 path, lambda *_, after=after: self.page(bucket, prefix, delimiter, 1000, after)
             )
+            if f"{prefix}/" in page.folders:
+                self._refuse_nameless_folder(path, f"{prefix}/")
             # Consoles mark a folder with an empty object whose key ends in a slash.
             files = (file for file in page.files if not file["name"].endswith("/"))
             yield from (file | {"name": f"{root}/{file['name']}", "type": "file"} for file in files)
             yield from (_folder(f"{root}/{name[:-1]}") for name in page.folders if name != f"{prefix}/")
             if not (after := page.following):
                 return
+
+    def _refuse_nameless_folder(self, path: str, prefix: str) -> None:
+        """No path names a key with two slashes in a row, so a listing would lose its file in silence."""
+        page = self.request(path, lambda bucket, _: self.page(bucket, prefix, "", 1000, None))
+        for key in (file["name"] for file in page.files):
+            if (name := key.rpartition("/")[2]) and not name.startswith(("_", ".")):
+                raise RecError(
+                    "this file's path has two slashes in a row, and rec cannot read it",
+                    where=f"{self.scheme}://{self._split(path)[0]}/{key}",
+                    remedy="Move it to a path with one.",
+                )
 
     def read_range(self, path: str, start: int, stop: int, tag: str | None = None) -> bytes:
         return self.request(path, self.get_range, start, stop, tag)

@@ -1,6 +1,7 @@
 """The store of a URI, and the requests to S3 and OSS, made with the clients that s3fs and ossfs set up."""
 
 import os
+import re
 from typing import Any
 
 import fsspec
@@ -8,14 +9,20 @@ from fsspec.asyn import sync
 from fsspec.implementations.local import LocalFileSystem
 
 from rec.errors import RecError
+from rec.runtime.secrets import without_credentials
 from rec.runtime.stores.buckets import BucketStore, Entry, Page
 from rec.runtime.stores.store import Store
+
+_LOGIN = re.compile(r"\w+://(?!arn:)([^/]*@|[^/]*:.*@)")
 
 
 def store_of(uri: str) -> tuple[Any, str]:
     """What `fsspec.url_to_fs` gives, but with a `Store` in front of a remote driver."""
     scheme = uri.partition("://")[0]
     if kind := {"s3": S3, "s3a": S3, "oss": Oss}.get(scheme if "://" in uri else ""):
+        if _LOGIN.match(uri):  # It would be taken for the bucket's name, which messages show.
+            remedy = f"Leave the keys out. {kind.access_remedy}"
+            raise RecError("a bucket's URI cannot hold keys", where=without_credentials(uri), remedy=remedy)
         store = kind(uri)
         return store, store._strip_protocol(uri)
     driver, path = fsspec.url_to_fs(uri)
