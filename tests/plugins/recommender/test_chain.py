@@ -14,6 +14,7 @@ import rec
 from rec_recommender.fitting import Fitting
 
 DAYS, PERIOD, ITEMS = 60, 10, 80
+FEW_TREES = {"type": "lightgbm", "num_trees": 30}
 CATEGORIES = ["tea", "tools", "toys", "books"]
 
 
@@ -48,7 +49,7 @@ def write_job(folder: Path, events: pd.DataFrame, *, items: pd.DataFrame | None 
     if items is not None:
         items.to_csv(folder / "items.csv", index=False)
         log["items"] = "items.csv"
-    model = {"type": "recommender", "period": PERIOD, "candidates": 20, **model}
+    model = {"type": "recommender", "period": PERIOD, "candidates": 20, "ranker": FEW_TREES, **model}
     job = {"model_dir": "run", "log": log, "model": model, "train": {"report": False}}
     (folder / "job.yaml").write_text(yaml.safe_dump(job))
     return folder / "job.yaml"
@@ -111,17 +112,21 @@ def test_a_source_is_measured_as_a_plain_count_of_the_earlier_events_gives(tmp_p
 def test_nothing_of_the_last_period_reaches_what_is_measured_on_it(shop, tmp_path):
     events = shop_events()
     is_later = events["day"] >= DAYS - PERIOD
-    events.loc[is_later, "what"] = "later" + events["what"][is_later]
-    changed = fitted(tmp_path, events, items=shop_items(), exclude_seen=False)
+    events.loc[is_later, "what"] = "i" + ((events["what"].str[1:].astype(int) + 20) % ITEMS).astype(str)
+    before, after = chain_of(shop), chain_of(changed := fitted(tmp_path, events, items=shop_items()))
 
-    assert changed.metrics["candidate_recall"] == changed.metrics["hit_rate@10"] == 0
-    before, after = chain_of(shop), chain_of(changed)
+    assert changed.metrics["ndcg@10"] < 0.1 * shop.metrics["ndcg@10"]
     assert after["validation"] == before["validation"]
     assert [[x["item"] for x in each["list"]] for each in after["samples"]] == [
         [x["item"] for x in each["list"]] for each in before["samples"]
     ]
-    # The export, however, has learned from it.
-    assert any(item.startswith("later") for item in list_of(rec.load_model(changed.export_dir), "u1"))
+
+
+def test_an_item_of_the_last_period_is_in_the_export_but_in_no_measured_list(tmp_path):
+    events = pd.DataFrame({"who": list("aabbab"), "what": list("xyxyzz"), "day": [0, 1, 1, 15, 30, 30]})
+    result = fitted(tmp_path, events.assign(quantity=1), sources=["popular"], exclude_seen=False)
+    assert result.metrics["hit_rate@10"] == result.metrics["candidate_recall"] == 0
+    assert list_of(rec.load_model(result.export_dir), "c")[0] == "z"
 
 
 def test_an_id_is_enough_for_a_list_that_suits_its_user(model):

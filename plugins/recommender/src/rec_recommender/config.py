@@ -14,7 +14,13 @@ HISTORY = "history"
 
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "ease": {"l2": 200, "max_items": 4000},
-    "lightgbm": {"min_data_in_leaf": 100, "feature_fraction": 0.6, "lambda_l2": 10, "cat_smooth": 50},
+    "lightgbm": {
+        "patience": None,
+        "min_data_in_leaf": 100,
+        "feature_fraction": 0.6,
+        "lambda_l2": 10,
+        "cat_smooth": 50,
+    },
     "din": {"sequences": [{"history": [HISTORY], "query": ["item"]}]},
 }
 """The options that suit a model better as a part of a recommender than its own defaults do."""

@@ -17,8 +17,7 @@ from rec.task import Int64s, id_keys, in_one_chunk, suggest
 from rec_models.retrieval.filters import ItemTable
 from rec_recommender.config import Recommender
 from rec_recommender.profile import Profile, as_numbers, describing_columns, is_text, period_starts, profile
-from rec_tools.logs import Clock, Counter, Events, Log, LogConfig, default_counters
-from rec_tools.logs.config import Condition
+from rec_tools.logs import Clock, Condition, Counter, Events, Log, LogConfig, default_counters
 
 Mask = NDArray[np.bool_]
 
@@ -145,7 +144,7 @@ class Columns:
             if (numbers := as_numbers(column)) is not None:
                 columns.append(numbers)
                 are_categories.append(False)
-            elif is_text(column) and 2 * (codes := _codes(column)).max() < len(codes):
+            elif is_text(column) and 2 * (codes := _codes(column)).max() < np.count_nonzero(codes >= 0):
                 columns.append(np.where((codes < 0) | (codes >= _MOST_CATEGORIES), np.nan, codes))
                 are_categories.append(True)
         values = np.column_stack(columns).astype(np.float32)

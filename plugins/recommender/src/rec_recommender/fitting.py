@@ -229,6 +229,9 @@ class Fitting:
             del stage
             stage = self._stage("early")
             examples += self._examples(stage, self._period("early")[:room])
+        if not any(each.labels.any() for each in examples):
+            shutil.copytree(self._folders[RANKER], folder, dirs_exist_ok=True)
+            return
         trees = chosen.count if isinstance(chosen, Trees) else None
         self._fit_ranker(FINAL_RANKER, stage, examples, [], trees, folder)
 

@@ -23,7 +23,7 @@ TREES, WEIGHTS, NETWORK = "trees.txt", "weights.npy", "network"
 
 _RANK_OFFSET = 5
 _WEIGHTS_TRIED = (0.01, 0.25, 1.0, 4.0)
-_MOST_TREES = 500
+_TREES_IF_UNSET = 200
 _ROWS_FOR_A_THREAD = 250_000
 _NEGATIVES_FOR_A_NETWORK = 500_000
 
@@ -123,13 +123,15 @@ class Trees(Ranker):
         seed: int,
         path: Path,
     ) -> None:
-        """Grow `count` trees, or if that is unset as many as help on `validation`."""
+        """Grow `count` trees, or the options' number. With a `patience`, `validation` may stop them."""
         import lightgbm
 
         def dataset(batches: Sequence[Examples], **options: Any) -> lightgbm.Dataset:
-            sizes = np.concatenate([np.bincount(each.candidates.rows) for each in batches])
-            labels = np.concatenate([each.labels for each in batches])
-            blocks = [each.features for each in batches if len(each.features)]
+            # A user who had none of their candidates says nothing about the order.
+            kept = [(x, np.isin(x.candidates.rows, x.candidates.rows[x.labels])) for x in batches]
+            sizes = np.concatenate([np.bincount(each.candidates.rows[own]) for each, own in kept])
+            labels = np.concatenate([each.labels[own] for each, own in kept])
+            blocks = [each.features[own] for each, own in kept if own.any()]
             return lightgbm.Dataset(blocks, labels, group=sizes[sizes > 0], **options)
 
         parameters = config.model_dump(exclude={"type", "num_trees", "patience"}) | {
@@ -148,7 +150,7 @@ class Trees(Ranker):
         booster = lightgbm.train(
             parameters,
             train,
-            count or config.num_trees or (_MOST_TREES if stops else _MOST_TREES // 3),
+            count or config.num_trees or _TREES_IF_UNSET,
             valid_sets=[dataset(validation, reference=train)] if stops else None,
             callbacks=[lightgbm.early_stopping(config.patience, verbose=False)] if stops else None,
         )

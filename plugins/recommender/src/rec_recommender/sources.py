@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 from scipy import sparse
 
 from rec import Catalogue, ExportedModel, Ragged
 from rec.task import Int64s
 from rec_models.counts import events as counted
 from rec_models.counts.base import CountingModel
+from rec_models.counts.ease import EASE
 from rec_models.counts.item_knn import ItemKNN
 from rec_models.counts.popular import Popular
 from rec_models.counts.ranking import largest, spread
@@ -40,6 +42,10 @@ class Source(ABC):
         self, users: Histories, k: int, excluded: Ragged[Int64s] | None, allowed: Mask | None
     ) -> Found:
         """Each user's k best items that are `allowed`. A source that has nothing to go by proposes none."""
+
+    def scores_of(self, users: Histories, rows: Int64s, items: Int64s) -> NDArray[np.float32] | None:
+        """Its scores of any pairs, if they cost little. A ranker then has them for others' candidates too."""
+        return None
 
     def with_items(self, catalogue: Catalogue) -> "Source":
         """The source for a catalogue that has new items after its own."""
@@ -123,6 +129,13 @@ class Counting(Source):
         items, scores = top_k(_within(users.items, size), min(k, size), excluded and _within(excluded, size))
         # These models fill a list with popular items, which they give no score.
         return np.where(scores > 0, items, -1), scores
+
+    def scores_of(self, users: Histories, rows: Int64s, items: Int64s) -> NDArray[np.float32] | None:
+        if not isinstance(self.model, EASE):
+            return None
+        size = len(self.model.catalogue)
+        scores = self.model.scores_of(_within(users.items, size), rows, items.clip(max=size - 1))
+        return np.where(items < size, scores, np.float32(0))
 
     def with_items(self, catalogue: Catalogue) -> Source:
         model = self.model.with_items(catalogue)

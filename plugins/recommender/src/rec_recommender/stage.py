@@ -24,6 +24,7 @@ NEW = "new"
 """The name of the source that proposes items without events, by their text and attributes."""
 
 _NEW_CANDIDATES = 10
+_COMPARISONS = 5
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class Stage:
     def are_categories(self) -> list[bool]:
         """For each column of `features`, whether it holds codes."""
         tables = [*self.dataset.user_columns.are_categories, *self.dataset.item_columns.are_categories]
-        return [False] * (2 * len(self.sources) + len(self.counters.names)) + tables
+        return [False] * (2 * len(self.sources) + len(self.counters.names) + _COMPARISONS) + tables
 
     def features(self, users: Histories, candidates: Candidates) -> Matrix:
         """A row for each candidate: its ranks and scores, the counters, and the tables' columns."""
@@ -98,7 +99,30 @@ class Stage:
                 own = slice(*np.searchsorted(candidates.rows, [row, row + 1]))
                 counted[own] = self.counters.values_for(users.users[row], items[own], fresh.of_user(row))
         tables = dataset.user_columns.take(owners), dataset.item_columns.take(items)
-        return np.hstack([candidates.ranks, candidates.scores, counted, *tables])
+        scores = candidates.scores.copy()
+        for number, source in enumerate(self.sources.values()):
+            if (whole := source.scores_of(users, candidates.rows, candidates.items)) is not None:
+                scores[:, number] = whole
+        return np.hstack([candidates.ranks, scores, counted, self._comparisons(counted), *tables])
+
+    def _comparisons(self, counted: Matrix) -> Matrix:
+        """Ratios and differences of counters, which trees can only approximate."""
+        column, period = (
+            dict(zip(self.counters.names, counted.T, strict=True)),
+            self.dataset.settings.profile.period,
+        )
+        windows = (each for each in self.dataset.settings.counters if each.distinct == "user" and each.window)
+        short, middle, long = (column[each.column] for each in windows)
+        return np.column_stack(
+            [
+                column["user_item_count"]
+                / column["user_times"].clip(min=1),  # The share of the user's visits.
+                column["user_item_count"] / (column["user_item_first"] / period + 1),  # How often it is had.
+                column["user_item_last"] - column["user_last"],  # How long the user has gone on without it.
+                (short + 1) / (middle + 4),  # The item's trends.
+                (middle + 1) / (long + 3),
+            ]
+        )
 
     def lists(
         self,

@@ -63,11 +63,7 @@ class EASE(CountingModel):
 
     def top_k(self, histories: Ragged[Indices], k: int, excluded: Ragged[Indices] | None) -> Lists:
         size, order = len(self.weights), self.popularity.order
-        rows, ranks = spread(histories.lengths)[0], self.popularity.ranks[histories.values]
-        known = ranks < size
-        had = sparse.csr_array(
-            (np.ones(known.sum(), np.float32), (rows[known], ranks[known])), (len(histories), size)
-        )
+        had = self._had(histories)
 
         def scores(block: slice) -> sparse.csr_array:
             dense = had[block] @ self.weights
@@ -78,6 +74,22 @@ class EASE(CountingModel):
 
         return self.popularity.best_in_blocks(
             scores, np.full(len(histories), size), k, excluded, order[size:]
+        )
+
+    def scores_of(self, histories: Ragged[Indices], rows: Indices, items: Indices) -> NDArray[np.float32]:
+        """The score of each of the `items` for the history in its row. One that was not learned scores 0."""
+        ranks = self.popularity.ranks[items]
+        is_learned, scores = ranks < len(self.weights), np.zeros(len(items), np.float32)
+        scores[is_learned] = (self._had(histories) @ self.weights)[rows[is_learned], ranks[is_learned]]
+        return scores
+
+    def _had(self, histories: Ragged[Indices]) -> sparse.csr_array:
+        """Histories by the learned items, in order of popularity."""
+        size = len(self.weights)
+        rows, ranks = spread(histories.lengths)[0], self.popularity.ranks[histories.values]
+        known = ranks < size
+        return sparse.csr_array(
+            (np.ones(known.sum(), np.float32), (rows[known], ranks[known])), (len(histories), size)
         )
 
     def state(self) -> dict[str, NDArray[Any]]:
