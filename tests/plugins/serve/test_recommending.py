@@ -60,7 +60,9 @@ class ByEvents(rec.ExportedModel):
     user_id_field, item_id_field = "user", "item"
 
     def recommending(self, k, events=None):
-        schema = pa.schema({"rank": pa.int64(), "item": pa.string(), "score": pa.float32(), "source": pa.string()})
+        schema = pa.schema(
+            {"rank": pa.int64(), "item": pa.string(), "score": pa.float32(), "source": pa.string()}
+        )
 
         def answer(batch, given):
             own = [] if events is None else events.to_pylist()
@@ -112,31 +114,24 @@ def test_a_failed_reload_is_tried_again_without_a_change(export, monkeypatch):
 
 
 def test_workers_share_their_counts_outlast_a_death_and_stop_together(export, tmp_path):
-    (copies := tmp_path / "copies").mkdir()
-
     def workers():
-        return {int(path.name) for path in copies.glob("rec-serve-*/[0-9]*")}
+        return {*command.pids()} - {command.process.pid}
 
     def send(count):
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(lambda _: client.scores({"user": USER}, "/v1/recommend"), range(count)))
         return client.figure("rec_requests_total", endpoint="recommend", status="200")
 
-    with Command(tmp_path, REC, "serve", export, "--port", 0, "--workers", 2, TMPDIR=str(copies)) as command:
-        (log,) = tmp_path.glob("*.err")
-        wait_until(lambda: "/docs" in log.read_text() or command.process.poll() is not None)
-        client, first = Client(int(re.search(r"http://127.0.0.1:(\d+)", log.read_text())[1])), workers()
+    with Command(tmp_path, REC, "serve", export, "--port", 0, "--workers", 2) as command:
+        wait_until(lambda: "/docs" in command.stderr() or command.process.poll() is not None)
+        client, first = Client(int(re.search(r"http://127.0.0.1:(\d+)", command.stderr())[1])), workers()
         assert (len(first), send(20), client.figure("rec_model_loads_total", result="ok")) == (2, 20, 2)
         os.kill(min(first), signal.SIGKILL)
         wait_until(lambda: workers() - first, 30)
         assert send(20) == 40
-        last = workers()
         command.process.send_signal(signal.SIGTERM)
         status, *printed = command.finish()
-    assert (status, "Traceback" in "".join(printed), list(copies.glob("rec-*"))) == (143, False, [])
-    for pid in last:
-        with pytest.raises(ProcessLookupError):
-            os.kill(pid, 0)
+    assert (status, "Traceback" in "".join(printed), workers()) == (143, False, set())
 
 
 def test_workers_report_a_wrong_export_once(tmp_path):

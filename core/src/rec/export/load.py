@@ -287,11 +287,12 @@ def _list_query(
     return make(int(k), **given)
 
 
-def read_items(model: ExportedModel, source: ReaderConfig) -> pa.Table:
+def read_items(model: ExportedModel, source: ReaderConfig, id_column: str | None = None) -> pa.Table:
     """A whole table of items, for the model's `with_items` or `encode_items`."""
     own = {name: column for name, column in model.inputs.items() if column.side == "item"}
-    numbers = {name for name, column in own.items() if column.kind == "number"} - {model.item_id_field}
-    return read_table(source, [*filter(None, [model.item_id_field]), *own], numbers)
+    id_column = id_column or model.item_id_field
+    numbers = {name for name, column in own.items() if column.kind == "number"} - {id_column}
+    return read_table(source, [*filter(None, [id_column]), *own], numbers)
 
 
 def _warn_of_out_of_range(counts: Mapping[str, int]) -> None:

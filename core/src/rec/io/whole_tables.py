@@ -1,5 +1,6 @@
 """Reading tables that are held in memory whole, such as those of items and of edges."""
 
+import logging
 from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 
@@ -12,6 +13,8 @@ from rec.columns.values import as_numbers
 from rec.errors import RecError
 from rec.io.reader import BaseReader, ReaderConfig
 from rec.runtime.secrets import without_credentials
+
+logger = logging.getLogger(__name__)
 
 Floats = NDArray[np.float64]
 
@@ -35,12 +38,48 @@ def read_batches(
 
 
 def read_table(source: ReaderConfig, expected: Collection[str], numbers: Collection[str] = ()) -> pa.Table:
-    """Every column of a source, read as by `read_batches`. `expected` is as for `schema_of`."""
+    """The columns of a source, read as by `read_batches`.
+
+    Besides the `expected` ones, it has only those with a name of their own and with plain values or lists
+    of them. A column that cannot be read is left out with a warning, since it may never be needed.
+    """
     if source.is_endless:
         raise RecError("the source has no end", where=name_of(source), remedy="Give a table.")
     schema = schema_of(source, expected)
-    batches = list(read_batches(source, schema.names, numbers))
-    return pa.Table.from_batches(batches) if batches else schema.empty_table()
+    needed = [name for name in schema.names if name in expected]
+    others = [
+        x.name
+        for x in schema
+        if x.name not in needed and schema.names.count(x.name) == 1 and is_plain(x.type)
+    ]
+
+    def read(names: Sequence[str]) -> pa.Table:
+        batches = list(read_batches(source, names, numbers))
+        return (
+            pa.Table.from_batches(batches)
+            if batches
+            else pa.table({x: pa.nulls(0, pa.string()) for x in names})
+        )
+
+    try:
+        return read([name for name in schema.names if name in needed or name in others])
+    except RecError:
+        if not needed:
+            raise
+        table = read(needed)
+    for name in others:
+        try:
+            table = table.append_column(name, read([*needed[:1], name])[name])
+        except RecError as error:
+            logger.warning("The column %r is left out. %s", name, error)
+    return table
+
+
+def is_plain(kind: pa.DataType) -> bool:
+    """Whether a column holds single values, or lists of them that are not vectors."""
+    if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        return not (pa.types.is_nested(kind.value_type) or pa.types.is_floating(kind.value_type))
+    return not pa.types.is_nested(kind)
 
 
 def schema_of(source: ReaderConfig, expected: Collection[str]) -> pa.Schema:

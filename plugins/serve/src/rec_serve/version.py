@@ -103,19 +103,22 @@ def _with_items(
 ) -> tuple[rec.ExportedModel, rec.EncodedItems | None]:
     if source.items is None:
         return model, None
-    rows, items = read_items(model, rec.open_reader(source.items, columns=[]).config), None
-    id_column, own_column = source.item_id or model.item_id_field or rows.column_names[0], model.item_id_field
+    table, items = rec.open_reader(source.items, columns=[], text_columns=list(model.inputs)), None
+    id_column = source.item_id or model.item_id_field or table.schema.names[0]
+    rows = read_items(model, table.config, id_column)
     if model.schema.names:
         items = model.encode_items(rows, id_column)
         supplied = ", ".join(dict.fromkeys([id_column, *items.columns]))
         logger.info("%s items, by %s, supply: %s.", f"{len(items):,}", id_column, supplied)
-    if items is None or type(model).with_items is not rec.ExportedModel.with_items:
+        if not model.item_id_field or type(model).with_items is rec.ExportedModel.with_items:
+            return model, items
+    if model.item_id_field and id_column != model.item_id_field:
         if id_column not in rows.column_names:
             remedy = suggest(id_column, rows.column_names)
             raise rec.RecError(f"the items have no column {id_column!r}", remedy=remedy)
         columns = dict(zip(rows.column_names, rows.columns, strict=True))
-        model = model.with_items(pa.table(columns | {own_column or id_column: rows[id_column]}))
-    return model, items
+        rows = pa.table(columns | {model.item_id_field: rows[id_column]})
+    return model.with_items(rows), items
 
 
 def _warm(version: Version) -> None:

@@ -48,7 +48,13 @@ def job_in(folder, model, **retrieval):
         job["features"] = [
             {"name": "user", **table},
             {"name": "title", "expression": "item:title", **table},
-            {"name": "price", "expression": "item:price", "type": "raw", "boundaries": [10, 20], "embedding_dim": 4},
-        ]  # fmt: skip
+            {
+                "name": "price",
+                "expression": "item:price",
+                "type": "raw",
+                "boundaries": [10, 20],
+                "embedding_dim": 4,
+            },
+        ]
     (folder / "job.yaml").write_text(json.dumps(job))
     return folder / "job.yaml"

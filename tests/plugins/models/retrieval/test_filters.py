@@ -19,12 +19,15 @@ from rec_models.retrieval.history import HistoryModel
 MODELS = ["dssm", "item_knn", "ease", "popular"]
 CASES = [
     ({"where": {"in_stock": True}}, lambda item: item["in_stock"]),
-    ({"where": {"category": ["c1", "c3"], "price": {"max": 20}}}, lambda x: x["category"] in "c1c3" and x["price"] <= 20),
+    (
+        {"where": {"category": ["c1", "c3"], "price": {"max": 20}}},
+        lambda x: x["category"] in "c1c3" and x["price"] <= 20,
+    ),
     ({"only": [5.0, "7", 299, "other"], "exclude": [7]}, lambda item: item["item"] in (5, 299)),
     ({"exclude": list(range(20)), "cap": {"category": 2}}, lambda item: item["item"] >= 20),
     ({"cap": {"category": 3, "in_stock": 4}}, lambda item: True),
     ({"only": []}, lambda item: False),
-]  # fmt: skip
+]
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +35,7 @@ def exports(tmp_path_factory):
     return cache(lambda name: rec.run(rec.load_job(job_in(tmp_path_factory.mktemp(name), name))).export_dir)
 
 
-def lists_of(table, rows=len(USERS["user"])):
+def lists_of(table, rows=3):
     found = table.to_pylist()
     return [[int(each["item"]) for each in found if each["row"] == row] for row in range(rows)]
 
@@ -61,7 +64,7 @@ def test_a_filtered_list_is_the_whole_ranking_less_what_does_not_qualify(exports
 def test_neighbours_take_the_same_filters(exports, name):
     model, items = rec.load_model(exports(name)), [3, 40, 9999]
     found = model.similar(items, len(ITEMS))
-    whole = lists_of(found, 3)
+    whole = lists_of(found)
     assert [len(each) for each in whole] == [len(ITEMS) - 1, len(ITEMS) - 1, 0]
     assert (3 not in whole[0], set(found["similar_to"].to_pylist())) == (True, {"3", "40"})
     if name == "dssm":
@@ -71,7 +74,7 @@ def test_neighbours_take_the_same_filters(exports, name):
         assert whole[0] == lists_of(model.recommend({"history": ["3"]}, len(ITEMS)))[0]
     for options, qualifies in CASES:
         expected = [by_hand(ranking, qualifies, options.get("cap", {})) for ranking in whole]
-        assert lists_of(model.similar(items, **options), 3) == expected
+        assert lists_of(model.similar(items, **options)) == expected
 
 
 def test_a_model_that_knows_nothing_of_filters_is_searched_deeper(exports):
@@ -140,10 +143,17 @@ def test_a_wrong_filter_is_refused(options, cause):
 @pytest.mark.parametrize("name", ["dssm", "item_knn"])
 def test_the_jobs_filter_is_measured_and_a_caller_cannot_lift_it(tmp_path, name):
     job = job_in(tmp_path, name, where={"in_stock": True}, cap={"category": 2}, exclude=[1])
-    model, rows = rec.load_model(rec.run(rec.load_job(job)).export_dir), pyarrow.csv.read_csv(tmp_path / "eval.csv")
+    model, rows = (
+        rec.load_model(rec.run(rec.load_job(job)).export_dir),
+        pyarrow.csv.read_csv(tmp_path / "eval.csv"),
+    )
     lists = lists_of(model.recommend(rows), len(rows))
     hits = np.mean([item in own for item, own in zip(rows["item"].to_pylist(), lists, strict=True)])
-    assert 0 < hits == pytest.approx(json.loads((tmp_path / "run/metrics.json").read_text())["metrics"]["hit_rate@10"])
+    assert (
+        0
+        < hits
+        == pytest.approx(json.loads((tmp_path / "run/metrics.json").read_text())["metrics"]["hit_rate@10"])
+    )
     assert all(own == by_hand(own, lambda item: item["in_stock"], {"category": 2}) for own in lists)
     assert lists_of(model.recommend(rows, cap={"category": 9}), len(rows)) == lists
     assert not len(model.recommend(rows, where={"in_stock": False}))
@@ -152,7 +162,10 @@ def test_the_jobs_filter_is_measured_and_a_caller_cannot_lift_it(tmp_path, name)
 
 @pytest.mark.parametrize(
     ("keys", "cause"),
-    [({"where": {"stock": True}}, "retrieval.where.stock"), ({"where": {"category": "c9"}}, "leaves no item")],
+    [
+        ({"where": {"stock": True}}, "retrieval.where.stock"),
+        ({"where": {"category": "c9"}}, "leaves no item"),
+    ],
 )
 def test_a_wrong_filter_in_a_job_is_refused_before_training(tmp_path, cli, keys, cause):
     status, printed = cli("run", job_in(tmp_path, "dssm", **keys))
@@ -166,7 +179,12 @@ def test_a_fresh_table_changes_stock_withdraws_items_and_adds_new_ones(exports, 
     before = lists_of(model.recommend(USERS, len(ITEMS)))
     items = [item | {"in_stock": item["item"] < 5} for item in (*ITEMS[:0:-1], ITEMS[40] | {"item": 777})]
     fresh, is_reached = model.with_items(pa.Table.from_pylist(items)), name in ("dssm", "item_knn")
-    assert {*lists_of(fresh.recommend({"user": [0], "history": [""]}, where={"in_stock": True}))[0]} == {1, 2, 3, 4}
+    assert {*lists_of(fresh.recommend({"user": [0], "history": [""]}, where={"in_stock": True}))[0]} == {
+        1,
+        2,
+        3,
+        4,
+    }
     assert (777 in lists_of(fresh.recommend(USERS, 999))[0]) == is_reached
     if is_reached:
         assert 40 in lists_of(fresh.similar(777, 3))[0]
@@ -176,14 +194,33 @@ def test_a_fresh_table_changes_stock_withdraws_items_and_adds_new_ones(exports, 
         model.with_items(pa.Table.from_pylist([ITEMS[0]] * 2))
 
 
+def test_columns_that_nothing_reads_cannot_fail_a_run(tmp_path):
+    job = job_in(tmp_path, "popular", where={"price": {"max": 3}})
+    lines = [b",item,note,note,price,title", *(b"%d,%d,a,b,%d,caf\xe9" % (n, n, n) for n in range(50))]
+    (tmp_path / "items.csv").write_bytes(b"\n".join(lines))
+    model = rec.load_model(rec.run(rec.load_job(job)).export_dir)
+    assert {*lists_of(model.recommend(USERS))[2]} == {0, 1, 2, 3}
+
+
 def test_the_commands_take_filters_and_a_fresh_table(exports, cli, tmp_path):
     export, top = exports("item_knn"), tmp_path / "top.csv"
     pyarrow.csv.write_csv(pa.table(USERS), tmp_path / "users.csv")
     (tmp_path / "gone.csv").write_text("item\n4\n5\n")
     dearer = [{"item": item["item"], "price": 2 * item["price"]} for item in ITEMS]
     flags = ["--where", "{price: {max: 20}}", "--where", "in_stock=true", "--cap", "category=3"]
-    flags += ["--exclude", tmp_path / "gone.csv", "--exclude", "1,2", "--items", write_items(tmp_path, dearer)]
-    options = {"where": {"price": {"max": 10}, "in_stock": True}, "cap": {"category": 3}, "exclude": [1, 2, 4, 5]}
+    flags += [
+        "--exclude",
+        tmp_path / "gone.csv",
+        "--exclude",
+        "1,2",
+        "--items",
+        write_items(tmp_path, dearer),
+    ]
+    options = {
+        "where": {"price": {"max": 10}, "in_stock": True},
+        "cap": {"category": 3},
+        "exclude": [1, 2, 4, 5],
+    }
     model, recommend = rec.load_model(export), ["recommend", export, "--input", tmp_path / "users.csv"]
 
     def written(*arguments):

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import pyarrow as pa
 
 from rec import BaseTask, Catalogue, FeatureTask, RecError, World
-from rec.task import Floats, Rows, Target
+from rec.task import Floats, Rows, Target, read_table
 from rec_models.retrieval.catalogue import ITEMS, load_catalogue
 from rec_models.retrieval.config import RetrievalConfig
 from rec_models.retrieval.filters import ItemFilter, ItemTable, Selection
@@ -83,7 +83,10 @@ class CatalogueTask(FeatureTask):
         if config.attr_fields:
             names = list(dict.fromkeys([config.item_id_field, *config.attr_fields]))
             return table.joined(read_attrs(config, names, self.job.data.train.up_to_now())[0])
-        return table.joined(table.read(config.items, config.item_id_field)) if config.items else table
+        if not config.items:
+            return table
+        numbers = [field.name for field in catalogue.rows.schema if pa.types.is_floating(field.type)]
+        return table.joined(read_table(config.items, catalogue.rows.column_names, numbers))
 
     @cached_property
     def selection(self) -> Selection:

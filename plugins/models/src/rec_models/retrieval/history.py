@@ -1,7 +1,5 @@
 """Retrieval without gradients or features: the base of its models, and their task."""
 
-import copy
-import logging
 import math
 import shutil
 from abc import abstractmethod
@@ -10,7 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -26,10 +24,8 @@ from rec import (
     Evaluation,
     Export,
     ExportedModel,
-    InputColumn,
     Job,
     Model,
-    Query,
     Ragged,
     RecError,
     Run,
@@ -39,16 +35,14 @@ from rec.task import Floats, Int64s, ItemIndex, Rows, metrics_of, read_batches, 
 from rec_models.retrieval.base import CatalogueTask
 from rec_models.retrieval.catalogue import ITEMS, load_items
 from rec_models.retrieval.config import RetrievalColumns, RetrievalConfig
-from rec_models.retrieval.exported import Recommender, similar_query
 from rec_models.retrieval.filters import Found as Found
-from rec_models.retrieval.filters import ItemTable, Mask, Search, deepened
+from rec_models.retrieval.filters import Mask, Search, deepened
+from rec_models.retrieval.history_export import HistoryExport
 from rec_models.retrieval.measurement import ListMeasurement
 from rec_models.retrieval.sampling import report_lacking_items
 from rec_models.retrieval.search import ItemLists, lists_at, singly
 from rec_models.retrieval.seen import seen_in
 from rec_models.retrieval.survey import are_positive
-
-logger = logging.getLogger("rec.models")
 
 TopK = Callable[[ItemLists, int, ItemLists | None], Found]
 Measure = Callable[[TopK], float]
@@ -256,7 +250,7 @@ class HistoryTask(CatalogueTask):
 
     def open(self, export: Export) -> ExportedModel:
         arrays = [export.file(name) for name in export.names if name.startswith(f"{_STATE}/")]
-        return _HistoryExport(self, export, self._load(export.file(_COUNTS), arrays))
+        return HistoryExport(self, export, self._load(export.file(_COUNTS), arrays))
 
     def search(
         self, top_k: TopK, index: ItemIndex, columns: Any, rows: int, seen: ItemLists | None
@@ -352,63 +346,3 @@ class _Measurement(ListMeasurement):
     ) -> Int64s:
         rows, k = len(batch.kept_columns or ()), min(self.depth, len(self._catalogue))
         return self.selection.best(self._search(batch.kept_columns, rows, seen), rows, k)[0]
-
-
-class _HistoryExport(ExportedModel):
-    def __init__(self, task: HistoryTask, export: Export, model: HistoryModel) -> None:
-        super().__init__(task.job, export)
-        self._task, self._model, config = task, model, task.config
-        self.user_id_field, self.item_id_field = config.user_id_field, config.item_id_field
-        table = ItemTable.load(export, task.job.data.conventions)
-        table.index, self.excludes_seen = task.catalogue.index, config.exclude_seen
-        self.item_ids, self._recommender = table.ids, Recommender(task, table)
-
-    @cached_property
-    def recommend_inputs(self) -> dict[str, InputColumn]:
-        return self._recommender.inputs(self._task.parser("predict"))
-
-    def recommending(
-        self,
-        k: int,
-        exclude_seen: bool | None = None,
-        index: str = "exact",
-        only: Any = None,
-        exclude: Any = None,
-        where: Any = None,
-        cap: Any = None,
-    ) -> Query:
-        if index != "exact":
-            raise RecError(f"{self.job.model.type} has no vectors to index", remedy="Use the index exact.")
-        task, recommender = self._task, self._recommender
-        selection = recommender.selection.narrowed(only, exclude, where, cap)
-
-        def find(batch: Batch, columns: Any, seen: ItemLists | None) -> Search:
-            top_k = self._model.among(selection.allowed)
-            return task.search(top_k, recommender.table.index, columns, batch.size, seen)
-
-        return recommender.query(
-            task.parser("predict"), find, selection, k, exclude_seen, task.history_columns
-        )
-
-    def neighbouring(
-        self, k: int, only: Any = None, exclude: Any = None, where: Any = None, cap: Any = None
-    ) -> Query:
-        if not self.job.model.reads_history:
-            return super().neighbouring(k)
-        selection = self._recommender.selection.narrowed(only, exclude, where, cap)
-        return similar_query(
-            selection, lambda items, depth: self._model.similar(items, depth, selection.allowed), k
-        )
-
-    def with_items(self, rows: pa.Table) -> Self:
-        old, fresh, name = self._recommender.table, copy.copy(self), self.job.model.type
-        table = old.joined(rows, add_new=True)
-        catalogue = Catalogue(table.id_field, table.rows, conventions=table.conventions)
-        fresh._model = self._model.with_items(catalogue)
-        if unreached := len(table) - len(fresh._model.catalogue):
-            logger.warning(
-                "%s new item(s) cannot be recommended, as %s reads no content.", f"{unreached:,}", name
-            )
-            table = old.joined(rows)
-        fresh.item_ids, fresh._recommender = table.ids, Recommender(self._task, table)
-        return fresh

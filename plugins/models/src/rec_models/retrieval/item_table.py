@@ -19,6 +19,7 @@ from rec.task import (
     ItemIndex,
     id_keys,
     in_one_chunk,
+    is_plain,
     read_table,
     suggest,
 )
@@ -97,7 +98,7 @@ class ItemTable:
 
     @staticmethod
     def read(source: ReaderConfig, id_field: str) -> pa.Table:
-        """Every column of a table of items. A format without types gives them as text."""
+        """The columns of a table of items that filters can read. CSV gives them as text."""
         return read_table(source, [id_field])
 
     @classmethod
@@ -109,7 +110,7 @@ class ItemTable:
 
     def save(self, folder: Path) -> None:
         """Write its file into an export. Vectors and other columns that no filter can read are left out."""
-        rows = self.rows.select([field.name for field in self.rows.schema if _is_filterable(field.type)])
+        rows = self.rows.select([field.name for field in self.rows.schema if is_plain(field.type)])
         rows = rows.append_column(_STATE, pa.array(self._states))
         with pa.ipc.new_file(str(folder / ITEM_TABLE), rows.schema) as writer:
             writer.write(rows)
@@ -168,9 +169,3 @@ class ItemTable:
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             pass
         return pa.concat_arrays([id_keys(self.ids, self.conventions), keys]).cast(pa.string())
-
-
-def _is_filterable(kind: pa.DataType) -> bool:
-    if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
-        return not (pa.types.is_nested(kind.value_type) or pa.types.is_floating(kind.value_type))
-    return not pa.types.is_nested(kind)
