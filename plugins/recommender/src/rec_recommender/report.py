@@ -46,7 +46,7 @@ def _validation(chain: dict[str, Any]) -> list[Table]:
     if not chain["validation"]:
         return []
     start, end = chain["periods"]["ranker"]
-    about = f"Users from {start} to {end} that no ranker learned from. They decide how lists are ordered."
+    about = f"Users from {start} to {end} who were kept from the ranker, to decide whether it is used."
     rows = list(chain["validation"].items())
     return [Table("Validation", ["list", f"ndcg@{chain['k']}"], rows, about, has_bars=True)]
 
