@@ -8,6 +8,8 @@ from rec_recommender.dataset import Mask
 K = 10
 """The length of the lists that are measured."""
 
+_FEW_USERS = 200
+
 
 def ndcg(hits: Mask, counts: Int64s) -> Floats:
     """For each row of `hits`, [users, K], of a user who had `counts` items in all."""
@@ -16,9 +18,10 @@ def ndcg(hits: Mask, counts: Int64s) -> Floats:
 
 
 def is_clearly_better(quality: Floats, other: Floats) -> bool:
-    """Whether the mean gain over the same users is more than its standard error."""
+    """Whether the mean gain over the same users is more than its standard error, or twice that for few."""
     gains = quality - other
-    return len(gains) > 1 and bool(gains.mean() > gains.std(ddof=1) / np.sqrt(len(gains)))
+    errors = 2 if len(gains) < _FEW_USERS else 1
+    return len(gains) > 1 and bool(gains.mean() > errors * gains.std(ddof=1) / np.sqrt(len(gains)))
 
 
 def list_metrics(lists: Int64s, hits: Mask, counts: Int64s, surprise: Floats, items: int) -> dict[str, float]:

@@ -17,10 +17,10 @@ from rec_recommender.dataset import Dataset, Mask
 from rec_recommender.histories import shows_interest
 from rec_recommender.rankers import NETWORK, TREES, WEIGHTS, Fusion, Network, Ranker, Trees
 from rec_recommender.sources import Counting, OwnItems, Source, Trained, is_counting
-from rec_recommender.stage import NEW, Stage
+from rec_recommender.stage import NEW, POPULAR, Stage
 from rec_tools.logs import CounterState, Events
 
-POPULAR, NEIGHBOURS = "popular", "item_knn"
+NEIGHBOURS = "item_knn"
 
 _REPEAT_HALF_LIFE = 3
 """In periods."""

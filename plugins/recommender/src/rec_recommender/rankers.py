@@ -17,12 +17,12 @@ from rec_recommender.dataset import Mask
 from rec_recommender.histories import Histories, Period
 from rec_recommender.jobs import PartJob, ranker_rows
 from rec_recommender.measures import K, is_clearly_better, ndcg
-from rec_recommender.stage import Candidates, Matrix, Stage
+from rec_recommender.stage import NEW, POPULAR, Candidates, Matrix, Stage
 
 TREES, WEIGHTS, NETWORK = "trees.txt", "weights.npy", "network"
 
 _RANK_OFFSET = 5
-_WEIGHTS_TRIED = (0.01, 0.25, 1.0, 4.0)
+_WEIGHTS_TRIED = (0.001, 0.25, 1.0, 4.0)
 _TREES_IF_UNSET = 200
 _ROWS_FOR_A_THREAD = 250_000
 _NEGATIVES_FOR_A_NETWORK = 500_000
@@ -83,9 +83,14 @@ class Fusion(Ranker):
 
     @classmethod
     def fit(cls, stage: Stage, examples: Sequence[Examples]) -> "Fusion":
-        """Begin with the best source far ahead of the rest."""
-        starts = [cls(np.where(own, 1.0, _WEIGHTS_TRIED[0])) for own in np.eye(len(stage.sources))]
-        return max(starts, key=lambda each: each.quality(stage, examples).mean()).improved(stage, examples)
+        """Begin with one source far ahead of the rest: `popular`, unless another is clearly better."""
+        weights = np.where(np.eye(len(stage.sources)), 1.0, _WEIGHTS_TRIED[0])
+        starts = dict(zip(stage.sources, map(cls, weights), strict=True))
+        quality = {name: start.quality(stage, examples) for name, start in starts.items() if name != NEW}
+        best = max(quality, key=lambda name: quality[name].mean())
+        if POPULAR in quality and not is_clearly_better(quality[best], quality[POPULAR]):
+            best = POPULAR
+        return starts[best].improved(stage, examples)
 
     def improved(self, stage: Stage, examples: Sequence[Examples]) -> "Fusion":
         """Try one weight at a time, and change it only for a clear gain."""

@@ -20,6 +20,7 @@ from rec_tools.logs import CounterState, Events
 
 Matrix = NDArray[np.float32]
 
+POPULAR = "popular"
 NEW = "new"
 """The name of the source that proposes items without events, by their text and attributes."""
 
@@ -91,19 +92,25 @@ class Stage:
     def features(self, users: Histories, candidates: Candidates) -> Matrix:
         """A row for each candidate: its ranks and scores, the counters, and the tables' columns."""
         dataset, owners = self.dataset, users.users[candidates.rows]
-        items = np.where(candidates.items < len(dataset.items), candidates.items, -1)
-        counted = self.counters.values(owners, items)
-        if users.fresh is not None:
-            fresh = users.fresh[users.fresh.item < len(dataset.items)]
-            for row in np.unique(fresh.user):
-                own = slice(*np.searchsorted(candidates.rows, [row, row + 1]))
-                counted[own] = self.counters.values_for(users.users[row], items[own], fresh.of_user(row))
-        tables = dataset.user_columns.take(owners), dataset.item_columns.take(items)
+        counted = self._counted(users, candidates.rows, candidates.items)
+        tables = dataset.user_columns.take(owners), dataset.item_columns.take(candidates.items)
         scores = candidates.scores.copy()
         for number, source in enumerate(self.sources.values()):
             if (whole := source.scores_of(users, candidates.rows, candidates.items)) is not None:
                 scores[:, number] = whole
         return np.hstack([candidates.ranks, scores, counted, self._comparisons(counted), *tables])
+
+    def _counted(self, users: Histories, rows: Int64s, items: Int64s) -> Matrix:
+        """Counting many users together takes a pass over the log, which one user must not wait for."""
+        counters, fresh = self.counters, users.fresh
+        if len(users) == 1:
+            return counters.values_for(int(users.users[0]), items, fresh)
+        counted = counters.values(users.users[rows], items)
+        if fresh is not None:
+            for row in np.unique(fresh.user).tolist():
+                own = slice(*np.searchsorted(rows, [row, row + 1]))
+                counted[own] = counters.values_for(int(users.users[row]), items[own], fresh.of_user(row))
+        return counted
 
     def _comparisons(self, counted: Matrix) -> Matrix:
         """Ratios and differences of counters, which trees can only approximate."""
@@ -163,6 +170,6 @@ class Stage:
         ranks[~is_candidate, -1] = 1
         order = ranks.argsort(axis=1, kind="stable")
         proposed = ~np.isnan(np.take_along_axis(ranks, order, 1))
-        names = pa.array([*self.sources, "popular"]).take(order[proposed])
+        names = pa.array([*self.sources, POPULAR]).take(order[proposed])
         offsets = np.append(0, proposed.sum(axis=1).cumsum()).astype(np.int32)
         return pc.binary_join(pa.ListArray.from_arrays(offsets, names), ";")
