@@ -51,7 +51,8 @@ def open_database(
     settings = {"memory_limit": f"{round(memory_gib * 1024)}MiB", "autoinstall_known_extensions": "false"}
     with (
         tempfile.TemporaryDirectory() as folder,
-        duckdb.connect(f"{folder}/log.duckdb", config=dict(settings)) as connection,
+        # Tables in memory spill too. A database file would also log and compress each batch.
+        duckdb.connect(config={**settings, "temp_directory": folder}) as connection,
     ):
         database = Database(connection)
         # Each thread has buffers that cannot spill, so many cores would exhaust a small limit.

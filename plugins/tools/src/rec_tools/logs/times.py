@@ -78,7 +78,7 @@ def find_spelling(database: Database, column: str, pattern: str | None) -> Spell
             remedy = f"Set {_FORMAT_OPTION} to one such as %d/%m/%Y %H:%M."
             raise rec.RecError(f"{pattern!r} is not a strptime pattern", where=where, remedy=remedy) from None
         return Spelling(pattern=pattern)
-    (first,) = database.one("SELECT arg_min(stamp, row) FROM stamps WHERE stamp <> ''")
+    (first,) = database.one("SELECT stamp FROM stamps WHERE row = (SELECT min(row) FROM stamps)")
     is_number, is_iso = database.one("SELECT as_number($1) IS NOT NULL, is_iso($1)", [first or "0"])
     if is_number or is_iso:
         return Spelling(are_numbers=is_number)
