@@ -35,6 +35,8 @@ EVENTS, NEW_ITEMS = "events", "new_items.npy"
 _VERDICT = "verdict.json"
 _VALIDATION_SHARE = 0.25
 _USERS_TO_CHOOSE_ON = 2000
+_NEGATIVES = 800_000
+"""About the most candidates of one period, among those that were not had, that the ranker learns from."""
 
 
 def source_part(stage: str, name: str) -> str:
@@ -146,10 +148,22 @@ class Fitting:
     def _examples(self, stage: Stage, period: Period) -> list[Examples]:
         return list(Examples.of(stage, period, self._options.candidates))
 
+    def _lessons(self, stage: Stage, period: Period) -> list[Examples]:
+        """Examples for the ranker to learn from, in bounded memory."""
+        random, batches = (
+            np.random.default_rng(self._job.seed),
+            Examples.of(stage, period, self._options.candidates),
+        )
+        return [batch.thinned(_NEGATIVES / len(period), random) for batch in batches]
+
     def _learn_to_rank(self, folder: Path) -> None:
         """Keep the ranker if it beats the best source on the validation users, and otherwise fuse by rank."""
         stage, config = self._stage("early"), self._options.ranker
-        examples, validation = (self._examples(stage, period) for period in self._ranker_periods())
+        learning, validating = self._ranker_periods()
+        examples, validation = (
+            self._lessons(stage, learning) if config else [],
+            self._examples(stage, validating),
+        )
         quality = {
             name: np.concatenate([[], *(x.quality(x.lists_of_source(stage, number)) for x in validation)])
             for number, name in enumerate(stage.sources)
@@ -173,7 +187,8 @@ class Fitting:
         if not is_kept:
             shutil.rmtree(folder / NETWORK, ignore_errors=True)
             (folder / TREES).unlink(missing_ok=True)
-            np.save(folder / WEIGHTS, Fusion.fit(stage, [*validation[:2], *examples[:4]]).weights)
+            sample = self._examples(stage, self._period("early")[:_USERS_TO_CHOOSE_ON])
+            np.save(folder / WEIGHTS, Fusion.fit(stage, sample).weights)
         verdict = {
             "ranker": config.type if is_kept else None,
             "validation": {name: float(each.mean()) for name, each in quality.items() if len(each)},
@@ -224,11 +239,11 @@ class Fitting:
             np.save(folder / WEIGHTS, chosen.improved(stage, examples).weights)
             return
         logger.info("Fitting %s again, with the last period.", self._options.ranker.type)
-        examples = self._examples(stage, self._period("later"))
+        examples = self._lessons(stage, self._period("later"))
         if room := self._options.max_users - _users(examples):
             del stage
             stage = self._stage("early")
-            examples += self._examples(stage, self._period("early")[:room])
+            examples += self._lessons(stage, self._period("early")[:room])
         if not any(each.labels.any() for each in examples):
             shutil.copytree(self._folders[RANKER], folder, dirs_exist_ok=True)
             return

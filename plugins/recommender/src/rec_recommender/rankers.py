@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +24,7 @@ TREES, WEIGHTS, NETWORK = "trees.txt", "weights.npy", "network"
 _RANK_OFFSET = 5
 _WEIGHTS_TRIED = (0.001, 0.25, 1.0, 4.0)
 _TREES_IF_UNSET = 200
-_ROWS_FOR_A_THREAD = 250_000
-_NEGATIVES_FOR_A_NETWORK = 500_000
+_ROWS_FOR_A_THREAD = 400_000
 
 
 @dataclass(frozen=True)
@@ -47,6 +46,13 @@ class Examples:
     @property
     def labels(self) -> Mask:
         return self.period.had(self.candidates.rows, self.candidates.items)
+
+    def thinned(self, negatives: float, random: np.random.Generator) -> "Examples":
+        """Keep the users who had a candidate, since only they show an order, and sample the `negatives`."""
+        rows, labels = self.candidates.rows, self.labels
+        kept = np.isin(rows, rows[labels])
+        kept &= labels | (random.random(len(rows)) * kept.sum() < negatives * len(self.users))
+        return replace(self, candidates=self.candidates[kept], features=self.features[kept])
 
     def lists(self, stage: Stage, scores: NDArray[Any], chosen: Any = slice(None)) -> Int64s:
         """Each user's list, from the scores of the candidates, or of only the `chosen` ones."""
@@ -132,11 +138,9 @@ class Trees(Ranker):
         import lightgbm
 
         def dataset(batches: Sequence[Examples], **options: Any) -> lightgbm.Dataset:
-            # A user who had none of their candidates says nothing about the order.
-            kept = [(x, np.isin(x.candidates.rows, x.candidates.rows[x.labels])) for x in batches]
-            sizes = np.concatenate([np.bincount(each.candidates.rows[own]) for each, own in kept])
-            labels = np.concatenate([each.labels[own] for each, own in kept])
-            blocks = [each.features[own] for each, own in kept if own.any()]
+            sizes = np.concatenate([np.bincount(each.candidates.rows) for each in batches])
+            labels = np.concatenate([each.labels for each in batches])
+            blocks = [each.features for each in batches if len(each.features)]
             return lightgbm.Dataset(blocks, labels, group=sizes[sizes > 0], **options)
 
         parameters = config.model_dump(exclude={"type", "num_trees", "patience"}) | {
@@ -176,12 +180,9 @@ class Network(Ranker):
     @staticmethod
     def fit(job: PartJob, examples: Sequence[Examples], are_categories: list[bool], folder: Path) -> None:
         random, tables = np.random.default_rng(job.parent.seed), []
-        share = _NEGATIVES_FOR_A_NETWORK / sum(len(each.features) for each in examples)
         for each in examples:
-            kept = each.labels | (random.random(len(each.features)) < share)
-            found = each.candidates[kept]
-            rows = ranker_rows(each.features[kept], found.items, each.users.items, found.rows)
-            tables.append(rows.append_column("label", pa.array(each.labels[kept].astype(np.int8))))
+            rows = ranker_rows(each.features, each.candidates.items, each.users.items, each.candidates.rows)
+            tables.append(rows.append_column("label", pa.array(each.labels.astype(np.int8))))
         rows = pa.concat_tables(tables)
         job.train_ranker(rows.take(random.permutation(len(rows))), are_categories, folder)
 
