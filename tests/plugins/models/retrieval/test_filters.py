@@ -244,3 +244,16 @@ def test_the_commands_take_filters_and_a_fresh_table(exports, cli, tmp_path):
     ]:
         status, printed = cli(*arguments)
         assert (status, cause in printed) == (2, True), printed
+
+
+def test_a_fresh_table_may_write_its_numbers_with_decimal_commas():
+    def allowed(prices, condition):
+        table = ItemTable(pa.table({"item": list("abcd"), "price": prices}))
+        return np.flatnonzero(table.select(None).narrowed(where={"price": condition}).allowed).tolist()
+
+    prices = ["2,99", "12,0", "NA", "1,250"]
+    assert allowed(prices, {"max": 3}) == [0, 3]
+    assert allowed(prices, [2.99, 12]) == [0, 1]
+    assert allowed(prices, {"not": 2.99}) == [1, 2, 3]
+    with pytest.raises(rec.RecError, match="1,250"):
+        allowed(["3", "12", "NA", "1,250"], {"max": 3})

@@ -97,7 +97,9 @@ def _among(column: ItemValues, values: list[Value]) -> Mask:
     """Which of the column's words are one of these values."""
     words, found = np.zeros(len(column.words), np.bool_), column.index.find(as_ids(values))
     words[found[found >= 0]] = True
-    if fractions := [x for x in values if isinstance(x, float) and not x.is_integer()]:
+    if column.has_decimal_commas:
+        words |= np.isin(column.numbers, [float(x) for x in values if type(x) in (int, float)])
+    elif fractions := [x for x in values if isinstance(x, float) and not x.is_integer()]:
         # As ids, 9.5 and 9.50 would differ.
         is_decimal = pc.match_substring_regex(column.words, _DECIMAL)
         numbers = pc.utf8_trim_whitespace(pc.if_else(is_decimal, column.words, None)).cast(pa.float64())

@@ -51,21 +51,35 @@ class ItemValues:
         return ItemIndex(self.words)
 
     @cached_property
+    def has_decimal_commas(self) -> bool:
+        """Whether the words are numbers such as `2,99`. A comma as in `1,299` might mark thousands."""
+        words = self._present()
+        are_numbers = not pc.match_substring_regex(words, r"^[+-]?\d+(,\d+)?$").false_count
+        return are_numbers and bool(pc.match_substring_regex(words, r",(\d\d?|\d{4,})$").true_count)
+
+    @cached_property
     def numbers(self) -> Floats:
         """Each word as a number, or NaN if it stands for a missing one."""
-        return np.asarray(self._cast(pa.float64(), "number"))
+        words = self._present()
+        words = pc.replace_substring(words, ",", ".") if self.has_decimal_commas else words
+        return np.asarray(_cast(words, pa.float64(), "number"))
 
     @cached_property
     def times(self) -> NDArray[np.datetime64]:
-        return np.asarray(self._cast(pa.timestamp("us"), "time without a zone"))
+        return np.asarray(_cast(self._present(), pa.timestamp("us"), "time without a zone"))
 
-    def _cast(self, kind: pa.DataType, noun: str) -> pa.Array:
+    def _present(self) -> pa.Array:
+        """The words, with null for those that stand for a missing value."""
         words = pc.utf8_trim_whitespace(self.words)
-        try:
-            return pc.if_else(pc.is_in(pc.utf8_lower(words), _NO_NUMBER), None, words).cast(kind)
-        except pa.ArrowInvalid as error:
-            remedy = "Correct it in the table of items, or list the values that qualify."
-            raise RecError(f"one of its values is no {noun} ({error})", remedy=remedy) from None
+        return pc.if_else(pc.is_in(pc.utf8_lower(words), _NO_NUMBER), None, words)
+
+
+def _cast(words: pa.Array, kind: pa.DataType, noun: str) -> pa.Array:
+    try:
+        return words.cast(kind)
+    except pa.ArrowInvalid as error:
+        remedy = "Correct it in the table of items, or list the values that qualify."
+        raise RecError(f"one of its values is no {noun} ({error})", remedy=remedy) from None
 
 
 class ItemTable:
