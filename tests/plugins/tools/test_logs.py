@@ -48,6 +48,11 @@ def test_a_log_is_indexed_joined_and_sorted_and_rows_with_no_user_are_counted(re
     }
 
 
+def test_users_that_were_saved_as_floats_with_decimal_commas_are_whole_numbers(read):
+    log = read("user;item;timestamp\n17850,0;a;1\nNA;a;2\n17850;b;3\n12,0;b;4\n")
+    assert (log.user_ids.to_pylist(), log.events.user.tolist()) == (["12", "17850"], [0, 1, 1])
+
+
 def test_ids_come_back_in_the_logs_type(read):
     times = pa.array([5, 6, 7], pa.timestamp("s", "Asia/Tokyo"))
     log = pa.table({"user": [2.0, np.nan, 10.0], "item": pa.array([1, 2, 3], pa.int16()), "timestamp": times})

@@ -32,7 +32,8 @@ def as_ids(cells: pa.Array | pa.ChunkedArray, column: str) -> pa.Array:
 
 def as_users(cells: pa.Array | pa.ChunkedArray, column: str) -> pa.Array:
     """As `as_ids`, with null also for `NA` and the like, which would make one user of all the unknown."""
-    ids = as_ids(cells, column)
+    # A column with gaps becomes floats, so a file with decimal commas spells the user 7 as 7,0.
+    ids = pc.replace_substring_regex(as_ids(cells, column), r"^(\d+),0$", r"\1")
     return pc.if_else(pc.is_in(_plain(ids), _NO_VALUE), None, ids)
 
 
