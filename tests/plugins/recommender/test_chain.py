@@ -160,6 +160,22 @@ def test_events_since_the_export_count_at_once_and_only_for_their_user(model):
     }
 
 
+def test_events_may_be_a_data_frame_or_a_mapping(model):
+    events = {"who": ["guest"] * 2, "what": ["i61", "i62"]}
+    expected = list_of(model, "guest", events=pa.table(events))
+    assert expected != list_of(model, "guest")
+    assert list_of(model, "guest", events=events) == expected
+    assert list_of(model, "guest", events=pd.DataFrame(events)) == expected
+
+
+def test_users_that_are_spelt_otherwise_than_in_the_log_are_warned_of(shop, caplog):
+    model = rec.load_model(shop.export_dir)
+    model.recommend({"who": [f"u{user}" for user in range(200)] + [None] * 300}, 1)
+    assert "unknown" not in caplog.text
+    model.recommend({"who": [f"U{user}" for user in range(1000)]}, 1)
+    assert "values of 'who' are unknown" in caplog.text
+
+
 def test_filters_still_give_k_items(model):
     cheap = list_of(model, "u1", where={"category": ["toys", "books"], "price": {"max": 4}})
     assert sorted(cheap) == [f"i{item}" for item in [*range(40, 45), *range(60, 65)]]

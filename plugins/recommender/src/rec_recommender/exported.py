@@ -52,14 +52,15 @@ class RecommenderExport(ExportedModel):
         self,
         k: int,
         exclude_seen: bool | None = None,
-        events: pa.Table | None = None,
+        events: Any = None,
         explain: bool = False,
         only: Any = None,
         exclude: Any = None,
         where: Any = None,
         cap: Any = None,
     ) -> Query:
-        """`events` are those since the export, with the log's columns and the oldest first."""
+        """`events` is a table of those since the export, with the log's columns and the oldest first."""
+        events = None if events is None else pa.table(events)
         selection, ids = self._selection.narrowed(only, exclude, where, cap), self.item_ids
         k, fresh = min(k, len(ids)), None if events is None or not len(events) else self._fresh(events)
         excludes = self.excludes_seen if exclude_seen is None else exclude_seen
@@ -71,7 +72,7 @@ class RecommenderExport(ExportedModel):
             if fresh:
                 owners = pc.index_in(id_keys(names), fresh[0]).fill_null(-1)
                 own = events_of(fresh[1], np.asarray(owners, np.int64))
-            users = self._stage.histories(self._users.find(names), own)
+            users = self._stage.histories(self._indices(self._users, names, self.user_id_field), own)
             candidates, (items, scores) = self._ranked(users, k, excludes, selection)
             rows, ranks = at = np.nonzero(items >= 0)
             sources = [self._stage.proposers(candidates, rows, items[at])] if explain else []
@@ -109,6 +110,13 @@ class RecommenderExport(ExportedModel):
             fresh._stage = parts.stage(self._counters, fresh._models, None, is_new)
         fresh._take_up(table)
         return fresh
+
+    def _indices(self, index: ItemIndex, ids: Any, column: str) -> Int64s:
+        """Unknown ids are reported, since ids that are spelt otherwise would all get popular items."""
+        found, is_given = index.find(ids), np.asarray(pc.binary_length(id_keys(ids))) > 0
+        if total := int(is_given.sum()):
+            self.on_unknown({column: (int((is_given & (found < 0)).sum()), total)})
+        return found
 
     def _take_up(self, table: ItemTable) -> None:
         self.item_ids, self._selection = table.ids, table.select(self.job.model)
@@ -161,7 +169,8 @@ class RecommenderExport(ExportedModel):
         except RecError as error:
             raise error.within("events") from None
         users = id_keys(rows[self.user_id_field]).dictionary_encode()
-        items = self._selection.table.index.find(rows[self.item_id_field]).astype(np.int32)
+        index = self._selection.table.index
+        items = self._indices(index, rows[self.item_id_field], self.item_id_field).astype(np.int32)
         now = np.full(len(rows), np.nextafter(self._counters.at, -np.inf))
         events = Events(np.asarray(users.indices), items, now, counted, positive)[items >= 0]
         return users.dictionary, events[np.argsort(events.user, kind="stable")]
