@@ -250,6 +250,7 @@ def test_networks_are_trained_as_jobs_of_their_own(tmp_path):
         ("model.sources=[deepfm]", "deepfm is not a retrieval model"),
         ("model.ranker=ease", "ease is not a ranking model"),
         ("model.jobs={ease: {seed: 1}}", "trains no job for ease"),
+        ("model={type: recommender, ranker: dcn, jobs: {dcn: {trian: {}}}}", "Did you mean 'train'"),
         ("data.batch_size=8", "no effect on recommender"),
     ],
 )

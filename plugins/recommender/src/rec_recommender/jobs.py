@@ -4,7 +4,8 @@ Their users and items are indices. Each job has a folder in the run's `parts`, s
 """
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,8 +23,10 @@ from rec_tools.logs import Events
 _HISTORY_LENGTH = 50
 _MOST_ROWS = 500_000
 _STEPS_WANTED, _FEWEST_EPOCHS, _MOST_EPOCHS = 1500, 2, 20
+_MOST_RANKER_EPOCHS = 3
 _SOURCE_BATCH, _RANKER_BATCH = 256, 1024
-_ID = {"type": "id", "vocab": {"min_count": 1}}
+_ROWS_AT_A_TIME = 65_536
+_ID: dict[str, Any] = {"type": "id", "vocab": {"min_count": 1}}
 
 
 @dataclass(frozen=True)
@@ -34,92 +37,103 @@ class PartJob:
     model: Any
     name: str
 
+    def check(self) -> None:
+        """Refuse a mistake in the options now, since a run whose job has changed cannot resume."""
+        is_source = "ranking" in self.model.component.kinds
+        with self._naming_the_model():
+            self._job(self._source_options(1, 1) if is_source else self._ranker_options(1, [False]))
+
     def train_source(self, dataset: Dataset, events: Events, items: Int64s, folder: Path) -> None:
         """Learn to recommend these `items` from the events, and leave the export in `folder`."""
-        kind = self.model.component
-        if hasattr(kind, "states"):  # A sequential model learns every step of a history.
-            rows = _rows_with_histories(events, _HISTORY_LENGTH, self.parent.seed)
-        else:
-            rows = _rows_with_histories(events, 1, self.parent.seed)
-        described = dataset.items.select(getattr(self.model, "item_columns", [])).take(items)
-        catalogue = pa.table(
-            {"item": items, **dict(zip(described.column_names, described.columns, strict=True))}
-        )
-        options: dict[str, Any] = {
-            "data": {"train": self._written("train", rows)},
-            "retrieval": {
-                "item_id_field": "item",
-                "user_id_field": "user",
-                "seen_field": HISTORY,
-                "items": self._written("items", catalogue),
-            },
-        }
-        if issubclass(kind, rec.MatchModel):
-            options = _merged(options, self._tower_options(len(rows), len(items)))
-        self._run(options, folder)
+        # A sequential model learns every step of a history, so one row for each window is enough.
+        every = _HISTORY_LENGTH if issubclass(self.model.component, rec.SequentialModel) else 1
+        rows = _rows_with_histories(events, every, self.parent.seed)
+        columns = dict.fromkeys(name for each in self._members for name in getattr(each, "item_columns", ()))
+        self._write("train", rows)
+        self._write("items", pa.table({"item": items} | {x: dataset.items[x].take(items) for x in columns}))
+        self._run(self._source_options(len(rows), len(items)), folder)
 
     def train_ranker(self, rows: pa.Table, are_categories: list[bool], folder: Path) -> None:
         """Learn the `label` of rows that `ranker_rows` made, and leave the export in `folder`."""
-        features = [
-            {"name": f"f{at}", "embedding_dim": 8}
-            | (_ID if is_category else {"type": "raw", "boundaries": {"quantiles": 32}})
-            for at, is_category in enumerate(are_categories)
-        ]
-        features += _item_features(8, in_order=bool(getattr(self.model, "sequences", ())))
-        options = {
-            "data": {"train": self._written("train", rows), "label_fields": ["label"]},
-            "features": features,
-        }
-        if issubclass(self.model.component, rec.BaseModel):
-            loop = {
-                "data": {"batch_size": _RANKER_BATCH},
-                "train": _training(len(rows), _RANKER_BATCH, 0.002, 3),
-            }
-            options = _merged(options, loop)
-        self._run(options, folder)
+        self._write("train", rows)
+        self._run(self._ranker_options(len(rows), are_categories), folder)
 
-    def _tower_options(self, rows: int, items: int) -> dict[str, Any]:
-        sampler = {"type": "negative", "num_sample": min(items, 512), "power": 0.5}
-        return {
-            "data": {"batch_size": _SOURCE_BATCH},
-            "retrieval": {"sampler": sampler},
-            "features": _item_features(64, in_order=hasattr(self.model, HISTORY)),
-            "train": _training(rows, _SOURCE_BATCH, 0.003, _MOST_EPOCHS),
-        }
+    def clear(self) -> None:
+        """Remove the job's rows and checkpoints, once the recommender has saved its export."""
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    @property
+    def _members(self) -> list[Any]:
+        """The models of a blend, or else the model itself."""
+        return list(getattr(self.model, "models", [self.model]))
 
     @property
     def _folder(self) -> Path:
         return Path(self.parent.model_dir, "parts", self.name)
 
-    def _written(self, name: str, rows: pa.Table) -> str:
-        path = self._folder / "data" / f"{name}.parquet"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.unlink(missing_ok=True)
-        with rec.open_writer(str(path), rows.schema) as writer:
-            for batch in rows.to_batches(65_536):
-                writer.write(batch)
-        return str(path)
+    def _path(self, name: str) -> str:
+        return str(self._folder / "data" / f"{name}.parquet")
 
-    def _run(self, options: Mapping[str, Any], folder: Path) -> None:
+    def _source_options(self, rows: int, items: int) -> dict[str, Any]:
+        columns = {"item_id_field": "item", "user_id_field": "user", "seen_field": HISTORY}
+        options: dict[str, Any] = {"retrieval": columns | {"items": self._path("items")}}
+        if towers := [each for each in self._members if issubclass(each.component, rec.MatchModel)]:
+            options["retrieval"]["sampler"] = {
+                "type": "negative",
+                "num_sample": min(items, 512),
+                "power": 0.5,
+            }
+            options["features"] = _item_features(64, in_order=hasattr(towers[0], HISTORY))
+            options |= _training(rows, _SOURCE_BATCH, 0.003, _MOST_EPOCHS)
+        if len(self._members) > 1 and self.model.weights is None:  # This job has no rows to choose them on.
+            options["model"] = {"weights": [1] * len(self._members)}
+        return options
+
+    def _ranker_options(self, rows: int, are_categories: list[bool]) -> dict[str, Any]:
+        number = {"type": "raw", "boundaries": {"quantiles": 32}}
+        features: list[dict[str, Any]] = [
+            {"name": f"f{at}", "embedding_dim": 8, **(_ID if is_category else number)}
+            for at, is_category in enumerate(are_categories)
+        ]
+        features += _item_features(8, in_order=bool(getattr(self.model, "sequences", ())))
+        has_loop = issubclass(self.model.component, rec.BaseModel)
+        loop = _training(rows, _RANKER_BATCH, 0.002, _MOST_RANKER_EPOCHS) if has_loop else {}
+        return _merged({"data": {"label_fields": ["label"]}, "features": features}, loop)
+
+    def _job(self, options: Mapping[str, Any]) -> rec.Job:
         parent = self.parent
         shared = {
             "model_dir": str(self._folder / "run"),
             "plugins": parent.plugins,
             "seed": parent.seed,
+            "data": {"train": self._path("train")},
             "model": self.model.model_dump(by_alias=True),
             "train": {"report": False},
         }
         given = parent.model.jobs.get(self.model.type, {})
-        try:
-            result = rec.run(validate(rec.Job, _merged(_merged(shared, options), given), parent.registry))
-        except rec.RecError as error:
-            raise error.within(f"the job of {self.model.type}") from None
+        job: rec.Job = validate(rec.Job, _merged(_merged(shared, options), given), parent.registry)
+        return job
+
+    def _write(self, name: str, rows: pa.Table) -> None:
+        path = Path(self._path(name))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+        with rec.open_writer(str(path), rows.schema) as writer:
+            for batch in rows.to_batches(_ROWS_AT_A_TIME):
+                writer.write(batch)
+
+    def _run(self, options: Mapping[str, Any], folder: Path) -> None:
+        with self._naming_the_model():
+            result = rec.run(self._job(options))
         assert result.export_dir
         shutil.copytree(result.export_dir, folder, dirs_exist_ok=True)
 
-    def clear(self) -> None:
-        """Remove the job's rows and checkpoints, once the recommender has saved its export."""
-        shutil.rmtree(self._folder, ignore_errors=True)
+    @contextmanager
+    def _naming_the_model(self) -> Iterator[None]:
+        try:
+            yield
+        except rec.RecError as error:
+            raise rec.RecError(f"the job of {self.model.type} failed: {error}", where="model") from None
 
 
 def ranker_rows(features: Any, items: Int64s, histories: rec.Ragged[Int64s], rows: Int64s) -> pa.Table:
@@ -140,7 +154,8 @@ def _item_features(width: int, *, in_order: bool) -> list[dict[str, Any]]:
 def _training(rows: int, batch_size: int, rate: float, most_epochs: int) -> dict[str, Any]:
     epochs = int(np.clip(_STEPS_WANTED * batch_size // rows, _FEWEST_EPOCHS, most_epochs))
     optimizer = {"type": "adam", "lr": rate}
-    return {"num_epochs": epochs, "dense_optimizer": optimizer, "sparse_optimizer": optimizer}
+    train = {"num_epochs": epochs, "dense_optimizer": optimizer, "sparse_optimizer": optimizer}
+    return {"data": {"batch_size": batch_size}, "train": train}
 
 
 def _rows_with_histories(events: Events, every: int, seed: int) -> pa.Table:

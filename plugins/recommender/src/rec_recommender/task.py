@@ -20,6 +20,7 @@ from rec_recommender.fitting import (
     Fitting,
     source_part,
 )
+from rec_recommender.jobs import PartJob
 from rec_recommender.parts import Parts
 from rec_recommender.results import CHAIN, RESULTS
 from rec_recommender.sources import is_counting
@@ -43,14 +44,16 @@ class RecommenderTask(BaseTask):
         for key in [*unused, *(["metrics"] if job.metrics is not None else [])]:
             remedy = "Remove it. A recommender reads `log`, and measures itself on the last period."
             raise RecError("this has no effect on recommender", where=key, remedy=remedy)
-        trained = [
-            part.type
+        trained = {
+            part.type: part
             for part in filter(None, [*job.model.sources, job.model.ranker])
             if not (is_counting(part) or part.component in (Repeat, LightGBM))
-        ]
+        }
         for name in job.model.jobs.keys() - trained:
             remedy = suggest(name, trained) if trained else "Give a model's options beside its type."
             raise RecError(f"this recommender trains no job for {name}", where="model.jobs", remedy=remedy)
+        for name, part in trained.items():
+            PartJob(job, part, name).check()
         if job.log.events.is_endless:
             remedy = "Read the source only up to its current end."
             raise RecError("a recommender needs all its events at once", where="log.events", remedy=remedy)
