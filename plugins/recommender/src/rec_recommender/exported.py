@@ -119,7 +119,7 @@ class RecommenderExport(ExportedModel):
         return found
 
     def _take_up(self, table: ItemTable) -> None:
-        self.item_ids, self._selection = table.ids, table.select(self.job.model)
+        self.item_ids, self._selection = table.ids, Selection.of(table, self.job.model)
 
     def _ranked(
         self, users: Histories, k: int, excludes: bool, selection: Selection

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from rec import RecError, Run
+from rec_models.retrieval.filters import Selection
 from rec_models.retrieval.history import Measure, TopK
 from rec_recommender.dataset import Dataset, event_arrays, load_arrays, save_arrays
 from rec_recommender.histories import Histories, Period, shows_interest
@@ -75,7 +76,7 @@ class Fitting:
         sizes = (f"{len(each):,}" for each in (log.events, log.users, log.items))
         logger.info("The log has %s events, %s users and %s items.", *sizes)
         dataset = Dataset.of(log, source, self._options)
-        dataset.item_table().select(self._options)
+        Selection.of(dataset.item_table(), self._options)
         sources = ", ".join(source.type for source in Parts(self._job, dataset).sources)
         seen = "left out" if dataset.settings.exclude_seen else "recommended too"
         logger.info("The sources are %s. Items that a user has had are %s.", sources, seen)

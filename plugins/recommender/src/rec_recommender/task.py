@@ -7,6 +7,7 @@ from typing import Literal
 
 from rec import BaseTask, Checked, Checkpoint, Evaluation, Export, ExportedModel, RecError, Run, World
 from rec.task import suggest
+from rec_models.retrieval.filters import Selection
 from rec_recommender.config import Recommender, Repeat
 from rec_recommender.dataset import Dataset
 from rec_recommender.exported import RecommenderExport
@@ -68,7 +69,7 @@ class RecommenderTask(BaseTask):
             log = read_log(self.job.log)
         except RecError as error:
             raise error.within("log") from None
-        Dataset.of(log, self.job.log, self.job.model).item_table().select(self.job.model)
+        Selection.of(Dataset.of(log, self.job.log, self.job.model).item_table(), self.job.model)
         return Checked()
 
     def fit(self, run: Run) -> None:

@@ -13,7 +13,7 @@ import pytest
 from plugins.models.retrieval.stock import ITEMS, USERS, job_in, write_items
 
 import rec
-from rec_models.retrieval.filters import ItemTable
+from rec_models.retrieval.filters import ItemTable, Selection
 from rec_models.retrieval.history import HistoryModel
 
 MODELS = ["dssm", "item_knn", "ease", "popular"]
@@ -117,7 +117,7 @@ TYPED = TEXT | {
     ],
 )
 def test_values_compare_alike_as_text_and_with_types(columns, where, expected):
-    allowed = ItemTable(pa.table(columns)).select(None).narrowed(where=where).allowed
+    allowed = Selection.of(ItemTable(pa.table(columns))).narrowed(where=where).allowed
     assert "".join(np.array(TEXT["id"])[allowed]) == expected
 
 
@@ -137,7 +137,7 @@ def test_values_compare_alike_as_text_and_with_types(columns, where, expected):
 )
 def test_a_wrong_filter_is_refused(options, cause):
     with pytest.raises(rec.RecError, match=cause):
-        ItemTable(pa.table(TEXT)).select(None).narrowed(**options)
+        Selection.of(ItemTable(pa.table(TEXT))).narrowed(**options)
 
 
 @pytest.mark.parametrize("name", ["dssm", "item_knn"])
@@ -249,7 +249,7 @@ def test_the_commands_take_filters_and_a_fresh_table(exports, cli, tmp_path):
 def test_a_fresh_table_may_write_its_numbers_with_decimal_commas():
     def allowed(prices, condition):
         table = ItemTable(pa.table({"item": list("abcd"), "price": prices}))
-        return np.flatnonzero(table.select(None).narrowed(where={"price": condition}).allowed).tolist()
+        return np.flatnonzero(Selection.of(table).narrowed(where={"price": condition}).allowed).tolist()
 
     prices = ["2,99", "12,0", "NA", "1,250"]
     assert allowed(prices, {"max": 3}) == [0, 3]

@@ -39,11 +39,12 @@ class Proposals:
         ranks = np.arange(1, width // len(weights) + 1)
         points = (weights / (fusion.rank_offset + ranks[:, None])).ravel() * (self._items >= 0)
         cells = self._firsts + width * np.arange(rows)[:, None]
-        scores = np.bincount(cells.ravel(), points.ravel(), rows * width).reshape(rows, width)
-        order = np.argsort(-scores, axis=1, kind="stable")[:, :k]
-        items, scores = (np.take_along_axis(each, order, 1) for each in (self._items, scores))
-        items = np.where(scores > 0, items, -1).astype(np.int64)
-        return items, np.where(scores > 0, scores, -np.inf).astype(np.float32)
+        sums = np.bincount(cells.ravel(), points.ravel(), rows * width).reshape(rows, width)
+        order = np.argsort(-sums, axis=1, kind="stable")[:, :k]
+        items, scores = np.take_along_axis(self._items, order, 1), np.take_along_axis(sums, order, 1)
+        return np.where(scores > 0, items, -1).astype(np.int64), np.where(scores > 0, scores, -np.inf).astype(
+            np.float32
+        )
 
 
 def alone(model: int, models: int) -> tuple[float, ...]:

@@ -90,12 +90,12 @@ def _part_job(job: Job, name: str, model: Any, keys: set[str]) -> Job:
     if checkpoint.uri:
         folder, mark, query = checkpoint.uri.partition("?")
         checkpoint = checkpoint.model_copy(update={"uri": f"{folder.rstrip('/')}/parts/{name}{mark}{query}"})
-    options = {key: getattr(job, key) for key in ("plugins", "seed", "metrics")} | {
+    options: dict[str, Any] = {key: getattr(job, key) for key in ("plugins", "seed", "metrics")} | {
         **job.blocks,
         "model_dir": Path(job.model_dir, "parts", name),
         "model": model,
         "data": job.data.model_copy(update={"test": None}),
-        "retrieval": job.retrieval.model_copy(update={"cap": None}),
+        "retrieval": job.blocks["retrieval"].model_copy(update={"cap": None}),
         "train": {"report": False, "tensorboard": job.train.tensorboard},
     }
     options |= {key: getattr(job, key) for key in keys & _OF_SOME_TASKS if getattr(job, key)}

@@ -95,7 +95,7 @@ class CatalogueTask(FeatureTask):
             return Selection(ItemTable(self.catalogue.rows, self.catalogue.index))
         table = self.item_table
         try:
-            selection = table.select(self.config)
+            selection = Selection.of(table, self.config)
         except RecError as error:
             error.where = f"retrieval.{error.where}"
             raise

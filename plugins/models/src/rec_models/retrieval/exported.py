@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Literal, Self, get_args
+from typing import TYPE_CHECKING, Any, Literal, Self, cast, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -72,7 +72,7 @@ class Recommender:
 
     def __init__(self, task: "CatalogueTask", table: ItemTable) -> None:
         self._task, self._config, self.table = task, task.config, table
-        self.selection = table.select(task.config)
+        self.selection = Selection.of(table, task.config)
         """The items that the job's filter allows."""
 
     def inputs(self, parser: DataParser) -> dict[str, InputColumn]:
@@ -215,7 +215,7 @@ class TowerExport(NetworkExport):
             vectors = torch.cat([self._items.plain, own.new_empty(len(table) - len(old), own.shape[1])])
             vectors[listed] = own
             fresh._items = _Vectors(vectors)
-        fresh.item_ids, fresh._recommender = table.ids, Recommender(self._task, table)
+        fresh.item_ids, fresh._recommender = table.ids, Recommender(cast("CatalogueTask", self._task), table)
         return fresh
 
     def embedding(self, side: Literal["user", "item"]) -> Query:

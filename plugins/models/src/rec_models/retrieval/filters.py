@@ -53,6 +53,12 @@ class Selection:
     """Which items qualify. None stands for all."""
     caps: Mapping[str, int] = field(default_factory=dict)
 
+    @classmethod
+    def of(cls, table: ItemTable, wanted: ItemFilter | None = None) -> "Selection":
+        """The items that a job's filter allows."""
+        offered = table.offered
+        return cls(table, None if offered.all() else offered).within(wanted)
+
     @property
     def is_capped(self) -> bool:
         return bool(self.caps)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -23,9 +22,6 @@ from rec.task import (
     read_table,
     suggest,
 )
-
-if TYPE_CHECKING:
-    from rec_models.retrieval.filters import ItemFilter, Selection
 
 Mask = NDArray[np.bool_]
 
@@ -155,12 +151,10 @@ class ItemTable:
         joined._states[gone] = np.where(self._states[gone] == _UNLISTED, _UNLISTED, _WITHDRAWN)
         return joined
 
-    def select(self, wanted: "ItemFilter | None") -> "Selection":
-        """The items that a job's filter allows."""
-        from rec_models.retrieval.filters import Selection
-
-        offered = self._states != _WITHDRAWN
-        return Selection(self, None if offered.all() else offered).within(wanted)
+    @property
+    def offered(self) -> Mask:
+        """Which items have not been withdrawn."""
+        return np.not_equal(self._states, _WITHDRAWN)
 
     def values(self, name: str) -> ItemValues:
         if name not in self._values:
