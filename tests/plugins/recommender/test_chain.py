@@ -193,6 +193,14 @@ def test_an_item_that_came_after_the_export_is_reached_by_its_text(model):
     assert fresh.similar({"what": ["fresh"]}, 1)["what"].to_pylist() == ["i21"]
 
 
+def test_an_item_without_events_is_offered_to_those_who_had_its_twin(tmp_path):
+    items = shop_items()
+    items.loc[ITEMS] = ["twin", "tools number21", "tools", 3]
+    model = rec.load_model(fitted(tmp_path, shop_events(40), items=items, ranker="none").export_dir)
+    assert "twin" in list_of(model, "u0", events={"who": ["u0"], "what": ["i21"]})
+    assert "twin" not in list_of(model, "u0")
+
+
 def test_similar_items_share_their_users(model):
     assert {category_of(item) for item in model.similar({"what": ["i45"]})["what"].to_pylist()} == {"toys"}
 

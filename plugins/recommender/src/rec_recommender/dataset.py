@@ -151,7 +151,7 @@ class Columns:
         return cls(np.pad(values, ((0, 1), (0, 0)), constant_values=np.nan), are_categories)
 
     def take(self, indices: Int64s) -> NDArray[np.float32]:
-        return self.values[indices.clip(max=len(self.values) - 1)]
+        return np.asarray(self.values[indices.clip(max=len(self.values) - 1)])
 
 
 def check_item_columns(options: Recommender.Config, names: list[str]) -> None:
@@ -187,4 +187,4 @@ def _codes(column: pa.ChunkedArray) -> NDArray[np.int32]:
     codes = pc.if_else(pc.equal(pc.binary_length(keys), 0), None, keys).dictionary_encode().indices
     codes = np.asarray(codes.fill_null(-1))
     ranks = np.argsort(np.argsort(-np.bincount(codes[codes >= 0]), kind="stable"))
-    return np.append(ranks, -1).astype(np.int32)[codes]
+    return np.asarray(np.append(ranks, -1)[codes], np.int32)

@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from rec import Batch, Catalogue, DataParser, Export, ExportedModel, Query, RecError
 from rec.task import Int64s, ItemIndex, Results, id_keys, suggest
@@ -17,10 +16,9 @@ from rec_models.retrieval.filters import Found, ItemTable, Selection
 from rec_recommender.dataset import Dataset, load_arrays
 from rec_recommender.fitting import COUNTERS, LOG, NEW_ITEMS, RANKER
 from rec_recommender.histories import Histories, events_of
-from rec_recommender.measures import K
 from rec_recommender.parts import NEIGHBOURS, Parts
-from rec_recommender.sources import Counting, as_lists
-from rec_recommender.stage import NEW, Candidates
+from rec_recommender.sources import Counting
+from rec_recommender.stage import Candidates
 from rec_tools.logs import CounterState, Events, positives, weights
 
 logger = logging.getLogger("rec.recommender")
@@ -128,7 +126,7 @@ class RecommenderExport(ExportedModel):
         excluded = users.seen if excludes else None
         candidates = stage.candidates(users, max(k, self.job.model.candidates), excluded, allowed)
         features = stage.features(users, candidates) if ranker.reads_features else candidates.ranks
-        scores = self._with_room_for_a_new_item(users, candidates, ranker.score(users, candidates, features))
+        scores = stage.with_room_for_new(users, candidates, ranker.score(users, candidates, features))
 
         def search(rows: Int64s, depth: int) -> Found:
             own = np.isin(candidates.rows, rows)
@@ -138,20 +136,6 @@ class RecommenderExport(ExportedModel):
             )
 
         return candidates, selection.best(search, len(users), k)
-
-    def _with_room_for_a_new_item(
-        self, users: Histories, candidates: Candidates, scores: NDArray[Any]
-    ) -> NDArray[Any]:
-        """No ranker can judge items added after the export, so the likeliest takes at least tenth place."""
-        stage, scores = self._stage, scores.astype(np.float32)
-        if len(self.item_ids) > len(self._dataset.items):
-            is_lifted = candidates.ranks[:, list(stage.sources).index(NEW)] == 1
-            best = as_lists(
-                candidates.rows, candidates.items, scores, stage.popularity.ranks, (len(users), K)
-            )[1]
-            tenth = np.nextafter(best[candidates.rows[is_lifted], -1], np.float32(np.inf))
-            scores[is_lifted] = np.maximum(scores[is_lifted], tenth)
-        return scores
 
     def _fresh(self, rows: pa.Table) -> tuple[pa.Array, Events]:
         """The ids of the events' users, and the events by position in those. Unknown items are ignored."""

@@ -7,6 +7,7 @@ stage `final` knows them all.
 import json
 import logging
 import shutil
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ import numpy as np
 from rec import RecError, Run
 from rec_models.retrieval.filters import Selection
 from rec_models.retrieval.history import Measure, TopK
+from rec_recommender.config import LogBlock
 from rec_recommender.dataset import Dataset, event_arrays, load_arrays, save_arrays
 from rec_recommender.histories import Histories, Period, shows_interest
 from rec_recommender.jobs import PartJob
@@ -61,12 +63,13 @@ class Fitting:
         self._fit_sources("final")
         self._save(COUNTERS, self._count_all)
 
-    def _save(self, name: str, write: Any) -> None:
+    def _save(self, name: str, write: Callable[[Path], None]) -> None:
         self._folders[name] = self._run.part(name, write)
         PartJob(self._job, None, name).clear()
 
     def _read_log(self, folder: Path) -> None:
-        source = self._job.log
+        source = self._job.block(LogBlock)
+        assert source
         try:
             log = read_log(source)
         except RecError as error:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rec import Ragged
 from rec.task import Int64s
@@ -18,9 +19,9 @@ _LONGEST_HISTORY = 1000
 _USERS_AT_A_TIME = 512
 
 
-def pair_keys(rows: Int64s, items: Int64s) -> Int64s:
+def pair_keys(rows: NDArray[np.integer[Any]], items: NDArray[np.integer[Any]]) -> Int64s:
     """One number for each pair of a row and an item, which sorts by the row and then by the item."""
-    return rows.astype(np.int64) << 32 | items
+    return np.asarray(rows.astype(np.int64) << 32 | items, np.int64)
 
 
 def is_among(keys: Int64s, ordered: Int64s) -> Mask:

@@ -21,7 +21,10 @@ def measure(stage: Stage, ranker: Ranker, period: Period, candidates: int) -> di
     parts: dict[str, list[Int64s]] = {name: [] for name in (CHAIN, *stage.sources) if name != NEW}
     found, known, samples = [], [], dict[str, Any]()
     for batch in Examples.of(stage, period, candidates):
-        parts[CHAIN].append(batch.lists(stage, ranker.score(batch.users, batch.candidates, batch.features)))
+        scores = ranker.score(batch.users, batch.candidates, batch.features)
+        parts[CHAIN].append(
+            batch.lists(stage, stage.with_room_for_new(batch.users, batch.candidates, scores))
+        )
         for number, name in enumerate(stage.sources):
             if name != NEW:
                 parts[name].append(batch.lists_of_source(stage, number))

@@ -169,7 +169,7 @@ class Trained(Source):
 
         def keep(items: Int64s) -> Mask:
             is_item = (items >= 0) & (items != _SEEN)
-            return is_item if allowed is None else is_item & allowed[np.where(is_item, items, 0)]
+            return np.asarray(is_item if allowed is None else is_item & allowed[np.where(is_item, items, 0)])
 
         items, scores = empty_lists((len(users), k))
         size = len(self.model.item_ids)

@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 
 from rec import Ragged
 from rec.task import Int64s
+from rec_models.counts.item_knn import ItemKNN
 from rec_models.counts.ranking import Popularity, spread
 from rec_models.retrieval.filters import Found
 from rec_recommender.dataset import Dataset, Mask
 from rec_recommender.histories import Histories, is_among, pair_keys
-from rec_recommender.sources import Source, as_lists, keys_of
+from rec_recommender.measures import K
+from rec_recommender.sources import Counting, Source, as_lists, keys_of
 from rec_tools.logs import CounterState, Events
 
 Matrix = NDArray[np.float32]
@@ -25,6 +27,8 @@ NEW = "new"
 """The name of the source that proposes items without events, by their text and attributes."""
 
 _NEW_CANDIDATES = 10
+_CLOSE_MATCH = 0.5
+"""A likeness to a history, on a scale where a twin of its newest item has 1."""
 _COMPARISONS = 5
 
 
@@ -130,6 +134,27 @@ class Stage:
                 (middle + 1) / (long + 3),
             ]
         )
+
+    def with_room_for_new(self, users: Histories, candidates: Candidates, scores: NDArray[Any]) -> Matrix:
+        """Raise each user's likeliest new item to at least tenth place, or it might never get an event.
+
+        One that the ranker knew of must be a close match. One that was added after the export need not.
+        """
+        scores, source = scores.astype(np.float32), self.sources.get(NEW)
+        if self.new_items is None or not (isinstance(source, Counting) and isinstance(source.model, ItemKNN)):
+            return scores
+        number = list(self.sources).index(NEW)
+        is_close = candidates.scores[:, number] >= _CLOSE_MATCH * source.model.weights[0]
+        is_raised = (candidates.ranks[:, number] == 1) & (
+            is_close | (candidates.items >= len(self.dataset.items))
+        )
+        if is_raised.any():
+            best = as_lists(
+                candidates.rows, candidates.items, scores, self.popularity.ranks, (len(users), K)
+            )[1]
+            tenth = np.nextafter(best[candidates.rows[is_raised], -1], np.float32(np.inf))
+            scores[is_raised] = np.maximum(scores[is_raised], tenth)
+        return scores
 
     def lists(
         self,
