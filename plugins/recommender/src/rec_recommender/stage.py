@@ -29,6 +29,7 @@ NEW = "new"
 _NEW_CANDIDATES = 10
 _CLOSE_MATCH = 0.5
 """A likeness to a history, on a scale where a twin of its newest item has 1."""
+_FEW = 0.05
 _COMPARISONS = 5
 
 
@@ -138,13 +139,15 @@ class Stage:
     def with_room_for_new(self, users: Histories, candidates: Candidates, scores: NDArray[Any]) -> Matrix:
         """Raise each user's likeliest new item to at least tenth place, or it might never get an event.
 
-        One that the ranker knew of must be a close match. One that was added after the export need not.
+        Unless it was added after the export, it must be a close match, and one of few. Where much of a table
+        has no events, those items are more likely unwanted than new.
         """
         scores, source = scores.astype(np.float32), self.sources.get(NEW)
         if self.new_items is None or not (isinstance(source, Counting) and isinstance(source.model, ItemKNN)):
             return scores
         number = list(self.sources).index(NEW)
         is_close = candidates.scores[:, number] >= _CLOSE_MATCH * source.model.weights[0]
+        is_close &= np.count_nonzero(self.new_items) <= max(_NEW_CANDIDATES, _FEW * len(self.new_items))
         is_raised = (candidates.ranks[:, number] == 1) & (
             is_close | (candidates.items >= len(self.dataset.items))
         )
