@@ -1,4 +1,4 @@
-"""Fit a recommender on the earlier events of a real log, and score its lists on the later ones outside rec.
+"""Run `rec init`'s job on the earlier events of a real log, and score it on the later ones outside rec.
 
     python benchmarks/retail.py online-retail/events.csv.gz [KEY=VALUE ...]
     python benchmarks/retail.py ml-latest-small/ratings.csv.gz [KEY=VALUE ...]
@@ -8,13 +8,13 @@ event, new users included, against the set of their later items.
 """
 
 import math
+import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 import pandas as pd
-import yaml
 
 import rec
 
@@ -32,7 +32,7 @@ def main(source: str, *overrides: str) -> None:
     if "InvoiceDate" in events:
         user, item, when = "CustomerID", "StockCode", "InvoiceDate"
         options, times, cut = (
-            {"positive": {"Quantity": {"min": 1}}},
+            ["log.positive={Quantity: {min: 1}}"],
             pd.to_datetime(events[when]),
             "2011-11-12",
         )
@@ -40,7 +40,7 @@ def main(source: str, *overrides: str) -> None:
         is_recent = times >= pd.Timestamp(cut) - pd.Timedelta(days=28)
     else:
         user, item, when = "userId", "movieId", "timestamp"
-        options, times = {}, events[when].astype(int)
+        options, times = [], events[when].astype(int)
         cut, counts, is_recent = times.quantile(0.9), True, times >= times.quantile(0.8)
     is_known = times < cut
     truth = events[counts & ~is_known].groupby(user)[item].agg(set).to_dict()
@@ -48,12 +48,10 @@ def main(source: str, *overrides: str) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         events[is_known].to_csv(folder / "events.csv", index=False)
-        log = {"events": "events.csv", "user": user, "item": item, "time": when, **options}
-        (folder / "job.yaml").write_text(
-            yaml.safe_dump({"model_dir": "run", "log": log, "model": "recommender"})
-        )
+        init = ["init", "events.csv", "--user", user, "--item", item, "--time", when]
+        subprocess.run([sys.executable, "-m", "rec", *init], cwd=folder, check=True)
         start = time.process_time()
-        result = rec.run(rec.load_job(folder / "job.yaml", overrides))
+        result = rec.run(rec.load_job(folder / "job.yaml", [*options, *overrides]))
         print(f"The run took {time.process_time() - start:.0f} CPU seconds, and measured {result.metrics}.")
         model = rec.load_model(result.export_dir)
         lists = model.recommend({user: list(truth)}).to_pandas().groupby(user)[item].agg(list).to_dict()
