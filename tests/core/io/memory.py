@@ -66,6 +66,9 @@ class Rank(World):
     def from_leader(self, work):
         return work()
 
+    def gather(self, value):
+        return [value] * self.size
+
 
 def saved(positions):
     """The ranks' positions after a trip through a checkpoint."""
