@@ -99,7 +99,7 @@ def test_two_torchrun_nodes_train_and_two_ranks_evaluate(parted):
         port = probe.getsockname()[1]
     flags = "--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={port}", "--local-addr=127.0.0.1"
     first = "-c", TORCHRUN_ON_LOOPBACK, port, *flags, "--node-rank=0", "-m", "rec"
-    second = "-m", "torch.distributed.run", *flags, "--node-rank=1", "--no-python", REC
+    second = "-m", "torch.distributed.run", *flags, "--node-rank=1", "--no-python", INSTALLED_REC
     loopback = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
     with (
         Command(parted.folder, sys.executable, *first, "run", "job.yaml", **loopback) as leader,
