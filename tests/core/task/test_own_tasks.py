@@ -30,7 +30,7 @@ from rec.task import read_batches
 
 HERE = Path(__file__).parent
 
-class Log(rec.JobBlock):
+class Visits(rec.JobBlock):
     events: rec.Source
     bonus: float = 0
 
@@ -38,7 +38,7 @@ class Favourites(rec.Model):
     task = "favourites"
 
 class FavouritesTask(rec.BaseTask):
-    requires = ("log",)
+    requires = ("visits",)
     is_measured = True
 
     def fit(self, run):
@@ -48,7 +48,7 @@ class FavouritesTask(rec.BaseTask):
     def count(self, folder):
         with (HERE / "counted").open("a") as file:
             file.write("x")
-        events = pa.Table.from_batches(read_batches(self.job.log.events, ["user", "item"]))
+        events = pa.Table.from_batches(read_batches(self.job.visits.events, ["user", "item"]))
         pq.write_table(events, folder / "events.parquet")
 
     def rank(self, folder):
@@ -91,7 +91,7 @@ def rec_components():
     return {
         "rec.models": {"favourites": Favourites},
         "rec.tasks": {"favourites": FavouritesTask},
-        "rec.blocks": {"log": Log},
+        "rec.blocks": {"visits": Visits},
     }
 """
 
@@ -118,7 +118,7 @@ def favourites(project):
         "model_dir": "whole",
         "plugins": ["mine.py"],
         "model": "favourites",
-        "log": {"events": "eval.parquet"},
+        "visits": {"events": "eval.parquet"},
         "train": {"tensorboard": False, "report": False},
     }
     (project.folder / "whole.yaml").write_text(yaml.safe_dump(job))
@@ -155,18 +155,18 @@ def test_a_saved_part_outlives_a_failed_evaluation(regression):
 
 
 def test_a_run_resumes_after_its_last_finished_part_and_recommends_by_user_id(project, favourites, cli):
-    with pytest.raises(rec.RecError, match="log: this key is required"):
-        favourites("log=null")
+    with pytest.raises(rec.RecError, match="visits: this key is required"):
+        favourites("visits=null")
     (project.folder / "fail").touch()
     with pytest.raises(rec.RecError, match="the second part failed"):
         rec.run(favourites())
     with pytest.raises(rec.RecError, match="not saved all its parts"):
         rec.task.export(favourites())
-    with pytest.raises(rec.RecError, match=r"log\.bonus was 0\.0 and is now 1\.0"):
-        rec.run(favourites("log.bonus=1"))
+    with pytest.raises(rec.RecError, match=r"visits\.bonus was 0\.0 and is now 1\.0"):
+        rec.run(favourites("visits.bonus=1"))
     events = project.eval_rows
     project.write("eval", events.slice(1))
-    with pytest.raises(rec.RecError, match=r"log\.events: .* has changed"):
+    with pytest.raises(rec.RecError, match=r"visits\.events: .* has changed"):
         rec.run(favourites())
 
     project.write("eval", events)

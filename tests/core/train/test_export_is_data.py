@@ -8,7 +8,7 @@ import pytest
 from toy import JOB, Project
 
 import rec
-from rec_serve.version import Source, load_version
+from rec_serve.version import Source, load_export
 
 ASSET = "assets/0/words.txt"
 FEATURES = [
@@ -95,7 +95,7 @@ def test_no_way_of_opening_follows_a_manifest_outside(project, export, tmp_path,
         vouch_for(export, "../outside.txt" if way == "relative" else str(tmp_path / "outside.txt"))
     for opening in (
         lambda: rec.load_model(export),
-        lambda: load_version(Source(export)),
+        lambda: load_export(Source(export)),
         lambda: project.run(f"train.warm_start={export}"),
     ):
         with pytest.raises(rec.RecError, match=r"leads out of the export|not a file within the export"):
