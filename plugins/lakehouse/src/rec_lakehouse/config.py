@@ -28,13 +28,6 @@ class Choice(Config):
     last: Value = None
     """Only this value and the smaller ones."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _accept_values(cls, given: Any) -> Any:
-        if isinstance(given, Mapping | Choice):
-            return given
-        return {"values": given if isinstance(given, list) else [given]}
-
     @model_validator(mode="after")
     def _check_not_empty(self) -> Self:
         if self.values is None and self.first is None and self.last is None:
@@ -52,6 +45,15 @@ class Choice(Config):
         return kept
 
 
+def _spelt_out(given: Any) -> Any:
+    if isinstance(given, Mapping | Choice):
+        return given
+    return {"values": given if isinstance(given, list) else [given]}
+
+
+_Choice = Annotated[Choice, BeforeValidator(_spelt_out, json_schema_input_type=Choice | list[Value] | Value)]
+
+
 def _typed(texts: list[str | None], kind: pa.DataType) -> pa.Array:
     try:
         return pa.array(texts, pa.string()).cast(kind)
@@ -62,7 +64,7 @@ def _typed(texts: list[str | None], kind: pa.DataType) -> pa.Array:
 class TableConfig(ReaderConfig):
     """The options of every table."""
 
-    partitions: dict[str, Choice] = {}
+    partitions: dict[str, _Choice] = {}
     """For each partition column, what to read: a value, a list, or `{first, last}`. Unset, all."""
 
     @field_validator("uri")

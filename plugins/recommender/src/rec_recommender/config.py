@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, PositiveInt, ValidationInfo, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, ValidationInfo, WithJsonSchema, model_validator
 
 from rec import Component, ComponentConfig, Job, JobBlock, Model, Plugins, RecError
 from rec_models.retrieval.filters import ItemFilter
@@ -45,7 +45,9 @@ def _with_defaults(given: Any, info: ValidationInfo) -> Any:
     return {**_DEFAULTS.get(name, {}), **history, **options}
 
 
-_Part = Annotated[Any, Component("rec.models"), BeforeValidator(_with_defaults)]
+# A model's own schema would have an editor ask for the options that `_with_defaults` fills in.
+_NAMED = WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "object", "required": ["type"]}]})
+_Part = Annotated[Any, Component("rec.models"), BeforeValidator(_with_defaults), _NAMED]
 
 
 class Repeat(Model):
