@@ -74,7 +74,7 @@ def test_a_killed_job_resumes_on_s3_and_its_export_is_served(project, s3, tmp_pa
         assert run_rec(tmp_path, *command, f"plugins=[{tmp_path / 'die.py'}]")[0] == -signal.SIGKILL
         assert json.loads(s3.get("model/export.json"))["step"] == 1
         wait_until(lambda: "/docs" in server.stderr() or server.process.poll() is not None)
-        client = Client(int(re.search(r"Serving step 1 at http://127.0.0.1:(\d+)", server.stderr())[1]))
+        client = Client(int(re.search(r"Serving step 1 .*? at http://127.0.0.1:(\d+)", server.stderr())[1]))
 
         shutil.rmtree(project.model_dir)
         status, _, log = run_rec(tmp_path, *command)

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pytest
-from commands import REC, Command, wait_until
+from commands import INSTALLED_REC, Command, wait_until
 from plugins.serve.served import ITEMS, ROWS, USERS, Client, serving
 
 import rec
@@ -86,7 +86,7 @@ def test_the_command_loses_no_request_to_a_swap(live, steps, expected, items_fil
         return sum(answer.headers["Rec-Step"] == str(step) for answer in list(answers))
 
     with (
-        Command(tmp_path, REC, "serve", live, *options, **settings) as command,
+        Command(tmp_path, INSTALLED_REC, "serve", live, *options, **settings) as command,
         ThreadPoolExecutor(4) as pool,
     ):
         (log,) = tmp_path.glob("*.err")

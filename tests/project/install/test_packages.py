@@ -43,7 +43,7 @@ def test_the_doctor_and_the_requirements_name_the_same_releases():
 def test_the_import_rules_cover_every_plugin():
     plugins = {path.parent.name for folder in PLUGINS for path in folder.glob("src/*/__init__.py")}
     rules = settings(ROOT)["tool"]["importlinter"]
-    _, independence, public_names = rules["contracts"]
+    _, independence, public_names, *_ = rules["contracts"]
     assert set(rules["root_packages"]) == {"rec", *plugins}
-    assert set(independence["layers"][0].split(" | ")) == plugins
+    assert {name for layer in independence["layers"][:-1] for name in layer.split(" | ")} == plugins
     assert set(public_names["source_modules"]) == plugins

@@ -13,6 +13,7 @@ A page with the line `<!-- run -->` is also run from there on, in a folder that 
 """
 
 import copy
+import json
 import re
 import runpy
 import shlex
@@ -82,7 +83,7 @@ def subcommands():
 
 @pytest.mark.parametrize("text", yaml_blocks())
 def test_a_yaml_block_is_part_of_a_job(text, keys_of_a_job, tmp_path, monkeypatch):
-    job = yaml.safe_load(text)
+    job = json.loads(json.dumps(yaml.safe_load(text), default=str))  # An editor reads a date as text.
     if isinstance(job, list) or text.startswith("# example\n"):
         job = {"features": job if isinstance(job, list) else job["features"]}
     keys_of_a_job.validate(job)
