@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 import uuid
 from pathlib import Path
 
@@ -40,6 +41,23 @@ def project(tmp_path):
     from toy import Project
 
     return Project(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def finished_folder(tmp_path_factory):
+    from toy import HISTORY, JOB, Project
+
+    project = Project(tmp_path_factory.mktemp("finished"))
+    project.define(features=[*JOB["features"], HISTORY])
+    project.run()
+    return project.folder
+
+
+@pytest.fixture
+def finished(finished_folder, project):
+    """A test's own copy of a project whose job, which has a history, has run."""
+    shutil.copytree(finished_folder, project.folder, dirs_exist_ok=True)
+    return project
 
 
 @pytest.fixture

@@ -91,6 +91,9 @@ class Project:
         """Write the job file, with these top-level keys in place of the usual ones."""
         self.job_file.write_text(yaml.safe_dump(copy.deepcopy(JOB) | keys, sort_keys=False))
 
+    def manifest(self):
+        return json.loads((self.export / "export.json").read_text())
+
     def job(self, *overrides):
         return rec.load_job(self.job_file, overrides)
 

@@ -1,7 +1,5 @@
 """Smaller tables in an export."""
 
-import json
-import shutil
 import sys
 from pathlib import Path
 
@@ -10,7 +8,7 @@ import pyarrow as pa
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from toy import HISTORY, JOB, Project, exported_weights, rows
+from toy import JOB, exported_weights, rows
 
 import rec
 from rec.embedding.tables import Table
@@ -22,24 +20,6 @@ from rec.task import export
 UNSEEN = rows(50, seed=7)
 
 
-@pytest.fixture(scope="module")
-def finished(tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("finished"))
-    project.define(features=[*JOB["features"], HISTORY])
-    project.run()
-    return project
-
-
-@pytest.fixture
-def trained(finished, project):
-    shutil.copytree(finished.folder, project.folder, dirs_exist_ok=True)
-    return project
-
-
-def manifest(project):
-    return json.loads((project.export / "export.json").read_text())
-
-
 def scores(project, table=UNSEEN, **options):
     return rec.load_model(project.export).predict(table, **options)["score"].to_numpy()
 
@@ -47,7 +27,7 @@ def scores(project, table=UNSEEN, **options):
 def widened_tables(project):
     """By the manual's description of the files."""
     tables = {}
-    for name, table in manifest(project)["tables"].items():
+    for name, table in project.manifest()["tables"].items():
         parts = load_file(project.export / table["file"])
         if "codes" in parts:
             none = torch.zeros(len(parts["codes"]), 0)
@@ -57,40 +37,40 @@ def widened_tables(project):
 
 
 @pytest.mark.parametrize(("precision", "error", "share"), [("fp16", 2**-11, 0.55), ("int8", 1 / 254, 0.45)])
-def test_a_finished_run_exports_smaller_tables(trained, cli, precision, error, share):
+def test_a_finished_run_exports_smaller_tables(finished, cli, precision, error, share):
     def size():
-        return sum(file.stat().st_size for file in trained.export.glob("tables/*"))
+        return sum(file.stat().st_size for file in finished.export.glob("tables/*"))
 
-    tables, before, full_size = widened_tables(trained), scores(trained), size()
-    assert manifest(trained)["format_version"] == 3
-    assert cli("export", trained.job_file, f"export.tables={precision}")[0] == 0
-    assert manifest(trained)["format_version"] == 3
+    tables, before, full_size = widened_tables(finished), scores(finished), size()
+    assert finished.manifest()["format_version"] == 3
+    assert cli("export", finished.job_file, f"export.tables={precision}")[0] == 0
+    assert finished.manifest()["format_version"] == 3
     assert size() < share * full_size
-    for name, table in widened_tables(trained).items():
+    for name, table in widened_tables(finished).items():
         bound = 1.001 * error * tables[name].abs().amax(1, keepdim=True)
         assert ((table - tables[name]).abs() <= bound).all()
-    assert 0 < abs(scores(trained) - before).max() < error * 2
+    assert 0 < abs(scores(finished) - before).max() < error * 2
 
     user = {"user": 3, "history": "i1;i2"}
     items = UNSEEN.drop_columns(list(user))
     repeated = pa.table(
         {name: items[name] for name in items.column_names} | {k: [v] * 50 for k, v in user.items()}
     )
-    np.testing.assert_allclose(scores(trained, items, user=user), scores(trained, repeated), atol=1e-6)
+    np.testing.assert_allclose(scores(finished, items, user=user), scores(finished, repeated), atol=1e-6)
 
 
-def test_a_finished_run_exports_again_only_if_the_block_changed(trained):
+def test_a_finished_run_exports_again_only_if_the_block_changed(finished):
     def written():
-        return (trained.export / "export.json").stat().st_mtime_ns
+        return (finished.export / "export.json").stat().st_mtime_ns
 
-    original = scores(trained)
-    trained.run("export.tables=int8")
+    original = scores(finished)
+    finished.run("export.tables=int8")
     first = written()
-    assert {table["precision"] for table in manifest(trained)["tables"].values()} == {"int8"}
-    trained.run("export.tables=int8")
+    assert {table["precision"] for table in finished.manifest()["tables"].values()} == {"int8"}
+    finished.run("export.tables=int8")
     assert written() == first
-    trained.run()
-    assert scores(trained).tolist() == original.tolist()
+    finished.run()
+    assert scores(finished).tolist() == original.tolist()
 
 
 def test_int8_keeps_a_small_vector_beside_a_large_first_order_weight():
@@ -116,13 +96,13 @@ def test_small_tables_are_mapped(tmp_path, precision):
     assert {any(part.data_ptr() in span for span in spans) for part in table.buffers()} == {True}
 
 
-def test_a_warm_start_reads_int8_tables(trained):
-    export(trained.job("export.tables=int8"))
+def test_a_warm_start_reads_int8_tables(finished):
+    export(finished.job("export.tables=int8"))
     frozen = [f"features.{index}.trainable=false" for index in (0, 1, 4)]
-    result = trained.run_in("next", f"train.warm_start={trained.export}", "train.num_steps=1", *frozen)
+    result = finished.run_in("next", f"train.warm_start={finished.export}", "train.num_steps=1", *frozen)
     weights = exported_weights(result.export_dir)
     for name in ("user", "item"):
-        assert torch.equal(weights[f"tables.{name}"][:, :4], widened_tables(trained)[name][:, :4])
+        assert torch.equal(weights[f"tables.{name}"][:, :4], widened_tables(finished)[name][:, :4])
 
 
 def test_item_vectors_come_from_the_int8_tables(project, cli):

@@ -1,7 +1,6 @@
 """The network for other runtimes."""
 
 import json
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +10,7 @@ import pyarrow as pa
 import pytest
 import torch
 from safetensors.torch import save_file
-from toy import HISTORY, JOB, Project, rows
+from toy import HISTORY, JOB, rows
 
 import rec
 import rec_serve.portable
@@ -66,49 +65,31 @@ print(json.dumps({name: each.tolist() for name, each in scores.items()}))
 """
 
 
-@pytest.fixture(scope="module")
-def finished(tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("finished"))
-    project.define(features=[*JOB["features"], HISTORY])
-    project.run()
-    return project
-
-
-@pytest.fixture
-def trained(finished, project):
-    shutil.copytree(finished.folder, project.folder, dirs_exist_ok=True)
-    return project
-
-
-def manifest(project):
-    return json.loads((project.export / "export.json").read_text())
-
-
 def scores(project, table=UNSEEN, **options):
     return rec.load_model(project.export).predict(table, **options)["score"].to_numpy()
 
 
 def inputs(project, table):
     tensors = rec.load_model(project.export).parser.parse(table)
-    return {name: tensors[name] for name in manifest(project)["network"]["inputs"]}
+    return {name: tensors[name] for name in project.manifest()["network"]["inputs"]}
 
 
 def assert_same_scores(project, score):
     empty = pa.table({name: pa.nulls(2, UNSEEN[name].type) for name in UNSEEN.column_names})
     for table in (UNSEEN, UNSEEN.slice(3, 1), empty):
         own, portable = rec.load_model(project.export).predict(table), score(inputs(project, table))
-        assert list(portable) == own.column_names == manifest(project)["network"]["outputs"]
+        assert list(portable) == own.column_names == project.manifest()["network"]["outputs"]
         for name in portable:
             np.testing.assert_allclose(portable[name], own[name].to_pylist(), atol=1e-6)
 
 
-def test_a_ranking_program_runs_without_rec(trained):
-    trained.run("export.network=pt2", "export.tables=fp16")
-    save_file(inputs(trained, UNSEEN), trained.folder / "inputs")
-    command = [sys.executable, "-c", WITHOUT_REC, trained.export / "network.pt2", trained.folder / "inputs"]
+def test_a_ranking_program_runs_without_rec(finished):
+    finished.run("export.network=pt2", "export.tables=fp16")
+    save_file(inputs(finished, UNSEEN), finished.folder / "inputs")
+    command = [sys.executable, "-c", WITHOUT_REC, finished.export / "network.pt2", finished.folder / "inputs"]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    np.testing.assert_allclose(json.loads(printed)["score"], scores(trained), atol=1e-6)
-    assert str(Path(rec.__file__).parent).encode() not in (trained.export / "network.pt2").read_bytes()
+    np.testing.assert_allclose(json.loads(printed)["score"], scores(finished), atol=1e-6)
+    assert str(Path(rec.__file__).parent).encode() not in (finished.export / "network.pt2").read_bytes()
 
 
 def test_a_multi_task_program_with_weighted_ids_and_attention(project):
