@@ -46,6 +46,7 @@ test: setup
 bench: setup
 	$(BIN)/python benchmarks/speed $(ARGS)
 	$(BIN)/python benchmarks/features.py
+	$(BIN)/python benchmarks/intervals.py
 	$(BIN)/python benchmarks/kills.py
 	$(BIN)/python benchmarks/search.py
 	$(BIN)/python benchmarks/samplers.py

@@ -98,3 +98,11 @@ class BaseMetric(ABC, Generic[State]):
     @abstractmethod
     def finish(self, state: State) -> MetricValue:
         """The value. Where the rows define none, `MetricValue.undefined`."""
+
+    def finish_subsets(self, states: Sequence[State], subsets: NDArray[np.bool_]) -> NDArray[np.float64]:
+        """The value of each subset of `states`, or NaN. `subsets` is [subsets, states].
+
+        Intervals are made from these. A metric whose `finish` is slow may give the same values more quickly.
+        """
+        chosen = ([states[index] for index in np.flatnonzero(subset).tolist()] for subset in subsets)
+        return np.array([self.finish(self.merge(own)).value if own else math.nan for own in chosen], float)

@@ -1,6 +1,5 @@
 """A job's metrics, gathered over batches, slices and ranks."""
 
-import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,8 +13,6 @@ from rec.metrics.groups import Groups
 from rec.metrics.ranking import RANKING
 from rec.runtime.world import World
 
-MAX_SLICES = 100
-_NULL = "null"
 _BATCHES_PER_BLOCK = 256
 _SLICE_NOTES_PER_METRIC = 3
 _DESCRIPTIONS: dict[PredictionKind, str] = {
@@ -214,15 +211,12 @@ class _Slices:
     ) -> None:
         if self._too_many:
             return
-        groups = Groups.of(columns, self._column)
-        order = np.argsort(groups.codes, kind="stable")
-        codes, starts = np.unique(groups.codes[order], return_index=True)
-        values = [_NULL if code == Groups.NONE else _shown(groups.keys[code].as_py()) for code in codes]
-        if len(self._accumulators.keys() | values) > MAX_SLICES:
+        slices = Groups.of(columns, self._column).slices()
+        if len(self._accumulators.keys() | slices) > Groups.MAX_SLICES:
             # The error waits for `compute`, where all ranks can raise it together.
             self._too_many, self._accumulators = True, {}
             return
-        for value, rows in zip(values, np.split(order, starts[1:]), strict=True):
+        for value, rows in slices.items():
             part = predictions[rows], labels[rows], columns.take(rows)
             for each in self._accumulators_of(value).values():
                 each.add(*part, None if weights is None else weights[rows])
@@ -230,10 +224,11 @@ class _Slices:
     def compute(self, world: World) -> dict[str, dict[str, MetricValue]]:
         """For each metric, its slices' values under their full names, in one order on every rank."""
         seen = world.gather((self._too_many, list(self._accumulators)))
-        values = sorted({value for _, own in seen for value in own}, key=_in_reading_order)
-        if len(values) > MAX_SLICES or any(too_many for too_many, _ in seen):
+        values = sorted({value for _, own in seen for value in own}, key=Groups.reading_order)
+        if len(values) > Groups.MAX_SLICES or any(too_many for too_many, _ in seen):
             raise RecError(
-                f"the column {self._column!r} has more than {MAX_SLICES} values, the limit for slice_by",
+                f"the column {self._column!r} has more than {Groups.MAX_SLICES} values, "
+                "the limit for slice_by",
                 where=f"metric {next(iter(self._metrics))!r}",
                 remedy="Slice by a column with fewer values. For a mean over many groups, use grouped_auc.",
             )
@@ -251,14 +246,3 @@ class _Slices:
         if value not in self._accumulators:
             self._accumulators[value] = {name: _Accumulator(metric) for name, metric in self._metrics.items()}
         return self._accumulators[value]
-
-
-def _shown(key: bytes) -> str:
-    """A key as text, in quotes where it could pass for another or cannot be printed."""
-    text = key.decode(errors="surrogateescape")
-    return text if text.isprintable() and text != _NULL and not text.startswith('"') else json.dumps(text)
-
-
-def _in_reading_order(value: str) -> tuple[bool, bool, int, str]:
-    """Whole numbers by size, then text, then null."""
-    return value == _NULL, not value.isdigit(), len(value) if value.isdigit() else 0, value

@@ -1,5 +1,6 @@
 """Which group each row is in, by the raw value of a column."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -11,6 +12,8 @@ from numpy.typing import NDArray
 
 from rec.errors import RecError
 
+_NULL = "null"
+
 
 @dataclass(frozen=True)
 class Groups:
@@ -21,6 +24,8 @@ class Groups:
 
     NONE: ClassVar[int] = -1
     """The code of a row whose value is null, NaN or empty."""
+    MAX_SLICES: ClassVar[int] = 100
+    """The most values that a column may have for a metric to be reported for each."""
 
     keys: pa.LargeBinaryArray
     """Each distinct value, once."""
@@ -49,10 +54,28 @@ class Groups:
         codes = [np.append(new, np.int32(cls.NONE))[p.codes] for p, new in zip(parts, recodings, strict=True)]
         return cls(united.keys, np.concatenate(codes))
 
+    def slices(self) -> dict[str, NDArray[np.intp]]:
+        """The rows of each group, by the name under which it is reported. Rows without one are `null`."""
+        order = np.argsort(self.codes, kind="stable")
+        codes, starts = np.unique(self.codes[order], return_index=True)
+        names = [_NULL if code == self.NONE else _shown(self.keys[code].as_py()) for code in codes]
+        return dict(zip(names, np.split(order, starts)[1:], strict=True))
+
+    @staticmethod
+    def reading_order(name: str) -> tuple[bool, bool, int, str]:
+        """A key that sorts the names of slices: whole numbers by size, then text, then null."""
+        return name == _NULL, not name.isdigit(), len(name) if name.isdigit() else 0, name
+
     @classmethod
     def _encode(cls, keys: pa.LargeBinaryArray) -> "Groups":
         encoded = keys.dictionary_encode()
         return cls(encoded.dictionary, encoded.indices.fill_null(cls.NONE).to_numpy())
+
+
+def _shown(key: bytes) -> str:
+    """A key as text, in quotes where it could pass for another or cannot be printed."""
+    text = key.decode(errors="surrogateescape")
+    return text if text.isprintable() and text != _NULL and not text.startswith('"') else json.dumps(text)
 
 
 def _as_keys(column: pa.Array) -> pa.LargeBinaryArray:

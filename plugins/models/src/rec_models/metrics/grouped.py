@@ -1,9 +1,10 @@
 """Metrics that are measured within each group of rows, and averaged over the groups."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +27,43 @@ class GroupedScores:
     """How many labels are neither 0 nor 1."""
 
 
-class GroupedAUC(rec.BaseMetric[GroupedScores]):
+@dataclass(frozen=True)
+class GroupedGains:
+    groups: rec.Groups
+    scores: NDArray[Any]
+    gains: NDArray[Any]
+    weights: Weights
+
+
+State = TypeVar("State", GroupedScores, GroupedGains)
+
+
+class _MeanOverGroups(rec.BaseMetric[State]):
+    higher_is_better = True
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.config.grouping_key,)
+
+    @abstractmethod
+    def weighted_mean(self, state: State) -> tuple[rec.MetricValue, float]:
+        """The mean over the groups, and the weight of those that count in it."""
+
+    def finish(self, state: State) -> rec.MetricValue:
+        return self.weighted_mean(state)[0]
+
+    def finish_subsets(self, states: Sequence[State], subsets: NDArray[np.bool_]) -> NDArray[np.float64]:
+        """Where no group is spread over several states, a subset's mean follows from the states' means."""
+        keys = pa.concat_arrays([state.groups.keys for state in states])
+        if len(keys.unique()) < len(keys) or math.isnan(self.finish(self.merge(states)).value):
+            return super().finish_subsets(states, subsets)
+        means = [self.weighted_mean(state) for state in states]
+        totals = subsets @ np.array([mean.value * weight if weight else 0.0 for mean, weight in means])
+        weights = subsets @ np.array([weight for _, weight in means], float)
+        return np.divide(totals, weights, out=np.full(len(subsets), math.nan), where=weights > 0)
+
+
+class GroupedAUC(_MeanOverGroups[GroupedScores]):
     """The mean AUC within groups of rows, such as each user's. Groups of one class are skipped."""
 
     class Config(rec.MetricConfig):
@@ -36,12 +73,7 @@ class GroupedAUC(rec.BaseMetric[GroupedScores]):
         """Whether groups count equally in the mean, or by the weight of their rows."""
 
     config: Config
-    higher_is_better = True
     kinds = ("probability",)
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return (self.config.grouping_key,)
 
     def measure(
         self,
@@ -64,12 +96,12 @@ class GroupedAUC(rec.BaseMetric[GroupedScores]):
             sum(state.soft_labels for state in states),
         )
 
-    def finish(self, state: GroupedScores) -> rec.MetricValue:
+    def weighted_mean(self, state: GroupedScores) -> tuple[rec.MetricValue, float]:
         if state.soft_labels:
-            return rec.MetricValue.undefined(f"{state.soft_labels:,} labels are neither 0 nor 1")
+            return rec.MetricValue.undefined(f"{state.soft_labels:,} labels are neither 0 nor 1"), 0
         keyed = state.groups.codes != rec.Groups.NONE
         if not keyed.any():
-            return rec.MetricValue.undefined(f"no row has a value for {self.config.grouping_key!r}")
+            return rec.MetricValue.undefined(f"no row has a value for {self.config.grouping_key!r}"), 0
         wins, positives, negatives = _count_pairs(
             state.groups.codes[keyed],
             state.scores[keyed],
@@ -78,7 +110,7 @@ class GroupedAUC(rec.BaseMetric[GroupedScores]):
         )
         mixed = (positives > 0) & (negatives > 0)
         if not mixed.any():
-            return rec.MetricValue.undefined(f"none of the {len(mixed):,} groups holds both classes")
+            return rec.MetricValue.undefined(f"none of the {len(mixed):,} groups holds both classes"), 0
 
         aucs = wins[mixed] / (positives * negatives)[mixed]
         weights = (positives + negatives)[mixed] if self.config.weighting == "rows" else np.ones(len(aucs))
@@ -88,7 +120,8 @@ class GroupedAUC(rec.BaseMetric[GroupedScores]):
         if unkeyed := np.count_nonzero(~keyed):
             notes.append(f"left out {unkeyed:,} rows with no {self.config.grouping_key!r}")
         # The order of the groups follows that of the rows, and fsum does not depend on it.
-        return rec.MetricValue(math.fsum(aucs * weights) / float(weights.sum()), "; ".join(notes))
+        weight = float(weights.sum())
+        return rec.MetricValue(math.fsum(aucs * weights) / weight, "; ".join(notes)), weight
 
 
 def _count_pairs(
@@ -110,15 +143,7 @@ def _count_pairs(
     return wins, np.add.reduceat(tie_positives, groups), np.add.reduceat(tie_negatives, groups)
 
 
-@dataclass(frozen=True)
-class GroupedGains:
-    groups: rec.Groups
-    scores: NDArray[Any]
-    gains: NDArray[Any]
-    weights: Weights
-
-
-class NDCG(rec.BaseMetric[GroupedGains]):
+class NDCG(_MeanOverGroups[GroupedGains]):
     """The mean NDCG within groups of rows. A label is a row's gain, and groups with none are skipped."""
 
     class Config(rec.MetricConfig):
@@ -128,12 +153,7 @@ class NDCG(rec.BaseMetric[GroupedGains]):
         """How many of each group's top rows count. Unset, all."""
 
     config: Config
-    higher_is_better = True
     kinds = ("probability", "value")
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return (self.config.grouping_key,)
 
     def measure(
         self,
@@ -152,19 +172,19 @@ class NDCG(rec.BaseMetric[GroupedGains]):
             joined_weights([state.weights for state in states]),
         )
 
-    def finish(self, state: GroupedGains) -> rec.MetricValue:
+    def weighted_mean(self, state: GroupedGains) -> tuple[rec.MetricValue, float]:
         if negative := np.count_nonzero(state.gains < 0):
-            return rec.MetricValue.undefined(f"{negative:,} labels are negative")
+            return rec.MetricValue.undefined(f"{negative:,} labels are negative"), 0
         keyed = state.groups.codes != rec.Groups.NONE
         if not keyed.any():
-            return rec.MetricValue.undefined(f"no row has a value for {self.config.grouping_key!r}")
+            return rec.MetricValue.undefined(f"no row has a value for {self.config.grouping_key!r}"), 0
         codes, gains = state.groups.codes[keyed], state.gains[keyed].astype(np.float64)
         spans, group_weights = _spans(codes, gains, weights_or_ones(state.weights, len(keyed))[keyed])
         achieved = _discounted_gains(codes, state.scores[keyed], gains, spans, self.config.k)
         ideal = _discounted_gains(codes, gains, gains, spans, self.config.k)
         relevant = ideal > 0
         if not relevant.any():
-            return rec.MetricValue.undefined(f"none of the {len(ideal):,} groups has a label above 0")
+            return rec.MetricValue.undefined(f"none of the {len(ideal):,} groups has a label above 0"), 0
 
         ratios, notes = achieved[relevant] / ideal[relevant], []
         if skipped := len(ideal) - len(ratios):
@@ -172,7 +192,8 @@ class NDCG(rec.BaseMetric[GroupedGains]):
         if unkeyed := np.count_nonzero(~keyed):
             notes.append(f"left out {unkeyed:,} rows with no {self.config.grouping_key!r}")
         counts = group_weights[relevant]
-        return rec.MetricValue(math.fsum(ratios * counts) / math.fsum(counts), "; ".join(notes))
+        weight = math.fsum(counts)
+        return rec.MetricValue(math.fsum(ratios * counts) / weight, "; ".join(notes)), weight
 
 
 def _spans(

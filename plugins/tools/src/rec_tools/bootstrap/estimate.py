@@ -1,0 +1,95 @@
+"""From a value and its replicates to an interval.
+
+Clusters of rows are dealt into blocks, and a replicate is the metric on half of the blocks. This is the
+"double or nothing" bootstrap: a half differs from the whole as much as the whole differs from the truth.
+No cluster is drawn twice, so a metric needs no weights, and never takes two copies of a user for one group.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import hadamard
+from scipy.special import stdtrit
+
+import rec
+
+BLOCKS = 127
+
+# The columns of a Hadamard matrix are orthogonal, so these 128 halves give the variance of a mean without
+# the noise that random halves would add. Flipping some columns keeps any half from holding every block.
+_SIGNS = hadamard(BLOCKS + 1)[:, 1:] * np.random.default_rng(0).choice([-1, 1], BLOCKS)
+HALVES: NDArray[np.bool_] = _SIGNS > 0
+"""[replicates, blocks]: whether a replicate holds a block."""
+
+_FEWEST_BLOCKS = 10
+_MOST_UNDEFINED = 0.05
+
+
+@dataclass(frozen=True)
+class Interval:
+    low: float
+    high: float
+    note: str = ""
+    """Why there is no interval, where the ends are NaN."""
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """A metric on all rows and on each half of them. Subtracting two gives their paired difference."""
+
+    value: float
+    note: str
+    """What the metric says of its value."""
+    replicates: NDArray[np.float64]
+    block_rows: NDArray[np.int64]
+    """How many rows each block holds."""
+    obstacle: str
+    """Why the replicates give no interval, if they do not."""
+
+    @classmethod
+    def of(cls, whole: rec.MetricValue, replicates: NDArray[Any], block_rows: NDArray[Any]) -> "Estimate":
+        value, defined, obstacle = float(whole.value), replicates[np.isfinite(replicates)], ""
+        if not math.isfinite(value):
+            obstacle = "the metric is undefined"
+        elif np.count_nonzero(block_rows) < _FEWEST_BLOCKS:
+            obstacle = "there are too few users or rows to resample"
+        elif len(defined) < (1 - _MOST_UNDEFINED) * len(replicates):
+            obstacle = "the metric rests on too few users or rows"
+        elif abs(defined.mean() - value) > defined.std() + 1e-6 * abs(value):
+            obstacle = "the metric changes with the number of rows"
+        return cls(value, whole.note, replicates, block_rows, obstacle)
+
+    def __sub__(self, other: "Estimate") -> "Estimate":
+        if not np.array_equal(self.block_rows, other.block_rows):
+            raise rec.RecError("the models were measured on different rows, so they cannot be paired")
+        return Estimate(
+            self.value - other.value,
+            self.note or other.note,
+            self.replicates - other.replicates,
+            self.block_rows,
+            self.obstacle or other.obstacle,
+        )
+
+    def interval(self, confidence: float = 0.95) -> Interval:
+        """Student's interval around the value, with the replicates' standard error."""
+        if self.obstacle:
+            return Interval(math.nan, math.nan, f"no interval, as {self.obstacle}")
+        is_defined = np.isfinite(self.replicates)
+        deviations = self.replicates[is_defined] - self.value
+        if not (error := math.sqrt(np.mean(deviations**2))):
+            return Interval(self.value, self.value)
+        influences = (deviations / error) @ _SIGNS[is_defined][:, self.block_rows > 0]
+        margin = error * float(stdtrit(_degrees_of_freedom(influences), (1 + confidence) / 2))
+        return Interval(self.value - margin, self.value + margin)
+
+
+def _degrees_of_freedom(influences: NDArray[np.float64]) -> float:
+    """Satterthwaite's. Where a few blocks make most of the variance, that variance is itself uncertain."""
+    squares = influences**2
+    if not squares.any():
+        return len(influences) - 1
+    # The fourth moment of a normal variable is three times its squared variance.
+    return min(len(influences) - 1, 3 * float(squares.sum() ** 2 / (squares**2).sum()))
