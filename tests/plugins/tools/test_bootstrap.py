@@ -42,7 +42,10 @@ def width(found):
 def clicks():
     random = np.random.default_rng(0)
     scores = random.random(3000)
-    columns = {"user": random.integers(300, size=3000), "device": random.choice(["tv", "10", "9", None], 3000)}
+    columns = {
+        "user": random.integers(300, size=3000),
+        "device": random.choice(["tv", "10", "9", None], 3000),
+    }
     weights = random.integers(3, size=3000).astype(float)
     return scores, (random.random(3000) < scores).astype(float), pa.record_batch(columns), weights
 
@@ -111,7 +114,9 @@ def test_batches_do_not_change_an_interval(clicks, by, monkeypatch):
 
 
 @pytest.mark.parametrize("by", [None, "device"])
-@pytest.mark.parametrize(("kind", "options"), [(GroupedAUC, {}), (GroupedAUC, {"weighting": "rows"}), (NDCG, {})])
+@pytest.mark.parametrize(
+    ("kind", "options"), [(GroupedAUC, {}), (GroupedAUC, {"weighting": "rows"}), (NDCG, {})]
+)
 def test_the_quick_replicates_of_grouped_metrics_are_the_plain_ones(clicks, kind, options, by, monkeypatch):
     metric = kind(kind.Config(grouping_key="user", **options))
     quick = estimate(metric, *clicks, by=by)

@@ -2,6 +2,7 @@
 
 from rec.checkpoint.checkpoint import accessing
 from rec.columns.column import ArrowColumn, Column
+from rec.columns.hashes import splitmix
 from rec.columns.jit import Kernel
 from rec.columns.text import Int64s
 from rec.columns.values import Conventions
@@ -95,6 +96,7 @@ __all__ = [
     "read_table",
     "save_tensors",
     "schema_of",
+    "splitmix",
     "suggest",
     "to_arrow",
     "usable_memory",

@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 import rec
-from rec.task import suggest
+from rec.task import splitmix, suggest
 from rec_tools.bootstrap.estimate import BLOCKS, HALVES, Estimate
 
 Array = NDArray[Any]
@@ -35,7 +35,8 @@ class Bootstrap:
         seed: int = 0,
     ) -> None:
         """Without `by`, a metric that has a `grouping_key` resamples its groups, and any other the rows."""
-        self._metrics, self._salt = metrics, _mixed(np.array([seed % 2**64], np.uint64))
+        self._metrics = metrics
+        self._salt = np.random.SeedSequence(seed % 2**64).generate_state(1, np.uint64)
         self._plans: dict[tuple[str | None, str | None], list[str]] = defaultdict(list)
         """The metrics' names, by the column of their clusters and that of their slices."""
         for name, metric in metrics.items():
@@ -111,7 +112,7 @@ class Bootstrap:
             groups = rec.Groups.of(rows.columns, by)
             is_keyed = groups.codes != rec.Groups.NONE
             hashes[is_keyed] = _hashed(groups.keys)[groups.codes[is_keyed]]
-        return (_mixed(hashes + self._salt) % BLOCKS).astype(np.uint8)
+        return (splitmix(hashes + self._salt) % BLOCKS).astype(np.uint8)
 
     def _slices_of(self, rows: "_Rows", column: str | None) -> dict[str, Array]:
         if column is None:
@@ -189,7 +190,8 @@ class _Blocks:
         if not filled:
             nothing = rec.MetricValue.undefined("there are no rows")
             return Estimate.of(nothing, np.full(len(HALVES), np.nan), self._rows.copy())
-        states = [own[0] if len(own) == 1 else metric.merge(own) for own in map(self._states.__getitem__, filled)]
+        pieces = [self._states[block] for block in filled]
+        states = [own[0] if len(own) == 1 else metric.merge(own) for own in pieces]
         replicates = metric.finish_subsets(states, HALVES[:, filled])
         return Estimate.of(metric.finish(metric.merge(states)), replicates, self._rows.copy())
 
@@ -198,12 +200,4 @@ def _hashed(keys: pa.LargeBinaryArray) -> NDArray[np.uint64]:
     """A hash of each key, none of them empty: the sum of a hash of each of its bytes with its position."""
     text = rec.Text.from_arrow(keys)
     positions = np.arange(len(text.data)) - np.repeat(text.starts, text.ends - text.starts)
-    return np.add.reduceat(_mixed((positions * 256 + text.data).astype(np.uint64)), text.starts)
-
-
-def _mixed(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """The output function of SplitMix64."""
-    bits = bits + np.uint64(0x9E3779B97F4A7C15)
-    bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> 31)
+    return np.add.reduceat(splitmix((positions * 256 + text.data).astype(np.uint64)), text.starts)
