@@ -19,6 +19,7 @@ from .export.items import EncodedItems as EncodedItems
 from .export.load import ExportedModel as ExportedModel
 from .export.load import Query as Query
 from .export.load import load_model as load_model
+from .export.measuring import Measuring as Measuring
 from .export.portable import PortableNetwork as PortableNetwork
 from .features.base import BaseFeature as BaseFeature
 from .features.config import FeatureConfig as FeatureConfig
@@ -61,6 +62,8 @@ from .metrics.base import MetricConfig as MetricConfig
 from .metrics.base import MetricValue as MetricValue
 from .metrics.base import PredictionKind as PredictionKind
 from .metrics.groups import Groups as Groups
+from .metrics.outcome import MeasuredTarget as MeasuredTarget
+from .metrics.outcome import Outcome as Outcome
 from .model.base import BaseModel as BaseModel
 from .model.base import Model as Model
 from .model.base import MultiTaskRank as MultiTaskRank
@@ -97,6 +100,7 @@ from .task.base import BaseTask as BaseTask
 from .task.base import Checked as Checked
 from .task.base import Run as Run
 from .task.base import create_task as create_task
+from .task.commands import evaluate as evaluate
 from .task.commands import run as run
 from .task.features import FeatureTask as FeatureTask
 from .task.features import create_dataloader as create_dataloader

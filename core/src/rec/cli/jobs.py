@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from rec.cli.predict import TrustPlugins
 from rec.cli.ranks.scaling import Nproc, on_ranks
 from rec.errors import RecError
 
 if TYPE_CHECKING:
     from rec.job.schema import Job
+    from rec.plugins.hooks import Evaluation
 
 JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="The job file.")]
 Overrides = Annotated[
@@ -41,19 +43,62 @@ def run(
 
 
 def evaluate(
-    context: typer.Context, job_file: JobFile, overrides: Overrides = None, nproc: Nproc = 1
+    context: typer.Context,
+    target: Annotated[
+        str, typer.Argument(metavar="JOB_OR_EXPORT", help="A job file, or an export's folder or URI.")
+    ],
+    overrides: Overrides = None,
+    source: Annotated[
+        str | None, typer.Option("--input", metavar="URI", help="The rows to measure an export on.")
+    ] = None,
+    metrics: Annotated[
+        list[str] | None,
+        typer.Option("--metric", metavar="M", help="A metric in place of the export's own. May be repeated."),
+    ] = None,
+    trust_plugins: TrustPlugins = False,
+    nproc: Nproc = 1,
 ) -> None:
-    """Print the metrics of a run's weights on data.eval, as JSON."""
+    """Print, as JSON, the metrics of a run's weights on data.eval, or those of an export on --input."""
     with on_ranks(context, nproc) as is_leader:
-        job = load_training_job(job_file, overrides)
-        from rec.checkpoint.model_dir import evaluation_json
-        from rec.task.commands import evaluate
+        if "://" in target or Path(target).expanduser().is_dir() or (source and not Path(target).is_file()):
+            evaluation = _evaluate_export(target, overrides, source, metrics, trust_plugins)
+        elif source or metrics or trust_plugins:
+            raise RecError(
+                "--input, --metric and --trust-plugins are for an export, and this is a file",
+                where=target,
+                remedy="Give an export's folder. For a job, use overrides such as data.eval=URI.",
+            )
+        else:
+            job = load_training_job(Path(target), overrides)
+            from rec.task.commands import evaluate
 
-        evaluation = evaluate(job)
+            evaluation = evaluate(job)
+        from rec.checkpoint.model_dir import evaluation_json
+
         for note in evaluation.notes:
             logger.info("%s", note)
         if is_leader:
             typer.echo(evaluation_json(evaluation), nl=False)
+
+
+def _evaluate_export(
+    export: str, overrides: list[str] | None, source: str | None, metrics: list[str] | None, trusted: bool
+) -> "Evaluation":
+    if overrides:
+        remedy = "Give the rows with --input, and other metrics with --metric."
+        raise RecError(
+            f"an export takes no overrides, such as {overrides[0].partition('=')[0]}", remedy=remedy
+        )
+    if not source:
+        raise RecError("an export has no rows of its own", remedy="Add --input URI, or give a job file.")
+    from rec.runtime.installation import require_torchrec
+
+    require_torchrec()
+    from rec.export.load import loaded_on_ranks
+    from rec.task.commands import evaluate
+
+    with loaded_on_ranks(export, trust_plugins=trusted) as model:
+        return evaluate(model, source, metrics=metrics or None)
 
 
 def export(job_file: JobFile, overrides: Overrides = None) -> None:

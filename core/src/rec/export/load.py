@@ -24,6 +24,8 @@ from rec.export.fetch import LocalCopy, fetch, needs_copy
 from rec.export.format import Export, read_job, read_manifest
 from rec.export.inputs import InputColumn, inputs_of
 from rec.export.items import EncodedItems
+from rec.export.measuring import Measuring, ScoreMeasuring
+from rec.export.saved_measures import SavedMeasures
 from rec.features.fitting.fit import Fitted
 from rec.io.file_systems import locate
 from rec.io.reader import ReaderConfig
@@ -100,6 +102,8 @@ class ExportedModel:
         self.on_unknown: Callable[[UnknownCounts], None] = UnknownWatch()
         """Is told, by feature, how many of a batch's values were unknown and how many there were in all. It
         logs a warning the first time that most of a feature's recent values are."""
+        self.saved_measures = SavedMeasures(job, export)
+        """The metrics of its job, and how that read its evaluation rows."""
         self._input_tile = export.input_tile
 
     def scoring(self) -> Query:
@@ -133,6 +137,15 @@ class ExportedModel:
     def embedding(self, side: Literal["user", "item"]) -> Query:
         """The query behind `rec vectors`, for rows of users or of items."""
         raise self._no_vectors()
+
+    def measuring(self, metrics: Sequence[Any] | None = None) -> Measuring:
+        """How it is measured on labelled rows. `metrics`, as a job lists them, replace those of its job."""
+        if not self.targets:
+            raise RecError(
+                f"the export of {self.job.model.type} does not say what it is measured on",
+                remedy="Its class must set `targets`, or define `measuring`.",
+            )
+        return ScoreMeasuring(self, metrics)
 
     def item_vectors(self) -> NDArray[Any]:
         """[items, dim]: the vector of each of `item_ids`."""

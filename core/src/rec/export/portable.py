@@ -55,7 +55,7 @@ class PortableNetwork(nn.Module):
             for spec in table.features
         }
         self.history_features = {name for sequence in layout.sequences.values() for name in sequence.history}
-        self._collator = Collator(self.specs, (), (), {}, None)
+        self._collator = Collator(self.specs, {}, None)
         self._predictions = network.predictions
         self.eval().requires_grad_(False)
 

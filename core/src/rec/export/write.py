@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from rec.config.blocks import keys_not_exported
 from rec.errors import RecError
 from rec.export.format import JOB, MANIFEST, Manifest, checksum_of
+from rec.export.saved_measures import MEASURES, save_measures
 from rec.job.compare import needed_plugins
 from rec.job.dump import dump_job
 from rec.job.schema import ModelJob
@@ -104,7 +105,7 @@ def _require_no_clash(old: Path, new: Path) -> None:
 
 def _write_files(task: "BaseTask", checkpoint: "Checkpoint", folder: Path) -> None:
     job, own_entries = task.job, task.export(checkpoint, folder) or {}
-    for name in (name for name in (JOB, MANIFEST, "plugins", "assets") if (folder / name).exists()):
+    for name in (name for name in (JOB, MANIFEST, MEASURES, "plugins", "assets") if (folder / name).exists()):
         what = f"its export writes {name}, which is one of rec's own names"
         raise RecError(what, where=type(task).__name__, remedy="Choose another name, or use a subfolder.")
 
@@ -112,6 +113,7 @@ def _write_files(task: "BaseTask", checkpoint: "Checkpoint", folder: Path) -> No
     of_model = {*ModelJob.model_fields, *(f"data.{key}" for key in EncodingConfig.model_fields)} - {"plugins"}
     without = (of_training - of_model) | keys_not_exported(job.blocks)
     (folder / JOB).write_text(dump_job(job, without=without, assets=_carry_into(folder)), encoding="utf-8")
+    save_measures(job, folder)
     for name, content in task.prepared_files().items():
         (folder / name).write_bytes(content)
 

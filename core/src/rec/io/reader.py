@@ -139,6 +139,14 @@ def with_part(source: ReaderConfig, part: Part | None) -> ReaderConfig:
     return copy
 
 
+def columns_among(source: ReaderConfig, names: Sequence[str], known: Sequence[str]) -> list[str]:
+    """Those of `names` that a source has. The columns that are `known` help a reader to find a header."""
+    if not names:
+        return []
+    present = source.component(source, columns=known, text_columns=[*known, *names]).schema.names
+    return [name for name in names if name in present]
+
+
 def pinned(source: ReaderConfig, world: World) -> ReaderConfig:
     """A source in which every rank sees the same snapshot, if it has snapshots. Every rank calls this."""
     if source.snapshot is not None or not source.component.has_snapshots:

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from rec.config.base import Component, configure, validate
 from rec.errors import RecError, suggest
+from rec.metrics.base import MetricConfig
 from rec.metrics.evaluator import MetricSet
 from rec.model.base import MultiTaskRank, TaskConfig
 from rec.model.loss import check_declarations
 from rec.model.target import Target
 from rec.parsing.labels import LabelRange
+from rec.plugins.registry import Plugins
 
 if TYPE_CHECKING:
     from rec.job.schema import Job, ModelJob
@@ -77,14 +79,25 @@ def label_ranges(targets: Sequence[Target]) -> dict[str, LabelRange]:
     return ranges
 
 
+def read_metrics(metrics: Sequence[Any], plugins: Plugins) -> list[MetricConfig]:
+    """The options of metrics, from a list as a job writes it."""
+    configs: list[MetricConfig] = validate(_METRICS, list(metrics), plugins)
+    return configs
+
+
+def own_metrics(job: "ModelJob", target: str) -> tuple[list[MetricConfig], str] | None:
+    """The metrics that one of the model's tasks names for itself, and their key in the job."""
+    for index, task in enumerate(getattr(job.model, "tasks", ()) if target else ()):
+        if task.name == target and task.metrics is not None:
+            return task.metrics, f"model.tasks.{index}.metrics"
+    return None
+
+
 def metrics_of(job: "Job", target: Target) -> MetricSet:
     """A fresh set of the metrics that the job asks of a target, or else of the usual ones."""
-    configs, where = job.metrics, "metrics"
-    for index, own in enumerate(getattr(job.model, "tasks", ()) if target.name else ()):
-        if own.name == target.name and own.metrics is not None:
-            configs, where = own.metrics, f"model.tasks.{index}.metrics"
+    configs, where = own_metrics(job, target.name) or (job.metrics, "metrics")
     if configs is None:
-        configs = validate(_METRICS, list(target.default_metrics), job.registry)
+        configs = read_metrics(target.default_metrics, job.registry)
     try:
         metrics = MetricSet(configs)
         metrics.check_kind(target.loss.kind)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from rec.errors import RecError, suggest
 from rec.metrics.base import BaseMetric, MetricConfig, MetricValue, PredictionKind, Weights
 from rec.metrics.groups import Groups
+from rec.metrics.outcome import Outcome
 from rec.metrics.ranking import RANKING
 from rec.runtime.world import World
 
@@ -29,6 +30,8 @@ class MetricSet:
     def __init__(self, configs: Sequence[MetricConfig]) -> None:
         self._accumulators: dict[str, _Accumulator] = {}
         self._non_finite = 0
+        self._configs = configs
+        self._baselines: dict[str, MetricSet] = {}
         sliced: dict[str, dict[str, BaseMetric[Any]]] = {}
         for config in configs:
             name = config.reported_name
@@ -97,6 +100,13 @@ class MetricSet:
             raise RecError(f"{name!r} is not among the job's metrics", remedy=remedy)
         return self._accumulators[name].metric.higher_is_better
 
+    def add(self, outcome: Outcome) -> None:
+        """Add a batch's predictions, and those of its baselines."""
+        truth = outcome.labels, outcome.columns, outcome.weights
+        self.update(outcome.predictions, *truth)
+        for rule, predictions in outcome.baselines.items():
+            self._baseline(rule).update(predictions, *truth)
+
     def update(
         self,
         predictions: NDArray[Any],
@@ -142,6 +152,18 @@ class MetricSet:
             if unsaid := on_parts[_SLICE_NOTES_PER_METRIC:]:
                 notes.append(f"{name}: {len(unsaid)} more slices have notes")
         return {name: float(result.value) for name, result in results.items()}, notes
+
+    def compute_baselines(self, world: World) -> dict[str, dict[str, float]]:
+        """The overall values of each simple rule. Every rank calls this."""
+        rules = sorted({rule for own in world.gather(list(self._baselines)) for rule in own})
+        return {rule: self._baseline(rule).compute(world)[0] for rule in rules}
+
+    def _baseline(self, rule: str) -> "MetricSet":
+        if rule not in self._baselines:
+            self._baselines[rule] = MetricSet(
+                [x.model_copy(update={"slice_by": None}) for x in self._configs]
+            )
+        return self._baselines[rule]
 
     def _checked(self, columns: pa.RecordBatch | None, rows: int) -> pa.RecordBatch:
         columns = pa.record_batch({}) if columns is None else columns

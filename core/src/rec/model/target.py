@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from rec.errors import RecError
 from rec.metrics.groups import Groups
+from rec.metrics.outcome import Outcome, qualified
 from rec.model.loss import BaseLoss
 from rec.parsing.batch import Batch
 
@@ -55,8 +56,20 @@ class Target:
 
     def qualify(self, name: str) -> str:
         """This target's name for an output, a metric, or a slice of one after `/`."""
-        whole, slash, part = name.partition("/")
-        return f"{whole}_{self.name}{slash}{part}" if self.name else name
+        return qualified(name, self.name)
+
+    def outcome(self, scores: Tensor, batch: Batch) -> Outcome:
+        """What its metrics are given for a batch on the CPU: the rows in its space."""
+        scores, labels, weights = scores.cpu(), self.labels(batch), self.sample_weights(batch)
+        columns = pa.record_batch({}) if batch.kept_columns is None else batch.kept_columns
+        rows = np.arange(len(labels))
+        if (in_space := self.in_space(batch)) is not None:
+            rows, scores, labels = rows[in_space.numpy()], scores[in_space], labels[in_space]
+            columns = columns.take(rows) if columns.num_columns else columns
+            weights = None if weights is None else weights[in_space]
+        return Outcome(
+            rows, scores.numpy(), labels.numpy(), columns, None if weights is None else weights.numpy()
+        )
 
     def labels(self, batch: Batch) -> Tensor:
         return _one_per_row(batch, self.label)

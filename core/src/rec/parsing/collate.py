@@ -73,8 +73,6 @@ class Collator:
     def __init__(
         self,
         specs: Sequence[FeatureSpec],
-        label_fields: Sequence[str],
-        sample_weight_fields: Sequence[str],
         unchecked: Mapping[str, IdRange],
         input_tile: int | None,
     ) -> None:
@@ -82,9 +80,14 @@ class Collator:
         self._groups = [
             (spec, USER_DATA_GROUP if is_tiled(spec, input_tile) else BASE_DATA_GROUP) for spec in specs
         ]
-        self._label_fields = label_fields
-        self._sample_weight_fields = sample_weight_fields
+        self._label_fields: Sequence[str] = ()
+        self._sample_weight_fields: Sequence[str] = ()
         self._unchecked = unchecked
+
+    def with_labels(self, label_fields: Sequence[str], sample_weight_fields: Sequence[str]) -> "Collator":
+        other = copy(self)
+        other._label_fields, other._sample_weight_fields = label_fields, sample_weight_fields
+        return other
 
     def narrowed(self, specs: Sequence[FeatureSpec], group: str) -> "Collator":
         """A collator that gathers only these features, into this data group."""

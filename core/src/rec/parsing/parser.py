@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from typing import Annotated, Any, Literal, TypeAlias
+from copy import copy
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -90,18 +91,7 @@ class DataParser:
             threads=fg_threads,
         )
         self.specs = list(self.engine.specs)
-        self.label_fields = list(label_fields)
-        self.sample_weight_fields = list(sample_weight_fields)
-        check_specs(self.specs, self.label_fields, self.engine.columns)
-        self.columns = list(dict.fromkeys([*self.engine.columns, *label_fields, *sample_weight_fields]))
-        self._label_values = label_values or {}
-        self.text_columns = {*self.engine.columns, *self._label_values}
-        if fg_encoded_multival_sep == ",":  # A label of `1,0` is then a list, not a decimal.
-            self.text_columns.update(label_fields)
-        self.number_columns = number_columns(self.features, fg_mode).difference(label_fields)
-
-        self._separator = fg_encoded_multival_sep
-        self._label_ranges = label_ranges or {}
+        self._fg_mode, self._separator = fg_mode, fg_encoded_multival_sep
         self._input_tile = input_tile
         # Encoded ids are parsed as they stand, and are checked against their tables only in `to_batch`.
         unchecked = {
@@ -109,9 +99,38 @@ class DataParser:
             for feature in self.features
             if feature.bucketizer and fg_mode == "none"
         }
-        self._collator = Collator(
-            self.specs, self.label_fields, self.sample_weight_fields, unchecked, input_tile
-        )
+        self._collator = Collator(self.specs, unchecked, input_tile)
+        self._use_labels(label_fields, label_ranges, label_values, sample_weight_fields)
+
+    def with_labels(
+        self,
+        label_fields: Sequence[str] = (),
+        label_ranges: Mapping[str, LabelRange] | None = None,
+        label_values: Mapping[str, Mapping[str, float]] | None = None,
+        sample_weight_fields: Sequence[str] = (),
+    ) -> Self:
+        """A parser of the same features, which reads these labels and weights beside them."""
+        other = copy(self)
+        other._use_labels(label_fields, label_ranges, label_values, sample_weight_fields)
+        return other
+
+    def _use_labels(
+        self,
+        label_fields: Sequence[str],
+        label_ranges: Mapping[str, LabelRange] | None,
+        label_values: Mapping[str, Mapping[str, float]] | None,
+        sample_weight_fields: Sequence[str],
+    ) -> None:
+        self.label_fields = list(label_fields)
+        self.sample_weight_fields = list(sample_weight_fields)
+        self._label_ranges, self._label_values = label_ranges or {}, label_values or {}
+        check_specs(self.specs, self.label_fields, self.engine.columns)
+        self.columns = list(dict.fromkeys([*self.engine.columns, *label_fields, *sample_weight_fields]))
+        self.text_columns = {*self.engine.columns, *self._label_values}
+        if self._separator == ",":  # A label of `1,0` is then a list, not a decimal.
+            self.text_columns.update(label_fields)
+        self.number_columns = number_columns(self.features, self._fg_mode).difference(label_fields)
+        self._collator = self._collator.with_labels(self.label_fields, self.sample_weight_fields)
 
     @classmethod
     def from_config(

@@ -30,6 +30,7 @@ from rec.io.whole_tables import (
 from rec.job.prepared import PreparedFeatures, parser_options
 from rec.job.targets import metrics_of
 from rec.loading.loader import Loader
+from rec.metrics.evaluator import MetricSet
 from rec.metrics.ranking import as_ranking, as_truth
 from rec.model.network import Head, Network, Outputs
 from rec.model.target import Target
@@ -58,6 +59,7 @@ __all__ = [
     "Kernel",
     "Loader",
     "Measurement",
+    "MetricSet",
     "Network",
     "NetworkExport",
     "Outputs",

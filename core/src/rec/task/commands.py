@@ -2,9 +2,11 @@
 
 import gc
 import logging
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -16,6 +18,7 @@ from rec.checkpoint.state import RunState
 from rec.checkpoint.store import CheckpointStore
 from rec.errors import RecError, explaining_failed_allocations
 from rec.export.format import holds_step
+from rec.export.load import ExportedModel
 from rec.export.publish import check_destination, note_destination, publish
 from rec.export.write import export_checkpoint, repair_export
 from rec.io.overlap import check_overlaps
@@ -175,8 +178,25 @@ def _check_overlaps(task: BaseTask) -> None:
         check_overlaps(task.job.data, task.job.model_dir, eval_steers=task.learns_from_eval)
 
 
-def evaluate(job: Job) -> Evaluation:
-    """Measure the weights that the run would export, on the job's `data.eval`."""
+def evaluate(
+    job: Job | ExportedModel, rows: Any = None, *, metrics: Sequence[Any] | None = None
+) -> Evaluation:
+    """Measure an export on `rows`, or the weights that a job's run would export on its `data.eval`.
+
+    `rows` is a DataFrame, an Arrow table or a source. `metrics` replace those of the export's job.
+    """
+    if isinstance(job, ExportedModel):
+        if rows is None:
+            raise RecError("an export has no rows of its own", remedy="Call rec.evaluate(model, rows).")
+        measuring = job.measuring(metrics)
+        with joined_world() as world:
+            return measuring.evaluate(rows, world)
+    if not isinstance(job, Job):
+        remedy = "Give what rec.load_model or rec.load_job returns, for a job with a model."
+        raise RecError(f"a {type(job).__name__} cannot be evaluated", remedy=remedy)
+    if rows is not None or metrics is not None:
+        remedy = "Override its data.eval and metrics, or measure its export from rec.load_model."
+        raise RecError("a job names its own rows and metrics", remedy=remedy)
     with joined_world() as world:
         store = CheckpointStore(job, world)
         checkpoint = _kept(store)

@@ -10,7 +10,7 @@ from rec.errors import RecError
 from rec.features.fitting.fit import Fitted
 from rec.io.files.reader import FileReader
 from rec.io.files.scanner import DatasetScanner
-from rec.io.reader import BaseReader, ReaderConfig, refuse_shuffling, with_part
+from rec.io.reader import BaseReader, ReaderConfig, columns_among, refuse_shuffling, with_part
 from rec.job.encoded import require_encoded_alike
 from rec.job.fitting import FITTED
 from rec.job.prepared import PreparedFeatures
@@ -183,13 +183,8 @@ class FeatureTask(PreparedFeatures, BaseTask):
         wanted = {each.sample_weight for each in self.create_targets() if metrics_of(job, each).is_weighted}
         if not (names := [name for name in job.data.sample_weight_fields if name in wanted]):
             return []
-        known = (
-            job.data.label_fields or self.kept_columns("eval")[-1:]
-        )  # These help a reader to find a header.
-        present = world.from_leader(
-            lambda: source.component(source, columns=known, text_columns=[*known, *names]).schema.names
-        )
-        return [name for name in names if name in present]
+        known = job.data.label_fields or self.kept_columns("eval")[-1:]
+        return world.from_leader(lambda: columns_among(source, names, known))
 
     def _use_fitted(self, fitted: Fitted) -> None:
         super()._use_fitted(fitted)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import torch
 
@@ -11,7 +11,7 @@ from rec.errors import RecError
 from rec.job.schema import Job
 from rec.job.targets import metrics_of
 from rec.loading.loader import Loader
-from rec.metrics.evaluator import MetricSet
+from rec.metrics.tally import evaluation_of
 from rec.model.target import Target
 from rec.model.unknown import UnknownTotals, count_unknown
 from rec.parsing.batch import Batch
@@ -40,7 +40,7 @@ class Measurement:
         self.rows += batch.size
         for (target, metrics), scores in zip(self.metrics, predictions, strict=True):
             self.require_finite(scores)
-            metrics.update(*_in_space(scores, batch, target))
+            metrics.add(target.outcome(scores, batch))
 
     def require_finite(self, scores: torch.Tensor) -> None:
         if not scores.isfinite().all():
@@ -48,17 +48,20 @@ class Measurement:
 
     def result(self, key: Literal["eval", "test"], loader: Loader, notes: Sequence[str] = ()) -> Evaluation:
         """The evaluation of the rows that `loader` gave to all ranks. Every rank calls this."""
-        world, values, notes = loader.dataset.world, dict[str, float](), list(notes)
+        world = loader.dataset.world
         if not (rows := sum(world.gather(self.rows))):
             raise RecError(
                 "the source has no rows", where=f"data.{key}", remedy="Point it at data, or remove it."
             )
-        for target, metrics in self.metrics:
-            own_values, own_notes = metrics.compute(world)
-            own_notes += _notes_on_weights(target, metrics, key, loader.dataset.parser.sample_weight_fields)
-            values |= {target.qualify(name): value for name, value in own_values.items()}
-            notes += [f"{target.name}: {note}" if target.name else note for note in own_notes]
-        return Evaluation(self.step, rows, values, tuple(notes))
+        return evaluation_of(
+            self.metrics,
+            world,
+            step=self.step,
+            rows=rows,
+            source=f"data.{key}",
+            weight_fields=loader.dataset.parser.sample_weight_fields,
+            notes=notes,
+        )
 
 
 class Evaluator:
@@ -90,24 +93,3 @@ class Evaluator:
                     measurement.add(micro_batch.batch, predictions)
         check_stop(self._world)
         return measurement.result(self._rows, self._loader, unknown.warnings(self._world))
-
-
-def _notes_on_weights(target: Target, metrics: MetricSet, key: str, present: Sequence[str]) -> list[str]:
-    """Say where rows count once although the target has sample weights."""
-    if not (column := target.sample_weight) or not metrics.is_weighted:
-        return []
-    if column not in present:
-        return [f"data.{key} has no weight column {column!r}, so each of its rows counts once"]
-    return [
-        f"{name}: not weighted by {column!r}, as its measure has no parameter `weights`"
-        for name in metrics.unable_to_weigh
-    ]
-
-
-def _in_space(scores: torch.Tensor, batch: Batch, target: Target) -> tuple[Any, Any, Any, Any]:
-    scores, labels, columns = scores.cpu(), target.labels(batch), batch.kept_columns
-    weights = target.sample_weights(batch)
-    if (rows := target.in_space(batch)) is not None:
-        scores, labels, columns = scores[rows], labels[rows], columns and columns.filter(rows.numpy())
-        weights = None if weights is None else weights[rows]
-    return scores.numpy(), labels.numpy(), columns, None if weights is None else weights.numpy()
