@@ -19,8 +19,8 @@ from object_stores import oss, s3, store  # noqa: F401
 from toy import JOB, Project, rows
 
 import rec
-from rec.export import publish as publishing
 from rec.export.publish import publish
+from rec.export.versions import Versions
 from rec.io.file_systems import locate
 from rec.task import commands
 
@@ -215,8 +215,9 @@ def test_a_reader_finds_a_whole_version_at_every_moment(exports, bucket, monkeyp
     assert kept == (exports[1] / "export.json").read_bytes()
 
 
-@pytest.mark.parametrize(("meanwhile", "step"), [(2, 1), (3, 2)])
+@pytest.mark.parametrize(("meanwhile", "step"), [(1, 1), (2, 2)])
 def test_a_slow_reader_gets_its_version_or_the_newest(exports, bucket, monkeypatch, meanwhile, step):
+    monkeypatch.setattr("rec.export.versions._KEPT", 1)
     publish(exports[1], bucket)
     kind = type(locate(bucket)[0])
     on_call(monkeypatch, kind, "get_file", 3, lambda: [publish(exports[2], bucket) for _ in range(meanwhile)])
@@ -228,16 +229,14 @@ def test_a_killed_publication_leaves_the_earlier_one_and_is_pruned(exports, proj
     publish(exports[1], uri)
 
     def die_halfway():
-        on_call(
-            monkeypatch, publishing._Destination, "_upload", 4, lambda: os.kill(os.getpid(), signal.SIGKILL)
-        )
+        on_call(monkeypatch, Versions, "_upload_file", 4, lambda: os.kill(os.getpid(), signal.SIGKILL))
 
     with Child(die_halfway, "export", exports[2].parent / "job.yaml", f"export.uri={uri}") as child:
         assert child.wait()[0] == -signal.SIGKILL
     assert (versions(uri), scores(uri)) == ([1, 2], scores(exports[1]))
     for _ in range(3):
         publish(exports[2], uri)
-    assert versions(uri) == [3, 4, 5]
+    assert versions(uri) == [1, 3, 4, 5]  # The first is what a rollback would return to.
 
 
 def test_a_failed_publication_is_made_good_by_the_same_command(project, s3, cli):

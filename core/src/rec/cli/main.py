@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from rec.cli import check, doctor, encode, jobs, plugins, predict, recommend
+from rec.cli import check, doctor, encode, jobs, plugins, predict, publish, recommend
 from rec.cli.failure import Failure
 from rec.cli.ranks.signals import Terminated
 from rec.errors import Stopped
@@ -52,6 +52,9 @@ def build_app() -> typer.Typer:
     app.command("check")(check.check)
     app.command("eval")(jobs.evaluate)
     app.command("export")(jobs.export)
+    app.command("publish")(publish.publish)
+    app.command("versions")(publish.versions)
+    app.command("rollback")(publish.rollback)
     app.command("predict")(predict.predict)
     app.command("recommend")(recommend.recommend)
     app.command("similar")(recommend.similar)

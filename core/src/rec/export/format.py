@@ -1,5 +1,6 @@
 """The files of an export, and the manifest that vouches for them."""
 
+import hashlib
 import json
 import os
 from contextlib import suppress
@@ -57,6 +58,11 @@ class Manifest(BaseModel):
     checksums: dict[str, str]
     folder: str | None = Field(None, pattern=f"^{VERSION_FOLDER}$")
     """Where a published export keeps its files. Those of any other lie beside the manifest."""
+
+    @property
+    def export_id(self) -> str:
+        """A short name for the export's content, which is the same in every copy of it."""
+        return hashlib.blake2b(repr(sorted(self.checksums.items())).encode(), digest_size=6).hexdigest()
 
     @property
     def paths(self) -> list[str]:

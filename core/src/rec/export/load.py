@@ -1,6 +1,5 @@
 """Opening an export: the contract of its model, and the calls that every model answers in the same way."""
 
-import hashlib
 import inspect
 import logging
 import os
@@ -90,8 +89,7 @@ class ExportedModel:
         self.job = job
         self.step = export.step
         """The training step whose weights it has."""
-        files = repr(sorted(export.manifest.checksums.items())).encode()
-        self.export_id = hashlib.blake2b(files, digest_size=6).hexdigest()
+        self.export_id = export.manifest.export_id
         """A short name for the export's content, which is the same in every copy of it."""
         self.export_time = export.manifest.time
         """When it was exported, as in `2026-01-31T12:00:00Z`. An older export does not say."""

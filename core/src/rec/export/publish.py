@@ -1,32 +1,25 @@
-"""Publishing an export to `export.uri`, so that a reader never sees half of it.
-
-An object store cannot rename a folder, but it replaces one object in one step. So each publication goes
-into a new folder under `versions/`, and then `export.json` is replaced by a manifest that names that folder.
-"""
+"""Publishing an export and rolling it back: what may replace the version in service, and when."""
 
 import json
 import logging
-import os
-import re
-import uuid
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 
-from fsspec.implementations.local import LocalFileSystem
-
 from rec.errors import RecError
-from rec.export.format import MANIFEST, VERSION_FOLDER, Manifest, parse_manifest, read_manifest
+from rec.export.fetch import fetch
+from rec.export.format import MANIFEST, Manifest, is_remote, read_manifest
+from rec.export.versions import Published, Version, Versions
 from rec.io.file_systems import locate, reporting
 from rec.io.overlap import require_outside_data
 from rec.job.schema import Job
 from rec.runtime.files import write_whole
-from rec.runtime.secrets import without_credentials
+from rec.runtime.world import World
 
 logger = logging.getLogger(__name__)
 
 _KEY = "export.uri"
-_VERSIONS_KEPT = 3
-_COPIED_MANIFEST = "export.copied.json"
+_FORCE = "To put it into service all the same, use rec publish with --force."
 _REPLACEABLE = ".export.replaceable"
 """A file in `model_dir`. For each URI, it has the versions that the run found there or put there."""
 
@@ -37,12 +30,12 @@ def check_destination(job: Job, *, try_writing: bool) -> None:
         return
     require_outside_data(uri, job.data, key=_KEY)
     try:
-        destination = _Destination(uri)
-        destination.require_apart_from(Path(job.model_dir, "export"))
+        versions = Versions(uri)
+        _require_apart(versions, Path(job.model_dir, "export"))
         with reporting("an export cannot be published here", uri):
-            destination.current()
+            _to_replace(versions)
             if try_writing:
-                destination.try_writing()
+                versions.try_writing()
     except RecError as error:
         raise error.within(_KEY) from None
 
@@ -50,13 +43,15 @@ def check_destination(job: Job, *, try_writing: bool) -> None:
 def note_destination(job: Job) -> None:
     """A run that begins to train may replace what is published now, but not what others publish later."""
     if (uri := job.export.uri) is not None:
-        destination = _Destination(uri)
+        versions = Versions(uri)
         with reporting("an export cannot be published here", uri):
-            destination.allow_replacing(Path(job.model_dir), destination.current())
+            claim, present = _Claim(Path(job.model_dir), versions.where), _to_replace(versions)
+            if not claim.was_rolled_back(present):  # A restart must not undo a rollback.
+                claim.allow(present.folder if present else None)
 
 
 def publish(folder: Path, uri: str | None, *, by_run: bool = False) -> None:
-    """Publish the export in `folder`, if there is a `uri`. The caller holds the run's lock on exports.
+    """Publish a run's export, if there is a `uri`. The caller holds the run's lock on exports.
 
     With `by_run`, the same export is not sent twice, and a later one of another run is not replaced.
     """
@@ -64,142 +59,192 @@ def publish(folder: Path, uri: str | None, *, by_run: bool = False) -> None:
         return
     manifest = read_manifest(folder)
     try:
-        destination = _Destination(uri)
+        versions = Versions(uri)
+        claim = _Claim(folder.parent, versions.where)
+
+        def approve(present: Published | None, uploaded: Version | None) -> None:
+            _require_not_rolled_back(manifest, present, versions)
+            if by_run:
+                claim.require(present)
+            if uploaded:
+                claim.allow(present.folder if present else None, uploaded.folder)
+
         with reporting("the export could not be published", uri):
-            earlier = destination.current()
-            if by_run and earlier and destination.holds(earlier, manifest):
-                destination.allow_replacing(folder.parent, earlier)
+            present = _to_replace(versions)
+            if by_run and present and _is_in_service(manifest, present, versions):
+                claim.allow(present.folder)
             else:
-                destination.add(folder, manifest, over_others=not by_run)
-                logger.info("Published the export of step %d to %s", manifest.step, destination.where)
+                _add(folder, manifest, present, versions, approve)
     except RecError as error:
         error.remedy = error.remedy or f"It is safe in {folder}. Run the same command again to publish it."
         raise error.within(_KEY) from None
+    _prune(versions, present, uri)
+
+
+def publish_export(export: str, uri: str, *, force: bool = False, replaces: str | None = None) -> None:
+    """Publish any export. Doing so twice changes nothing, and only `force` goes back to an older model.
+
+    `replaces` is the URI of the version that must still be in service, or empty if there must be none.
+    """
+    versions = Versions(uri)
+    if not is_remote(export):
+        _require_apart(versions, Path(locate(export)[1]))
+    # A private copy cannot change while it is uploaded, as a live run's export could.
+    with closing(fetch(export, World())) as copy, reporting("the export could not be published", uri):
+        manifest = read_manifest(copy.folder)
+
+        def approve(present: Published | None, uploaded: Version | None) -> None:
+            if present and not force:
+                _require_not_rolled_back(manifest, present, versions)
+                _require_newer(manifest, present, versions)
+            if replaces is not None:
+                _require_in_service(replaces, present, versions)
+
+        present = _to_replace(versions)
+        if present and not force and _is_in_service(manifest, present, versions):
+            logger.info("Export %s is already in service at %s.", manifest.export_id, versions.where)
+        else:
+            _add(copy.folder, manifest, present, versions, approve)
+    _prune(versions, present, uri)
+
+
+def list_versions(uri: str) -> tuple[Published | None, list[Version]]:
+    """The manifest in service, if any, and the versions that are kept, oldest first."""
+    versions = Versions(uri)
+    with reporting("the versions cannot be listed", uri):
+        present = versions.current()
+        return present, versions.kept(present) if present else []
+
+
+def roll_back(uri: str, to: str | None = None) -> None:
+    """Return to the version with this number or export id, or else to the one before the newest.
+
+    The default is not "the one before that in service", so that a repeated command goes no further back.
+    """
+    versions, (present, kept) = Versions(uri), list_versions(uri)
+    if not present or not kept:
+        raise RecError("no version is published here", where=versions.where, remedy="Check the URI.")
+    if to is None and present.history[-1].rolled_back:
+        logger.info("The newest version is already rolled back. To go further back, name one with --to.")
+        return
+    if to is None:
+        found = [each for each in kept if not each.rolled_back and each.folder != present.folder]
+    else:
+        found = [each for each in kept if to == each.export_id or to.lstrip("0") == str(each.number)]
+    if not found:
+        raise RecError(
+            "there is no earlier version to return to" if to is None else f"there is no version {to!r}",
+            where=versions.where,
+            remedy="rec versions lists those that are kept. Any other export needs rec publish with --force.",
+        )
+    if (version := found[-1]).folder != present.folder:
+        with reporting("the version could not be restored", uri):
+            versions.return_to(version, present)
+    logger.info(
+        "Version %d (export %s) is in service at %s.", version.number, version.export_id, versions.where
+    )
+
+
+def _add(
+    folder: Path,
+    manifest: Manifest,
+    present: Published | None,
+    versions: Versions,
+    approve: Callable[[Published | None, Version | None], None],
+) -> None:
+    """`approve` may refuse before the upload and again after it, since an upload can take long."""
+    approve(present, None)
+    version = versions.upload(folder, manifest, present)
+    approve(present := _to_replace(versions), version)
+    versions.add(version, manifest, present)
+    logger.info("Published export %s to %s as version %d.", version.export_id, versions.where, version.number)
+
+
+def _prune(versions: Versions, earlier: Published | None, uri: str) -> None:
     try:
         with reporting("they are left for the next publication", uri):
-            destination.prune(earlier)
+            versions.prune(earlier)
     except RecError as error:
         logger.warning("Old versions of the export could not be removed. %s", error)
 
 
-class _Destination:
-    def __init__(self, uri: str) -> None:
-        self.where = without_credentials(uri).rstrip("/")
-        self._fs, path = locate(uri)
-        self._path = path.rstrip("/")
-        self._is_local = isinstance(self._fs, LocalFileSystem)
+def _to_replace(versions: Versions) -> Published | None:
+    try:
+        return versions.current()
+    except RecError:
+        raise RecError(
+            f"publishing would replace its {MANIFEST}, which is not one that this release of rec writes",
+            where=versions.where,
+            remedy="Move that file away, or choose another folder.",
+        ) from None
 
-    def require_apart_from(self, own: Path) -> None:
-        if self._is_local and Path(self._path).resolve().is_relative_to(own.resolve()):
-            raise RecError("this lies in the run's own export", where=self.where, remedy="Choose another.")
 
-    def try_writing(self) -> None:
-        probe = f"{self._path}/.writable-{uuid.uuid4().hex}"
-        self._fs.makedirs(self._path, exist_ok=True)
-        write_whole(probe, b"", self._fs)
-        self._fs.rm_file(probe)
+def _is_in_service(manifest: Manifest, present: Published, versions: Versions) -> bool:
+    return present.export_id == manifest.export_id and versions.holds(present)
 
-    def current(self) -> Manifest | None:
-        """The manifest that readers find now."""
-        self._fs.invalidate_cache()
-        try:
-            return parse_manifest(self._fs.cat_file(f"{self._path}/{MANIFEST}"), self.where)
-        except FileNotFoundError:
-            return None
-        except RecError:
+
+def _require_apart(versions: Versions, export: Path) -> None:
+    if versions.lies_in(export):
+        raise RecError("this lies in the run's own export", where=versions.where, remedy="Choose another.")
+
+
+def _require_not_rolled_back(manifest: Manifest, present: Published | None, versions: Versions) -> None:
+    for version in present.rolled_back if present else ():
+        if version.export_id == manifest.export_id:
+            what = f"this export was published as version {version.number}, and was rolled back"
+            raise RecError(what, where=versions.where, remedy=_FORCE)
+
+
+def _require_newer(manifest: Manifest, present: Published, versions: Versions) -> None:
+    if not present.folder:
+        raise RecError(
+            "this holds a plain export, such as a run's own, to which a rollback could not return",
+            where=versions.where,
+            remedy="Give the export first and the destination second. To publish over it, pass --force.",
+        )
+    was_replaced = any(each.export_id == manifest.export_id for each in present.history)
+    is_older = (manifest.time or "") < (present.time or "")
+    if manifest.export_id != present.export_id and (was_replaced or is_older):
+        raise RecError("a later export than this one is in service", where=versions.where, remedy=_FORCE)
+
+
+def _require_in_service(expected: str, present: Published | None, versions: Versions) -> None:
+    folder = present.folder if present else None
+    if not (expected.rstrip("/").endswith(folder) if folder else not expected):
+        raise RecError(
+            f"the version in service is now {folder or 'none'}, which is not the one that --replaces names",
+            where=versions.where,
+            remedy="Compare the export with the version in service, and publish it again.",
+        )
+
+
+class _Claim:
+    """The versions at one URI that a run may replace."""
+
+    def __init__(self, model_dir: Path, where: str) -> None:
+        self._file, self._where = model_dir / _REPLACEABLE, where
+
+    def allow(self, *folders: str | None) -> None:
+        write_whole(self._file, json.dumps(self._read() | {self._where: folders}))
+
+    def was_rolled_back(self, present: Published | None) -> bool:
+        allowed = self._read().get(self._where, [])
+        return present is not None and any(each.folder in allowed for each in present.rolled_back)
+
+    def require(self, present: Published | None) -> None:
+        if self.was_rolled_back(present):
             raise RecError(
-                f"publishing would replace its {MANIFEST}, which is not one that this release of rec writes",
-                where=self.where,
-                remedy="Move that file away, or choose another folder.",
-            ) from None
-
-    def holds(self, published: Manifest, manifest: Manifest) -> bool:
-        """Whether `published` is the same export as `manifest`, and all its files are here at full size."""
-        if not published.folder or published.model_copy(update={"folder": None}) != manifest:
-            return False
-        self._fs.invalidate_cache()
-        with suppress(FileNotFoundError):
-            return all(
-                checksum.startswith(f"{self._fs.size(f'{self._path}/{path}')}:")
-                for path, checksum in zip(published.paths, published.checksums.values(), strict=True)
+                "a version that this run published or began from was rolled back",
+                where=self._where,
+                remedy="To let this run publish here again, use rec export.",
             )
-        return False
-
-    def allow_replacing(self, model_dir: Path, *manifests: Manifest | None) -> None:
-        versions = [manifest.folder for manifest in manifests if manifest]
-        write_whole(model_dir / _REPLACEABLE, json.dumps(_replaceable(model_dir) | {self.where: versions}))
-
-    def _require_replaceable(self, model_dir: Path) -> None:
-        allowed, present = _replaceable(model_dir).get(self.where), self.current()
+        allowed = self._read().get(self._where)
         if allowed is not None and present and present.folder not in allowed:
             raise RecError(
                 f"another run has published here in the meantime (its step {present.step})",
-                where=self.where,
+                where=self._where,
                 remedy="Give each job its own export.uri, or replace that export with rec export.",
             )
 
-    def add(self, folder: Path, manifest: Manifest, *, over_others: bool) -> None:
-        if not over_others:
-            self._require_replaceable(folder.parent)
-        number = 1 + max(map(_number, self._versions()), default=0)
-        version = f"versions/{number:06d}-{uuid.uuid4().hex[:8]}"
-        # The version's own manifest goes first, so that pruning knows the files of one that was cut short.
-        for name in (MANIFEST, *manifest.checksums):
-            self._upload(folder / name, f"{self._path}/{version}/{name}")
-        published = manifest.model_copy(update={"folder": version})
-        if not self.holds(published, manifest):
-            raise RecError("some of its files were removed while they were published", where=self.where)
-        if not over_others:  # The upload may have taken long.
-            self._require_replaceable(folder.parent)
-        self.allow_replacing(folder.parent, present := self.current(), published)
-        if present and not present.folder:
-            # An export that was copied here by hand keeps all its files.
-            self._fs.cp_file(f"{self._path}/{MANIFEST}", f"{self._path}/{_COPIED_MANIFEST}")
-        write_whole(f"{self._path}/{MANIFEST}", published.model_dump_json(indent=1), self._fs)
-
-    def prune(self, earlier: Manifest | None) -> None:
-        """The newest versions stay, and so do the present one and `earlier`, which someone may be reading."""
-        in_use = {manifest.folder for manifest in (earlier, self.current()) if manifest}
-        for version in sorted(self._versions(), key=_number)[:-_VERSIONS_KEPT]:
-            if version not in in_use:
-                self._remove(f"{self._path}/{version}")
-
-    def _versions(self) -> list[str]:
-        self._fs.invalidate_cache()
-        try:
-            paths = self._fs.ls(f"{self._path}/versions", detail=False)
-        except FileNotFoundError:
-            return []
-        names = (f"versions/{path.rstrip('/').rpartition('/')[2]}" for path in paths)
-        return [name for name in names if re.fullmatch(VERSION_FOLDER, name)]
-
-    def _upload(self, file: Path, path: str) -> None:
-        self._fs.makedirs(path.rpartition("/")[0], exist_ok=True)
-        self._fs.put_file(str(file), path)
-        if self._is_local:
-            with Path(path).open("rb") as written:
-                os.fsync(written.fileno())
-
-    def _remove(self, version: str) -> None:
-        """Remove the files that a version's manifest lists, and the folders that this empties."""
-        try:
-            manifest = parse_manifest(self._fs.cat_file(f"{version}/{MANIFEST}"), self.where)
-        except (FileNotFoundError, RecError):
-            return
-        for name in (*manifest.checksums, MANIFEST):
-            with suppress(FileNotFoundError):
-                self._fs.rm_file(f"{version}/{name}")
-        folders = {folder for name in manifest.checksums for folder in Path(name).parents}
-        self._fs.invalidate_cache()
-        for path in ("/".join([version, *folder.parts]) for folder in sorted(folders, reverse=True)):
-            if self._fs.isdir(path) and not self._fs.ls(path):
-                self._fs.rmdir(path)
-
-
-def _replaceable(model_dir: Path) -> dict[str, list[str | None]]:
-    file = model_dir / _REPLACEABLE
-    return dict(json.loads(file.read_bytes())) if file.exists() else {}
-
-
-def _number(version: str) -> int:
-    return int(version.removeprefix("versions/").partition("-")[0])
+    def _read(self) -> dict[str, list[str | None]]:
+        return dict(json.loads(self._file.read_bytes())) if self._file.exists() else {}
