@@ -6,10 +6,12 @@ On every page:
 - A `rec` command in a `sh` or `console` block, or within backticks, must fit the real command.
 
 A page with the line `<!-- run -->` is also run from there on, in a folder that holds a copy of examples/:
-- A `yaml` block that starts with `# NAME.yaml` is written to that file.
-- Commands are `rec`, `python`, `head` and `ls`. In a `console` block they follow `$ `, and the other lines
-  must be printed, in that order. `...` stands for any text.
-- `rec serve` listens on a free port until the page ends, and `curl localhost:8000/PATH -d BODY` asks it.
+- A block that starts with `# NAME.yaml` or `# NAME.sh` is written to that file.
+- Each command is run by bash, with `rec` and `python SCRIPT` in this process. In a `console` block commands
+  follow `$ `, and the other lines must be printed, in that order. `...` stands for any text.
+- A command must succeed, unless the next one is `echo $?`, which shows its status.
+- `rec serve` listens on a free port until the page ends, and `curl localhost:8000/PATH [-d BODY]` asks it,
+  once it has looked for a new export.
 """
 
 import copy
@@ -20,6 +22,7 @@ import shlex
 import shutil
 import sys
 from contextlib import ExitStack
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -27,9 +30,10 @@ import typer
 import yaml
 from jsonschema import Draft7Validator
 from plugins.serve.served import serving
+from project.manual.shell import Shell
 
 import rec
-from rec.cli.main import build_app
+from rec.cli.main import build_app, main
 from rec.plugins.registry import Plugins
 from rec_tools.schema.job import job_schema
 
@@ -39,6 +43,7 @@ PAGES = {
     for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 }
 BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
+OPERATORS = {">", ">>", "|", "||", "&&", "&"}
 RUN = "\n<!-- run -->\n"
 
 
@@ -47,14 +52,14 @@ def blocks(page):
 
 
 def commands(language, block):
-    """Each command's words, and the lines that it is shown to print."""
+    """Each command, and the lines that it is shown to print."""
     found = []
     for line in block.replace("\\\n", " ").splitlines() if language in ("sh", "console") else ():
         if language == "sh" or line.startswith("$ "):
-            found.append((shlex.split(line.removeprefix("$ "), comments=True), []))
+            found.append((line.removeprefix("$ "), []))
         else:
             found[-1][1].append(line)
-    return [(words, printed) for words, printed in found if words]
+    return [(line, printed) for line, printed in found if shlex.split(line, comments=True)]
 
 
 def yaml_blocks():
@@ -98,11 +103,11 @@ def test_a_yaml_block_is_part_of_a_job(text, keys_of_a_job, tmp_path, monkeypatc
 @pytest.mark.parametrize("name", PAGES)
 def test_commands_fit_the_real_ones(name, subcommands, keys_of_a_job):
     for language, text in blocks(PAGES[name]):
-        for words, _ in commands(language, text):
-            if "rec" in words:
-                command, *arguments = words[
-                    words.index("rec") + 1 : words.index(">") if ">" in words else None
-                ]
+        for line, _ in commands(language, text):
+            if "rec" in (words := shlex.split(line, comments=True)):
+                command, *arguments = takewhile(
+                    lambda word: word not in OPERATORS, words[words.index("rec") + 1 :]
+                )
                 given = subcommands[command].make_context(command, arguments).params
                 for override in given.get("overrides") or ():
                     check_override(override, keys_of_a_job)
@@ -123,47 +128,64 @@ def check_override(override, keys_of_a_job):
 
 
 @pytest.fixture
-def until_the_end():
-    with ExitStack() as stack:
-        yield stack
+def shell(subcommands, capsys, tmp_path, monkeypatch):
+    """A shell in a folder that holds a copy of examples/."""
+    folder, servers = tmp_path / "page", []
+    shutil.copytree(ROOT / "examples", folder / "examples", ignore=shutil.ignore_patterns("data", "runs"))
+    monkeypatch.chdir(folder)
 
-
-@pytest.mark.parametrize("name", [name for name, page in PAGES.items() if RUN in page])
-def test_a_page_runs_as_shown(name, cli, subcommands, until_the_end, tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples", ignore=shutil.ignore_patterns("data", "runs"))
-    monkeypatch.chdir(tmp_path)
-    servers = []
-
-    def run(program, *arguments):
-        if (program, *arguments[:1]) == ("rec", "serve"):
+    def run_rec(*arguments):
+        if arguments[0] == "serve":
             given = subcommands["serve"].make_context("serve", list(arguments[1:])).params
             servers.append(until_the_end.enter_context(serving(given["export"], items=given["items"])))
-            return ""
-        if program == "curl":
-            url, flag, body = arguments
-            assert flag == "-d"
-            answer = servers[-1].post(body, url.removeprefix("localhost:8000"))
-            assert answer.status == 200, answer.body
-            return answer.body.decode()
-        if program == "rec":
-            status, printed = cli(*arguments)
-            assert status == 0, printed
-            return printed
-        if program == "python":
-            monkeypatch.setattr(sys, "argv", list(arguments))
-            runpy.run_path(arguments[0], run_name="__main__")
-            return ""
-        if program == "ls":
-            return "\n".join(sorted(path.name for path in Path(*arguments).iterdir()))
-        assert (program, arguments[0]) == ("head", "-n")
-        return "\n".join(Path(arguments[2]).read_text("utf-8").splitlines()[: int(arguments[1])])
+            return 0, "", ""
+        capsys.readouterr()
+        return main(arguments), *capsys.readouterr()
 
-    for language, text in blocks(PAGES[name].partition(RUN)[2]):
-        if language == "yaml" and (file := re.match(r"# (\S+\.yaml)\n", text)):
+    def python(*arguments):
+        monkeypatch.setattr(sys, "argv", list(arguments))
+        capsys.readouterr()
+        runpy.run_path(arguments[0], run_name="__main__")
+        return 0, *capsys.readouterr()
+
+    def curl(url, flag="-d", body=None):
+        assert flag == "-d"
+        for _ in range(2):  # A local export is loaded once it has stayed the same for one look.
+            servers[-1].watcher.check()
+        answer = servers[-1].send("POST" if body else "GET", url.removeprefix("localhost:8000"), body)
+        assert answer.status == 200, answer.body
+        return 0, answer.body.decode(), ""
+
+    with ExitStack() as until_the_end:
+        yield Shell(tmp_path / "bin", {"rec": run_rec, "python": python, "curl": curl})
+
+
+def follow(page, shell):
+    """Do what a page shows, and check what it says is printed."""
+    printed = ""
+    for language, text in blocks(page):
+        if file := re.match(r"# (\S+\.(?:yaml|sh))\n", text):
             Path(file[1]).write_text(text, "utf-8")
-        for words, shown in commands(language, text):
-            printed = run(*words)
+            continue
+        for command, shown in commands(language, text):
+            assert shell.status == 0 or command == "echo $?", printed
+            printed = shell.run(command)
             lines = iter(printed.splitlines())
             for line in (line for line in shown if line != "..."):
                 pattern = ".*".join(map(re.escape, line.split("...")))
                 assert any(re.fullmatch(pattern, each) for each in lines), f"{line!r} is not in:\n{printed}"
+    assert shell.status == 0, printed
+
+
+@pytest.mark.parametrize("name", [name for name, page in PAGES.items() if RUN in page])
+def test_a_page_runs_as_shown(name, shell):
+    follow(PAGES[name].partition(RUN)[2], shell)
+
+
+@pytest.mark.parametrize(
+    "console", ["$ rec nonsense", "$ rec nonsense\n$ true", "$ rec nonsense\n$ echo $?\n3", "$ echo a\nb"]
+)
+def test_a_page_that_is_wrong_fails(console, shell):
+    follow("```console\n$ rec nonsense\n$ echo $?\n2\n```", shell)
+    with pytest.raises(AssertionError):
+        follow(f"```console\n{console}\n```", shell)
