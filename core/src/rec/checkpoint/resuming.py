@@ -12,8 +12,10 @@ from rec.checkpoint.state import RunState
 from rec.checkpoint.store import CheckpointStore
 from rec.errors import RecError
 from rec.export.format import read_manifest
+from rec.io.frames import is_stored_frame
 from rec.job.compare import PLUGIN_CODE, job_record, plugin_checksums, require_resumable, require_same_job
 from rec.job.schema import Job
+from rec.plugins.classes import stored_class_name
 from rec.runtime.world import World
 
 logger = logging.getLogger(__name__)
@@ -48,6 +50,12 @@ def require_same_code(checkpoint: Checkpoint, job: Job) -> None:
         trained_with = _exported_code(ModelDir(job).export)
     for file, checksum in needed.items():
         if trained_with and checksum not in trained_with:
+            if name := stored_class_name(file):
+                raise RecError(
+                    f"these weights were not trained by the class {name} as it is now",
+                    where=job.model_dir,
+                    remedy="Undo the change to the class or to what it uses, or train in another model_dir.",
+                )
             raise RecError(
                 f"this plugin has been edited since it trained the weights in {job.model_dir}",
                 where=file,
@@ -85,12 +93,26 @@ def require_same_files(state: RunState, job: Job, world: World) -> None:
 
 def _require_resumable(start: Checkpoint, job: Job, world: World) -> None:
     moved = Sources(job, world).moved(start.state.files)
+    _require_same_frames(start.state, Sources(job, world), moved, job.model_dir)
     require_resumable(start.job, job, moved=moved, has_evaluated=start.state.latest is not None)
     require_same_code(start, job)
     if start.state.parts:
         require_same_job(start.job, job, moved=moved)
         if not start.state.is_complete:
             require_same_files(start.state, job, world)
+
+
+def _require_same_frames(state: RunState, sources: Sources, moved: list[str], model_dir: str) -> None:
+    """A job names another file on purpose, but a frame may have changed without its user's knowledge."""
+    for key in sources.training_keys:
+        then, now = state.files[key].uri if key in state.files else [], sources.uri_of(key)
+        are_frames = any(map(is_stored_frame, then)) and any(map(is_stored_frame, now))
+        if are_frames and then != now and key not in moved:
+            raise RecError(
+                f"this run has learned from other rows than those of the frame in {key}",
+                where=model_dir,
+                remedy="Train in another model_dir. To build on these weights, set train.warm_start to this one.",
+            )
 
 
 def _can_go_on(start: Checkpoint, job: Job, world: World) -> bool:

@@ -4,9 +4,11 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from rec.config.document import MAX_DEPTH, Node, Parser, scalar
 from rec.config.mistakes import Mistake, Mistakes, shown, split_key_path
+from rec.config.values import node_of
 from rec.errors import RecError, suggest
 
 TakesUri = Callable[[tuple[str, ...]], bool]
@@ -33,6 +35,13 @@ def apply_override(root: Node, override: str, takes_uri: TakesUri) -> Node:
         # YAML would misread `*.csv`, `|` and `a #b`.
         value = scalar(written, "override", Path.cwd())
     return _set(root, steps, 0, value, takes_uri)
+
+
+def set_value(root: Node, key: str, value: Any, takes_uri: TakesUri) -> Node:
+    """The tree with a Python value at a dotted key."""
+    if not all(steps := split_key_path(str(key))) or len(steps) > MAX_DEPTH:
+        raise RecError(f"the override {shown(key)} is not a key", remedy="Write it like train.num_epochs.")
+    return _set(root, steps, 0, node_of(value, "override"), takes_uri)
 
 
 def _set(node: Node, steps: tuple[str, ...], depth: int, value: Node, takes_uri: TakesUri) -> Node:
@@ -67,6 +76,8 @@ def _long_form(node: Node, path: tuple[str, ...], takes_uri: TakesUri) -> dict[s
         return {}
     if takes_uri(path):
         return {"uri": node}
+    if isinstance(node.value, type):
+        return {"type": node}
     if node.error or isinstance(node.value, str):
         return {"type" if node.error or re.fullmatch(r"[\w-]+", node.value) else "uri": node}
     raise Mistakes(

@@ -35,6 +35,7 @@ from rec.model.target import Target
 from rec.model.unknown import UnknownCounts, UnknownWatch, describe_out_of_range
 from rec.parsing.batch import Batch
 from rec.parsing.parser import DataParser
+from rec.plugins.classes import is_own_class
 from rec.plugins.registry import Plugins
 from rec.runtime.world import World
 
@@ -357,7 +358,7 @@ def _open_copy(local: LocalCopy, trust_plugins: bool, input_tile: int) -> Export
 
 def _open(export: Export, trust_plugins: bool) -> ExportedModel:
     folder, manifest = export.folder, export.manifest
-    if manifest.plugins and not trust_plugins:
+    if not (trust_plugins or all(is_own_class(folder / file) for file in manifest.plugins)):
         raise RecError(
             f"the model needs code that came with the export: {', '.join(manifest.plugins)}",
             where=str(folder),

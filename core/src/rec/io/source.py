@@ -13,6 +13,7 @@ from rec.config.guards import guard
 from rec.errors import RecError
 from rec.io.file_systems import is_file_system
 from rec.io.files.scanner import DatasetScanner
+from rec.io.frames import is_frame, store_frame
 from rec.io.reader import ReaderConfig
 from rec.io.table_formats import refuse_table_files, table_format
 from rec.plugins.registry import Plugins
@@ -26,7 +27,7 @@ _NOT_DELIMITED |= {"delta", "iceberg"}
 
 
 def resolve_source(value: Any, plugins: Plugins) -> ReaderConfig:
-    """The reader's options for a URI, a list of them, or `{uri, type, <reader options>}`. It has an end."""
+    """The reader's options for a URI or a frame, a list of them, or `{uri, type, ...}`. It has an end."""
     return _resolve(value, plugins).up_to_now()
 
 
@@ -47,7 +48,8 @@ def _resolve(value: Any, plugins: Plugins) -> ReaderConfig:
 
 
 def _listed(uri: Any) -> list[Any]:
-    uris = list(uri) if isinstance(uri, list | tuple) else [uri]
+    given = uri if isinstance(uri, list | tuple) else [uri]
+    uris = [store_frame(each) if is_frame(each) else each for each in given]
     if not uris or not all(isinstance(each, str | Path) and each != "" for each in uris):
         raise RecError(
             "a source needs a path or a URI", remedy="Give one, a list of them, or `{uri: ..., type: ...}`."

@@ -1,8 +1,8 @@
-"""From a job file and its overrides to a `Job`, or to one error that lists every mistake."""
+"""From a job file or dict and its overrides to a `Job`, or to one error that lists every mistake."""
 
 import codecs
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,18 +12,22 @@ from rec.config.base import Component, Config, Location, validate
 from rec.config.blocks import block_class, is_block
 from rec.config.document import Node, Parser
 from rec.config.mistakes import Mistake, Mistakes, Unchecked, mistakes_of
-from rec.config.overrides import TakesUri, apply_override
+from rec.config.overrides import TakesUri, apply_override, set_value
+from rec.config.values import node_of, with_classes_named
 from rec.errors import RecError
+from rec.io.frames import storing_frames_in, temporary_folder
 from rec.io.overlap import refuse_replacing
 from rec.io.reader import ReaderConfig
 from rec.io.writer import WriterConfig
 from rec.job.dump import as_saved
 from rec.job.saved import relocating_overrides
-from rec.job.schema import EncodeJob, FeatureJob, Job
+from rec.job.schema import EncodeJob, FeatureJob, Folder, Job
+from rec.plugins.classes import store_class
 from rec.plugins.registry import BLOCKS, Plugins
 from rec.runtime.installation import require_torchrec
 
 JobT = TypeVar("JobT", bound=FeatureJob)
+Overrides = Iterable[str] | Mapping[str, Any]
 
 MAX_BYTES = 16 * 2**20
 
@@ -46,19 +50,56 @@ _TORCH_GROUPS = (
 )
 
 
-def load_job(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Job | EncodeJob:
-    """Read a job file, with `key=value` overrides. This runs the files that it lists under `plugins:`.
+def load_job(path: str | os.PathLike[str] | Mapping[str, Any], overrides: Overrides = ()) -> Job | EncodeJob:
+    """Read a job from a file or a dict. This runs the files that it lists under `plugins:`.
 
+    The overrides are `key=value` texts, or a dict of values by dotted key. In a dict, a source may be a frame
+    and a component may be a class. Both are copied into `model_dir/inputs` as they are now.
     A job with an `output` and no `model` only encodes.
     """
-    given = [overrides] if isinstance(overrides, str) else overrides
-    root, mistakes = _read(Path(path), [*relocating_overrides(Path(path)), *given])
-    if "output" in root.value and "model" not in root.value:
+    given = overrides.items() if isinstance(overrides, Mapping) else overrides
+    changes = [given] if isinstance(given, str) else list(given)
+    if isinstance(path, Mapping):
+        files, (root, mistakes) = [], _overridden(node_of(path), changes, [])
+    else:
+        files, (root, mistakes) = [path], _parse(Path(path))
+        root, mistakes = _overridden(root, [*relocating_overrides(Path(path)), *changes], mistakes)
+    inputs = _inputs_folder(root)
+    root = _with_classes_stored(root, inputs)
+    mistakes += _unread(root)
+    with storing_frames_in(inputs):
+        if "output" not in root.value or "model" in root.value:
+            return _load(Job, root, mistakes)
         job = _load(EncodeJob, root, mistakes)
-        if job.output:
-            refuse_replacing(job.output.uri, [path])
-        return job
-    return _load(Job, root, mistakes)
+    if job.output:
+        refuse_replacing(job.output.uri, files)
+    return job
+
+
+def _inputs_folder(root: Node) -> Path | None:
+    """Where the job keeps its frames and classes, unless it has no `model_dir` that could."""
+    try:
+        return Path(validate(Folder, root.child("model_dir"), Plugins()), "inputs")
+    except RecError:
+        return None
+
+
+def _with_classes_stored(root: Node, folder: Path | None) -> Node:
+    """The job with a name in place of each class, and their files among its plugins."""
+    files: dict[str, Node] = {}
+
+    def name_of(component: type[Any]) -> str:
+        name, file = store_class(component, folder or temporary_folder())
+        files.update({file: Node(file, "")} if file else {})
+        return name
+
+    root = with_classes_named(root, name_of)
+    listed = root.value.get("plugins", Node([], ""))
+    if not files or not isinstance(listed.value, list):  # Validating the job reports the latter.
+        return root
+    return replace(
+        root, value=root.value | {"plugins": replace(listed, value=[*listed.value, *files.values()])}
+    )
 
 
 def load_for_encoding(
@@ -189,20 +230,37 @@ class _Partial(Plugins):
 
 
 def _read(path: Path, overrides: Iterable[str], *, is_typed: bool = True) -> tuple[Node, list[Mistake]]:
+    root, mistakes = _parse(path, is_typed=is_typed)
+    root, mistakes = _overridden(root, overrides, mistakes)
+    return root, [*mistakes, *_unread(root)]
+
+
+def _parse(path: Path, *, is_typed: bool = True) -> tuple[Node, list[Mistake]]:
     parser = Parser(str(path), path.parent.resolve(), is_typed=is_typed)
     root = parser.parse(_text_of(path))
     if not isinstance(root.value, dict):
         what = "the job is empty" if root.value is None else "a job should be a mapping of keys to values"
         raise RecError(what, where=str(path), remedy="It needs model_dir, data, features and model.")
     # A key that is missing at the top belongs to no line.
-    root = replace(root, line=0)
-    mistakes = parser.repeats
+    return replace(root, line=0), parser.repeats
+
+
+def _overridden(
+    root: Node, overrides: Iterable[str | tuple[str, Any]], mistakes: list[Mistake]
+) -> tuple[Node, list[Mistake]]:
     for override in overrides:
         try:
-            root = apply_override(root, override, partial(_takes_uri, root))
+            if isinstance(override, str):
+                root = apply_override(root, override, partial(_takes_uri, root))
+            else:
+                root = set_value(root, *override, partial(_takes_uri, root))
         except RecError as error:
             mistakes += [replace(mistake, origin="override") for mistake in mistakes_of(error)]
-    return root, [*mistakes, *(replace(mistake, kind="unread") for mistake in root.unread())]
+    return root, mistakes
+
+
+def _unread(root: Node) -> list[Mistake]:
+    return [replace(mistake, kind="unread") for mistake in root.unread()]
 
 
 def _text_of(path: Path) -> str:

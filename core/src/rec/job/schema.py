@@ -154,7 +154,7 @@ def _missing(options: Mapping[str, Any], required: Collection[str]) -> Iterator[
                 value, path = value.get(step), (*path, step)
         if value is None:
             yield Mistake(path, "this key is required", kind="missing")
-        elif value == [] and key == "features":
+        elif key == "features" and isinstance(value, list) and not value:
             yield Mistake(path, "should have at least 1 item, not a list of 0")
 
 

@@ -187,6 +187,17 @@ class Plugins:
         )
 
 
+def group_of(component: type[Any]) -> str:
+    """The entry-point group that a class belongs in, by the contract that it derives from."""
+    for group, base in _BASES.items():
+        if issubclass(component, getattr(rec, base)):
+            return group
+    raise RecError(
+        f"the class {component.__name__} is not one of rec's components",
+        remedy="Derive it from a contract, such as rec.RankModel, rec.BaseLoss or rec.BaseMetric.",
+    )
+
+
 def kind_of(group: str) -> str:
     """One component of a group, in words: `loss` for `rec.losses`."""
     plural = group.removeprefix("rec.").replace("_", " ")

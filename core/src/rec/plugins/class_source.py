@@ -1,0 +1,236 @@
+"""The source of a class in memory, with the imports, constants and definitions that it uses."""
+
+import ast
+import inspect
+import linecache
+import symtable
+import sys
+import sysconfig
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from rec.errors import RecError
+from rec.plugins.installed import entry_points
+
+_USE_A_FILE = "put the class in a file, and list that under `plugins`"
+
+
+def source_with_needs(component: type[Any]) -> str:
+    """The text of a module that defines the class. Comments and layout have no effect on it."""
+    module = _Module()
+    module.define(component.__name__, component)
+    imports = sorted(module.imports, key=lambda line: ("__future__" not in line, line))
+    return "\n\n\n".join(filter(None, ["\n".join(imports), *module.definitions]))
+
+
+def require_same_class(component: type[Any], copied: Mapping[str, Any]) -> None:
+    """Refuse a class that has changed since its definition, or that holds on to older values."""
+    module = _Module()
+    module.define(component.__name__, component)
+    for name in module.defined:
+        then, now = dict(_outline(module.values[name], name)), dict(_outline(copied[name], name))
+        for part in (part for part in then | now if then.get(part) != now.get(part)):
+            raise RecError(
+                f"{part} is not what its source would define now",
+                remedy=f"Something has changed since {name} was defined. Run its cell again.",
+            )
+
+
+class _Module:
+    """Gathers statements, each definition after those that it needs."""
+
+    def __init__(self) -> None:
+        self.imports: set[str] = set()
+        self.definitions: list[str] = []
+        self.values: dict[str, Any] = {}
+        self.defined: list[str] = []
+        self._packages = {entry.module.partition(".")[0] for entry in entry_points()}
+
+    def define(self, name: str, value: Any, user: str = "") -> None:
+        """Bind a name as it is bound in the definition of `user`."""
+        if name in self.values:
+            if self.values[name] is not value and not _is_same_constant(self.values[name], value):
+                raise RecError(
+                    f"{user} needs two different things named {name}",
+                    remedy="If one is left from an earlier run of its cell, run the later cells again.",
+                )
+            return
+        self.values[name] = value
+        if line := self._import_of(name, value):
+            self.imports.add(line)
+        elif literal := _literal(value):
+            self.definitions.append(f"{name} = {literal}")
+        elif isinstance(value, type | FunctionType) and value.__name__.isidentifier():
+            if name == value.__name__:
+                self._copy(value)
+            else:
+                self.define(value.__name__, value, user)
+                self.definitions.append(f"{name} = {value.__name__}")
+        elif isinstance(value, ModuleType):
+            raise RecError(
+                f"{user} uses the module {value.__name__}, which is not installed, so an export would lack it",
+                remedy=f"Import what it needs by name, as in `from {value.__name__} import ...`.",
+            )
+        else:
+            raise RecError(
+                f"{user} uses the variable {name}, a {type(value).__name__}, which cannot be saved as code",
+                remedy=f"Make it within {user}, or pass it as an option of the component's Config.",
+            )
+
+    def _copy(self, value: Any) -> None:
+        source, scope = ast.unparse(_definition_of(value)), _scope_of(value)
+        if type(future := scope.get("annotations")).__module__ == "__future__":
+            self.define("annotations", future)
+        for name in sorted(set(_global_names(symtable.symtable(source, "<class>", "exec")))):
+            if name in scope and name != value.__name__ and not name.startswith("__"):
+                self.define(name, scope[name], value.__name__)
+        self.definitions.append(source)
+        self.defined.append(value.__name__)
+
+    def _import_of(self, name: str, value: Any) -> str | None:
+        if isinstance(value, ModuleType):
+            alias = "" if name == value.__name__ else f" as {name}"
+            return f"import {value.__name__}{alias}" if self._is_installed(value.__name__) else None
+        home, own_name = getattr(value, "__module__", None), getattr(value, "__name__", name)
+        if not (isinstance(home, str) and isinstance(own_name, str) and self._is_installed(home)):
+            return None
+        # The shortest path is the public one, which later releases of the package will still have.
+        parts = home.split(".")
+        for module in (".".join(parts[:depth]) for depth in range(1, len(parts) + 1)):
+            if getattr(sys.modules.get(module), own_name, None) is value:
+                return f"from {module} import {own_name}" + ("" if name == own_name else f" as {name}")
+        return None
+
+    def _is_installed(self, module: str) -> bool:
+        package = module.partition(".")[0]
+        if package == "__main__":
+            return False
+        path = Path(getattr(sys.modules.get(module), "__file__", None) or "")
+        is_standard = package in sys.builtin_module_names or path.is_relative_to(sysconfig.get_path("stdlib"))
+        return (
+            is_standard
+            or package in self._packages
+            or bool({"site-packages", "dist-packages"} & {*path.parts})
+        )
+
+
+def _literal(value: Any) -> str | None:
+    """The source of a number, a text or a collection of them. Sets are sorted, so that it never varies."""
+    if type(value) is float:
+        return repr(value) if value - value == 0 else f"float('{value}')"
+    if value is None or type(value) in (bool, int, str, bytes):
+        return repr(value)
+    if type(value) not in (dict, list, tuple, set):
+        return None
+    items = [_literal(item) or "" for item in (value.items() if type(value) is dict else value)]
+    listed = ", ".join(sorted(items) if type(value) is set else items)
+    if not all(items):
+        return None
+    if type(value) is tuple:
+        return f"({listed}{',' * (len(items) == 1)})"
+    return f"[{listed}]" if type(value) is list else f"{type(value).__name__}([{listed}])"
+
+
+def _is_same_constant(one: Any, other: Any) -> bool:
+    return _literal(one) is not None and _literal(one) == _literal(other)
+
+
+def _global_names(table: symtable.SymbolTable) -> Iterator[str]:
+    for symbol in table.get_symbols():
+        # In a class, `size = size` reads the global before it sets the attribute.
+        if symbol.is_referenced() and (symbol.is_global() or isinstance(table, symtable.Class)):
+            yield symbol.get_name()
+    for inner in table.get_children():
+        yield from _global_names(inner)
+
+
+def _function_in(member: Any) -> FunctionType | None:
+    """The function behind a method, a property or a decorator."""
+    for attribute in ("__func__", "fget", "func"):
+        member = getattr(member, attribute, member)
+    return function if isinstance(function := inspect.unwrap(member), FunctionType) else None
+
+
+def _functions_of(value: Any) -> list[FunctionType]:
+    """The functions that were written in a definition."""
+    members = vars(value).values() if isinstance(value, type) else [value]
+    functions = filter(None, map(_function_in, members))
+    return [
+        each for each in functions if f"{each.__code__.co_qualname}.".startswith(f"{value.__qualname__}.")
+    ]
+
+
+def _scope_of(value: Any) -> dict[str, Any]:
+    """What names mean in a definition, which may lie within a function."""
+    functions = _functions_of(value)
+    scope = dict(functions[0].__globals__ if functions else _module_scope(value))
+    scope |= {base.__name__: base for base in getattr(value, "__bases__", ()) if base.__name__ not in scope}
+    for function in functions:
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # The variable has no value yet.
+                scope[name] = cell.cell_contents
+    return scope
+
+
+def _module_scope(value: Any) -> dict[str, Any]:
+    return getattr(sys.modules.get(value.__module__), "__dict__", {})
+
+
+def _definition_of(value: Any) -> ast.AST:
+    """A function knows its cell or file, and its line. A class without one is taken to be the newest."""
+    scope, line = _module_scope(value), None
+    if functions := _functions_of(value):
+        code = functions[0].__code__
+        texts, line = ["".join(linecache.getlines(code.co_filename))], code.co_firstlineno
+    else:
+        texts = [*scope.get("_ih", ()), "".join(linecache.getlines(scope.get("__file__") or ""))]
+    for text in reversed(texts):
+        with suppress(SyntaxError):  # IPython's history `_ih` has the cells that failed too.
+            found = [
+                node
+                for node in ast.walk(ast.parse(text))
+                if isinstance(node, ast.ClassDef | ast.FunctionDef)
+                and node.name == value.__name__
+                and (line is None or line in _lines_of(node))
+            ]
+            if found:
+                return found[-1]
+    raise RecError(
+        f"Python has not kept the source of {value.__name__}",
+        remedy=f"Define it in a notebook's cell that has no %% magic, or {_USE_A_FILE}.",
+    )
+
+
+def _lines_of(node: ast.ClassDef | ast.FunctionDef) -> range:
+    return range(min(each.lineno for each in [node, *node.decorator_list]), (node.end_lineno or 0) + 1)
+
+
+def _outline(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+    """What a definition fixed when it ran, by dotted name, in a form that compares across modules."""
+    if function := _function_in(value):
+        defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+        yield name, (list(_words_of(function.__code__)), list(map(_literal, defaults)))
+    elif isinstance(value, type) and value.__name__ == name.rpartition(".")[2]:
+        yield name, [base.__name__ for base in value.__mro__]
+        for key, field in getattr(value, "model_fields", {}).items():
+            yield f"{name}.{key}", _literal(field.default)
+        for owner in reversed(value.__mro__):
+            for key, member in vars(owner).items() if owner.__module__ == value.__module__ else ():
+                is_nested = not isinstance(member, type) or member.__qualname__.endswith(f".{key}")
+                if is_nested and (not key.startswith("__") or _function_in(member)):
+                    yield from _outline(member, f"{name}.{key}")
+    else:
+        yield name, _literal(value)
+
+
+def _words_of(code: CodeType) -> Iterator[Any]:
+    """The names and numbers in a function. Its bytecode would differ with the module around it."""
+    yield {*code.co_names, *code.co_freevars} - {"__class__"}
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _words_of(constant)
+        elif isinstance(constant, int | float):
+            yield repr(constant)
