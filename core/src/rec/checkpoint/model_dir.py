@@ -22,10 +22,11 @@ from rec.runtime.files import write_whole
 
 logger = logging.getLogger(__name__)
 
-_JOB, _METRICS, _PLAN, _PROFILE = "job.yaml", "metrics.json", "sharding.txt", "profile.json"
+JOB_FILE, METRICS_FILE, EXPORT, EXPORT_DUE = "job.yaml", "metrics.json", "export", ".export.due"
+_PLAN, _PROFILE = "sharding.txt", "profile.json"
 _BEGINNINGS = {
-    _JOB: re.escape(SAVED_HEADER.encode()),
-    _METRICS: rb'\{\n  "step": \d+,\n  "rows": \d+,\n  "metrics": ',
+    JOB_FILE: re.escape(SAVED_HEADER.encode()),
+    METRICS_FILE: rb'\{\n  "step": \d+,\n  "rows": \d+,\n  "metrics": ',
     _PLAN: rb"table +rows +width ",
     _PROFILE: rb'\s*\{\s*"schemaVersion"',
     "warm_start.txt": rb"Warm start from ",
@@ -34,7 +35,7 @@ _BEGINNINGS = {
 
 
 def holds_run(folder: Path) -> bool:
-    return (folder / _JOB).is_file() and not _is_foreign(folder / _JOB)
+    return (folder / JOB_FILE).is_file() and not _is_foreign(folder / JOB_FILE)
 
 
 def _is_foreign(path: Path) -> bool:
@@ -50,15 +51,15 @@ class ModelDir:
     def __init__(self, job: Job) -> None:
         self._job = job
         self.path = Path(job.model_dir)
-        self.export = self.path / "export"
-        self._metrics = self.path / _METRICS
-        self.export_due = self.path / ".export.due"
+        self.export = self.path / EXPORT
+        self._metrics = self.path / METRICS_FILE
+        self.export_due = self.path / EXPORT_DUE
         """Exists from when training starts until its result is exported."""
 
     def check(self, *, profile: bool = False) -> None:
         """Refuse a folder that cannot be written, or where a run would replace somebody's own files."""
         self.check_export()
-        names = [_JOB, _METRICS, _PLAN, *(["warm_start.txt"] if self._job.train.warm_start else [])]
+        names = [JOB_FILE, METRICS_FILE, _PLAN, *(["warm_start.txt"] if self._job.train.warm_start else [])]
         for path in filter(_is_foreign, (self.path / name for name in names)):
             raise _would_replace(path)
         # Every trace of torch's begins alike, so one counts as rec's only beside a run.
@@ -113,13 +114,13 @@ class ModelDir:
         """`plan` says where the tables are, if the model has any."""
         if plan is not None:
             self._write(_PLAN, plan)
-        self._write(_JOB, SAVED_HEADER + dump_job(self._job))
+        self._write(JOB_FILE, SAVED_HEADER + dump_job(self._job))
 
     def save_metrics(self, evaluation: Evaluation | None, test: Evaluation | None = None) -> None:
         if test:
-            self._write(_METRICS, evaluation_json(test, eval=evaluation and _plain(evaluation)))
+            self._write(METRICS_FILE, evaluation_json(test, eval=evaluation and _plain(evaluation)))
         elif evaluation:
-            self._write(_METRICS, evaluation_json(evaluation))
+            self._write(METRICS_FILE, evaluation_json(evaluation))
         elif not _is_foreign(self._metrics):
             self._metrics.resolve().unlink(missing_ok=True)
 

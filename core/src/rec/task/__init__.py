@@ -1,6 +1,7 @@
 """Tasks, and the public parts from which a plugin builds one. The contracts themselves are in `rec`."""
 
 from rec.checkpoint.checkpoint import accessing
+from rec.checkpoint.finished import FinishedRun, finished_run
 from rec.columns.column import ArrowColumn, Column
 from rec.columns.hashes import splitmix
 from rec.columns.jit import Kernel
@@ -52,6 +53,7 @@ __all__ = [
     "Column",
     "Columns",
     "Conventions",
+    "FinishedRun",
     "Floats",
     "Head",
     "Int64s",
@@ -81,6 +83,7 @@ __all__ = [
     "check",
     "evaluate",
     "export",
+    "finished_run",
     "id_keys",
     "in_column",
     "in_one_chunk",

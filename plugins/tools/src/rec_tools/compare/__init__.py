@@ -1,0 +1,1 @@
+"""`rec compare`: exports on the same rows, or what finished runs have measured."""

@@ -1,0 +1,75 @@
+"""The arguments of `rec compare`. Every command imports this, so it loads nothing heavy."""
+
+import json
+from typing import Annotated
+
+import typer
+
+import rec
+
+WORSE = 3
+"""The exit status of a gate that has failed."""
+
+
+@rec.hookimpl
+def rec_add_commands(app: typer.Typer) -> None:
+    app.command("compare")(compare)
+
+
+def compare(
+    paths: Annotated[
+        list[str], typer.Argument(metavar="OLD NEW...", help="Exports, or the model_dir of finished runs.")
+    ],
+    source: Annotated[
+        str | None,
+        typer.Option("--input", metavar="URI", help="Labelled rows. Unset, the runs' own metrics are listed."),
+    ] = None,
+    metrics: Annotated[
+        list[str] | None,
+        typer.Option("--metric", metavar="M", help="A metric, in place of the jobs'. May be repeated."),
+    ] = None,
+    by: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="Rows that share its value are drawn together. Unset, the user."),
+    ] = None,
+    slice_by: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Also compare for each of its values. May be repeated."),
+    ] = None,
+    gate: Annotated[
+        bool, typer.Option("--gate", help="Exit with 3 if a later export is worse beyond noise.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of a table.")] = False,
+    seed: Annotated[int | None, typer.Option(min=0, max=2**32 - 1, help="Seeds the bootstrap.")] = None,
+    trust_plugins: Annotated[
+        bool, typer.Option("--trust-plugins", help="Run the exports' own Python files.")
+    ] = False,
+) -> None:
+    """Say whether later exports are better or worse than the first, on the same rows."""
+    if source is None:
+        flags = {"--gate": gate or None, "--metric": metrics, "--by": by, "--slice-by": slice_by, "--seed": seed}
+        for flag in (flag for flag, value in flags.items() if value is not None):
+            raise rec.RecError("this needs rows to measure on", where=flag, remedy="Give them with --input.")
+        from rec_tools.compare.runs import compare_runs, print_runs
+
+        runs = compare_runs(paths)
+        return typer.echo(json.dumps(runs, indent=2)) if as_json else print_runs(runs)
+    if len(paths) < 2:
+        raise rec.RecError("a comparison needs two exports or more", remedy="To measure one, use rec eval.")
+    from rec_tools.compare.exports import compare_exports
+
+    result = compare_exports(
+        paths,
+        source,
+        metrics=metrics or (),
+        by=by,
+        slice_by=slice_by or (),
+        gate=gate,
+        seed=seed or 0,
+        trust_plugins=trust_plugins,
+    )
+    typer.echo(json.dumps(result.as_json(), indent=2)) if as_json else result.print()
+    if result.gate == "undecided":
+        raise result.why_undecided()
+    if result.gate == "failed":
+        raise typer.Exit(WORSE)
