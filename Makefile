@@ -47,6 +47,7 @@ bench: setup
 	$(BIN)/python benchmarks/speed $(ARGS)
 	$(BIN)/python benchmarks/features.py
 	$(BIN)/python benchmarks/intervals.py
+	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/kills.py
 	$(BIN)/python benchmarks/search.py
 	$(BIN)/python benchmarks/samplers.py

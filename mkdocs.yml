@@ -48,6 +48,7 @@ nav:
       - report.md
       - checkpoints.md
       - exports.md
+      - comparing.md
       - warm-starts.md
       - online.md
       - scaling.md

@@ -64,6 +64,8 @@ class BaseMetric(ABC, Generic[State]):
     Config: ClassVar[type[MetricConfig]] = MetricConfig
     higher_is_better: ClassVar[bool | None]
     """None where neither direction is better, which rules out early stopping on the metric."""
+    grows_with_rows: ClassVar[bool] = False
+    """Whether more rows alone raise the value. It then has no interval, which rules out a gate on it."""
     kinds: tuple[PredictionKind, ...]
     """The kinds of prediction that the metric can judge."""
 

@@ -94,6 +94,7 @@ class CoverageAtK(rec.BaseMetric[Shown]):
 
     Config = AtKConfig
     higher_is_better = True
+    grows_with_rows = True
     kinds = ("ranking",)
 
     def measure(
