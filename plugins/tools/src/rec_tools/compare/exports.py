@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 import rec
-from rec.task import suggest
 from rec_tools.bootstrap import Bootstrap, Estimate
 from rec_tools.compare.result import Comparison, Result
 
@@ -140,7 +139,7 @@ def _choose_metrics(
             for name, config in known[target.name].items()
             if wanted in (name, config.reported_name)
         ]
-        for target, config in found or _read_metric(exports[0], wanted, known):
+        for target, config in found or _read_metric(exports[0], wanted):
             name = target.qualify(config.reported_name)
             if chosen[target.name].setdefault(name, config) != config:
                 remedy = f"Give one a name of its own: {{type: {config.type}, name: ...}}."
@@ -148,16 +147,14 @@ def _choose_metrics(
     return list(chosen.values())
 
 
-def _read_metric(
-    export: _Export, text: str, known: dict[str, Metrics]
-) -> list[tuple[rec.MeasuredTarget, rec.MetricConfig]]:
+def _read_metric(export: _Export, text: str) -> list[tuple[rec.MeasuredTarget, rec.MetricConfig]]:
     """A metric as a job would write it, for each target that it can judge."""
     try:
         targets = export.model.measuring([text]).targets
     except rec.RecError as error:
-        names = [name for own in known.values() for name in own]
-        error.remedy = error.remedy or suggest(text, names)
-        raise error.within("--metric") from None
+        # The error counts the metric's place in a list, which the user did not write.
+        where = f"--metric {error.where.removeprefix('0').lstrip('.')}".strip()
+        raise rec.RecError(error.what, where=where, remedy=error.remedy) from None
     return [(target, config) for target in targets for config in target.metrics]
 
 
