@@ -45,7 +45,17 @@ def main() -> None:
         prepare(Path(folder), rows)
         print(f"| {rows:,} rows | Seconds | CPU seconds |\n|---|---|---|")
         for case, flags in {"overall": [], "and six slices": ["--slice-by", "genre"]}.items():
-            command = [sys.executable, "-m", "rec", "compare", "old", "new", "--input", "rows.parquet", *flags]
+            command = [
+                sys.executable,
+                "-m",
+                "rec",
+                "compare",
+                "old",
+                "new",
+                "--input",
+                "rows.parquet",
+                *flags,
+            ]
             started, used = time.perf_counter(), cpu_seconds_of_children()
             subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
             seconds, cpu_seconds = time.perf_counter() - started, cpu_seconds_of_children() - used

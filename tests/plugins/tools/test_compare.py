@@ -190,7 +190,9 @@ def test_several_tasks_are_paired_by_name_and_weighed_as_the_first_export_does(c
         expected = roc_auc_score(table[task], scores(new, table, f"score_{task}"), sample_weight=weights)
         assert by_name(result)[f"auc_{task}", None]["value"] == pytest.approx(expected)
     assert "other sample weights" in result["notes"][0]
-    assert list(by_name(compare(old, new, *source, "--json", "--metric", "auc_cheap")[1])) == [("auc_cheap", None)]
+    assert list(by_name(compare(old, new, *source, "--json", "--metric", "auc_cheap")[1])) == [
+        ("auc_cheap", None)
+    ]
 
     status, _, err = compare("good", new, "--input", "absent.parquet")
     assert status == 2

@@ -22,7 +22,9 @@ def compare(
     ],
     source: Annotated[
         str | None,
-        typer.Option("--input", metavar="URI", help="Labelled rows. Unset, the runs' own metrics are listed."),
+        typer.Option(
+            "--input", metavar="URI", help="Labelled rows. Unset, the runs' own metrics are listed."
+        ),
     ] = None,
     metrics: Annotated[
         list[str] | None,
@@ -47,13 +49,23 @@ def compare(
 ) -> None:
     """Say whether later exports are better or worse than the first, on the same rows."""
     if source is None:
-        flags = {"--gate": gate or None, "--metric": metrics, "--by": by, "--slice-by": slice_by, "--seed": seed}
+        flags = {
+            "--gate": gate or None,
+            "--metric": metrics,
+            "--by": by,
+            "--slice-by": slice_by,
+            "--seed": seed,
+        }
         for flag in (flag for flag, value in flags.items() if value is not None):
             raise rec.RecError("this needs rows to measure on", where=flag, remedy="Give them with --input.")
         from rec_tools.compare.runs import compare_runs, print_runs
 
         runs = compare_runs(paths)
-        return typer.echo(json.dumps(runs, indent=2)) if as_json else print_runs(runs)
+        if as_json:
+            typer.echo(json.dumps(runs, indent=2))
+        else:
+            print_runs(runs)
+        return
     if len(paths) < 2:
         raise rec.RecError("a comparison needs two exports or more", remedy="To measure one, use rec eval.")
     from rec_tools.compare.exports import compare_exports
@@ -68,7 +80,10 @@ def compare(
         seed=seed or 0,
         trust_plugins=trust_plugins,
     )
-    typer.echo(json.dumps(result.as_json(), indent=2)) if as_json else result.print()
+    if as_json:
+        typer.echo(json.dumps(result.as_json(), indent=2))
+    else:
+        result.print()
     if result.gate == "undecided":
         raise result.why_undecided()
     if result.gate == "failed":

@@ -68,9 +68,15 @@ def compare_exports(
     for export, estimates in zip(exports[1:], later, strict=True):
         for own, old, new in zip(chosen, baselines, estimates, strict=True):
             for name, part in old:
-                direction, is_gated = own[name].component.higher_is_better, name in gated and not part
-                numbers, note = _difference(old[name, part], new[name, part])
-                comparisons.append(Comparison(export.name, name, part, *numbers, direction, is_gated, note))
+                comparison = Comparison(
+                    export=export.name,
+                    metric=name,
+                    slice=part,
+                    higher_is_better=own[name].component.higher_is_better,
+                    gated=name in gated and not part,
+                    **_difference(old[name, part], new[name, part]),
+                )
+                comparisons.append(comparison)
     notes += _notes_on_rows(exports, measurings)
     return Result([export.name for export in exports], measurings[0].rows, by, comparisons, notes)
 
@@ -216,18 +222,21 @@ def _are_paired(first: Sequence[rec.Outcome] | None, other: Sequence[rec.Outcome
     )
 
 
-def _difference(old: Estimate, new: Estimate) -> tuple[list[float | None], str]:
-    """Both values, their difference and the ends of its interval; then what a reader should know of them."""
+def _difference(old: Estimate, new: Estimate) -> dict[str, Any]:
+    """The numbers and the note of a `Comparison`."""
     difference = new - old
     interval = difference.interval()
-    numbers = old.value, new.value, difference.value, interval.low, interval.high
+    numbers = {"baseline": old.value, "value": new.value, "difference": difference.value}
+    numbers |= {"low": interval.low, "high": interval.high}
     note = difference.note if math.isnan(difference.value) else interval.note or difference.note
-    return [float(x) if math.isfinite(x) else None for x in numbers], note
+    return {key: float(x) if math.isfinite(x) else None for key, x in numbers.items()} | {"note": note}
 
 
 def _notes_on_rows(exports: Sequence[_Export], measurings: Sequence[rec.Measuring]) -> list[str]:
     first = measurings[0]
-    notes = [f"{export.name}: {note}" for export, x in zip(exports, measurings, strict=True) for note in x.notes]
+    notes = [
+        f"{export.name}: {note}" for export, x in zip(exports, measurings, strict=True) for note in x.notes
+    ]
     for column in dict.fromkeys(target.sample_weight for target in first.targets):
         if column and column not in first.weight_fields:
             notes.append(f"Each row counts once, as the weight column {column!r} was not read.")

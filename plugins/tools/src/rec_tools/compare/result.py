@@ -60,7 +60,9 @@ class Result:
     def why_undecided(self) -> rec.RecError:
         first = self._gated("undefined", "no interval")[0]
         return rec.RecError(
-            printable(f"these rows cannot show whether {first.export} is worse in {first.metric}: {first.note}"),
+            printable(
+                f"these rows cannot show whether {first.export} is worse in {first.metric}: {first.note}"
+            ),
             where="--gate",
             remedy="Give other rows, or choose the metrics with --metric.",
         )
@@ -71,7 +73,9 @@ class Result:
 
     def print(self) -> None:
         drawn = f"by {self.by}" if self.by else "row by row"
-        typer.echo(printable(f"Compared with {self.exports[0]} on {self.rows:,} rows, resampled {drawn}.") + "\n")
+        typer.echo(
+            printable(f"Compared with {self.exports[0]} on {self.rows:,} rows, resampled {drawn}.") + "\n"
+        )
         headers = ["export", "metric", "baseline", "value", "difference", "95% interval", "verdict"]
         print_table(headers, map(_cells, self.comparisons), right=range(2, 6))
         noted = [each for each in self.comparisons if each.note and each.low is not None and not each.slice]

@@ -37,7 +37,9 @@ def print_runs(result: Mapping[str, Any]) -> None:
     runs = result["runs"]
     measured = [(run["run"], part, run[part]) for part in _PARTS for run in runs if part in run]
     # A slice's name holds a slash. There may be hundreds, so only the JSON has them.
-    metrics = list(dict.fromkeys(name for *_, each in measured for name in each["metrics"] if "/" not in name))
+    metrics = list(
+        dict.fromkeys(name for *_, each in measured for name in each["metrics"] if "/" not in name)
+    )
     rows = [
         [name, part, f"{each['step']:,}", f"{each['rows']:,}"]
         + [number(each["metrics"][metric]) if metric in each["metrics"] else "-" for metric in metrics]
@@ -112,7 +114,9 @@ def _notes_on_rows(runs: Mapping[str, FinishedRun], part: str) -> Iterator[str]:
         source = dict(data.get(part) or (data.get("train") or {}) | {"holdout": data.get("holdout")})
         if known:  # The same files may lie in another place.
             source["uri"] = _fingerprints(run, part)
-        groups.setdefault(json.dumps([run.evaluations[part]["rows"], source], sort_keys=True), []).append(name)
+        groups.setdefault(json.dumps([run.evaluations[part]["rows"], source], sort_keys=True), []).append(
+            name
+        )
     remedy = "Use --input to measure the exports on the same rows."
     if len(groups) > 1:
         listed = " | ".join(", ".join(names) for names in groups.values())
