@@ -46,6 +46,7 @@ nav:
       - optimizers.md
       - metrics.md
       - report.md
+      - mlflow.md
       - checkpoints.md
       - exports.md
       - comparing.md

@@ -10,6 +10,7 @@ from .config.base import ComponentConfig as ComponentConfig
 from .config.base import Config as Config
 from .config.base import Location as Location
 from .config.blocks import JobBlock as JobBlock
+from .config.scalars import without_variables as without_variables
 from .errors import RecError as RecError
 from .errors import Stopped as Stopped
 from .export.format import Export as Export

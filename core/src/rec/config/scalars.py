@@ -7,6 +7,7 @@ from typing import Self
 
 from rec.config.base import Written
 from rec.errors import RecError
+from rec.runtime.secrets import without_credentials
 
 # Anything else, such as `007` or `no`, stays text. A field that takes a number or a truth value converts it.
 _WORDS = {
@@ -24,6 +25,9 @@ _LOOK_ALIKE = re.compile(
     r"|\A[\u2013\u2014\u2212](?=[ .0-9])"  # a dash in place of a hyphen,
     r"|[\u00a0\u00ad\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff]"  # or an invisible character.
 )
+
+_expanded: dict[str, str] = {}
+"""The variables that this process has expanded, by each form that their values take in a saved job."""
 
 
 class _WrittenText(Written, str):
@@ -77,6 +81,19 @@ def escape_variables(text: str) -> str:
     return text.replace("${", "$${")
 
 
+def without_variables(text: str) -> str:
+    """`text` with `${NAME}` in place of the value of each variable that a job in this process has used.
+
+    A value of under four characters is replaced only where it is a whole word.
+    """
+    present = sorted((value for value in _expanded if value in text), key=len, reverse=True)
+    patterns = [
+        re.escape(value) if len(value) >= 4 else rf"(?<![^\W_]){re.escape(value)}(?![^\W_])"
+        for value in present
+    ]
+    return re.sub("|".join(patterns), lambda match: f"${{{_expanded[match[0]]}}}", text) if present else text
+
+
 def _substitute(match: re.Match[str]) -> str:
     name = match[1]
     if match[0] == "$${":
@@ -88,4 +105,8 @@ def _substitute(match: re.Match[str]) -> str:
             f"the environment variable {name} is not set",
             remedy=f"Set it, or write $${{{name}}} for the text itself.",
         )
-    return os.environ[name]
+    value = os.environ[name]
+    for form in (value, without_credentials(value), os.path.normpath(value)):
+        if form.strip("./"):
+            _expanded[form] = _expanded[escape_variables(form)] = name
+    return value
