@@ -123,7 +123,7 @@ def test_a_task_without_steps_is_recorded_with_its_baseline(tracked, send_here):
         "model_dir": "run",
         "data": {"train": "train.parquet", "eval": "eval.parquet"},
         "model": "item_knn",
-        "retrieval": {"item_id": "item", "history": "history"},
+        "retrieval": {"item_id_field": "item", "seen_field": "history"},
         "metrics": ["ndcg@10"],
         "train": {"report": False, "tensorboard": False},
         "mlflow": tracked.block | {"export": False},
@@ -177,6 +177,18 @@ def test_a_run_that_keeps_only_its_checkpoints_is_continued(tracked, send_here):
     shutil.rmtree(tracked.model_dir)
     tracked.run(elsewhere, "train.num_epochs=2")
     assert list(map(tracked.steps, tracked.runs())) == [[5, 10, 15, 20]]
+
+
+def test_a_finished_run_is_recorded_once_when_it_is_run_again(tracked, send_here):
+    """This is also what follows a kill between the last checkpoint and the end."""
+    result = tracked.run("mlflow=null", "train.report=true")
+    tracked.run()
+    events = Journal(tracked.model_dir).events.read_bytes()
+    tracked.run()
+    [run] = tracked.runs()
+    assert (run.info.status, run.data.metrics["final/eval/auc"]) == ("FINISHED", result.metrics["auc"])
+    assert sorted(path.name for path in artifacts(run).iterdir()) == ["export", "job.yaml", "report.html"]
+    assert Journal(tracked.model_dir).events.read_bytes() == events
 
 
 def hook_at(project, step, action):

@@ -115,6 +115,11 @@ def rec_run_end(job: "Job", result: RunResult | None) -> None:
 
 
 @hookspec
+def rec_run_confirmed(job: "Job", result: RunResult) -> None:
+    """A run that had nothing left to train was run again. It calls no other hook of a run."""
+
+
+@hookspec
 def rec_check(
     job: "Job | EncodeJob",
     feature_rows: "Mapping[str, FeatureRows]",

@@ -65,7 +65,9 @@ def run(job: Job | EncodeJob, *, profile: bool = False) -> RunResult:
         else:
             if profile:
                 logger.warning("--profile has no step to trace. Give the run another model_dir.")
-            return _published(_confirm(store.job, store, start, world), job, world)
+            result = _confirm(store.job, store, start, world)
+            world.from_leader(lambda: job.registry.hooks().rec_run_confirmed(job=store.job, result=result))
+            return _published(result, job, world)
         world.from_leader(lambda: note_destination(job))
         return _published(_fit(store, start, world, profile), job, world)
 

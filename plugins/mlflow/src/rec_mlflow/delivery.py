@@ -28,6 +28,7 @@ class Delivery:
         self._process: subprocess.Popen[bytes] | None = None
         self._thread = threading.Thread(target=self._supervise, name="rec-mlflow", daemon=True)
         self._lock = threading.Lock()
+        self._has_launched = threading.Event()
         self._is_ending = threading.Event()
         self._is_abandoned = self._has_warned = False
         self._problem: str | None = None
@@ -35,6 +36,8 @@ class Delivery:
 
     def start(self) -> None:
         self._thread.start()
+        # A loader worker that was forked just then would keep the sender's ends of the pipes open.
+        self._has_launched.wait()
 
     def finish(self) -> None:
         """Wait until all is sent or the tracker fails once more, and say which it was."""
@@ -81,8 +84,10 @@ class Delivery:
         while True:
             try:
                 self._run_sender()
-            except OSError as error:
-                self._note_problem(f"the sender could not start: {error}")
+            except (OSError, ValueError) as error:
+                self._note_problem(f"the sender failed: {error}")
+            finally:
+                self._has_launched.set()
             if self._is_ending.is_set():
                 return
             self._is_ending.wait(_RESTART_SECONDS)
@@ -104,6 +109,7 @@ class Delivery:
             )
             if self._is_ending.is_set():
                 self._ask_to_end()
+        self._has_launched.set()
         with process:
             for line in process.stdout or ():
                 news = json.loads(line)

@@ -19,6 +19,8 @@ class Journal:
         """The key by which the MLflow run is found, and the `model_dir` that it was made for."""
         self.checkpointed = self.folder / "checkpointed"
         """Exists once the run has saved a checkpoint."""
+        self.result = self.folder / "result.json"
+        """What the events say of the run's result. It exists only while they end with one."""
         self.sent = self.folder / "sent.json"
         """How many bytes of the events have reached which MLflow run. Only the sender writes it."""
         self.job = self.folder / "job.yaml"

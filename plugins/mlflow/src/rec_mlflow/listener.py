@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Callable, Generator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import rec
 
 if TYPE_CHECKING:
     import typer
 
+    from rec_mlflow.config import MlflowConfig
     from rec_mlflow.recorder import Recorder
 
 logger = logging.getLogger("rec.mlflow")
@@ -39,13 +40,13 @@ class Listener:
 
     @rec.hookimpl
     def rec_run_start(self, job: "rec.Job", step: int) -> None:
-        if config := job.blocks.get("mlflow"):
-            from rec_mlflow.config import MlflowConfig
-            from rec_mlflow.recorder import Recorder
+        self._recorder = _recorder_for(job)
+        self._record(lambda recorder: recorder.start(step))
 
-            assert isinstance(config, MlflowConfig)
-            self._recorder = Recorder(job, config)
-            self._record(lambda recorder: recorder.start(step))
+    @rec.hookimpl
+    def rec_run_confirmed(self, job: "rec.Job", result: "rec.RunResult") -> None:
+        self._recorder = _recorder_for(job)
+        self._record(lambda recorder: recorder.confirm(result))
 
     @rec.hookimpl
     def rec_step(self, step: "rec.Step") -> None:
@@ -76,3 +77,11 @@ class Listener:
             logger.warning("The rest of this run is not tracked in MLflow: %s", error)
             self._recorder = None
             recorder.delivery.abandon()
+
+
+def _recorder_for(job: "rec.Job") -> "Recorder | None":
+    if (config := job.blocks.get("mlflow")) is None:
+        return None
+    from rec_mlflow.recorder import Recorder
+
+    return Recorder(job, cast("MlflowConfig", config))

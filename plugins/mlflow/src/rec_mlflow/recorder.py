@@ -30,6 +30,8 @@ class Recorder:
         self._report = self._journal.model_dir / "report.html"
         self._recent = rec.StepMeter()
         self._last: rec.Step | None = None
+        self._job_text = ""
+        self._earlier_report: int | None = None
         self.delivery = Delivery(self._journal, config)
 
     def start(self, step: int) -> None:
@@ -40,6 +42,7 @@ class Recorder:
         self._job_text = yaml.safe_dump(options, sort_keys=False, allow_unicode=True)
         self._earlier_report = self._report_version()
         self._open_journal(step)
+        journal.result.unlink(missing_ok=True)
         rec.write_whole(journal.job, self._job_text)
         journal.append(
             "start",
@@ -68,15 +71,33 @@ class Recorder:
         self._write_recent()
         export = None
         if result:
-            values = {"final/step": float(result.step)}
-            values |= _metrics("final/eval", result.eval) | _metrics("final/test", result.test)
             # MLflow shows the value of the highest step, and a later result may keep earlier weights.
-            self._journal.append("metrics", step=0, values=values)
+            self._journal.append("metrics", step=0, values=_final_metrics(result))
             export = f"export/step-{result.step}" if result.export_dir and self._config.export else None
         was_stopped = isinstance(sys.exception(), rec.Stopped | KeyboardInterrupt)
         status = "FINISHED" if result else "KILLED" if was_stopped else "FAILED"
         self._journal.append("end", status=status, report=self._copy_report(), export=export)
+        if result:
+            rec.write_whole(self._journal.result, self._summary(result))
         self.delivery.finish()
+
+    def confirm(self, result: rec.RunResult) -> None:
+        """Record the result of a finished run, unless the journal has it, and send what is left."""
+        journal = self._journal
+        if journal.result.exists() and journal.result.read_text() == self._summary(result):
+            self._open_journal(result.step)
+            self.delivery.start()
+            self.delivery.finish()
+            return
+        self.start(result.step)
+        # A report that is older than the export describes other weights.
+        if result.export_dir and (self._earlier_report or 0) >= result.export_dir.stat().st_mtime_ns:
+            self._earlier_report = None
+        self.end(result)
+
+    def _summary(self, result: rec.RunResult) -> str:
+        shown = self._config.model_dump(include={"run_name", "tags", "export"})
+        return json.dumps([_final_metrics(result), shown], sort_keys=True)
 
     def _open_journal(self, step: int) -> None:
         """Continue the journal of this training, or begin one, which then gets its own MLflow run."""
@@ -143,6 +164,11 @@ def _params(options: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield from _params(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _final_metrics(result: rec.RunResult) -> dict[str, float]:
+    step = {"final/step": float(result.step)}
+    return step | _metrics("final/eval", result.eval) | _metrics("final/test", result.test)
 
 
 def _metrics(prefix: str, evaluation: rec.Evaluation | None) -> dict[str, float]:
