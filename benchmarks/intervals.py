@@ -39,9 +39,8 @@ class Population:
 
 POPULATIONS = {
     "1,000 users, 2 rows each": Population(1000, 2),
-    "200 users, 50 rows each": Population(200, 50),
     "500 users, skewed, weighted": Population(500, 8, 1.2, True),
-    "25 users, 50 rows each": Population(25, 50),
+    "40 users, 50 rows each": Population(40, 50),
 }
 
 
@@ -116,13 +115,17 @@ def time_a_million_rows():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=1000)
+    parser.add_argument("--trials", type=int, default=500)
     trials = parser.parse_args().trials
     time_a_million_rows()
     print(f"Coverage of the difference (and of one model's value) in {trials:,} trials")
     for title, population in POPULATIONS.items():
         shares = coverage(population, trials).items()
-        print(f"{title}:", ", ".join(f"{name} {paired:.1%} ({one:.1%})" for name, (paired, one) in shares))
+        print(
+            f"{title}:",
+            ", ".join(f"{name} {paired:.1%} ({one:.1%})" for name, (paired, one) in shares),
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from rec.task import as_ranking, as_truth
 from rec_models.metrics.at_k import CoverageAtK
 from rec_models.metrics.auc import AUC
 from rec_models.metrics.grouped import NDCG, GroupedAUC
-from rec_models.metrics.summed import MSE
+from rec_models.metrics.summed import MSE, LogLoss, NormalizedEntropy
 from rec_tools.bootstrap import Bootstrap, resampling
 
 
@@ -122,6 +122,17 @@ def test_the_quick_replicates_of_grouped_metrics_are_the_plain_ones(clicks, kind
     quick = estimate(metric, *clicks, by=by)
     monkeypatch.setattr(kind, "finish_subsets", rec.BaseMetric.finish_subsets)
     assert estimate(metric, *clicks, by=by).replicates == pytest.approx(quick.replicates, nan_ok=True)
+
+
+@pytest.mark.parametrize("kind", [AUC, LogLoss, NormalizedEntropy])
+@pytest.mark.parametrize("rows", [12, 3000])
+def test_the_quick_replicates_of_other_metrics_are_the_plain_ones(clicks, kind, rows, monkeypatch):
+    scores, labels, columns, weights = (each[:rows] for each in clicks)
+    cases = [(scores.round(1), labels, columns, weights), (scores.round(1), 1 - labels)]
+    cases.append((scores, np.append(0.5, labels[1:])))
+    quick = [estimate(kind, *case).replicates for case in cases]
+    monkeypatch.setattr(kind, "finish_subsets", rec.BaseMetric.finish_subsets)
+    np.testing.assert_allclose([estimate(kind, *case).replicates for case in cases], quick, atol=1e-12)
 
 
 def test_a_model_does_not_differ_from_itself(clicks):

@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 import rec
-from rec_models.metrics.weights import Weights, joined_weights, weights_of
+from rec_models.metrics.weights import Weights, joined_weights, weights_of, weights_or_ones
 
 
 @dataclass(frozen=True)
@@ -58,9 +58,7 @@ class ScoresByClass:
     """How many labels are neither 0 nor 1."""
 
 
-class AUC(rec.BaseMetric[ScoresByClass]):
-    """The chance that a positive row scores above a negative one. A tie counts half."""
-
+class _AreaUnderCurve(rec.BaseMetric[ScoresByClass]):
     higher_is_better = True
     kinds = ("probability",)
 
@@ -81,12 +79,48 @@ class AUC(rec.BaseMetric[ScoresByClass]):
             sum(state.soft_labels for state in states),
         )
 
+
+class AUC(_AreaUnderCurve):
+    """The chance that a positive row scores above a negative one. A tie counts half."""
+
     def finish(self, state: ScoresByClass) -> rec.MetricValue:
         if state.soft_labels:
             return rec.MetricValue.undefined(f"{state.soft_labels:,} labels are neither 0 nor 1")
         if not len(state.positive) or not len(state.negative):
             return rec.MetricValue.undefined(f"every label is {1 if len(state.positive) else 0}")
         return rec.MetricValue(area_under_roc(state.positive, state.negative))
+
+    def finish_subsets(
+        self, states: Sequence[ScoresByClass], subsets: NDArray[np.bool_]
+    ) -> NDArray[np.float64]:
+        """The rows are sorted once, to count the pairs that each state wins against each other."""
+        positives, negatives = [state.positive for state in states], [state.negative for state in states]
+        pairs = np.outer(*([each.total_weight for each in own] for own in (positives, negatives)))
+        if sum(map(len, positives)) <= sum(map(len, negatives)):
+            wins = _wins_by_part(positives, negatives)
+        else:
+            wins = pairs - _wins_by_part(negatives, positives).T
+        won, played = (((subsets @ counts.astype(float)) * subsets).sum(axis=1) for counts in (wins, pairs))
+        is_defined = (played > 0) & (subsets @ np.array([state.soft_labels for state in states]) == 0)
+        return np.divide(won, played, out=np.full(len(subsets), np.nan), where=is_defined)
+
+
+def _wins_by_part(own: Sequence[Scores], rivals: Sequence[Scores]) -> NDArray[np.float64]:
+    """[own, rivals]: the weight of the pairs in which the own row scores higher. A tie counts half."""
+    rows = Scores.concat(own)
+    order = np.argsort(rows.values)
+    scores, weights = rows.values[order], weights_or_ones(rows.weights, len(rows))[order]
+    parts = np.repeat(np.arange(len(own)), [len(each) for each in own])[order]
+    wins = np.zeros((len(own), len(rivals)))
+    for index, rival in enumerate(each.ascending() for each in rivals):
+        # A rival counts half from the first score that ties with it, and whole from the first above it.
+        steps = np.append(
+            scores.searchsorted(rival.values, "left"), scores.searchsorted(rival.values, "right")
+        )
+        halves = np.tile(weights_or_ones(rival.weights, len(rival)) / 2, 2)
+        beaten = np.bincount(steps, halves, len(scores) + 1)[:-1].cumsum()
+        wins[:, index] = np.bincount(parts, beaten * weights, len(own))
+    return wins
 
 
 def area_under_roc(positive: Scores, negative: Scores) -> float:
@@ -98,7 +132,7 @@ def area_under_roc(positive: Scores, negative: Scores) -> float:
     return (below + below_or_tied) / (2 * positive.total_weight * negative.total_weight)
 
 
-class PRAUC(AUC):
+class PRAUC(_AreaUnderCurve):
     """Average precision: the mean, over positive rows, of the precision among rows that score as high."""
 
     def finish(self, state: ScoresByClass) -> rec.MetricValue:

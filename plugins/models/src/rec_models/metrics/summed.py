@@ -21,6 +21,12 @@ class SummedMetric(rec.BaseMetric[Sums]):
     def merge(self, states: Sequence[Sums]) -> Sums:
         return tuple(math.fsum(terms) for terms in zip(*states, strict=True))
 
+    def finish_subsets(self, states: Sequence[Sums], subsets: NDArray[np.bool_]) -> NDArray[np.float64]:
+        totals = zip((subsets @ np.array(states, float)).tolist(), subsets.any(axis=1), strict=True)
+        return np.array(
+            [self.finish(tuple(sums)).value if has_rows else math.nan for sums, has_rows in totals]
+        )
+
 
 class Accuracy(SummedMetric):
     """The share of rows on the right side of a threshold, or whose class is among the likeliest."""

@@ -77,19 +77,9 @@ class Estimate:
         """Student's interval around the value, with the replicates' standard error."""
         if self.obstacle:
             return Interval(math.nan, math.nan, f"no interval, as {self.obstacle}")
-        is_defined = np.isfinite(self.replicates)
-        deviations = self.replicates[is_defined] - self.value
-        if not (error := math.sqrt(np.mean(deviations**2))):
-            return Interval(self.value, self.value)
-        influences = (deviations / error) @ _SIGNS[is_defined][:, self.block_rows > 0]
-        margin = error * float(stdtrit(_degrees_of_freedom(influences), (1 + confidence) / 2))
+        error = math.sqrt(np.mean((self.replicates[np.isfinite(self.replicates)] - self.value) ** 2))
+        # Where a few blocks hold most of the rows, the error is itself uncertain. This is Kish's count.
+        effective_blocks = 1 / float(np.sum((self.block_rows / self.block_rows.sum()) ** 2))
+        freedom = min(effective_blocks, np.count_nonzero(self.block_rows) - 1)
+        margin = error * float(stdtrit(freedom, (1 + confidence) / 2))
         return Interval(self.value - margin, self.value + margin)
-
-
-def _degrees_of_freedom(influences: NDArray[np.float64]) -> float:
-    """Satterthwaite's. Where a few blocks make most of the variance, that variance is itself uncertain."""
-    squares = influences**2
-    if not squares.any():
-        return len(influences) - 1
-    # The fourth moment of a normal variable is three times its squared variance.
-    return min(len(influences) - 1, 3 * float(squares.sum() ** 2 / (squares**2).sum()))
