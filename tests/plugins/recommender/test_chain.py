@@ -12,6 +12,7 @@ import yaml
 
 import rec
 from rec_recommender.fitting import Fitting
+from rec_recommender.report import sections
 
 DAYS, PERIOD, ITEMS = 60, 10, 80
 FEW_TREES = {"type": "lightgbm", "num_trees": 30}
@@ -266,3 +267,15 @@ def test_a_bad_job_is_refused_with_its_cause(tmp_path, cli, override, cause):
     status, printed = cli("run", write_job(tmp_path, shop_events(8), items=shop_items()), override)
     assert status == 2
     assert cause in " ".join(printed.split())
+
+
+def test_the_report_gives_the_chains_metrics_intervals(shop):
+    intervals = sections(None, shop)[0].intervals
+    assert {"ndcg@10", "recall@10", "novelty@10"} <= intervals.keys()
+    assert "coverage@10" not in intervals
+    for name, (low, high) in intervals.items():
+        assert (low + high) / 2 == pytest.approx(shop.metrics[name])
+    low, high = intervals["hit_rate@10"]
+    rate = shop.metrics["hit_rate@10"]
+    error = (rate * (1 - rate) / chain_of(shop)["users"]["all"]) ** 0.5
+    assert (high - low) / 2 == pytest.approx(1.96 * error, rel=0.3)

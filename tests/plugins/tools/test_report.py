@@ -19,7 +19,7 @@ from sklearn.metrics import log_loss, mean_squared_error, roc_auc_score
 from toy import HISTORY, JOB, Project, rows
 
 import rec
-from rec_tools.report import sample, sections
+from rec_tools.report import headline, sample, sections
 
 ON = "train.report=true"
 PRINTED = 6e-5
@@ -45,6 +45,10 @@ class Page(HTMLParser):
 
     def text(self, section):
         return " ".join("".join(self.root.find(f".//*[@id='{section}']").itertext()).split())
+
+    def interval(self, metric):
+        [tile] = [each for each in self.root.iter("div") if each.findtext("dt") == metric]
+        return [float(end) for end in tile.findtext("dd[@class='interval']").split(" to ")]
 
     def figures(self, title):
         return [each for each in self.root.iter("figure") if each.findtext(".//h3") == title]
@@ -102,6 +106,33 @@ def test_the_roc_curve_is_scikit_learns(trained):
     assert f"AUC {auc:.4f}" in page.text("model")
     assert f"auc{auc:.4f}" in page.text("summary")
     assert "On all 3,000 rows of data.eval" in page.text("model")
+
+
+def test_a_headline_has_the_interval_of_all_its_rows(project, monkeypatch):
+    monkeypatch.setattr(sample, "SAMPLE_ROWS", 50)
+    project.write("eval", rows(3000, 1))
+    project.replace("eval", "visitor", np.arange(3000))
+    result = project.run(ON, "metrics=[mse, {type: grouped_auc, grouping_key: visitor}]")
+    page, errors = Page(project.model_dir), (scores(project) - labels(project)) ** 2
+    low, high = page.interval("mse")
+    assert (low + high) / 2 == pytest.approx(result.metrics["mse"], abs=PRINTED)
+    assert (high - low) / 2 == pytest.approx(1.96 * errors.std() / 3000**0.5, rel=0.25)
+    assert "resampling all these rows by visitor" in page.text("summary")
+    assert "no interval, as the metric is undefined" in page.text("summary")
+
+
+def test_a_headline_gets_no_interval_from_other_rows(trained, monkeypatch):
+    model, source = rec.load_model(trained.export), rec.load_job(trained.job_file).data.eval
+    auc = roc_auc_score(labels(trained), scores(trained))
+
+    def measured(rows, value):
+        return headline.measure_headline(model, source, rec.Evaluation(0, rows, {"auc": value}), 0)
+
+    assert measured(3000, auc).intervals["auc"].low < auc
+    assert "another value" in measured(3000, auc - 0.1).intervals["auc"].note
+    assert "has changed" in measured(2999, auc).about
+    monkeypatch.setattr(headline, "_TRIAL_SECONDS", 0)
+    assert "would take over" in measured(10**12, auc).about
 
 
 def test_the_calibration_curve_is_scikit_learns(trained):
@@ -201,6 +232,8 @@ def test_each_task_is_judged_within_its_space(project):
         roc_auc_score(labels(project, "bought")[space], scores(project, "score_bought")[space]),
     ]
     assert [area(*page.lines("ROC", task)) for task in (0, 1)] == pytest.approx(expected, abs=2e-3)
+    middles = [np.mean(page.interval(name)) for name in ("auc_label", "auc_bought")]
+    assert middles == pytest.approx(expected, abs=PRINTED)
 
 
 def test_sequences_of_one_length_are_shuffled_together(project):
@@ -240,6 +273,7 @@ def test_retrieval_gets_its_curves(project):
     page = Page(project.model_dir)
     assert page.last_column("recall@5")["20"] == pytest.approx(result.metrics["recall@5"], abs=PRINTED)
     assert "A retrieval model ranks" in page.text("model")
+    assert np.mean(page.interval("recall@5")) == pytest.approx(result.metrics["recall@5"], abs=PRINTED)
     shown = [float(cell) for cell in page.table("Baselines")["recall@5"]]
     expected = [result.metrics["recall@5"], result.eval.baselines["popular"]["recall@5"]]
     assert shown == pytest.approx(expected, abs=PRINTED)

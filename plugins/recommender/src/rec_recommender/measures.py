@@ -4,6 +4,7 @@ import numpy as np
 
 from rec.task import Floats, Int64s
 from rec_recommender.dataset import Mask
+from rec_tools.bootstrap import estimate_mean
 
 K = 10
 """The length of the lists that are measured."""
@@ -36,3 +37,23 @@ def list_metrics(lists: Int64s, hits: Mask, counts: Int64s, surprise: Floats, it
         f"coverage@{K}": len(np.unique(shown)) / items,
         f"novelty@{K}": float(surprise[shown].sum() / max(1, len(shown))),
     }
+
+
+def list_intervals(
+    lists: Int64s, hits: Mask, counts: Int64s, surprise: Floats, proposed: Floats
+) -> dict[str, tuple[float, float]]:
+    """95% intervals of the metrics that are means over users, where these are many enough and differ.
+
+    `proposed` says how many of each user's items were among their candidates.
+    """
+    lengths = (lists >= 0).sum(axis=1)
+    novelty = (surprise[lists] * (lists >= 0)).sum(axis=1) / lengths.clip(min=1)
+    estimates = {
+        f"ndcg@{K}": estimate_mean(ndcg(hits, counts)),
+        f"recall@{K}": estimate_mean(hits.sum(axis=1) / counts),
+        f"hit_rate@{K}": estimate_mean(hits.any(axis=1)),
+        f"novelty@{K}": estimate_mean(novelty, lengths),
+        "candidate_recall": estimate_mean(proposed / counts),
+    }
+    intervals = {name: estimate.interval() for name, estimate in estimates.items()}
+    return {name: (each.low, each.high) for name, each in intervals.items() if each.low < each.high}

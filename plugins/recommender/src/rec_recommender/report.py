@@ -30,7 +30,7 @@ def sections(job: rec.Job, result: rec.RunResult) -> list[Section]:
         f"What a few users had before {start}, the list that they would have got, and what they had next."
     )
     return [
-        Section("Chain and sources", measured, [*groups, *_validation(chain)]),
+        Section("Chain and sources", measured, [*groups, *_validation(chain)], chain.get("intervals", {})),
         *([Section("Some users", about_samples, samples)] if samples else []),
     ]
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from rec.task import Floats, Int64s, id_keys
 from rec_recommender.histories import Period, pair_keys
-from rec_recommender.measures import K, list_metrics
+from rec_recommender.measures import K, list_intervals, list_metrics
 from rec_recommender.rankers import Examples, Ranker
 from rec_recommender.stage import NEW, Stage
 
@@ -42,10 +42,12 @@ def measure(stage: Stage, ranker: Ranker, period: Period, candidates: int) -> di
             group: list_metrics(lists[own], hits[own], counts[own], surprise, items)
             for group, own in groups.items()
         }
+    chain, proposed = np.vstack(parts[CHAIN]), np.concatenate(found)
     return {
         "k": K,
         "users": {group: int(own.sum()) for group, own in groups.items()},
-        "candidate_recall": float((np.concatenate(found) / counts).mean()),
+        "candidate_recall": float((proposed / counts).mean()),
+        "intervals": list_intervals(chain, period.hits(chain), counts, surprise, proposed),
         "lists": metrics,
         **samples,
     }

@@ -129,6 +129,16 @@ class Bootstrap:
         )
 
 
+def estimate_mean(values: Array, weights: Array | None = None) -> Estimate:
+    """The mean of one value for each cluster, for a figure that no metric gives."""
+    blocks = (splitmix(np.arange(len(values), dtype=np.uint64)) % BLOCKS).astype(np.uint8)
+    weights = np.ones(len(values)) if weights is None else weights
+    totals, counts = (np.bincount(blocks, each, BLOCKS) for each in (values * weights, weights))
+    with np.errstate(invalid="ignore"):
+        mean, replicates = totals.sum() / counts.sum(), (HALVES @ totals) / (HALVES @ counts)
+    return Estimate.of(rec.MetricValue(mean), replicates, np.bincount(blocks[weights > 0], minlength=BLOCKS))
+
+
 @dataclass(frozen=True)
 class _Rows:
     predictions: Array

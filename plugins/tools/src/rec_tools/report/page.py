@@ -1,14 +1,18 @@
 """Writing a run's `report.html`."""
 
 import logging
+from collections.abc import Callable
 from datetime import datetime
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import jinja2
 
 import rec
+from rec_tools.bootstrap import Interval
 from rec_tools.report.charts import duration, learning_curves, precise, throughput
+from rec_tools.report.headline import Headline, measure_headline
 from rec_tools.report.history import History
 from rec_tools.report.sections import Section, task_sections
 from rec_tools.report.slices import own_slices
@@ -19,6 +23,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger("rec.report")
 
 _SIGNATURE = b'<meta name="generator" content="rec">'
+
+Load = Callable[[Path], rec.ExportedModel]
 
 
 def write_page(
@@ -32,7 +38,8 @@ def write_page(
     if measured := (result.test or result.eval) if result else latest:
         measured_step, metrics = measured.step, measured.metrics
     sections = _sections(job, result)
-    analysis, why_not = (None, "") if sections else _analysis(job, result)
+    load = cache(partial(rec.load_model, trust_plugins=True))
+    analysis, why_not = (None, "") if sections else _analysis(job, result, load)
     page = _template().render(
         job=job,
         name=folder.name,
@@ -40,6 +47,7 @@ def write_page(
         is_finished=result is not None,
         history=history,
         metrics={name: value for name, value in metrics.items() if "/" not in name},
+        headline=_headline(job, result, sections, load),
         measured_step=measured_step,
         measured_on="test" if result and result.test else "eval",
         baselines=measured.baselines if measured else {},
@@ -64,14 +72,29 @@ def _sections(job: rec.Job, result: rec.RunResult | None) -> list[Section]:
         return []
 
 
-def _analysis(job: rec.Job, result: rec.RunResult | None) -> "tuple[Analysis | None, str]":
+def _headline(job: rec.Job, result: rec.RunResult | None, sections: list[Section], load: Load) -> Headline:
+    if own := {
+        name: Interval(low, high) for each in sections for name, (low, high) in each.intervals.items()
+    }:
+        return Headline(own, "The 95% intervals are from resampling the users.")
+    if not (result and result.export_dir and (measured := result.test or result.eval)):
+        return Headline()
+    try:
+        source = getattr(job.data, "test" if result.test else "eval", None)
+        return measure_headline(load(result.export_dir), source, measured, job.seed) if source else Headline()
+    except Exception as error:
+        logger.warning("the report lacks the intervals of its metrics: %s", error)
+        return Headline(about="The intervals failed. A warning in the run's output says why.")
+
+
+def _analysis(job: rec.Job, result: rec.RunResult | None, load: Load) -> "tuple[Analysis | None, str]":
     """The analysis, or why there is none."""
     if not (result and result.export_dir):
         return None, "The run was stopped, or failed, before its final export."
     if not (measured := result.eval or result.test):
         return None, "The job has no rows to evaluate on. Set data.eval or data.holdout."
     try:
-        model = rec.load_model(result.export_dir, trust_plugins=True)
+        model = load(result.export_dir)
         if not model.targets:
             why = (
                 "A retrieval model ranks a whole catalogue" if model.item_id_field else "It predicts no label"

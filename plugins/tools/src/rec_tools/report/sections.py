@@ -1,7 +1,7 @@
 """The sections that a task adds to the report of its runs."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 
 import rec
@@ -29,6 +29,8 @@ class Section:
     title: str
     about: str
     tables: Sequence[Table]
+    intervals: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    """The two ends of 95% intervals for the metrics at the top, from a task that resamples its own users."""
 
 
 def task_sections(job: rec.Job, result: rec.RunResult) -> list[Section]:
