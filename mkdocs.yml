@@ -45,6 +45,7 @@ nav:
       - training.md
       - optimizers.md
       - metrics.md
+      - intervals.md
       - report.md
       - mlflow.md
       - checkpoints.md

@@ -1,7 +1,5 @@
 """Publishing an export as a step of its own, listing versions, and rolling back."""
 
-
-
 import json
 import shutil
 

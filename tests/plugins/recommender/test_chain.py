@@ -12,6 +12,7 @@ import yaml
 
 import rec
 from rec_recommender.fitting import Fitting
+from rec_recommender.measures import list_intervals
 from rec_recommender.report import sections
 
 DAYS, PERIOD, ITEMS = 60, 10, 80
@@ -275,7 +276,10 @@ def test_the_report_gives_the_chains_metrics_intervals(shop):
     assert "coverage@10" not in intervals
     for name, (low, high) in intervals.items():
         assert (low + high) / 2 == pytest.approx(shop.metrics[name])
-    low, high = intervals["hit_rate@10"]
-    rate = shop.metrics["hit_rate@10"]
-    error = (rate * (1 - rate) / chain_of(shop)["users"]["all"]) ** 0.5
-    assert (high - low) / 2 == pytest.approx(1.96 * error, rel=0.3)
+
+
+def test_the_interval_of_a_hit_rate_is_the_binomial_one():
+    hits, ones = np.zeros((4000, 10), bool), np.ones(4000, int)
+    hits[:1000, 3] = True
+    low, high = list_intervals(np.zeros((4000, 10), int), hits, ones, np.ones(1), ones)["hit_rate@10"]
+    assert (high - low) / 2 == pytest.approx(1.96 * (0.25 * 0.75 / 4000) ** 0.5, rel=0.2)

@@ -40,7 +40,7 @@ def list_metrics(lists: Int64s, hits: Mask, counts: Int64s, surprise: Floats, it
 
 
 def list_intervals(
-    lists: Int64s, hits: Mask, counts: Int64s, surprise: Floats, proposed: Floats
+    lists: Int64s, hits: Mask, counts: Int64s, surprise: Floats, proposed: Int64s
 ) -> dict[str, tuple[float, float]]:
     """95% intervals of the metrics that are means over users, where these are many enough and differ.
 
@@ -51,7 +51,7 @@ def list_intervals(
     estimates = {
         f"ndcg@{K}": estimate_mean(ndcg(hits, counts)),
         f"recall@{K}": estimate_mean(hits.sum(axis=1) / counts),
-        f"hit_rate@{K}": estimate_mean(hits.any(axis=1)),
+        f"hit_rate@{K}": estimate_mean(hits.sum(axis=1) > 0),
         f"novelty@{K}": estimate_mean(novelty, lengths),
         "candidate_recall": estimate_mean(proposed / counts),
     }

@@ -95,14 +95,14 @@ class AUC(_AreaUnderCurve):
     ) -> NDArray[np.float64]:
         """The rows are sorted once, to count the pairs that each state wins against each other."""
         positives, negatives = [state.positive for state in states], [state.negative for state in states]
-        pairs = np.outer(*([each.total_weight for each in own] for own in (positives, negatives)))
+        pairs = np.outer([x.total_weight for x in positives], [x.total_weight for x in negatives])
         if sum(map(len, positives)) <= sum(map(len, negatives)):
             wins = _wins_by_part(positives, negatives)
         else:
             wins = pairs - _wins_by_part(negatives, positives).T
         won, played = (((subsets @ counts.astype(float)) * subsets).sum(axis=1) for counts in (wins, pairs))
         is_defined = (played > 0) & (subsets @ np.array([state.soft_labels for state in states]) == 0)
-        return np.divide(won, played, out=np.full(len(subsets), np.nan), where=is_defined)
+        return np.asarray(won / np.where(is_defined, played, np.nan))
 
 
 def _wins_by_part(own: Sequence[Scores], rivals: Sequence[Scores]) -> NDArray[np.float64]:

@@ -35,7 +35,7 @@ class GroupedGains:
     weights: Weights
 
 
-State = TypeVar("State", GroupedScores, GroupedGains)
+State = TypeVar("State", bound=GroupedScores | GroupedGains)
 
 
 class _MeanOverGroups(rec.BaseMetric[State]):
@@ -60,7 +60,7 @@ class _MeanOverGroups(rec.BaseMetric[State]):
         means = [self.weighted_mean(state) for state in states]
         totals = subsets @ np.array([mean.value * weight if weight else 0.0 for mean, weight in means])
         weights = subsets @ np.array([weight for _, weight in means], float)
-        return np.divide(totals, weights, out=np.full(len(subsets), math.nan), where=weights > 0)
+        return np.asarray(totals / np.where(weights > 0, weights, math.nan))
 
 
 class GroupedAUC(_MeanOverGroups[GroupedScores]):

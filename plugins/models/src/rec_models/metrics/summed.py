@@ -22,7 +22,7 @@ class SummedMetric(rec.BaseMetric[Sums]):
         return tuple(math.fsum(terms) for terms in zip(*states, strict=True))
 
     def finish_subsets(self, states: Sequence[Sums], subsets: NDArray[np.bool_]) -> NDArray[np.float64]:
-        totals = zip((subsets @ np.array(states, float)).tolist(), subsets.any(axis=1), strict=True)
+        totals = zip((subsets @ np.array(states, float)).tolist(), subsets.sum(axis=1), strict=True)
         return np.array(
             [self.finish(tuple(sums)).value if has_rows else math.nan for sums, has_rows in totals]
         )

@@ -73,9 +73,7 @@ def _sections(job: rec.Job, result: rec.RunResult | None) -> list[Section]:
 
 
 def _headline(job: rec.Job, result: rec.RunResult | None, sections: list[Section], load: Load) -> Headline:
-    if own := {
-        name: Interval(low, high) for each in sections for name, (low, high) in each.intervals.items()
-    }:
+    if own := {name: Interval(*ends) for each in sections for name, ends in each.intervals.items()}:
         return Headline(own, "The 95% intervals are from resampling the users.")
     if not (result and result.export_dir and (measured := result.test or result.eval)):
         return Headline()

@@ -29,7 +29,7 @@ class Section:
     title: str
     about: str
     tables: Sequence[Table]
-    intervals: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    intervals: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     """The two ends of 95% intervals for the metrics at the top, from a task that resamples its own users."""
 
 
