@@ -28,6 +28,11 @@ class MeanPrediction(rec.BaseMetric):
         return rec.MetricValue(state[0] / state[1])
 
 
+class Total(MeanPrediction):
+    def finish(self, state):
+        return rec.MetricValue(state[0])
+
+
 def estimate(metric, predictions, labels=None, columns=None, weights=None, **options):
     bootstrap = Bootstrap({"it": metric(metric.Config()) if isinstance(metric, type) else metric}, **options)
     bootstrap.add(predictions, predictions if labels is None else labels, columns, weights)
@@ -142,12 +147,13 @@ def test_a_model_does_not_differ_from_itself(clicks):
 
 def test_there_is_no_interval_where_resampling_cannot_give_one():
     random = np.random.default_rng(0)
-    scores, items = random.random(500), random.integers(5000, size=(500, 10))
+    scores, items = random.random(500), random.integers(20, size=(500, 10))
     for found, reason in [
         (estimate(MeanPrediction, scores[:8]), "too few users or rows to resample"),
         (estimate(AUC, scores, np.arange(500) < 2), "rests on too few"),
         (estimate(AUC, scores, np.zeros(500)), "undefined"),
         (estimate(AUC, scores[:0]), "undefined"),
+        (estimate(Total, scores), "number of rows"),
         (estimate(CoverageAtK, as_ranking(items, items < 0), as_truth(np.ones(500), 5000)), "number of rows"),
     ]:
         for interval in (found.interval(), (found - found).interval()):

@@ -50,7 +50,14 @@ class Estimate:
     """Why the replicates give no interval, if they do not."""
 
     @classmethod
-    def of(cls, whole: rec.MetricValue, replicates: NDArray[Any], block_rows: NDArray[Any]) -> "Estimate":
+    def of(
+        cls,
+        whole: rec.MetricValue,
+        replicates: NDArray[Any],
+        block_rows: NDArray[Any],
+        grows_with_rows: bool = False,
+    ) -> "Estimate":
+        """A metric that does not say that it grows with the rows shows it by replicates to one side."""
         value, defined, obstacle = float(whole.value), replicates[np.isfinite(replicates)], ""
         if not math.isfinite(value):
             obstacle = "the metric is undefined"
@@ -58,7 +65,7 @@ class Estimate:
             obstacle = "there are too few users or rows to resample"
         elif len(defined) < (1 - _MOST_UNDEFINED) * len(replicates):
             obstacle = "the metric rests on too few users or rows"
-        elif abs(defined.mean() - value) > defined.std() + 1e-6 * abs(value):
+        elif grows_with_rows or abs(defined.mean() - value) > defined.std() + 1e-6 * abs(value):
             obstacle = "the metric changes with the number of rows"
         return cls(value, whole.note, replicates, block_rows, obstacle)
 

@@ -203,7 +203,8 @@ class _Blocks:
         pieces = [self._states[block] for block in filled]
         states = [own[0] if len(own) == 1 else metric.merge(own) for own in pieces]
         replicates = metric.finish_subsets(states, HALVES[:, filled])
-        return Estimate.of(metric.finish(metric.merge(states)), replicates, self._rows.copy())
+        whole = metric.finish(metric.merge(states))
+        return Estimate.of(whole, replicates, self._rows.copy(), metric.grows_with_rows)
 
 
 def _hashed(keys: pa.LargeBinaryArray) -> NDArray[np.uint64]:
