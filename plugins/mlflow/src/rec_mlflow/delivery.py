@@ -44,8 +44,9 @@ class Delivery:
         self._drain()
         if self._problem:
             logger.warning(
-                "Not all of this run has reached MLflow%s. Send the rest later with `rec mlflow-send JOB`.",
-                "" if self._has_warned else f" at {self._tracker} ({self._problem})",
+                "Part of this run is not in MLflow at %s (%s). Send the rest with `rec mlflow-send JOB`.",
+                self._tracker,
+                self._problem,
             )
 
     def send_now(self) -> None:
