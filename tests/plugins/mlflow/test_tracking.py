@@ -231,8 +231,10 @@ def server(store, monkeypatch):
     def gate(request, respond):
         if not state.is_down:
             return app(request, respond)
+        # Werkzeug would wait forever on a body that is left unread.
+        request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
         state.refused += 1
-        respond("503 Service Unavailable", [])
+        respond("503 Service Unavailable", [("Content-Length", "0")])
         return []
 
     listening = make_server("127.0.0.1", 0, gate)
