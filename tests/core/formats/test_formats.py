@@ -106,3 +106,10 @@ def test_a_warm_start_takes_the_new_conventions_and_keeps_what_was_trained(stopp
             torch.testing.assert_close(weights[name][: len(old)], old)
     assert "Fresh" not in (tmp_path / "next" / "warm_start.txt").read_text()
     assert model.predict(pq.read_table(tmp_path / "new.parquet")).num_rows == 24
+
+
+@pytest.mark.parametrize("stopped", ["ranking", "multi-task", "retrieval"], indirect=True)
+def test_a_released_export_is_measured_as_its_run_is(stopped, tmp_path):
+    of_job = rec.evaluate(rec.load_job(tmp_path / "job.yaml", ["metrics=null"]))
+    of_export = rec.evaluate(rec.load_model(tmp_path / "run" / "export"), tmp_path / "eval.parquet")
+    assert of_export.metrics == pytest.approx(of_job.metrics)

@@ -283,3 +283,32 @@ def test_the_interval_of_a_hit_rate_is_the_binomial_one():
     hits[:1000, 3] = True
     low, high = list_intervals(np.zeros((4000, 10), int), hits, ones, np.ones(1), ones)["hit_rate@10"]
     assert (high - low) / 2 == pytest.approx(1.96 * (0.25 * 0.75 / 4000) ** 0.5, rel=0.2)
+
+
+def later_events() -> pd.DataFrame:
+    events = shop_events(30).groupby("who").head(3).assign(day=DAYS)
+    more = [("u0", "unheard", DAYS, 1), ("stranger", "i1", DAYS + 1, 1), ("u99", "i1", DAYS, 0)]
+    return pd.concat([events, pd.DataFrame(more, columns=events.columns)], ignore_index=True)
+
+
+def test_an_export_is_measured_on_later_events(shop, model):
+    events = later_events()
+    relevant = events[events["quantity"] > 0].groupby("who")["what"].agg(set)
+    recalls = [len(items & {*list_of(model, user)}) / len(items) for user, items in relevant.items()]
+    found = rec.evaluate(model, events)
+    assert (found.rows, found.metrics["recall@10"]) == (31, pytest.approx(np.mean(recalls)))
+    assert found.metrics["candidate_recall"] >= found.metrics["recall@10"] > 0
+    assert list(found.metrics) == list(shop.eval.metrics)
+    assert {x: list(y) for x, y in found.baselines.items()} == {x: list(y) for x, y in shop.eval.baselines.items()}
+    ((outcome,),) = model.measuring(["recall@10"]).outcomes(events, keep=["who"])
+    assert outcome.columns["who"].to_pylist() == list(relevant.index)
+    assert outcome.predictions["hit"].sum(1) / outcome.labels["relevant"] == pytest.approx(recalls)
+
+
+def test_an_export_is_not_measured_on_events_that_it_learned_from(model):
+    events = later_events()
+    events.loc[:1, "day"] = DAYS - 1
+    with pytest.raises(rec.RecError, match="2 of the 93 events are not later than 59"):
+        rec.evaluate(model, events)
+    with pytest.raises(rec.RecError, match="its times are dates"):
+        rec.evaluate(model, events.assign(day="2024-03-01"))

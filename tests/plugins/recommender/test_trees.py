@@ -40,11 +40,12 @@ def test_the_metrics_are_those_of_the_export(trained):
     assert auc > 0.7
     assert trained.result.metrics["auc"] == pytest.approx(auc, abs=1e-3)
     assert evaluate(trained.job()).metrics == trained.result.metrics
+    assert evaluate(rec.load_model(trained.export), trained.eval_rows).metrics == pytest.approx(trained.result.metrics)
     assert check(trained.job(), 100).rows.keys() == {"train", "eval"}
 
 
 def test_the_export_is_only_data_and_the_report_analyses_it(trained):
-    names = {"columns.npz", "export.json", "job.yaml", "trees.txt"}
+    names = {"columns.npz", "export.json", "job.yaml", "measures.json", "trees.txt"}
     assert {path.name for path in trained.export.iterdir()} == names
     page = (trained.model_dir / "report.html").read_text()
     assert "analysis failed" not in page

@@ -24,6 +24,7 @@ from rec.export.format import Export, read_job, read_manifest
 from rec.export.inputs import InputColumn, inputs_of
 from rec.export.items import EncodedItems
 from rec.export.measuring import Measuring, ScoreMeasuring
+from rec.export.measuring_lists import ListMeasuring
 from rec.export.saved_measures import SavedMeasures
 from rec.features.fitting.fit import Fitted
 from rec.io.file_systems import locate
@@ -104,6 +105,7 @@ class ExportedModel:
         self.saved_measures = SavedMeasures(job, export)
         """The metrics of its job, and how that read its evaluation rows."""
         self._input_tile = export.input_tile
+        self._create_targets: Callable[[], Sequence[Target]] = list
 
     def scoring(self) -> Query:
         """The query behind `predict`, whose results have `schema`."""
@@ -139,12 +141,15 @@ class ExportedModel:
 
     def measuring(self, metrics: Sequence[Any] | None = None) -> Measuring:
         """How it is measured on labelled rows. `metrics`, as a job lists them, replace those of its job."""
-        if not self.targets:
+        if not self.targets and self.item_id_field:
+            return ListMeasuring(self, metrics)
+        targets = self.targets or self._create_targets()
+        if not targets or len(targets) != len(self.schema):
             raise RecError(
                 f"the export of {self.job.model.type} does not say what it is measured on",
-                remedy="Its class must set `targets`, or define `measuring`.",
+                remedy="Its class must set `targets`, one for each score, or define `measuring`.",
             )
-        return ScoreMeasuring(self, metrics)
+        return ScoreMeasuring(self, targets, metrics)
 
     def item_vectors(self) -> NDArray[Any]:
         """[items, dim]: the vector of each of `item_ids`."""
@@ -368,4 +373,6 @@ def _open(export: Export, trust_plugins: bool) -> ExportedModel:
     job = read_job(folder, manifest, plugins)
     task = job.task_class(job)
     task.restore(export.content)
-    return task.open(export)
+    model = task.open(export)
+    model._create_targets = getattr(task, "create_targets", list)
+    return model

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from rec.export.load import ExportedModel, Query
 
 _BATCH_SIZE = 4096
-"""It is the same for every export, so that their batches can be paired."""
 
 
 class Measuring(ABC):
@@ -67,7 +66,7 @@ class Measuring(ABC):
         """For each batch of a source or a frame, an outcome for each target, with the columns to `keep`."""
         measured = [name for target in self.targets for name in MetricSet(target.metrics).columns]
         self.rows, self.notes, self.weight_fields = 0, [], []
-        source = self.model.saved_measures.source(rows)
+        source = self.model.saved_measures.source(rows, list(dict.fromkeys(x.label for x in self.targets)))
         yield from self.read(source, list(dict.fromkeys([*measured, *keep])), world)
         if not sum(world.gather(self.rows)):
             raise RecError("the input has no rows", remedy="Point it at data.")
@@ -116,7 +115,8 @@ class QueryMeasuring(Measuring):
             label_values=model.job.data.label_values,
             sample_weight_fields=self.weight_fields,
         )
-        loader = Loader(source, parser, batch_size=_BATCH_SIZE, keep=[*keep, *self.columns], world=world)
+        size = min(_BATCH_SIZE, self.query.most_rows)
+        loader = Loader(source, parser, batch_size=size, keep=[*keep, *self.columns], world=world)
         world.from_leader(lambda: require_encoded_alike(model.job, model.fitted, loader.reader))
         with closing(loader.batches()) as batches:
             for batch in batches:
@@ -139,17 +139,19 @@ class QueryMeasuring(Measuring):
 
 
 class ScoreMeasuring(QueryMeasuring):
-    """Compares the scores of `predict` with the labels of the model's `targets`."""
+    """Compares the scores of `predict` with the labels of the targets, one for each column."""
 
-    def __init__(self, model: "ExportedModel", metrics: Sequence[Any] | None = None) -> None:
-        self.query, self._targets = model.scoring(), model.targets
-        super().__init__(model, [measured_target(model, x, metrics is None) for x in model.targets], metrics)
-        labels = [name for target in model.targets for name in (target.label, target.space) if name]
+    def __init__(
+        self, model: "ExportedModel", targets: Sequence[Target], metrics: Sequence[Any] | None = None
+    ) -> None:
+        self.query, self._targets = model.scoring(), targets
+        super().__init__(model, [_measured(model, target, metrics is None) for target in targets], metrics)
+        labels = [name for target in targets for name in (target.label, target.space) if name]
         self.label_options = {
             "label_fields": list(dict.fromkeys(labels)),
-            "label_ranges": label_ranges(model.targets),
+            "label_ranges": label_ranges(targets),
         }
-        self.user_id_field = model.user_id_field or _user_column(model, self.targets)
+        self.user_id_field = model.user_id_field or _user_column(model, targets)
 
     def judge(self, batch: Batch) -> list[Outcome]:
         outcomes = []
@@ -165,7 +167,7 @@ class ScoreMeasuring(QueryMeasuring):
         return outcomes
 
 
-def measured_target(model: "ExportedModel", target: Target, with_metrics: bool = True) -> MeasuredTarget:
+def _measured(model: "ExportedModel", target: Target, with_metrics: bool) -> MeasuredTarget:
     """A target as it is measured, with the metrics that the export's job asked of it."""
     values = model.job.data.label_values
     return MeasuredTarget(
@@ -198,9 +200,11 @@ def _with_metrics(
     return chosen
 
 
-def _user_column(model: "ExportedModel", targets: Sequence[MeasuredTarget]) -> str | None:
+def _user_column(model: "ExportedModel", targets: Sequence[Target]) -> str | None:
     """The key by which the job groups rows, or else the one column of the user that is read as an id."""
-    grouped = [target.loss for target in model.targets] + [x for target in targets for x in target.metrics]
+    grouped: list[Any] = [target.loss for target in targets]
+    with suppress(RecError):  # The caller may have named other metrics because the job's cannot be used.
+        grouped += [x for target in targets for x in model.saved_measures.metrics_of(target.name, ())]
     keys = {key for each in grouped if (key := getattr(each, "grouping_key", None))}
     if not keys:
         ids = [x for x in model.parser.features if x.config.type == "id" and not x.spec.is_sequence]

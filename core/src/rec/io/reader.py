@@ -89,6 +89,9 @@ class ReaderConfig(ComponentConfig):
     input_fields: list[InputField] | None = None
     """The source's columns in order, each a name or `{name, type}`. Unset, they are inferred."""
 
+    format_options: ClassVar[tuple[str, ...]] = ("input_fields",)
+    """The options that describe the rows' format. An export keeps them, to read other such rows."""
+
     _dataset: builtins.type[Any] | None = PrivateAttr(default=None)
     _part: Part | None = PrivateAttr(default=None)
     _snapshot: Any = PrivateAttr(default=None)

@@ -25,6 +25,8 @@ class MeasuredTarget:
     """Only the rows where this column is above 0 are measured."""
     label_values: Mapping[str, Mapping[str, float]] = field(default_factory=dict, hash=False)
     """The job's `data.label_values` for `label` and `space`."""
+    rule: str = ""
+    """Whatever else decides which rows are measured and what is right for them, in words."""
     prefix: str = ""
     """What the names of its metrics begin with, such as `sampled_`."""
     metrics: tuple[MetricConfig, ...] = field(default=(), compare=False)

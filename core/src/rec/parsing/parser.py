@@ -91,7 +91,7 @@ class DataParser:
             threads=fg_threads,
         )
         self.specs = list(self.engine.specs)
-        self._fg_mode, self._separator = fg_mode, fg_encoded_multival_sep
+        self._separator = fg_encoded_multival_sep
         self._input_tile = input_tile
         # Encoded ids are parsed as they stand, and are checked against their tables only in `to_batch`.
         unchecked = {
@@ -100,6 +100,8 @@ class DataParser:
             if feature.bucketizer and fg_mode == "none"
         }
         self._collator = Collator(self.specs, unchecked, input_tile)
+        self.columns, self.text_columns = list(self.engine.columns), {*self.engine.columns}
+        self.number_columns = number_columns(self.features, fg_mode)
         self._use_labels(label_fields, label_ranges, label_values, sample_weight_fields)
 
     def with_labels(
@@ -109,7 +111,7 @@ class DataParser:
         label_values: Mapping[str, Mapping[str, float]] | None = None,
         sample_weight_fields: Sequence[str] = (),
     ) -> Self:
-        """A parser of the same features, which reads these labels and weights beside them."""
+        """A copy of a parser without labels, which reads these labels and weights too."""
         other = copy(self)
         other._use_labels(label_fields, label_ranges, label_values, sample_weight_fields)
         return other
@@ -125,11 +127,11 @@ class DataParser:
         self.sample_weight_fields = list(sample_weight_fields)
         self._label_ranges, self._label_values = label_ranges or {}, label_values or {}
         check_specs(self.specs, self.label_fields, self.engine.columns)
-        self.columns = list(dict.fromkeys([*self.engine.columns, *label_fields, *sample_weight_fields]))
-        self.text_columns = {*self.engine.columns, *self._label_values}
+        self.columns = list(dict.fromkeys([*self.columns, *label_fields, *sample_weight_fields]))
+        self.text_columns = {*self.text_columns, *self._label_values}
         if self._separator == ",":  # A label of `1,0` is then a list, not a decimal.
             self.text_columns.update(label_fields)
-        self.number_columns = number_columns(self.features, self._fg_mode).difference(label_fields)
+        self.number_columns = self.number_columns.difference(label_fields)
         self._collator = self._collator.with_labels(self.label_fields, self.sample_weight_fields)
 
     @classmethod

@@ -12,6 +12,7 @@ from rec.errors import suggest
 from rec.export.columns import to_arrow
 from rec.export.inputs import inputs_of
 from rec.export.load import Results, read_items
+from rec.export.measuring_lists import ListMeasuring
 from rec.export.network import NetworkExport, open_network, save_tensors
 from rec.features.engine.wiring import Side, Sides, Wiring
 from rec.features.graph import build_features
@@ -32,7 +33,7 @@ from rec.job.prepared import PreparedFeatures, parser_options
 from rec.job.targets import metrics_of
 from rec.loading.loader import Loader
 from rec.metrics.evaluator import MetricSet
-from rec.metrics.ranking import as_ranking, as_truth
+from rec.metrics.ranking import as_ranking, as_truth, ranking_outcome
 from rec.model.network import Head, Network, Outputs
 from rec.model.target import Target
 from rec.parsing.batch import Candidates
@@ -59,6 +60,7 @@ __all__ = [
     "Int64s",
     "ItemIndex",
     "Kernel",
+    "ListMeasuring",
     "Loader",
     "Measurement",
     "MetricSet",
@@ -95,6 +97,7 @@ __all__ = [
     "named_labels",
     "open_network",
     "parser_options",
+    "ranking_outcome",
     "read_batches",
     "read_items",
     "read_labels",

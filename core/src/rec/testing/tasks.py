@@ -10,8 +10,10 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from rec.errors import RecError
 from rec.export.load import ExportedModel, load_model
 from rec.io.reader import ALL_COLUMNS
 from rec.job.load import load_job
@@ -63,6 +65,7 @@ def check_task(job_file: str | os.PathLike[str], *overrides: str) -> None:
             result = run(job)
         answers = _check_export(job, result, folder)
         _check_later_commands(job, result, answers)
+        _check_measuring(job, result)
 
         (folder / "interrupting.py").write_text(_INTERRUPTING, encoding="utf-8")
         plugins = json.dumps([*job.plugins, str(folder / "interrupting.py")])
@@ -140,6 +143,33 @@ def _check_later_commands(job: Job, result: RunResult, answers: Answers) -> None
     with surviving("`rec export`", remedy):
         exported = _answers(job, export(job))
     require(_are_close(exported, answers), "`rec export` gives other answers than the run's export", remedy)
+
+
+def _check_measuring(job: Job, result: RunResult) -> None:
+    """An export may refuse to be measured. Otherwise it must agree with the run, where both have a metric."""
+    assert result.export_dir is not None
+    if not (job.data.eval and result.eval):
+        return
+    try:
+        measuring = load_model(result.export_dir, trust_plugins=True).measuring()
+    except RecError:
+        return
+    remedy = "Let `measuring` of the export measure as the task's `evaluate` does, or refuse."
+    with surviving("`rec eval` of the export", remedy):
+        metrics = measuring.evaluate(job.data.eval).metrics
+        batches = [[outcome.rows for outcome in each] for each in measuring.outcomes(job.data.eval)]
+    for rows in map(np.concatenate, zip(*batches, strict=True)):
+        require(
+            (np.diff(rows, prepend=-1, append=measuring.rows) > 0).all(),
+            f"the outcomes of {measuring.rows} input rows are for the rows {rows[:_ROWS].tolist()} and so on",
+            "Give each outcome the indices of its rows in the whole input, in ascending order.",
+        )
+    shared = {name: value for name, value in result.eval.metrics.items() if name in metrics}
+    require(
+        job.export.tables != "fp32" or _are_close({name: metrics[name] for name in shared}, shared),
+        f"`rec eval` of the export gave {metrics}, and the run {result.eval.metrics}",
+        remedy,
+    )
 
 
 def _answers(job: Job, folder: Path | None) -> Answers:

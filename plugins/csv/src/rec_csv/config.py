@@ -11,6 +11,11 @@ from rec_csv.dialect import checked_delimiter, checked_encoding
 class CsvReaderConfig(ReaderConfig):
     """The options of a CSV source."""
 
+    format_options = (
+        *ReaderConfig.format_options,
+        *("delimiter", "encoding", "with_header", "trim_spaces", "decimal", "quoting"),
+    )
+
     delimiter: Annotated[str, AfterValidator(checked_delimiter)] | None = None
     """What separates cells, such as `;` or `::`. Unset, it is detected."""
     encoding: Annotated[str, AfterValidator(checked_encoding)] | None = None

@@ -30,6 +30,8 @@ class Settings(Config):
     """What the job says of the log, and what was chosen where it says nothing."""
 
     time: str
+    time_format: str | None = None
+    """The pattern of the log's times, if they needed one. A few later events may not tell it."""
     item_key: str | None
     positive: dict[str, Condition]
     weight: str | dict[str, dict[str, float]] | None
@@ -67,6 +69,7 @@ class Dataset:
         early, later = period_starts(events.time[events.positive].max(), found.period)
         settings = Settings(
             time=source.time,
+            time_format=log.time_format,
             item_key=source.item_key,
             positive=source.positive,
             weight=source.weight,

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -9,13 +10,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rec import Batch, Catalogue, DataParser, Export, ExportedModel, Query, RecError
+from rec import Batch, Catalogue, DataParser, Export, ExportedModel, Measuring, Query, RecError
 from rec.task import Int64s, ItemIndex, Results, id_keys, suggest
 from rec_models.retrieval.exported import similar_query
 from rec_models.retrieval.filters import Found, ItemTable, Selection
 from rec_recommender.dataset import Dataset, load_arrays
 from rec_recommender.fitting import COUNTERS, LOG, NEW_ITEMS, RANKER
 from rec_recommender.histories import Histories, events_of
+from rec_recommender.later_events import LaterEvents
 from rec_recommender.parts import NEIGHBOURS, Parts
 from rec_recommender.sources import Counting
 from rec_recommender.stage import Candidates
@@ -34,14 +36,14 @@ class RecommenderExport(ExportedModel):
     def __init__(self, job: Any, export: Export) -> None:
         super().__init__(job, export)
         folder = export.folder
-        self._dataset = dataset = Dataset.load(folder / LOG)
+        self.dataset = dataset = Dataset.load(folder / LOG)
         self._parts = parts = Parts(job, dataset)
         self.user_id_field, self.item_id_field = dataset.users.column_names[0], dataset.items.column_names[0]
         self.excludes_seen = dataset.settings.exclude_seen
         self._users = ItemIndex(dataset.users.column(0))
         self._counters = CounterState.from_arrays(dataset.settings.counters, load_arrays(folder / COUNTERS))
         self._models = parts.models("final", lambda name: folder / "sources" / name)
-        self._stage = parts.stage(self._counters, self._models, None, np.load(folder / COUNTERS / NEW_ITEMS))
+        self.stage = parts.stage(self._counters, self._models, None, np.load(folder / COUNTERS / NEW_ITEMS))
         self._ranker = parts.ranker(folder / RANKER)
         self._parser = DataParser([])
         self._take_up(dataset.item_table())
@@ -59,7 +61,7 @@ class RecommenderExport(ExportedModel):
     ) -> Query:
         """`events` is a table of those since the export, with the log's columns and the oldest first."""
         events = None if events is None else pa.table(events)
-        selection, ids = self._selection.narrowed(only, exclude, where, cap), self.item_ids
+        selection, ids = self.selection.narrowed(only, exclude, where, cap), self.item_ids
         k, fresh = min(k, len(ids)), None if events is None or not len(events) else self._fresh(events)
         excludes = self.excludes_seen if exclude_seen is None else exclude_seen
         schema = pa.schema([("rank", pa.int64()), (self.item_id_field, ids.type), ("score", pa.float32())])
@@ -70,10 +72,10 @@ class RecommenderExport(ExportedModel):
             if fresh:
                 owners = pc.index_in(id_keys(names), fresh[0]).fill_null(-1)
                 own = events_of(fresh[1], np.asarray(owners, np.int64))
-            users = self._stage.histories(self._indices(self._users, names, self.user_id_field), own)
+            users = self.stage.histories(self._indices(self._users, names, self.user_id_field), own)
             candidates, (items, scores) = self._ranked(users, k, excludes, selection)
             rows, ranks = at = np.nonzero(items >= 0)
-            sources = [self._stage.proposers(candidates, rows, items[at])] if explain else []
+            sources = [self.stage.proposers(candidates, rows, items[at])] if explain else []
             return rows, pa.record_batch([ranks + 1, ids.take(items[at]), scores[at], *sources], schema)
 
         most_rows = max(1, min(_USERS_AT_A_TIME, _RESULTS_AT_A_TIME // k))
@@ -83,7 +85,7 @@ class RecommenderExport(ExportedModel):
         self, k: int, only: Any = None, exclude: Any = None, where: Any = None, cap: Any = None
     ) -> Query:
         """Items are as near as `item_knn` finds them: by their users' other events, and by their content."""
-        selection, source = self._selection.narrowed(only, exclude, where, cap), self._models[NEIGHBOURS]
+        selection, source = self.selection.narrowed(only, exclude, where, cap), self._models[NEIGHBOURS]
         assert isinstance(source, Counting)
         model = source.model
         return similar_query(
@@ -92,10 +94,10 @@ class RecommenderExport(ExportedModel):
 
     def with_items(self, rows: pa.Table) -> Self:
         """Filters read the fresh table. The ranker keeps the columns that it was fitted with."""
-        key, fresh, parts = self._dataset.settings.item_key, copy.copy(self), self._parts
+        key, fresh, parts = self.dataset.settings.item_key, copy.copy(self), self._parts
         if key in rows.column_names and self.item_id_field not in rows.column_names:
             rows = rows.rename_columns({key: self.item_id_field})
-        old = self._selection.table
+        old = self.selection.table
         table = old.joined(rows, add_new=parts.has_content)
         if unreached := np.count_nonzero(table.index.find(rows[table.id_field]) < 0):
             logger.warning(
@@ -104,10 +106,19 @@ class RecommenderExport(ExportedModel):
         if len(table) > len(old):
             catalogue = Catalogue(table.id_field, table.rows)
             fresh._models = {name: model.with_items(catalogue) for name, model in self._models.items()}
-            is_new = np.arange(len(table)) >= len(self._dataset.items)
-            fresh._stage = parts.stage(self._counters, fresh._models, None, is_new)
+            is_new = np.arange(len(table)) >= len(self.dataset.items)
+            fresh.stage = parts.stage(self._counters, fresh._models, None, is_new)
         fresh._take_up(table)
         return fresh
+
+    def measuring(self, metrics: Sequence[Any] | None = None) -> Measuring:
+        return LaterEvents(self, metrics)
+
+    def lists_for(self, ids: pa.Array, k: int) -> tuple[Histories, Candidates, Int64s]:
+        """The lists that `recommend` gives these users by default, as item indices, and their candidates."""
+        users = self.stage.histories(self._indices(self._users, ids, self.user_id_field))
+        candidates, (items, _) = self._ranked(users, k, self.excludes_seen, self.selection)
+        return users, candidates, items
 
     def _indices(self, index: ItemIndex, ids: Any, column: str) -> Int64s:
         """Unknown ids are reported, since ids that are spelt otherwise would all get popular items."""
@@ -117,12 +128,12 @@ class RecommenderExport(ExportedModel):
         return found
 
     def _take_up(self, table: ItemTable) -> None:
-        self.item_ids, self._selection = table.ids, Selection.of(table, self.job.model)
+        self.item_ids, self.selection = table.ids, Selection.of(table, self.job.model)
 
     def _ranked(
         self, users: Histories, k: int, excludes: bool, selection: Selection
     ) -> tuple[Candidates, Found]:
-        stage, ranker, allowed = self._stage, self._ranker, selection.allowed
+        stage, ranker, allowed = self.stage, self._ranker, selection.allowed
         excluded = users.seen if excludes else None
         candidates = stage.candidates(users, max(k, self.job.model.candidates), excluded, allowed)
         features = stage.features(users, candidates) if ranker.reads_features else candidates.ranks
@@ -139,7 +150,7 @@ class RecommenderExport(ExportedModel):
 
     def _fresh(self, rows: pa.Table) -> tuple[pa.Array, Events]:
         """The ids of the events' users, and the events by position in those. Unknown items are ignored."""
-        settings, names = self._dataset.settings, rows.column_names
+        settings, names = self.dataset.settings, rows.column_names
         for name in (name for name in (self.user_id_field, self.item_id_field) if name not in names):
             raise RecError(f"they have no column {name!r}", where="events", remedy=suggest(name, names))
         # An event that does not say what kind it is counts as a plain positive one.
@@ -153,7 +164,7 @@ class RecommenderExport(ExportedModel):
         except RecError as error:
             raise error.within("events") from None
         users = id_keys(rows[self.user_id_field]).dictionary_encode()
-        index = self._selection.table.index
+        index = self.selection.table.index
         items = self._indices(index, rows[self.item_id_field], self.item_id_field).astype(np.int32)
         now = np.full(len(rows), np.nextafter(self._counters.at, -np.inf))
         events = Events(np.asarray(users.indices), items, now, counted, positive)[items >= 0]

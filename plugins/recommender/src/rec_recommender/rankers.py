@@ -54,14 +54,13 @@ class Examples:
         kept &= labels | (random.random(len(rows)) * kept.sum() < negatives * len(self.users))
         return replace(self, candidates=self.candidates[kept], features=self.features[kept])
 
-    def lists(self, stage: Stage, scores: NDArray[Any], chosen: Any = slice(None)) -> Int64s:
-        """Each user's list, from the scores of the candidates, or of only the `chosen` ones."""
+    def lists(self, stage: Stage, scores: NDArray[Any]) -> Int64s:
+        """Each user's list, from the scores of the candidates."""
         shape, excluded = (len(self.users), K), stage.excluded(self.users)
-        return stage.lists(self.candidates[chosen], scores[chosen], shape, excluded, stage.existing)[0]
+        return stage.lists(self.candidates, scores, shape, excluded, stage.existing)[0]
 
     def lists_of_source(self, stage: Stage, number: int) -> Int64s:
-        ranks = self.candidates.ranks[:, number]
-        return self.lists(stage, -ranks, ranks <= K)
+        return stage.lists_of_source(self.users, self.candidates, number, K, stage.existing)
 
     def quality(self, lists: Int64s) -> Floats:
         return ndcg(self.period.hits(lists), self.period.counts)

@@ -32,7 +32,7 @@ def measure(stage: Stage, ranker: Ranker, period: Period, candidates: int) -> di
         known.append(np.bincount(batch.users.events.user, minlength=len(batch.users)) > 0)
         samples = samples or _samples(stage, batch, parts[CHAIN][0])
 
-    is_known, counts, surprise = np.concatenate(known), period.counts, _surprise(stage)
+    is_known, counts, surprise = np.concatenate(known), period.counts, surprise_of(stage)
     groups = {"all": np.ones_like(is_known), "known": is_known, "new": ~is_known}
     items = len(surprise) if stage.existing is None else int(stage.existing.sum())
     metrics = {}
@@ -53,7 +53,7 @@ def measure(stage: Stage, ranker: Ranker, period: Period, candidates: int) -> di
     }
 
 
-def _surprise(stage: Stage) -> Floats:
+def surprise_of(stage: Stage) -> Floats:
     """Minus the binary logarithm of the share of users who had each item, with one more user who had all."""
     events = stage.counters.events
     events = events[events.positive]

@@ -189,6 +189,14 @@ class Stage:
         items[rows, lengths[rows] + steps], values[rows, lengths[rows] + steps] = fill, last[rows] - 1 - steps
         return items, values
 
+    def lists_of_source(
+        self, users: Histories, candidates: Candidates, number: int, k: int, allowed: Mask | None
+    ) -> Int64s:
+        """Each user's list if only one of the sources had a say."""
+        ranks = candidates.ranks[:, number]
+        own = ranks <= k
+        return self.lists(candidates[own], -ranks[own], (len(users), k), self.excluded(users), allowed)[0]
+
     def proposers(self, candidates: Candidates, rows: Int64s, items: Int64s) -> pa.Array:
         """For each pair, the sources that proposed it, from the one that ranked it highest, joined by `;`."""
         keys, wanted = pair_keys(candidates.rows, candidates.items), pair_keys(rows, items)

@@ -9,10 +9,11 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from rec import Batch, DataParser, Export, ExportedModel, InputColumn, Query, RecError
+from rec import Batch, DataParser, Export, ExportedModel, InputColumn, Measuring, Query, RecError
 from rec.task import Int64s, ItemIndex
 from rec_models.blend.fusion import Fusion, Proposals
 from rec_models.retrieval.base import CatalogueTask
+from rec_models.retrieval.export_measuring import CatalogueMeasuring, EvaluationItems
 from rec_models.retrieval.exported import Recommender, TowerExport, similar_query
 from rec_models.retrieval.filters import Found, ItemTable, Search
 from rec_models.retrieval.search import ItemLists
@@ -74,14 +75,15 @@ class BlendExport(ExportedModel):
     """Each model applies the filters to its own list. Caps apply to the fused one."""
 
     def __init__(
-        self, task: CatalogueTask, export: Export, models: Sequence[ExportedModel], fusion: Fusion
+        self, task: CatalogueTask, export: Export, models: Mapping[str, ExportedModel], fusion: Fusion
     ) -> None:
         super().__init__(task.job, export)
-        self._task, self._models, self._fusion, config = task, models, fusion, task.config
+        self._task, self._fusion, config = task, fusion, task.config
+        self._names, self._models = list(models), list(models.values())
         self.user_id_field, self.item_id_field = config.user_id_field, config.item_id_field
         table = ItemTable.load(export, task.job.data.conventions)
         self.item_ids, self.excludes_seen = table.ids, config.exclude_seen
-        self._recommender = Recommender(task, table)
+        self._recommender, self._evaluation_items = Recommender(task, table), EvaluationItems.load(export)
 
     @cached_property
     def recommend_inputs(self) -> dict[str, InputColumn]:
@@ -139,6 +141,15 @@ class BlendExport(ExportedModel):
             return lists.search(fusion)(np.arange(len(items)), depth)
 
         return similar_query(selection, find, k)
+
+    def measuring(self, metrics: Sequence[Any] | None = None) -> Measuring:
+        """Each of its models alone is a baseline."""
+        singles = {}
+        for name, model in zip(self._names, self._models, strict=True):
+            single = singles[f"{name} alone"] = copy.copy(self)
+            single._models, single._fusion = [model], self._fusion._replace(weights=(1.0,))
+        selection, items = self._recommender.selection, self._evaluation_items
+        return CatalogueMeasuring(self, metrics, self._task, selection, items, baselines=singles)
 
     def with_items(self, rows: pa.Table) -> Self:
         fresh, table = copy.copy(self), self._recommender.table.joined(rows, add_new=True)

@@ -40,13 +40,14 @@ from rec_models.blend.fusion import Fusion, alone, chosen_fusion
 from rec_models.blend.model import part_jobs, seen_delimiter_of
 from rec_models.retrieval.base import CatalogueTask
 from rec_models.retrieval.catalogue import ITEMS, load_items
+from rec_models.retrieval.export_measuring import POPULARITY
 from rec_models.retrieval.item_table import ITEM_TABLE
 from rec_models.retrieval.measurement import ListMeasurement
 from rec_models.retrieval.search import ItemLists
 
 logger = logging.getLogger("rec.models")
 
-_PART, _FUSION, _POPULARITY = "blend", "fusion.json", "popularity.npy"
+_PART, _FUSION = "blend", "fusion.json"
 _MOST_ROWS_TO_CHOOSE_ON = 30_000
 
 
@@ -142,7 +143,7 @@ class BlendTask(CatalogueTask):
             self._require_same_items(checkpoint)
         folder, names, step = checkpoint.part(_PART), self.job.model.names, checkpoint.step
         fusion, (loader, batches) = _read_fusion(folder / _FUSION), self._lists(checkpoint, rows)
-        whole = _Measurement(self, np.load(folder / _POPULARITY), step, fusion)
+        whole = _Measurement(self, np.load(folder / POPULARITY), step, fusion)
         singles = {
             name: _Measurement(self, None, step, fusion._replace(weights=alone(position, len(names))))
             for position, name in enumerate(names)
@@ -157,7 +158,7 @@ class BlendTask(CatalogueTask):
     def export(self, checkpoint: Checkpoint, folder: Path) -> None:
         """A model whose weight is 0 is left out."""
         self._require_same_items(checkpoint)
-        for name in (_FUSION, ITEM_TABLE):
+        for name in (_FUSION, POPULARITY, ITEM_TABLE):
             shutil.copy(checkpoint.part(_PART) / name, folder)
         for position, weight in enumerate(_read_fusion(folder / _FUSION).weights):
             if weight:
@@ -165,10 +166,10 @@ class BlendTask(CatalogueTask):
 
     def open(self, export: Export) -> ExportedModel:
         fusion = _read_fusion(export.file(_FUSION))
-        kept = {_part_of(position): weight for position, weight in enumerate(fusion.weights) if weight}
+        kept = {position: weight for position, weight in enumerate(fusion.weights) if weight}
         # This export lists the code that its models need, so it has been opened only if that is trusted.
         load = partial(rec.load_model, trust_plugins=bool(export.manifest.plugins))
-        models = [load(export.file(f"{name}/export.json").parent) for name in kept]
+        models = {self.job.model.names[at]: load(export.file(f"{_part_of(at)}/export.json").parent) for at in kept}
         return BlendExport(self, export, models, fusion._replace(weights=tuple(kept.values())))
 
     def _lists(self, checkpoint: Checkpoint, rows: Rows) -> tuple[Loader, Iterator[tuple[Batch, Lists]]]:
@@ -196,7 +197,7 @@ class BlendTask(CatalogueTask):
         measure = self._measure_on_sample(checkpoint) if has_choice else lambda _: 0.0
         fusion = chosen_fusion(measure, len(config.models), config.weights, config.rank_offset)
         (folder / _FUSION).write_text(json.dumps(fusion._asdict()), encoding="utf-8")
-        np.save(folder / _POPULARITY, self.popularity)
+        np.save(folder / POPULARITY, self.popularity)
         self.item_table.save(folder)
 
     def _require_same_items(self, checkpoint: Checkpoint) -> None:

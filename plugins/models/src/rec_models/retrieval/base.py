@@ -5,10 +5,11 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
+import numpy as np
 import pyarrow as pa
 
 from rec import BaseTask, Catalogue, FeatureTask, RecError, World
-from rec.task import Floats, Rows, Target, read_table
+from rec.task import Floats, Int64s, Rows, Target, read_table
 from rec_models.retrieval.catalogue import ITEMS, load_catalogue
 from rec_models.retrieval.config import RetrievalConfig
 from rec_models.retrieval.filters import ItemFilter, ItemTable, Selection
@@ -46,6 +47,11 @@ class CatalogueTask(FeatureTask):
     def seen_delimiter(self) -> str:
         """What separates the items of `seen_field`."""
         return self.config.item_id_delim
+
+    @property
+    def seen_columns(self) -> list[str]:
+        """The column of the items that evaluation leaves out, if it leaves out any."""
+        return [self.config.seen_field] if self.config.exclude_seen and self.config.seen_field else []
 
     @property
     def learned_history(self) -> str | None:
@@ -117,6 +123,14 @@ class CatalogueTask(FeatureTask):
         return self.survey.popularity
 
     @property
+    def eval_sample(self) -> Int64s | None:
+        """The items that `eval_negatives` draws, in order."""
+        if not (wanted := self.config.eval_negatives):
+            return None
+        random, size = np.random.default_rng(self.job.seed), len(self.catalogue)
+        return np.sort(random.choice(size, min(size, wanted), replace=False))
+
+    @property
     def measuring_sources(self) -> list[str]:
         return ["retrieval.items" if self.config.items else "data.train"]
 
@@ -148,5 +162,4 @@ class CatalogueTask(FeatureTask):
     def kept_columns(self, rows: Rows) -> list[str]:
         if rows == "train":
             return []
-        seen = [self.config.seen_field] if self.config.exclude_seen and self.config.seen_field else []
-        return [*super().kept_columns(rows), *seen, self.config.item_id_field]
+        return [*super().kept_columns(rows), *self.seen_columns, self.config.item_id_field]

@@ -12,6 +12,7 @@ from rec import Catalogue, ReaderConfig, RecError, id_text
 from rec.task import Conventions, Int64s, name_of, read_batches
 from rec_models.retrieval.config import RetrievalConfig
 from rec_models.retrieval.item_attrs import read_attrs
+from rec_models.retrieval.item_table import ItemTable
 from rec_models.retrieval.logged_items import logged_items
 
 ITEMS = "items.arrow"
@@ -23,7 +24,7 @@ def load_items(content: bytes) -> pa.Table:
     return pa.ipc.open_file(content).read_all()
 
 
-def most_popular_first(catalogue: Catalogue, counts: NDArray[Any]) -> Int64s:
+def most_popular_first(catalogue: Catalogue | ItemTable, counts: NDArray[Any]) -> Int64s:
     """The index of every item, in the same order however the catalogue's rows are arranged.
 
     Items of equal count are shuffled, because the order of ids or of a table's rows can tell of later events.

@@ -13,12 +13,14 @@ import torch
 from numpy.typing import NDArray
 from safetensors.torch import load_file
 
-from rec import Batch, DataParser, Export, InputColumn, Query, RecError
+from rec import Batch, DataParser, Export, InputColumn, Measuring, Query, RecError
 from rec.task import Int64s, NetworkExport, Results, inputs_of, suggest, to_arrow
 from rec_models.retrieval.approximate import PROBES, Clusters
 from rec_models.retrieval.catalogue import ITEMS
+from rec_models.retrieval.export_measuring import CatalogueMeasuring, EvaluationItems
 from rec_models.retrieval.filters import Found, ItemTable, Search, Selection
 from rec_models.retrieval.item_table import ITEM_TABLE
+from rec_models.retrieval.measurement import best_in_sample
 from rec_models.retrieval.network import MatchNetwork, catalogue_vectors
 from rec_models.retrieval.parsers import TowerParser
 from rec_models.retrieval.search import ItemLists, exact_search, searching, singly
@@ -144,6 +146,7 @@ class TowerExport(NetworkExport):
             )
         self._items = _Vectors(load_file(export.file(ITEM_VECTORS))["vectors"].to(self.device))
         self.item_ids, self._recommender = table.ids, Recommender(task, table)
+        self._evaluation_items = EvaluationItems.load(export)
 
     @cached_property
     def recommend_inputs(self) -> dict[str, InputColumn]:
@@ -217,6 +220,13 @@ class TowerExport(NetworkExport):
             fresh._items = _Vectors(vectors)
         fresh.item_ids, fresh._recommender = table.ids, Recommender(cast("CatalogueTask", self._task), table)
         return fresh
+
+    def measuring(self, metrics: Sequence[Any] | None = None) -> Measuring:
+        def sampled(batch: Batch, sample: Int64s, depth: int, seen: ItemLists | None, own: Int64s) -> Int64s:
+            return best_in_sample(self._vectors("user", batch), self._items.plain, sample, depth, seen, own)
+
+        task, selection = cast("CatalogueTask", self._task), self._recommender.selection
+        return CatalogueMeasuring(self, metrics, task, selection, self._evaluation_items, sampled=sampled)
 
     def embedding(self, side: Literal["user", "item"]) -> Query:
         schema = pa.schema([("interest", pa.int64()), _VECTOR] if side == "user" else [_VECTOR])

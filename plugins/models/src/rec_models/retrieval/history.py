@@ -35,6 +35,7 @@ from rec.task import Floats, Int64s, ItemIndex, Rows, metrics_of, read_batches, 
 from rec_models.retrieval.base import CatalogueTask
 from rec_models.retrieval.catalogue import ITEMS, load_items
 from rec_models.retrieval.config import RetrievalColumns, RetrievalConfig
+from rec_models.retrieval.export_measuring import POPULARITY
 from rec_models.retrieval.filters import Found as Found
 from rec_models.retrieval.filters import Mask, Search, deepened
 from rec_models.retrieval.history_export import HistoryExport
@@ -47,7 +48,7 @@ from rec_models.retrieval.survey import are_positive
 TopK = Callable[[ItemLists, int, ItemLists | None], Found]
 Measure = Callable[[TopK], float]
 
-_PART, _STATE, _COUNTS, _POPULARITY = "model", "state", "counts.npy", "popularity.npy"
+_PART, _STATE, _COUNTS = "model", "state", "counts.npy"
 _MOST_ROWS_TO_CHOOSE_ON = 12_000
 _OPTIONS = {*RetrievalColumns.model_fields, "items", "attr_fields", "attr_delimiter", "positive_histories"}
 """The keys of `retrieval` that have an effect. The others are about negatives."""
@@ -227,7 +228,7 @@ class HistoryTask(CatalogueTask):
         folder = checkpoint.part(_PART)
         model = self._load(folder / _COUNTS, list((folder / _STATE).glob("*.npy")))
         top_k = model.among(self.selection.allowed)
-        measurement = _Measurement(self, np.load(folder / _POPULARITY), checkpoint.step, top_k)
+        measurement = _Measurement(self, np.load(folder / POPULARITY), checkpoint.step, top_k)
         with closing((loader := self.loader(rows, world)).batches()) as batches:
             for batch in batches:
                 measurement.add(batch)
@@ -293,7 +294,7 @@ class HistoryTask(CatalogueTask):
             )
         )
         np.save(folder / _COUNTS, self.catalogue.counts)
-        np.save(folder / _POPULARITY, self.popularity)
+        np.save(folder / POPULARITY, self.popularity)
         (folder / _STATE).mkdir()
         for name, array in model.state().items():
             np.save(folder / _STATE / f"{name}.npy", array, allow_pickle=False)
@@ -344,5 +345,5 @@ class _Measurement(ListMeasurement):
     def best(
         self, batch: Batch, predictions: Sequence[torch.Tensor], seen: ItemLists | None, own: Int64s | None
     ) -> Int64s:
-        rows, k = len(batch.kept_columns or ()), min(self.depth, len(self._catalogue))
+        rows, k = len(batch.kept_columns or ()), min(self.depth, len(self.selection.table))
         return self.selection.best(self._search(batch.kept_columns, rows, seen), rows, k)[0]

@@ -2,12 +2,14 @@
 
 import copy
 import logging
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 
-from rec import Batch, Catalogue, Export, ExportedModel, InputColumn, Query, RecError
+from rec import Batch, Catalogue, Export, ExportedModel, InputColumn, Measuring, Query, RecError
+from rec_models.retrieval.export_measuring import CatalogueMeasuring, EvaluationItems
 from rec_models.retrieval.exported import Recommender, similar_query
 from rec_models.retrieval.filters import ItemTable, Search
 from rec_models.retrieval.search import ItemLists
@@ -26,6 +28,7 @@ class HistoryExport(ExportedModel):
         table = ItemTable.load(export, task.job.data.conventions)
         table.index, self.excludes_seen = task.catalogue.index, config.exclude_seen
         self.item_ids, self._recommender = table.ids, Recommender(task, table)
+        self._evaluation_items = EvaluationItems.load(export)
 
     @cached_property
     def recommend_inputs(self) -> dict[str, InputColumn]:
@@ -63,6 +66,10 @@ class HistoryExport(ExportedModel):
         return similar_query(
             selection, lambda items, depth: self._model.similar(items, depth, selection.allowed), k
         )
+
+    def measuring(self, metrics: Sequence[Any] | None = None) -> Measuring:
+        selection = self._recommender.selection
+        return CatalogueMeasuring(self, metrics, self._task, selection, self._evaluation_items)
 
     def with_items(self, rows: pa.Table) -> Self:
         old, fresh, name = self._recommender.table, copy.copy(self), self.job.model.type

@@ -26,10 +26,11 @@ from rec import (
     RecError,
     SequentialModel,
 )
-from rec.task import Measurement, Network, Rows, Side, WarmSource, open_network, parser_options, save_tensors
+from rec.task import Floats, Measurement, Network, Rows, Side, WarmSource, open_network, parser_options, save_tensors
 from rec_models.retrieval.base import CatalogueTask
 from rec_models.retrieval.catalogue import ITEMS, load_items
 from rec_models.retrieval.earlier_items import earlier_items
+from rec_models.retrieval.export_measuring import EvaluationItems
 from rec_models.retrieval.exported import ITEM_VECTORS, TowerExport
 from rec_models.retrieval.measurement import VectorMeasurement
 from rec_models.retrieval.network import MatchNetwork, catalogue_vectors
@@ -161,12 +162,15 @@ class RetrievalTask(CatalogueTask, NetworkTask):
     def create_measurement(self, network: Network, device: torch.device, step: int) -> Measurement:
         assert isinstance(network, MatchNetwork)
         items = catalogue_vectors(network, self.towers.items, self.catalogue.rows, device)
+        return VectorMeasurement(self, self._popularity_if_readable(), step, items)
+
+    def _popularity_if_readable(self) -> Floats | None:
+        """With a table of items, `rec eval` and `rec export` work without the training rows."""
         try:
-            popularity = self.popularity
-        except RecError as error:  # With a table of items, `rec eval` works without the training rows.
+            return self.popularity
+        except RecError as error:
             logger.warning("The most popular items are not measured, as data.train cannot be read: %s", error)
-            popularity = None
-        return VectorMeasurement(self, popularity, step, items)
+            return None
 
     def export(self, checkpoint: Checkpoint, folder: Path) -> Mapping[str, Any]:
         """The items' vectors come from the tables as they were just written, in their precision."""
@@ -182,6 +186,7 @@ class RetrievalTask(CatalogueTask, NetworkTask):
             )
         save_tensors({"vectors": vectors}, folder / ITEM_VECTORS)
         self.item_table.save(folder)
+        EvaluationItems(self._popularity_if_readable(), self.eval_sample).save(folder)
         return entries
 
     def open(self, export: Export) -> ExportedModel:

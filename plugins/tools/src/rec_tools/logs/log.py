@@ -73,6 +73,8 @@ class Log:
     clock: Clock
     without_user: int
     """How many rows were left out because they have no user."""
+    time_format: str | None = None
+    """The `strptime` pattern by which its times were read, if they are neither numbers nor ISO 8601."""
 
     def item_codes(self, column: str) -> NDArray[np.int32]:
         """A number for each item's value in a column of `items`, or -1 where it has none."""
@@ -117,7 +119,8 @@ def as_log(table: EventTable, described: list[pa.Table]) -> Log:
     (user_ids, users), (item_ids, items) = (
         _by_index(table, side, columns) for side, columns in zip(sides(table.config), described, strict=True)
     )
-    return Log(events, user_ids, item_ids, users, items, Clock(bool(seconds)), table.rows - table.count)
+    clock, without_user = Clock(bool(seconds)), table.rows - table.count
+    return Log(events, user_ids, item_ids, users, items, clock, without_user, table.spelling.pattern)
 
 
 def _by_index(table: EventTable, side: Side, columns: pa.Table) -> tuple[pa.Array, pa.Table]:
