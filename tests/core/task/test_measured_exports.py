@@ -113,7 +113,7 @@ def test_other_metrics_go_to_the_tasks_that_they_fit(tasks):
 
 def test_a_file_without_a_header_is_read_as_the_jobs_was(finished, printed):
     rows, folder = finished.eval_rows, finished.folder
-    pyarrow.csv.write_csv(rows, folder / "bare.csv", pyarrow.csv.WriteOptions(False, delimiter="\t"))
+    pyarrow.csv.write_csv(rows, folder / "bare.csv", pyarrow.csv.WriteOptions(include_header=False, delimiter="\t"))
     pyarrow.csv.write_csv(rows.select(rows.column_names[::-1]), folder / "named.csv")
     source = {"uri": "bare.csv", "delimiter": "\t", "with_header": False, "input_fields": rows.column_names}
     job = finished.job(f"data.eval={json.dumps(source | {'uri': str(folder / 'bare.csv')})}")

@@ -125,6 +125,15 @@ def favourites(project):
     return lambda *overrides: rec.load_job(project.folder / "whole.yaml", overrides)
 
 
+def test_a_third_partys_export_is_measured_or_refused(regression):
+    result = regression.run()
+    model = rec.load_model(result.export_dir, trust_plugins=True)
+    assert rec.evaluate(model, regression.eval_rows).metrics == pytest.approx(result.metrics)
+    model.schema = model.schema.append(model.schema.field(0).with_name("doubt"))
+    with pytest.raises(rec.RecError, match="does not say what it is measured on"):
+        model.measuring()
+
+
 def test_the_manuals_task_fits_measures_exports_and_scores(regression):
     train, held_out = regression.train_rows, regression.eval_rows
     expected = np.polyval(np.polyfit(train["price"], train["label"], 1), held_out["price"].to_numpy())

@@ -261,3 +261,8 @@ def test_the_example_trains_the_sasrec_of_its_own_job(tmp_path, monkeypatch):
     keys = {"features", "model", "retrieval"}
     assert parts["sasrec"].model_dump(include=keys) == own.model_dump(include=keys)
     assert parts["sasrec"].train.model_dump(exclude={"report"}) == own.train.model_dump(exclude={"report"})
+
+
+def test_the_export_is_measured_as_its_job_is(folder, model):
+    of_export, of_job = evaluate(model, folder / "eval.csv"), evaluate(job_in(folder))
+    assert (of_export.metrics, of_export.baselines) == (of_job.metrics, of_job.baselines)

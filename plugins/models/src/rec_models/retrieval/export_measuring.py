@@ -38,7 +38,7 @@ class EvaluationItems:
     @classmethod
     def load(cls, export: Export) -> Self:
         files = (export.file(name) if name in export.names else None for name in (POPULARITY, _SAMPLE))
-        return cls(*(np.asarray(np.load(file, mmap_mode="r")) if file else None for file in files))
+        return cls(*(np.asarray(np.load(file, mmap_mode="c")) if file else None for file in files))
 
 
 class CatalogueMeasuring(ListMeasuring):
