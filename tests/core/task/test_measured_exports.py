@@ -82,7 +82,11 @@ def tasks(tmp_path_factory):
     tasks = [
         {"name": "click", "label": "label", "space": "seen", "sample_weight": "weight"},
         {"name": "spent", "loss": "l2", "metrics": ["mse"]},
-        {"name": "kind", "loss": {"type": "softmax_cross_entropy", "num_classes": 3}, "metrics": ["accuracy"]},
+        {
+            "name": "kind",
+            "loss": {"type": "softmax_cross_entropy", "num_classes": 3},
+            "metrics": ["accuracy"],
+        },
     ]
     metrics = [{"type": "log_loss", "slice_by": "kind"}, {"type": "grouped_auc", "grouping_key": "item"}]
     project.define(data=JOB["data"] | data, model={"type": "shared_bottom", "tasks": tasks}, metrics=metrics)
@@ -98,14 +102,18 @@ def test_several_tasks_are_measured_as_in_their_run(tasks):
     own = (rows["seen"] == "shown") & (rows["kind"] == 1)
     expected = log_loss(rows["label"][own], scores["score_click"][own], sample_weight=rows["weight"][own])
     assert found.metrics["log_loss_click/kind=1"] == pytest.approx(expected, rel=1e-5)
-    assert found.metrics["mse_spent"] == pytest.approx(mean_squared_error(rows["spent"], scores["score_spent"]))
+    assert found.metrics["mse_spent"] == pytest.approx(
+        mean_squared_error(rows["spent"], scores["score_spent"])
+    )
     assert model.measuring().user_id_field == "item"
     ((click, spent, _),) = model.measuring().outcomes(rows)
     assert (click.rows.tolist(), len(spent.rows)) == (np.flatnonzero(rows["seen"] == "shown").tolist(), 200)
 
 
 def test_other_metrics_go_to_the_tasks_that_they_fit(tasks):
-    found = rec.evaluate(rec.load_model(tasks.export), tasks.eval_rows.drop_columns("weight"), metrics=["auc"])
+    found = rec.evaluate(
+        rec.load_model(tasks.export), tasks.eval_rows.drop_columns("weight"), metrics=["auc"]
+    )
     assert "auc_click" in found.metrics
     assert not {"auc_spent", "mse_spent"} & found.metrics.keys()
     assert "click: the input has no weight column 'weight', so each of its rows counts once" in found.notes
@@ -113,7 +121,9 @@ def test_other_metrics_go_to_the_tasks_that_they_fit(tasks):
 
 def test_a_file_without_a_header_is_read_as_the_jobs_was(finished, printed):
     rows, folder = finished.eval_rows, finished.folder
-    pyarrow.csv.write_csv(rows, folder / "bare.csv", pyarrow.csv.WriteOptions(include_header=False, delimiter="\t"))
+    pyarrow.csv.write_csv(
+        rows, folder / "bare.csv", pyarrow.csv.WriteOptions(include_header=False, delimiter="\t")
+    )
     pyarrow.csv.write_csv(rows.select(rows.column_names[::-1]), folder / "named.csv")
     source = {"uri": "bare.csv", "delimiter": "\t", "with_header": False, "input_fields": rows.column_names}
     job = finished.job(f"data.eval={json.dumps(source | {'uri': str(folder / 'bare.csv')})}")
@@ -127,7 +137,10 @@ def test_a_metric_whose_code_is_absent_does_not_stop_serving(finished, put, cli,
     arguments = finished.export, "--input", finished.folder / "eval.parquet"
     status, said = cli("eval", *arguments)
     assert (status, "'odd'" in said, "--metric" in said) == (2, True, True)
-    assert list(printed(*arguments, "--metric", "auc", "--metric", "{type: mse, name: m}")["metrics"]) == ["auc", "m"]
+    assert list(printed(*arguments, "--metric", "auc", "--metric", "{type: mse, name: m}")["metrics"]) == [
+        "auc",
+        "m",
+    ]
 
 
 @pytest.mark.parametrize(

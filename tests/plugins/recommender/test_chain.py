@@ -299,7 +299,9 @@ def test_an_export_is_measured_on_later_events(shop, model):
     assert (found.rows, found.metrics["recall@10"]) == (31, pytest.approx(np.mean(recalls)))
     assert found.metrics["candidate_recall"] >= found.metrics["recall@10"] > 0
     assert list(found.metrics) == list(shop.eval.metrics)
-    assert {x: list(y) for x, y in found.baselines.items()} == {x: list(y) for x, y in shop.eval.baselines.items()}
+    assert {x: list(y) for x, y in found.baselines.items()} == {
+        x: list(y) for x, y in shop.eval.baselines.items()
+    }
     ((outcome,),) = model.measuring(["recall@10"]).outcomes(events, keep=["who"])
     assert outcome.columns["who"].to_pylist() == list(relevant.index)
     assert outcome.predictions["hit"].sum(1) / outcome.labels["relevant"] == pytest.approx(recalls)

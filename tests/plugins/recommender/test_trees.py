@@ -40,7 +40,9 @@ def test_the_metrics_are_those_of_the_export(trained):
     assert auc > 0.7
     assert trained.result.metrics["auc"] == pytest.approx(auc, abs=1e-3)
     assert evaluate(trained.job()).metrics == trained.result.metrics
-    assert evaluate(rec.load_model(trained.export), trained.eval_rows).metrics == pytest.approx(trained.result.metrics)
+    assert evaluate(rec.load_model(trained.export), trained.eval_rows).metrics == pytest.approx(
+        trained.result.metrics
+    )
     assert check(trained.job(), 100).rows.keys() == {"train", "eval"}
 
 

@@ -169,7 +169,9 @@ class BlendTask(CatalogueTask):
         kept = {position: weight for position, weight in enumerate(fusion.weights) if weight}
         # This export lists the code that its models need, so it has been opened only if that is trusted.
         load = partial(rec.load_model, trust_plugins=bool(export.manifest.plugins))
-        models = {self.job.model.names[at]: load(export.file(f"{_part_of(at)}/export.json").parent) for at in kept}
+        models = {
+            self.job.model.names[at]: load(export.file(f"{_part_of(at)}/export.json").parent) for at in kept
+        }
         return BlendExport(self, export, models, fusion._replace(weights=tuple(kept.values())))
 
     def _lists(self, checkpoint: Checkpoint, rows: Rows) -> tuple[Loader, Iterator[tuple[Batch, Lists]]]:

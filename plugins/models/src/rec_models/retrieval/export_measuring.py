@@ -56,7 +56,9 @@ class CatalogueMeasuring(ListMeasuring):
         baselines: Mapping[str, ExportedModel] | None = None,
     ) -> None:
         (self._target,) = task.create_targets()
-        super().__init__(model, metrics, self._target.default_metrics, "sampled_" * (items.sample is not None))
+        super().__init__(
+            model, metrics, self._target.default_metrics, "sampled_" * (items.sample is not None)
+        )
         self._task, self._selection, self._items, self._sampled = task, selection, items, sampled
         self._baselines: dict[str, Query] = {
             name: each.recommending(self.depth) for name, each in (baselines or {}).items()

@@ -26,7 +26,17 @@ from rec import (
     RecError,
     SequentialModel,
 )
-from rec.task import Floats, Measurement, Network, Rows, Side, WarmSource, open_network, parser_options, save_tensors
+from rec.task import (
+    Floats,
+    Measurement,
+    Network,
+    Rows,
+    Side,
+    WarmSource,
+    open_network,
+    parser_options,
+    save_tensors,
+)
 from rec_models.retrieval.base import CatalogueTask
 from rec_models.retrieval.catalogue import ITEMS, load_items
 from rec_models.retrieval.earlier_items import earlier_items
