@@ -273,6 +273,7 @@ def test_retrieval_gets_its_curves(project):
     page = Page(project.model_dir)
     assert page.last_column("recall@5")["20"] == pytest.approx(result.metrics["recall@5"], abs=PRINTED)
     assert "A retrieval model ranks" in page.text("model")
+    assert np.mean(page.interval("recall@5")) == pytest.approx(result.metrics["recall@5"], abs=PRINTED)
     shown = [float(cell) for cell in page.table("Baselines")["recall@5"]]
     expected = [result.metrics["recall@5"], result.eval.baselines["popular"]["recall@5"]]
     assert shown == pytest.approx(expected, abs=PRINTED)
