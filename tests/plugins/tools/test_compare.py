@@ -4,9 +4,11 @@ import json
 import shutil
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
+from plugins.recommender.test_chain import fitted, shop_events
 from sklearn.metrics import log_loss, roc_auc_score
 from toy import JOB, Project, rows
 
@@ -195,6 +197,41 @@ def test_several_tasks_are_paired_by_name_and_weighed_as_the_first_export_does(c
     status, _, err = compare("good", new, "--input", "absent.parquet")
     assert status == 2
     assert "good predicts a probability for 'label', but" in err
+
+
+def test_retrieval_exports_with_different_catalogues_are_paired(compare, project):
+    def train(name, items):
+        project.write("train", pa.table({"user": np.arange(len(items)), "item": items}))
+        keys = {"item_id_field": "item", "user_id_field": "user", "exclude_seen": False}
+        model = {"type": "popular"}
+        project.define(data={"train": "train.parquet"}, retrieval=keys, features=[], model=model, train={})
+        return project.run_in(name, "train.report=false", "train.tensorboard=false").export_dir
+
+    old, new = train("old", list("aaabb")), train("new", list("ccccdddaab"))
+    project.write("eval", pa.table({"user": np.arange(200), "item": list("aaaaaacbde" * 20)}))
+    flags = [old, new, "--input", project.folder / "eval.parquet", "--json", "--gate"]
+    status, result, _ = compare(*flags, "--metric", "hit_rate@1")
+    (each,) = result["comparisons"]
+    assert (status, result["by"], each["baseline"], each["value"]) == (3, "user", 0.6, 0.1)
+    assert "coverage@5 has no interval" in compare(*flags, "--metric", "coverage@5")[2]
+    assert "a list for 'item'" in compare("good", new, "--input", "eval.parquet")[2]
+
+
+def test_recommenders_that_know_different_users_are_paired(compare, tmp_path):
+    events = shop_events(60)
+    earlier, later = events[events["day"] < 50], events[events["day"] >= 50]
+    later.to_csv(tmp_path / "later.csv", index=False)
+    exports = [
+        fitted(tmp_path / name, own, sources=[name], ranker="none", exclude_seen=False).export_dir
+        for name, own in {"popular": earlier[earlier["who"] != "u1"], "repeat": earlier}.items()
+    ]
+    result = compare(*exports, "--input", tmp_path / "later.csv", "--json", "--metric", "hit_rate@3")[1]
+    (each,), had = result["comparisons"], later.groupby("who")["what"].agg(set)
+    for key, export in zip(("baseline", "value"), exports, strict=True):
+        lists = rec.load_model(export).recommend({"who": list(had.index)}, 3).to_pandas()
+        hits = [bool(had[user] & set(own)) for user, own in lists.groupby("who")["what"]]
+        assert each[key] == pytest.approx(sum(hits) / len(had))
+    assert each["low"] < each["difference"] < each["high"]
 
 
 @pytest.mark.parametrize("good", ["good", "good/export", "good/job.yaml", "job.yaml"])
