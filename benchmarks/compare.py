@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 import rec
 
 DEMO = Path(__file__).parents[1] / "examples" / "demo"
-TRAIN_ROWS, ROWS_PER_USER = 30_000, 10
+TRAIN_ROWS, ROWS_PER_USER = 10_000, 10
 
 
 def prepare(folder: Path, rows: int) -> None:
