@@ -14,6 +14,7 @@ from toy import JOB, Project, rows
 
 import rec
 from rec.cli.main import main
+from rec_tools.compare.pairing import paired
 
 SEGMENTS = np.array(["[bold]new", "old\x1b[2J\nforged", ":smile:"])
 
@@ -232,6 +233,24 @@ def test_recommenders_that_know_different_users_are_paired(compare, tmp_path):
         hits = [bool(had[user] & set(own)) for user, own in lists.groupby("who")["what"]]
         assert each[key] == pytest.approx(sum(hits) / len(had))
     assert each["low"] < each["difference"] < each["high"]
+
+
+def test_batches_of_different_sizes_are_paired_and_different_rows_are_not():
+    def batches(size, count=20, shift=0):
+        for start in range(0, count, size):
+            own = np.array([row for row in range(start, min(start + size, count)) if row % 3], int)
+            yield [rec.Outcome(own, own * size, own + shift, pa.record_batch({"row": own}), own / 2)]
+
+    parts = [outcomes for _, outcomes in paired([batches(7), batches(1), batches(4)], 1)]
+    found = [
+        (*(each.predictions[at] for each in outcomes), outcomes[0].weights[at], row)
+        for outcomes in parts
+        for at, row in enumerate(outcomes[0].columns["row"].to_pylist())
+    ]
+    assert found == [(7 * row, row, 4 * row, row / 2, row) for row in range(20) if row % 3]
+    for other in (batches(4, count=19), batches(4, count=21), batches(4, shift=1)):
+        with pytest.raises(rec.RecError, match="the same rows"):
+            list(paired([batches(7), other], 1))
 
 
 @pytest.mark.parametrize("good", ["good", "good/export", "good/job.yaml", "job.yaml"])

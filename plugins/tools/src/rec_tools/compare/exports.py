@@ -4,14 +4,12 @@ import math
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import rec
 from rec_tools.bootstrap import Bootstrap, Estimate
+from rec_tools.compare.pairing import paired
 from rec_tools.compare.result import Comparison, Result
 
 Metrics = dict[str, rec.MetricConfig]
@@ -118,6 +116,7 @@ def _require_same_targets(exports: Sequence[_Export]) -> list[str]:
 def _described(target: rec.MeasuredTarget) -> str:
     kinds = {"probability": "a probability", "classes": "a class", "value": "a number", "ranking": "a list"}
     details = {"task": target.name, "space": target.space, "label_values": dict(target.label_values)}
+    details["judged by"] = target.rule
     details["metrics named"] = target.prefix and f"{target.prefix}..."
     listed = ", ".join(f"{key} {value}" for key, value in details.items() if value)
     return f"{kinds[target.kind]} for {target.label!r}" + (f" ({listed})" if listed else "")
@@ -198,28 +197,9 @@ def _feed(
 
     with ExitStack() as held:
         passes = [held.enter_context(closing(batches_of(*x))) for x in zip(exports, measurings, strict=True)]
-        for batches in zip_longest(*passes):
-            for export, outcomes, own in zip(exports, batches, bootstraps, strict=True):
-                if not _are_paired(batches[0], outcomes):
-                    raise rec.RecError(
-                        f"{exports[0].name} and {export.name} did not read the same rows and labels from it",
-                        where="--input",
-                        remedy="Give rows that stay as they are, and in the same order, while they are read.",
-                    )
-                for first, outcome, bootstrap in zip(batches[0], outcomes, own, strict=True):
-                    bootstrap.add(outcome.predictions, outcome.labels, first.columns, first.weights)
-
-
-def _are_paired(first: Sequence[rec.Outcome] | None, other: Sequence[rec.Outcome] | None) -> bool:
-    def truth(labels: Any) -> Any:  # The labels of lists also hold the size of the export's own catalogue.
-        return labels["relevant"] if labels.dtype.names else labels
-
-    if first is None or other is None:
-        return False
-    return all(
-        np.array_equal(a.rows, b.rows) and np.array_equal(truth(a.labels), truth(b.labels))
-        for a, b in zip(first, other, strict=True)
-    )
+        for target, outcomes in paired(passes, len(names)):
+            for outcome, own in zip(outcomes, bootstraps, strict=True):
+                own[target].add(outcome.predictions, outcome.labels, outcomes[0].columns, outcomes[0].weights)
 
 
 def _difference(old: Estimate, new: Estimate) -> dict[str, Any]:
