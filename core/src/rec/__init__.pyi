@@ -13,6 +13,9 @@ from .config.blocks import JobBlock as JobBlock
 from .config.scalars import without_variables as without_variables
 from .errors import RecError as RecError
 from .errors import Stopped as Stopped
+from .export.drift import Drift as Drift
+from .export.drift import DriftCounts as DriftCounts
+from .export.drift import DriftSignal as DriftSignal
 from .export.format import Export as Export
 from .export.format import export_files as export_files
 from .export.inputs import InputColumn as InputColumn

@@ -83,6 +83,15 @@ def model(shop):
     return rec.load_model(shop.export_dir)
 
 
+def test_users_who_are_spelt_otherwise_are_drift(model):
+    def moved(users):
+        return {each.signal for each in drift.compare(drift.count(pa.table({"who": users}))) if each.moved}
+
+    drift = rec.Drift(model)
+    assert moved([f"u{user}" for user in range(245)]) == set()
+    assert "unknown" in moved([f"user-{user}" for user in range(240)])
+
+
 def test_the_chain_beats_each_of_its_sources_on_the_last_period(shop):
     events = shop_events()
     assert chain_of(shop)["ranker"] == "lightgbm"

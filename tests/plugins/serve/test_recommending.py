@@ -129,6 +129,7 @@ def test_workers_share_their_counts_outlast_a_death_and_stop_together(export, tm
         os.kill(min(first), signal.SIGKILL)
         wait_until(lambda: workers() - first, 30)
         assert send(20) == 40
+        assert 0 < client.figure("rec_drift_rows") <= 40
         command.process.send_signal(signal.SIGTERM)
         status, *printed = command.finish()
     assert (status, "Traceback" in "".join(printed), workers()) == (143, False, set())

@@ -22,6 +22,7 @@ from rec.runtime.secrets import without_credentials
 
 MANIFEST = "export.json"
 JOB = "job.yaml"
+STATISTICS = "statistics.json"
 LAYERS = "layers.safetensors"
 VERSION_FOLDER = r"versions/[0-9]{6,}-[0-9a-f]{8}"
 

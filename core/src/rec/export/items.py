@@ -67,6 +67,12 @@ class EncodedItems:
     def __len__(self) -> int:
         return len(self._raw[self.id_column])
 
+    def take(self, ids: ArrowColumn) -> dict[str, ArrowColumn]:
+        """The raw columns of these items. Those of an unknown item are missing, but for its id."""
+        indices = self._find(ids)
+        rows = pa.array(indices, mask=indices < 0)
+        return {name: raw.take(rows) for name, raw in self._raw.items()} | {self.id_column: ids}
+
     def _needs(self, parser: DataParser, of_rows: Collection[str], of_user: Collection[str]) -> list[str]:
         """The columns that a caller must give."""
         if parser is not self._parser:
@@ -90,8 +96,7 @@ class EncodedItems:
         indices = self._find(given[self.id_column])
         if unknown := np.count_nonzero(indices < 0):
             self.on_unknown(int(unknown))
-            rows = pa.array(indices, mask=indices < 0)
-            return self._parser.parse({name: raw.take(rows) for name, raw in self._raw.items()} | {**given})
+            return self._parser.parse(self.take(given[self.id_column]) | {**given})
         tensors = {}
         if self._others:
             crossed = {

@@ -20,7 +20,7 @@ from rec.columns.column import ArrowColumn
 from rec.errors import RecError, suggest
 from rec.export.columns import as_rows, names_of, slices_of, to_column
 from rec.export.fetch import LocalCopy, fetch, needs_copy
-from rec.export.format import Export, read_job, read_manifest
+from rec.export.format import STATISTICS, Export, read_job, read_manifest
 from rec.export.inputs import InputColumn, inputs_of
 from rec.export.items import EncodedItems
 from rec.export.measuring import Measuring, ScoreMeasuring
@@ -104,8 +104,8 @@ class ExportedModel:
         logs a warning the first time that most of a feature's recent values are."""
         self.saved_measures = SavedMeasures(job, export)
         """The metrics of its job, and how that read its evaluation rows."""
-        self._input_tile = export.input_tile
         self._create_targets: Callable[[], Sequence[Target]] = list
+        self._input_tile, self._statistics = export.input_tile, export.content(STATISTICS)
 
     def scoring(self) -> Query:
         """The query behind `predict`, whose results have `schema`."""
@@ -158,6 +158,10 @@ class ExportedModel:
     def count_unknown(self, batch: Batch) -> UnknownCounts:
         """By feature, how many of a batch's values the model does not know, and how many there are in all."""
         return {}
+
+    def known_ids(self, column: str) -> pa.Array | None:
+        """The ids that the model knows in a column that `recommend` reads without a feature, if it can tell."""
+        return None
 
     @property
     def parser(self) -> DataParser:

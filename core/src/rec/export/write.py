@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 from rec.config.blocks import keys_not_exported
 from rec.errors import RecError
-from rec.export.format import JOB, MANIFEST, Manifest, checksum_of
+from rec.export.format import JOB, MANIFEST, STATISTICS, Export, Manifest, checksum_of
 from rec.export.saved_measures import MEASURES, save_measures
+from rec.export.statistics import statistics_of
 from rec.job.compare import needed_plugins
 from rec.job.dump import dump_job
 from rec.job.schema import ModelJob
@@ -30,7 +31,7 @@ logger = logging.getLogger(__name__)
 def export_checkpoint(task: "BaseTask", checkpoint: "Checkpoint", folder: Path) -> None:
     """Export what a checkpoint holds. The caller holds the run's lock on exports."""
     task.restore(checkpoint.content)
-    _replace_export(folder, lambda empty: _write_files(task, checkpoint, empty))
+    _replace_export(folder, lambda empty: _write_files(task, checkpoint, empty, folder))
     logger.info("Exported the weights of step %d to %s", checkpoint.step, folder)
 
 
@@ -103,9 +104,10 @@ def _require_no_clash(old: Path, new: Path) -> None:
             )
 
 
-def _write_files(task: "BaseTask", checkpoint: "Checkpoint", folder: Path) -> None:
+def _write_files(task: "BaseTask", checkpoint: "Checkpoint", folder: Path, replaced: Path) -> None:
     job, own_entries = task.job, task.export(checkpoint, folder) or {}
-    for name in (name for name in (JOB, MANIFEST, MEASURES, "plugins", "assets") if (folder / name).exists()):
+    reserved = (JOB, MANIFEST, MEASURES, STATISTICS, "plugins", "assets")
+    for name in (name for name in reserved if (folder / name).exists()):
         what = f"its export writes {name}, which is one of rec's own names"
         raise RecError(what, where=type(task).__name__, remedy="Choose another name, or use a subfolder.")
 
@@ -135,6 +137,9 @@ def _write_files(task: "BaseTask", checkpoint: "Checkpoint", folder: Path) -> No
         checksums=checksums,
         **own_entries,
     )
+    if statistics := statistics_of(task, Export(folder, manifest), replaced):
+        (folder / STATISTICS).write_bytes(statistics)
+        manifest.checksums[STATISTICS] = checksum_of(folder / STATISTICS)
     (folder / MANIFEST).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
 
 

@@ -34,31 +34,36 @@ class FeatureRows:
         numbers, int64 ids or the bytes of text, and are equal where the feature treats them as one, as it
         does `42` and `42.0`.
         """
-        separator, is_encoded = data.fg_encoded_multival_sep, data.fg_mode == "none"
-        engine = BuiltinEngine(
-            None,
-            self.features,
-            fg_mode=data.fg_mode,
-            multival_sep=separator,
-            training=self.training,
-            threads=1,
+        values = FeatureValues(self.features, data, training=self.training)
+        yield from map(values, self.read(values.columns))
+
+
+class FeatureValues:
+    """Gives the lists of `FeatureRows.values` for one batch."""
+
+    def __init__(self, features: Sequence[BaseFeature], data: EncodingConfig, *, training: bool = False) -> None:
+        self._features = {feature.config.name: feature for feature in features}
+        separator = data.fg_encoded_multival_sep
+        self._engine = BuiltinEngine(
+            None, features, fg_mode=data.fg_mode, multival_sep=separator, training=training, threads=1
         )
-        by_name = {feature.config.name: feature for feature in self.features}
-        for rows in self.read(engine.columns):
-            operated = {} if is_encoded else engine.operate({name: rows[name] for name in engine.columns})
-            lists = {}
-            for name in (spec.name for spec in engine.specs):
-                try:
-                    cells = (
-                        _encoded_cells(by_name[name], rows[name], separator)
-                        if is_encoded
-                        else operated[name].broadcast(len(rows)).merged()
-                    )
-                    values = _comparable(by_name[name], cells.values, is_encoded, self.training)
-                except RecError as error:
-                    raise error.within(f"feature {name!r}") from None
-                lists[name] = pa.LargeListArray.from_arrays(offsets_of(cells.lengths), values)
-            yield lists
+        self.columns = self._engine.columns
+
+    def __call__(self, rows: pa.RecordBatch | pa.Table) -> dict[str, pa.LargeListArray]:
+        engine, lists, is_encoded = self._engine, {}, self._engine.fg_mode == "none"
+        operated = {} if is_encoded else engine.operate({name: rows[name] for name in engine.columns})
+        for name in (spec.name for spec in engine.specs):
+            try:
+                cells = (
+                    _encoded_cells(self._features[name], rows[name], engine.multival_sep)
+                    if is_encoded
+                    else operated[name].broadcast(len(rows)).merged()
+                )
+                values = _comparable(self._features[name], cells.values, is_encoded, engine.training)
+            except RecError as error:
+                raise error.within(f"feature {name!r}") from None
+            lists[name] = pa.LargeListArray.from_arrays(offsets_of(cells.lengths), values)
+        return lists
 
 
 def _encoded_cells(feature: BaseFeature, array: pa.Array, separator: str) -> Ragged[Values]:

@@ -17,6 +17,7 @@ from rec.embedding.tables import Table
 from rec.errors import RecError
 from rec.export.format import Export
 from rec.export.load import ExportedModel
+from rec.io.reader import ReaderConfig
 from rec.job.feature_rows import FeatureRows
 from rec.job.schema import ExportConfig, Job, ModelJob
 from rec.job.training import TrainConfig
@@ -118,6 +119,12 @@ class BaseTask(ABC):
     def measuring_sources(self) -> list[str]:
         """The keys of the sources, besides `data.eval`, whose rows decide what an evaluation measures."""
         return []
+
+    @property
+    def training_source(self) -> ReaderConfig | None:
+        """The rows whose statistics an export keeps, for `rec drift`."""
+        source: ReaderConfig | None = self.job.data.train
+        return source
 
     @abstractmethod
     def evaluate(self, checkpoint: Checkpoint, rows: Measured, world: World) -> Evaluation:

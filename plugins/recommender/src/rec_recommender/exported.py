@@ -120,6 +120,9 @@ class RecommenderExport(ExportedModel):
         candidates, (items, _) = self._ranked(users, k, self.excludes_seen, self.selection)
         return users, candidates, items
 
+    def known_ids(self, column: str) -> pa.Array:
+        return self.dataset.users.column(0).combine_chunks()
+
     def _indices(self, index: ItemIndex, ids: Any, column: str) -> Int64s:
         """Unknown ids are reported, since ids that are spelt otherwise would all get popular items."""
         found, is_given = index.find(ids), np.asarray(pc.binary_length(id_keys(ids))) > 0

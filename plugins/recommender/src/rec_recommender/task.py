@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 from typing import Literal
 
-from rec import BaseTask, Checked, Checkpoint, Evaluation, Export, ExportedModel, RecError, Run, World
+from rec import BaseTask, Checked, Checkpoint, Evaluation, Export, ExportedModel, ReaderConfig, RecError, Run, World
 from rec.task import suggest
 from rec_models.retrieval.filters import Selection
 from rec_recommender.config import Recommender, Repeat
@@ -62,6 +62,11 @@ class RecommenderTask(BaseTask):
     @property
     def is_measured(self) -> bool:
         return True
+
+    @property
+    def training_source(self) -> ReaderConfig:
+        events: ReaderConfig = self.job.log.events
+        return events
 
     def check(self, limit: int) -> Checked:
         """Whether a log suits its periods shows only in the whole of it, so `limit` does not apply."""

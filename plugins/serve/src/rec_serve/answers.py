@@ -34,6 +34,9 @@ class Answers:
         columns = rows.columns or {"": pa.nulls(rows.count)}
         scores = model.predict(columns, user={name: one[0] for name, one in rows.user.items()}, items=items)
         self._metrics.count_rows(rows.count, rows.absent)
+        # A model that also recommends keeps statistics of its users alone.
+        if not model.item_id_field:
+            self._metrics.drift.note(version, rows, scores, items)
         return scores
 
     def recommend(self, version: Version, body: bytes, is_arrow: bool) -> pa.Table:
@@ -55,6 +58,7 @@ class Answers:
         columns = columns or {"": pa.nulls(rows.count)}
         found = model.recommend(columns, k, **options)
         self._metrics.count_rows(rows.count, rows.absent)
+        self._metrics.drift.note(version, rows)
         # The user's id, which may follow `row`, is what the caller sent.
         return found.remove_column(1) if model.user_id_field in columns else found
 

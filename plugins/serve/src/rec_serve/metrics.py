@@ -16,6 +16,8 @@ from prometheus_client import (
     values,
 )
 
+from rec_serve.drift import DriftWatch
+
 logger = logging.getLogger("rec.serve")
 
 _SECONDS = (0.001, 0.002, 0.003, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
@@ -32,6 +34,8 @@ class Metrics:
             multiprocess.MultiProcessCollector(self.registry)  # type: ignore[no-untyped-call]
         else:
             ProcessCollector(registry=registry)
+        self.drift = DriftWatch(shared)
+        self.registry.register(self.drift)
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(f"rec_{name}", meaning, labels, registry=registry)

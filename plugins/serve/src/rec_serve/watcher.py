@@ -164,6 +164,7 @@ class Watcher:
         version.model.on_out_of_range = self._metrics.count_out_of_range
         if version.items is not None:
             version.items.on_unknown = self._metrics.count_unknown_items
+        self._metrics.drift.follow(version.export)
         self.current = version
         self._metrics.step.set(version.model.step)
 

@@ -34,6 +34,9 @@ class HistoryExport(ExportedModel):
     def recommend_inputs(self) -> dict[str, InputColumn]:
         return self._recommender.inputs(self._task.parser("predict"))
 
+    def known_ids(self, column: str) -> pa.Array | None:
+        return self.item_ids if column == self._task.config.seen_field else None
+
     def recommending(
         self,
         k: int,
