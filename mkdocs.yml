@@ -56,6 +56,7 @@ nav:
       - scaling.md
   - Serving:
       - serving.md
+      - drift.md
   - Extending:
       - plugins.md
       - tasks.md

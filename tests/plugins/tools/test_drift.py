@@ -22,8 +22,9 @@ FEATURES = [
     {"name": "item", "type": "id", "num_buckets": 300, "embedding_dim": 4},
     {"name": "page", "type": "id", "hash_bucket_size": 5000, "embedding_dim": 4},
     {"name": "coupon", "type": "id", "hash_bucket_size": 50, "embedding_dim": 4},
-    {"name": "price", "type": "raw", "normalizer": "method=log10"},
+    {"name": "price", "type": "raw", "normalizer": "method=log10,threshold=0.01,default=-2"},
     {"name": "cost", "type": "raw", "boundaries": [5, 10, 50], "embedding_dim": 4},
+    {"name": "refund", "type": "raw"},
     {"name": "sent", "type": "raw"},
     {"name": "weekday", "type": "time", "expression": "item:sent", "part": "weekday", "unit": "s",
      "embedding_dim": 4},
@@ -46,6 +47,7 @@ def log(count, seed, *, users=None, start=NOW - 30 * 86400, days=30):
             "coupon": pa.array(random.choice(["spring", "vip"], count), mask=random.random(count) < 0.97),
             "price": price,
             "cost": price / 2,
+            "refund": np.where(random.random(count) < 0.04, random.uniform(5, 50, count), 0),
             "sent": start + random.integers(0, days * 86400, count),
             "label": (random.random(count) < 0.2 + 0.4 * (users % 2)).astype(int),
         }
@@ -110,6 +112,7 @@ def moved(cli, tmp_path):
         (lambda rows: with_column(rows, "user", pa.repeat("undefined", len(rows))), "user", "spelling"),
         (lambda rows: times(rows, "price", 100), "price", "distance"),
         (lambda rows: times(rows, "cost", 100), "cost", "distance"),
+        (lambda rows: times(rows, "refund", 100), "refund", "distance"),
         (lambda rows: prefixed(rows, "cost"), "cost", "unreadable"),
         (lambda rows: times(rows, "sent", 1000), "sent", "distance"),
     ],
@@ -129,7 +132,7 @@ def test_twenty_samples_of_unchanged_rows_pass(shop, moved):
 
 def test_many_rows_of_few_users_pass_and_yet_show_cents(shop, moved):
     for count in (1, 3, 10, 40):
-        rows = today(25 * count, count, users=np.arange(1000, 1000 + 12 * count, 12).repeat(25))
+        rows = today(25 * count, count, users=np.random.default_rng(count).integers(1000, 1500, count).repeat(25))
         assert moved(shop.export, rows) == {}
     assert "price" in moved(shop.export, times(rows, "price", 100))
 
@@ -171,10 +174,10 @@ def test_without_held_out_rows_fresh_ids_pass_and_scores_are_not_judged(tmp_path
 
 def test_a_large_sorted_source_is_sampled_all_over(tmp_path, moved, monkeypatch):
     monkeypatch.setattr(rec.export.statistics, "_READ_BYTES", 200_000)
-    project, rows = Project(tmp_path), log(40_000, 7).sort_by("price")
+    project, rows = Project(tmp_path), log(14_000, 7).sort_by("price")
     (tmp_path / "parts").mkdir()
-    for start in range(0, 40_000, 400):
-        pyarrow.csv.write_csv(rows[start : start + 400], tmp_path / "parts" / f"{start:05}.csv")
+    for start in range(0, 14_000, 200):
+        pyarrow.csv.write_csv(rows[start : start + 200], tmp_path / "parts" / f"{start:05}.csv")
     project.define(features=FEATURES, data={"train": "parts/*.csv", "label_fields": ["label"]})
     project.run("train.num_steps=1")
     assert moved(project.export, today(5000, 8)) == {}

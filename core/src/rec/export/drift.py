@@ -177,11 +177,11 @@ def _signals(
     name: str, reference: Reference, own: dict[str, list[float]], independence: float, threshold: float, surprise: float
 ) -> Iterator[DriftSignal]:
     is_score = name.startswith(SCORES)
-    for kind, seen in own.items():
-        samples = np.array([each for each in reference.counts[kind] if sum(each)])
+    for kind, seen, samples in _pairs(reference, own):
+        samples = samples[samples.any(axis=1)]
         if not sum(seen) or not len(samples) or (is_score and kind == "nulls"):
             continue
-        sizes, now = samples.sum(axis=1), np.array(seen) / sum(seen)
+        sizes, now = samples.sum(axis=1), seen / sum(seen)
         shares = samples / sizes[:, None]
         if kind == "unknown":  # Fewer unknown values than usual are no fault.
             most = max(shares[:, 1].max(), reference.fresh)
@@ -201,6 +201,17 @@ def _signals(
             usual_share = shares[-1 if kind == "unknown" else 0, 1]
             signal = replace(signal, share=float(now[1]), usual_share=float(usual_share))
         yield signal
+
+
+def _pairs(reference: Reference, own: dict[str, list[float]]) -> Iterator[tuple[str, Histogram, Histogram]]:
+    """Each kind of histogram, with that of the new rows and those of the export's samples."""
+    for kind, counts in own.items():
+        seen, samples = np.array(counts), np.array(reference.counts[kind])
+        yield kind, seen, samples
+        # In an amount that is mostly 0, a change of the other numbers would be lost among the zeros.
+        if kind == "values" and reference.edges and 2 * samples[0].max() > samples[0].sum():
+            commonest = samples[0].argmax()
+            yield kind, np.delete(seen, commonest), np.delete(samples, commonest, axis=1)
 
 
 def _hellinger(first: Histogram, second: Histogram) -> float:

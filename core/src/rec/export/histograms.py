@@ -170,5 +170,8 @@ def rows_by_user(column: pa.ChunkedArray) -> Histogram:
 
 
 def concentration(by_user: Histogram, rows: float) -> float:
-    """The chance that two of the rows have the same hash of a user."""
-    return min(max(float(by_user @ (by_user - 1)), 0) / max(rows * (rows - 1), 1), 1)
+    """The chance that two of the rows have the same hash of a user.
+
+    Rows without a user are taken to come in clumps as large as the others.
+    """
+    return min(max(float(by_user @ (by_user - 1)), 0) / max(float(by_user.sum()) * (rows - 1), 1), 1)
