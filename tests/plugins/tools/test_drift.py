@@ -90,7 +90,9 @@ def moved(cli, tmp_path):
 
     def run(export, rows, *flags):
         pq.write_table(rows, tmp_path / "new.parquet")
-        status, printed = cli("drift", export, "--input", tmp_path / "new.parquet", "--gate", "--json", *flags)
+        status, printed = cli(
+            "drift", export, "--input", tmp_path / "new.parquet", "--gate", "--json", *flags
+        )
         assert status in (0, 3), printed
         found = {}
         for each in (each for each in json.loads(printed)["signals"] if each["moved"]):
@@ -132,7 +134,9 @@ def test_twenty_samples_of_unchanged_rows_pass(shop, moved):
 
 def test_many_rows_of_few_users_pass_and_yet_show_cents(shop, moved):
     for count in (1, 3, 10, 40):
-        rows = today(25 * count, count, users=np.random.default_rng(count).integers(1000, 1500, count).repeat(25))
+        rows = today(
+            25 * count, count, users=np.random.default_rng(count).integers(1000, 1500, count).repeat(25)
+        )
         assert moved(shop.export, rows) == {}
     assert "price" in moved(shop.export, times(rows, "price", 100))
 
@@ -230,9 +234,23 @@ PAIRS = {"train": "train.parquet", "eval": "eval.parquet"}
     [
         ({"model": {"type": "lightgbm", "num_trees": 5}, "train": {"report": False}}, "item"),
         ({"model": "mmoe", "data": JOB["data"] | {"label_fields": ["label", "bought"]}}, "item"),
-        ({"model": "dssm", "features": [*JOB["features"][:2], HISTORY], "data": PAIRS, "retrieval": RETRIEVAL}, "history"),
         (
-            {"model": "item_knn", "features": [], "data": PAIRS, "retrieval": RETRIEVAL, "train": {"report": False}},
+            {
+                "model": "dssm",
+                "features": [*JOB["features"][:2], HISTORY],
+                "data": PAIRS,
+                "retrieval": RETRIEVAL,
+            },
+            "history",
+        ),
+        (
+            {
+                "model": "item_knn",
+                "features": [],
+                "data": PAIRS,
+                "retrieval": RETRIEVAL,
+                "train": {"report": False},
+            },
             "history",
         ),
     ],
@@ -244,4 +262,6 @@ def test_other_kinds_of_model(project, moved, keys, column):
     project.run()
     rows = project.eval_rows
     assert moved(project.export, rows) == {}
-    assert column in moved(project.export, with_column(rows, column, pc.replace_substring(rows[column], "i", "no_i")))
+    assert column in moved(
+        project.export, with_column(rows, column, pc.replace_substring(rows[column], "i", "no_i"))
+    )

@@ -29,7 +29,13 @@ from rec.job.encoded import require_encoded_alike
 THRESHOLD = 0.15
 _FALSE_ALARMS = 0.01
 """The most that chance alone may take any histogram of a comparison beyond its noise."""
-_SIGNALS = {"nulls": "nulls", "unknown": "unknown", "values": "distance", "lengths": "spelling", "initials": "spelling"}
+_SIGNALS = {
+    "nulls": "nulls",
+    "unknown": "unknown",
+    "values": "distance",
+    "lengths": "spelling",
+    "initials": "spelling",
+}
 _BATCH_ROWS = 8192
 
 
@@ -165,7 +171,9 @@ class Drift:
             if name in counts.unreadable:
                 found[name, ""] = DriftSignal(name, "unreadable", 1, 0, True, note=counts.unreadable[name])
             elif name in counts.histograms:
-                signals = _signals(name, reference, counts.histograms[name], independence, threshold, surprise)
+                signals = _signals(
+                    name, reference, counts.histograms[name], independence, threshold, surprise
+                )
                 # Of two histograms behind one signal, that which is further beyond its limit stands.
                 ordered = sorted(signals, key=lambda each: each.distance - each.limit)
                 worst = {each.signal: each for each in ordered}
@@ -174,7 +182,12 @@ class Drift:
 
 
 def _signals(
-    name: str, reference: Reference, own: dict[str, list[float]], independence: float, threshold: float, surprise: float
+    name: str,
+    reference: Reference,
+    own: dict[str, list[float]],
+    independence: float,
+    threshold: float,
+    surprise: float,
 ) -> Iterator[DriftSignal]:
     is_score = name.startswith(SCORES)
     for kind, seen, samples in _pairs(reference, own):
@@ -191,12 +204,14 @@ def _signals(
         # Only held-out rows show what scores and unknown values to expect, so their noise counts there.
         size = sizes.min() if is_score or kind == "unknown" else sizes.max()
         variance = 1 / (sum(seen) * independence) + 1 / size
-        noise = _noise(np.count_nonzero(shares.any(axis=0)), variance, surprise)
+        noise = _noise(int(shares.any(axis=0).sum()), variance, surprise)
         # A column that was seldom filled is near to an empty one, however much is lost with it.
         is_emptied = kind == "nulls" and not seen[0]
         distance, limit = _hellinger(now, usual), math.hypot(0 if is_emptied else threshold, noise)
         note = reference.exempt.get("distance" if _SIGNALS[kind] == "spelling" else _SIGNALS[kind])
-        signal = DriftSignal(name, _SIGNALS[kind], distance, limit, bool(distance > limit and not note), note=note)
+        signal = DriftSignal(
+            name, _SIGNALS[kind], distance, limit, bool(distance > limit and not note), note=note
+        )
         if kind in ("nulls", "unknown"):
             usual_share = shares[-1 if kind == "unknown" else 0, 1]
             signal = replace(signal, share=float(now[1]), usual_share=float(usual_share))

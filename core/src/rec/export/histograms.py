@@ -31,7 +31,9 @@ SCORES = "scores:"
 """Stands before the name of a column of scores, which a feature may have too."""
 _CELLS = 32
 _USER_CELLS = 4096
-_INITIALS = np.array([code % 32 if chr(code).isalpha() else 27 * (not chr(code).isdigit()) for code in range(256)])
+_INITIALS = np.array(
+    [code % 32 if chr(code).isalpha() else 27 * (not chr(code).isdigit()) for code in range(256)]
+)
 """The cell of each first byte. Digits share one, since the first digit of a counter changes with time."""
 
 
@@ -113,7 +115,9 @@ class Inputs:
             values = as_text(cells.values, self.parser.conventions).to_arrow()
         return pa.LargeListArray.from_arrays(offsets_of(cells.lengths), values)
 
-    def histograms(self, name: str, lists: pa.LargeListArray, edges: list[float] | None) -> dict[str, Histogram]:
+    def histograms(
+        self, name: str, lists: pa.LargeListArray, edges: list[float] | None
+    ) -> dict[str, Histogram]:
         """Each row counts once in a histogram, so the values of a long list count little."""
         values, lengths = lists.flatten(), np.asarray(lists.value_lengths())
         weights = np.repeat(1 / np.maximum(lengths, 1), lengths)

@@ -160,7 +160,7 @@ class ExportedModel:
         return {}
 
     def known_ids(self, column: str) -> pa.Array | None:
-        """The ids that the model knows in a column that `recommend` reads without a feature, if it can tell."""
+        """The known ids of a column that `recommend` reads without a feature, if the model can tell."""
         return None
 
     @property

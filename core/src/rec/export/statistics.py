@@ -75,7 +75,7 @@ def statistics_of(task: "BaseTask", export: Export, replaced: Path) -> bytes | N
 
 
 def _statistics_of_same_model(new: Manifest, folder: Path) -> bytes | None:
-    """Those of an earlier export of the same weights, since whose writing the rows may have changed or gone."""
+    """Those of an earlier export of the same weights, as the rows may have changed or gone since."""
 
     def model_of(manifest: Manifest) -> tuple[int, dict[str, str]]:
         others = {JOB, MEASURES, STATISTICS, *(table.file for table in manifest.tables.values())}
@@ -84,7 +84,9 @@ def _statistics_of_same_model(new: Manifest, folder: Path) -> bytes | None:
 
     with suppress(OSError, ValueError):
         old = Manifest.model_validate_json((folder / MANIFEST).read_bytes())
-        if model_of(old) == model_of(new) and old.checksums.get(STATISTICS) == checksum_of(folder / STATISTICS):
+        if model_of(old) == model_of(new) and old.checksums.get(STATISTICS) == checksum_of(
+            folder / STATISTICS
+        ):
             return (folder / STATISTICS).read_bytes()
     return None
 
@@ -92,7 +94,7 @@ def _statistics_of_same_model(new: Manifest, folder: Path) -> bytes | None:
 def _measure(model: ExportedModel, job: Job, source: ReaderConfig) -> Statistics | None:
     if not (model.schema.names or model.item_id_field):
         return None
-    model.on_unknown = model.on_out_of_range = lambda counts: None
+    model.on_unknown, model.on_out_of_range = lambda counts: None, lambda counts: None
     inputs = Inputs(model)
     trained, held_out = _samples(inputs, source), _samples(inputs, job.data.eval)
     if not (samples := [*trained, *held_out]):

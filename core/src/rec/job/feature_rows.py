@@ -41,7 +41,9 @@ class FeatureRows:
 class FeatureValues:
     """Gives the lists of `FeatureRows.values` for one batch."""
 
-    def __init__(self, features: Sequence[BaseFeature], data: EncodingConfig, *, training: bool = False) -> None:
+    def __init__(
+        self, features: Sequence[BaseFeature], data: EncodingConfig, *, training: bool = False
+    ) -> None:
         self._features = {feature.config.name: feature for feature in features}
         separator = data.fg_encoded_multival_sep
         self._engine = BuiltinEngine(

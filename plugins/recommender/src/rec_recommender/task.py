@@ -5,7 +5,18 @@ import shutil
 from pathlib import Path
 from typing import Literal
 
-from rec import BaseTask, Checked, Checkpoint, Evaluation, Export, ExportedModel, ReaderConfig, RecError, Run, World
+from rec import (
+    BaseTask,
+    Checked,
+    Checkpoint,
+    Evaluation,
+    Export,
+    ExportedModel,
+    ReaderConfig,
+    RecError,
+    Run,
+    World,
+)
 from rec.task import suggest
 from rec_models.retrieval.filters import Selection
 from rec_recommender.config import Recommender, Repeat

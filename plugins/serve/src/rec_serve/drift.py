@@ -59,7 +59,11 @@ class DriftWatch(Collector):
             self._waiting.clear()
 
     def note(
-        self, version: Version, rows: Rows, scores: pa.Table | None = None, items: rec.EncodedItems | None = None
+        self,
+        version: Version,
+        rows: Rows,
+        scores: pa.Table | None = None,
+        items: rec.EncodedItems | None = None,
     ) -> None:
         if self._drift is None or not rows.count:
             return
@@ -99,8 +103,10 @@ class DriftWatch(Collector):
             requests = [each for each in requests if each.version.model.export_id == self._export_id]
             if not (requests and self._drift):
                 return
-            counts = sum((_counted(self._drift, each) for each in requests), rec.DriftCounts())
-            counts += self._counts.get(period, rec.DriftCounts())
+            counts = self._counts.get(period, rec.DriftCounts())
+            for request in requests:
+                with suppress(rec.RecError, pa.ArrowException):  # One odd request must not cost a scrape.
+                    counts += _counted(self._drift, request)
             self._counts = {key: each for key, each in self._counts.items() if key == period - 1}
             self._counts[period] = counts
             if self._shared:

@@ -41,14 +41,16 @@ def drift(
     if not 0 <= threshold <= 1:  # The option's own range lets NaN through.
         raise rec.RecError("this must be a number from 0 to 1", where="--threshold")
     model = rec.load_model(export, trust_plugins=trust_plugins)
-    model.on_unknown = model.on_out_of_range = lambda counts: None
+    model.on_unknown, model.on_out_of_range = lambda counts: None, lambda counts: None
     try:
         watch = rec.Drift(model)
     except rec.RecError as error:
         raise error.within(rec.without_credentials(export)) from None
     ignored = set(ignore or ())
     for name in sorted(ignored - {*watch.names}):
-        raise rec.RecError(f"there is no feature {name!r}", where="--ignore", remedy=suggest(name, watch.names))
+        raise rec.RecError(
+            f"there is no feature {name!r}", where="--ignore", remedy=suggest(name, watch.names)
+        )
     counts = watch.count_source(rec.open_reader(source, columns=[]).config, by)
     signals = [
         replace(each, moved=False, note="it is ignored") if each.feature in ignored and each.limit else each
