@@ -175,7 +175,7 @@ def test_links_are_followed_and_other_files_ignored(steps, expected, items_file,
         check(client)
         assert client.scores(BODY)["score"] == expected[4]
         copied = {path.name for path in copies.glob("rec-export-copy-*/run/export/*.*")}
-        assert copied == {"export.json", "job.yaml", "fitted.arrow", "measures.json"}
+        assert copied == {"export.json", "job.yaml", "fitted.arrow", "measures.json", "statistics.json"}
 
 
 def test_a_swap_during_a_load_mixes_nothing(live, steps, exports, expected, items_file, monkeypatch):
