@@ -33,6 +33,10 @@ class RecError(Exception):
         message = f"{self.where}: {self.what}" if self.where else self.what
         return f"{message}\n  {self.remedy}" if self.remedy else message
 
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows. As on the command line, rec's own frames would only bury the message."""
+        return [f"RecError: {self}"]
+
 
 class OutageError(RecError):
     """A store has not answered for as long as rec waits."""
@@ -44,6 +48,10 @@ class Stopped(BaseException):
     def __init__(self, signal: int) -> None:
         super().__init__(signal)
         self.signal = signal
+
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows in place of a traceback."""
+        return ["Stopped. Run the cell again to go on."]
 
 
 def portable(error: Exception, where: str) -> Exception:

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import pluggy
 
+from rec.plugins.results_html import metrics_html
+
 
 @dataclass(frozen=True)
 class Step:
@@ -40,6 +42,9 @@ class Evaluation:
     baselines: dict[str, dict[str, float]] = field(default_factory=dict)
     """The same metrics for simple rules on the same rows, by the rule's name, such as `popular`."""
 
+    def _repr_html_(self) -> str:
+        return metrics_html(f"The weights of step {self.step:,}.", {"model": self})
+
 
 @dataclass(frozen=True)
 class RunResult:
@@ -53,6 +58,12 @@ class RunResult:
     """The measurement on the evaluation rows, which may have helped to choose the weights."""
     test: Evaluation | None = None
     """The measurement on the test rows, which chose nothing."""
+
+    def _repr_html_(self) -> str | None:
+        if self.export_dir is None:
+            return None
+        measured = {name: each for name, each in {"eval": self.eval, "test": self.test}.items() if each}
+        return metrics_html(f"The weights of step {self.step:,} are exported to {self.export_dir}.", measured)
 
 
 if TYPE_CHECKING:

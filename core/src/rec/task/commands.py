@@ -30,10 +30,12 @@ from rec.runtime.ranks import joined_world
 from rec.runtime.world import World
 from rec.task.base import BaseTask, Checked, Measured, Run, create_task
 from rec.train.learned_rows import require_unlearned
+from rec.train.notebook import showing_in_notebook
 
 logger = logging.getLogger(__name__)
 
 
+@showing_in_notebook()
 @explaining_failed_allocations()
 def run(job: Job | EncodeJob, *, profile: bool = False) -> RunResult:
     """Train, evaluate and export, picking up from the newest checkpoint in `model_dir`.

@@ -1,4 +1,4 @@
-"""Progress on stderr: a bar on a terminal, and plain lines elsewhere."""
+"""Progress: a bar on a terminal or in a notebook, and plain lines elsewhere."""
 
 import math
 import re
@@ -6,6 +6,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from rec.plugins.hooks import Evaluation, Step, hookimpl
+from rec.train.notebook import Panel, current_panel
 from rec.train.step_meter import StepMeter
 
 if TYPE_CHECKING:
@@ -24,12 +25,12 @@ class Progress:
         self._recent, self._total = StepMeter(), StepMeter()
         self._first = (0.0, 0.0)
         """The first step's seconds, and those that it waited, which go to loading kernels."""
-        self._bar: _Bar | None = None
+        self._bar: _Bar | Panel | None = None
 
     # Last, here and below, so that the time of other listeners does not count as training.
     @hookimpl(trylast=True)
     def rec_run_start(self) -> None:
-        self._bar = _Bar.on_terminal()
+        self._bar = current_panel() or _Bar.on_terminal()
         self._recent, self._total = StepMeter(), StepMeter()
 
     @hookimpl
@@ -112,7 +113,10 @@ def _describe_slices(slices: dict[str, float]) -> str:
 
 
 def _say(line: str) -> None:
-    print(line, file=sys.stderr)
+    if panel := current_panel():
+        panel.say(line)
+    else:
+        print(line, file=sys.stderr)
 
 
 class _Bar:
