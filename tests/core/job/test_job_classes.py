@@ -65,6 +65,12 @@ def test_the_file_follows_what_the_class_uses(load, monkeypatch):
     assert scaled(2) != first
 
 
+def test_a_class_keeps_the_base_that_it_was_defined_with(load, monkeypatch):
+    before = load({"loss": Powered, "metrics": ["mse"]}).plugins
+    monkeypatch.setitem(globals(), "Plain", Noisy)
+    assert load({"loss": Powered, "metrics": ["mse"]}).plugins == before
+
+
 def test_an_optimizers_name_changes_with_its_code(load):
     sgd = rec.Plugins().load("rec.optimizers", "sgd")
 

@@ -8,6 +8,7 @@ import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -15,60 +16,54 @@ from typing import Any
 from rec.errors import RecError
 from rec.plugins.installed import entry_points
 
-_USE_A_FILE = "put the class in a file, and list that under `plugins`"
 
 
-def source_with_needs(component: type[Any]) -> str:
-    """The text of a module that defines the class. Comments and layout have no effect on it."""
-    module = _Module()
-    module.define(component.__name__, component)
-    imports = sorted(module.imports, key=lambda line: ("__future__" not in line, line))
-    return "\n\n\n".join(filter(None, ["\n".join(imports), *module.definitions]))
+class ClassSource:
+    """The `text` of a module that defines a class. Comments and layout have no effect on it."""
 
+    def __init__(self, component: type[Any]) -> None:
+        self._imports: set[str] = set()
+        self._definitions: list[str] = []
+        self._values: dict[str, Any] = {}
+        self._copied: list[str] = []
+        self._packages = {entry.module.partition(".")[0] for entry in entry_points()}
+        self._define(component.__name__, component, component.__name__)
+        imports = sorted(self._imports, key=lambda line: ("__future__" not in line, line))
+        self.text = "\n\n\n".join(filter(None, ["\n".join(imports), *self._definitions]))
 
-def require_same_class(component: type[Any], copied: Mapping[str, Any]) -> None:
-    """Refuse a class that has changed since its definition, or that holds on to older values."""
-    module = _Module()
-    module.define(component.__name__, component)
-    for name in module.defined:
-        then, now = dict(_outline(module.values[name], name)), dict(_outline(copied[name], name))
-        for part in (part for part in then | now if then.get(part) != now.get(part)):
+    def outline(self, module: Mapping[str, Any]) -> dict[str, Any]:
+        """What the definitions hold in a module that has run `text`, by dotted name."""
+        return {part: held for name in self._copied for part, held in _outline(module[name], name)}
+
+    def require_same(self, now: Mapping[str, Any]) -> None:
+        """Refuse a class that differs from this `outline`: it was patched, or holds on to older values."""
+        then = self.outline(self._values)
+        for part in (part for part in {**then, **now} if then.get(part) != now.get(part)):
             raise RecError(
                 f"{part} is not what its source would define now",
-                remedy=f"Something has changed since {name} was defined. Run its cell again.",
+                remedy=f"Something has changed since {part.partition('.')[0]} was defined. Run its cell again.",
             )
 
-
-class _Module:
-    """Gathers statements, each definition after those that it needs."""
-
-    def __init__(self) -> None:
-        self.imports: set[str] = set()
-        self.definitions: list[str] = []
-        self.values: dict[str, Any] = {}
-        self.defined: list[str] = []
-        self._packages = {entry.module.partition(".")[0] for entry in entry_points()}
-
-    def define(self, name: str, value: Any, user: str = "") -> None:
+    def _define(self, name: str, value: Any, user: str) -> None:
         """Bind a name as it is bound in the definition of `user`."""
-        if name in self.values:
-            if self.values[name] is not value and not _is_same_constant(self.values[name], value):
+        if name in self._values:
+            if self._values[name] is not value and not _is_same_constant(self._values[name], value):
                 raise RecError(
                     f"{user} needs two different things named {name}",
                     remedy="If one is left from an earlier run of its cell, run the later cells again.",
                 )
             return
-        self.values[name] = value
+        self._values[name] = value
         if line := self._import_of(name, value):
-            self.imports.add(line)
+            self._imports.add(line)
         elif literal := _literal(value):
-            self.definitions.append(f"{name} = {literal}")
+            self._definitions.append(f"{name} = {literal}")
         elif isinstance(value, type | FunctionType) and value.__name__.isidentifier():
             if name == value.__name__:
                 self._copy(value)
             else:
-                self.define(value.__name__, value, user)
-                self.definitions.append(f"{name} = {value.__name__}")
+                self._define(value.__name__, value, user)
+                self._definitions.append(f"{name} = {value.__name__}")
         elif isinstance(value, ModuleType):
             raise RecError(
                 f"{user} uses the module {value.__name__}, which is not installed, so an export would lack it",
@@ -76,19 +71,20 @@ class _Module:
             )
         else:
             raise RecError(
-                f"{user} uses the variable {name}, a {type(value).__name__}, which cannot be saved as code",
+                f"{user} uses the variable {name}, whose {type(value).__name__} cannot be saved as code",
                 remedy=f"Make it within {user}, or pass it as an option of the component's Config.",
             )
 
     def _copy(self, value: Any) -> None:
-        source, scope = ast.unparse(_definition_of(value)), _scope_of(value)
+        definition = _definition_of(value)
+        source, scope = ast.unparse(definition), _scope_of(value, definition)
         if type(future := scope.get("annotations")).__module__ == "__future__":
-            self.define("annotations", future)
+            self._define("annotations", future)
         for name in sorted(set(_global_names(symtable.symtable(source, "<class>", "exec")))):
             if name in scope and name != value.__name__ and not name.startswith("__"):
-                self.define(name, scope[name], value.__name__)
-        self.definitions.append(source)
-        self.defined.append(value.__name__)
+                self._define(name, scope[name], value.__name__)
+        self._definitions.append(source)
+        self._copied.append(value.__name__)
 
     def _import_of(self, name: str, value: Any) -> str | None:
         if isinstance(value, ModuleType):
@@ -149,9 +145,12 @@ def _global_names(table: symtable.SymbolTable) -> Iterator[str]:
 
 def _function_in(member: Any) -> FunctionType | None:
     """The function behind a method, a property or a decorator."""
-    for attribute in ("__func__", "fget", "func"):
-        member = getattr(member, attribute, member)
-    return function if isinstance(function := inspect.unwrap(member), FunctionType) else None
+    if isinstance(member, staticmethod | classmethod):
+        member = member.__func__
+    elif isinstance(member, property | cached_property):
+        member = member.fget if isinstance(member, property) else member.func
+    function = inspect.unwrap(member) if isinstance(member, FunctionType) else None
+    return function if isinstance(function, FunctionType) else None
 
 
 def _functions_of(value: Any) -> list[FunctionType]:
@@ -163,11 +162,14 @@ def _functions_of(value: Any) -> list[FunctionType]:
     ]
 
 
-def _scope_of(value: Any) -> dict[str, Any]:
+def _scope_of(value: Any, definition: ast.AST) -> dict[str, Any]:
     """What names mean in a definition, which may lie within a function."""
     functions = _functions_of(value)
     scope = dict(functions[0].__globals__ if functions else _module_scope(value))
-    scope |= {base.__name__: base for base in getattr(value, "__bases__", ()) if base.__name__ not in scope}
+    # A base may have been redefined since, and the class still has the old one.
+    for written, base in zip(getattr(definition, "bases", ()), getattr(value, "__bases__", ()), strict=False):
+        if isinstance(written, ast.Name):
+            scope[written.id] = base
     for function in functions:
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # The variable has no value yet.
@@ -200,7 +202,7 @@ def _definition_of(value: Any) -> ast.AST:
                 return found[-1]
     raise RecError(
         f"Python has not kept the source of {value.__name__}",
-        remedy=f"Define it in a notebook's cell that has no %% magic, or {_USE_A_FILE}.",
+        remedy="Define it in a file, or in a notebook's cell that has no %% magic.",
     )
 
 
@@ -213,15 +215,13 @@ def _outline(value: Any, name: str) -> Iterator[tuple[str, Any]]:
     if function := _function_in(value):
         defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
         yield name, (list(_words_of(function.__code__)), list(map(_literal, defaults)))
-    elif isinstance(value, type) and value.__name__ == name.rpartition(".")[2]:
+    elif isinstance(value, type) and value.__qualname__.rpartition("<locals>.")[2] == name:
         yield name, [base.__name__ for base in value.__mro__]
         for key, field in getattr(value, "model_fields", {}).items():
             yield f"{name}.{key}", _literal(field.default)
-        for owner in reversed(value.__mro__):
-            for key, member in vars(owner).items() if owner.__module__ == value.__module__ else ():
-                is_nested = not isinstance(member, type) or member.__qualname__.endswith(f".{key}")
-                if is_nested and (not key.startswith("__") or _function_in(member)):
-                    yield from _outline(member, f"{name}.{key}")
+        for key, member in list(vars(value).items()):
+            if not key.startswith("__") or _function_in(member):
+                yield from _outline(member, f"{name}.{key}")
     else:
         yield name, _literal(value)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rec.errors import RecError
-from rec.plugins.class_source import require_same_class, source_with_needs
+from rec.plugins.class_source import ClassSource
 from rec.plugins.installed import entry_points
 from rec.plugins.local import import_file
 from rec.plugins.registry import group_of
@@ -28,7 +28,8 @@ def rec_components():
 _FILE_NAME = re.compile(r"class-(\w+)-[0-9a-f]{16}\.py")
 _CODE_NOT_RECORDED = ("rec.readers", "rec.datasets", "rec.samplers", "rec.optimizers", "rec.schedulers")
 """A run records only the names of these components, so their names must change with their code."""
-_written: set[bytes] = set()
+_written: dict[bytes, dict[str, Any]] = {}
+"""The code that this process has written, with its outline from before any run could change it."""
 
 
 def store_class(component: type[Any], folder: Path) -> tuple[str, str | None]:
@@ -37,10 +38,10 @@ def store_class(component: type[Any], folder: Path) -> tuple[str, str | None]:
     for entry in entry_points().select(group=group):
         if (entry.module, entry.attr) == (component.__module__, component.__qualname__):
             return entry.name, None
-    source = source_with_needs(component)
-    digest = hashlib.sha256(source.encode()).hexdigest()[:16]
+    source = ClassSource(component)
+    digest = hashlib.sha256(source.text.encode()).hexdigest()[:16]
     registered = f"{name}_{digest[:8]}" if group in _CODE_NOT_RECORDED else name
-    code = _FILE.format(name=name, source=source, group=group, registered=registered).encode()
+    code = _FILE.format(name=name, source=source.text, group=group, registered=registered).encode()
     path = folder / f"class-{name}-{digest}.py"
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -48,8 +49,9 @@ def store_class(component: type[Any], folder: Path) -> tuple[str, str | None]:
             write_whole(path, code)
     except OSError as error:
         raise RecError(f"cannot write the class {name} to {folder}: {error.strerror}") from error
-    require_same_class(component, vars(import_file(str(path))))
-    _written.add(code)
+    if code not in _written:
+        _written[code] = source.outline(vars(import_file(str(path))))
+    source.require_same(_written[code])
     return registered, str(path)
 
 
