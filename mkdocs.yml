@@ -21,6 +21,7 @@ nav:
       - init.md
       - jobs.md
       - check.md
+      - notebooks.md
       - migrating.md
   - Data:
       - data.md

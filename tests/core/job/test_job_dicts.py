@@ -48,7 +48,7 @@ def test_mistakes_in_a_dict_name_their_keys():
     for expected in [
         "data.train: the values of the column 'odd' do not fit",
         "data.eval: the frame has 2 columns named 'user'",
-        "seed: should be a whole number",
+        "seed: should be a whole number, not a DataFrame",
         "metrics: a set has no fixed order",
         "features.item.embeding_dim: unknown key",
         "override, train.num_epochs: should be a whole number",

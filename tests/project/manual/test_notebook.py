@@ -60,6 +60,7 @@ def executed(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in ("JUPYTER_PATH", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"):
             patch.setenv(name, str(folder / "jupyter"))
+        patch.setenv("OMP_NUM_THREADS", "1")
         NotebookClient(notebook, kernel_name="rec", resources={"metadata": {"path": folder}}).execute()
     return folder, {cell.id: cell.get("outputs") for cell in notebook.cells}
 

@@ -139,6 +139,8 @@ def shown(value: Any, path: KeyPath = ()) -> str:
         return "a mapping"
     if isinstance(value, list | tuple):
         return f"a list of {len(value)}"
+    if hasattr(type(value), "columns"):
+        return f"a {type(value).__name__}"
     if any(looks_secret(str(step)) for step in path[-1:]):
         return "the value given"
     if isinstance(value, str):

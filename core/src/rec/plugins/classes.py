@@ -6,6 +6,7 @@ remembers and what an export carries, so redefining the class changes no job tha
 
 import hashlib
 import re
+import uuid
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,6 @@ from rec.plugins.class_source import ClassSource
 from rec.plugins.installed import entry_points
 from rec.plugins.local import import_file
 from rec.plugins.registry import group_of
-from rec.runtime.files import write_whole
 
 _FILE = '''"""Written by rec from the class {name}, as it was when a job named it."""
 
@@ -46,7 +46,9 @@ def store_class(component: type[Any], folder: Path) -> tuple[str, str | None]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         if not path.is_file() or path.read_bytes() != code:
-            write_whole(path, code)
+            partial = folder / f".{uuid.uuid4().hex}.partial"  # Several ranks may write at once.
+            partial.write_bytes(code)
+            partial.replace(path)
     except OSError as error:
         raise RecError(f"cannot write the class {name} to {folder}: {error.strerror}") from error
     if code not in _written:

@@ -31,7 +31,10 @@ def showing_in_notebook() -> Iterator[None]:
     with ExitStack() as undo:
         undo.callback(_panel.reset, _panel.set(panel))
         undo.callback(panel.close)
-        if not logger.hasHandlers() and not logger.level:  # Otherwise the user has chosen what to see.
+        # A handler of the root says nothing of the user's wishes, since importing FBGEMM adds one.
+        if not (logger.handlers or logger.level or logger.isEnabledFor(logging.INFO)):
+            undo.callback(setattr, logger, "propagate", logger.propagate)
+            logger.propagate = False
             logger.addHandler(handler := _Messages(panel))
             logger.setLevel(logging.INFO)
             undo.callback(logger.removeHandler, handler)
@@ -81,7 +84,7 @@ class Panel:
 
 
 class _Messages(logging.Handler):
-    """Warnings get lines of their own, so that they do not scroll out of sight."""
+    """Warnings go their usual way, so that they do not scroll out of sight."""
 
     def __init__(self, panel: Panel) -> None:
         super().__init__()
@@ -91,4 +94,4 @@ class _Messages(logging.Handler):
         if record.levelno < logging.WARNING:
             self._panel.say(self.format(record))
         else:
-            print(f"{record.levelname.lower()}: {self.format(record)}", file=sys.stderr)
+            logging.root.handle(record)
