@@ -1,12 +1,15 @@
 """Classes as components of a job's dict. tests/project/manual/test_notebook.py has those of real cells."""
 
 import functools
+import importlib
 import math
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-import torch.nn.functional as F  # noqa: N812
+import torch
+import torch.nn.functional as F
 from toy import JOB
 
 import rec
@@ -15,6 +18,17 @@ from rec_models.rank.deepfm import DeepFM
 POWER = 2
 WEIGHTS = {"over": (1.0,), "under": [math.inf, {"b", "a"}]}
 NOISE = np.zeros(3)
+OWN_MODULE = """
+from __future__ import annotations
+from rec_models.losses.l2 import L2
+
+def doubled(x: NotImported, by=2):
+    return by * x
+
+class Doubled(L2):
+    def per_row(self, outputs, labels):
+        return doubled(outputs[:, 0] - labels)
+"""
 
 
 class Plain(rec.BaseLoss):
@@ -69,6 +83,16 @@ def test_a_class_keeps_the_base_that_it_was_defined_with(load, monkeypatch):
     before = load({"loss": Powered, "metrics": ["mse"]}).plugins
     monkeypatch.setitem(globals(), "Plain", Noisy)
     assert load({"loss": Powered, "metrics": ["mse"]}).plugins == before
+
+
+def test_a_class_from_a_module_is_copied_with_its_helpers(load, tmp_path, monkeypatch):
+    (tmp_path / "own_losses.py").write_text(OWN_MODULE)
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module("own_losses")
+    del sys.modules["own_losses"]
+    loss = load({"loss": module.Doubled, "metrics": ["mse"]}).loss
+    assert loss.component is not module.Doubled
+    assert loss.component(loss).per_row(torch.tensor([[5.0]]), torch.tensor([2.0])).tolist() == [6.0]
 
 
 def test_an_optimizers_name_changes_with_its_code(load):

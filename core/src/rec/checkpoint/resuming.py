@@ -111,7 +111,7 @@ def _require_same_frames(state: RunState, sources: Sources, moved: list[str], mo
             raise RecError(
                 f"this run has learned from other rows than those of the frame in {key}",
                 where=model_dir,
-                remedy="Train in another model_dir. To build on these weights, set train.warm_start to this one.",
+                remedy="Load the job with the earlier rows, or train in another model_dir.",
             )
 
 

@@ -52,7 +52,8 @@ def _listed(uri: Any) -> list[Any]:
     uris = [store_frame(each) if is_frame(each) else each for each in given]
     if not uris or not all(isinstance(each, str | Path) and each != "" for each in uris):
         raise RecError(
-            "a source needs a path or a URI", remedy="Give one, a list of them, or `{uri: ..., type: ...}`. Python may also give a frame."
+            "a source needs a path or a URI",
+            remedy="Give one, a list of them, or `{uri: ..., type: ...}`. Python may also give a frame.",
         )
     return uris
 

@@ -58,7 +58,7 @@ def load_job(path: str | os.PathLike[str] | Mapping[str, Any], overrides: Overri
     A job with an `output` and no `model` only encodes.
     """
     given = overrides.items() if isinstance(overrides, Mapping) else overrides
-    changes = [given] if isinstance(given, str) else list(given)
+    changes: list[Any] = [given] if isinstance(given, str) else list(given)
     if isinstance(path, Mapping):
         files, (root, mistakes) = [], _overridden(node_of(path), changes, [])
     else:

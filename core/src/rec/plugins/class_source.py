@@ -17,7 +17,6 @@ from rec.errors import RecError
 from rec.plugins.installed import entry_points
 
 
-
 class ClassSource:
     """The `text` of a module that defines a class. Comments and layout have no effect on it."""
 
@@ -41,7 +40,7 @@ class ClassSource:
         for part in (part for part in {**then, **now} if then.get(part) != now.get(part)):
             raise RecError(
                 f"{part} is not what its source would define now",
-                remedy=f"Something has changed since {part.partition('.')[0]} was defined. Run its cell again.",
+                remedy="Something has changed since it was defined. Run its cell again.",
             )
 
     def _define(self, name: str, value: Any, user: str) -> None:
@@ -66,7 +65,7 @@ class ClassSource:
                 self._definitions.append(f"{name} = {value.__name__}")
         elif isinstance(value, ModuleType):
             raise RecError(
-                f"{user} uses the module {value.__name__}, which is not installed, so an export would lack it",
+                f"{user} uses the module {value.__name__}, which is part of no installed package",
                 remedy=f"Import what it needs by name, as in `from {value.__name__} import ...`.",
             )
         else:
@@ -79,7 +78,7 @@ class ClassSource:
         definition = _definition_of(value)
         source, scope = ast.unparse(definition), _scope_of(value, definition)
         if type(future := scope.get("annotations")).__module__ == "__future__":
-            self._define("annotations", future)
+            self._define("annotations", future, value.__name__)
         for name in sorted(set(_global_names(symtable.symtable(source, "<class>", "exec")))):
             if name in scope and name != value.__name__ and not name.startswith("__"):
                 self._define(name, scope[name], value.__name__)

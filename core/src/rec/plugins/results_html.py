@@ -15,7 +15,9 @@ def metrics_html(heading: str, evaluations: Mapping[str, Any]) -> str:
         columns[f"{name} ({evaluation.rows:,} rows)"] = evaluation.metrics
         columns |= {f"{name}, {rule} baseline": values for rule, values in evaluation.baselines.items()}
     # Slices come last, so that a long list of them cannot hide an overall metric.
-    metrics = sorted({name: None for values in columns.values() for name in values}, key=lambda name: "=" in name)
+    metrics = sorted(
+        {name: None for values in columns.values() for name in values}, key=lambda name: "=" in name
+    )
     html = f"<p>{escape(heading)}</p>" + _table(metrics[:_ROWS_SHOWN], columns)
     if more := metrics[_ROWS_SHOWN:]:
         html += f"<details><summary>{len(more):,} more</summary>{_table(more, columns)}</details>"

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from html import escape
+from importlib import import_module
+from typing import Any
 
 _LINES_SHOWN = 12
 _LINES_KEPT = 500
@@ -46,12 +48,10 @@ class Panel:
     """Jupyter draws this through its `_repr_mimebundle_`."""
 
     def __init__(self) -> None:
-        from IPython.display import DisplayHandle
-
         self._lines: deque[str] = deque(maxlen=_LINES_KEPT)
         self._status = ""
         self._fraction: float | None = None
-        self._output, self._is_displayed = DisplayHandle(), False
+        self._output: Any = None
         self._pid = os.getpid()
 
     def say(self, line: str) -> None:
@@ -68,14 +68,19 @@ class Panel:
             self.show("", None)
 
     def _draw(self) -> None:
-        if os.getpid() == self._pid:  # A forked worker must not use the kernel's sockets.
-            (self._output.update if self._is_displayed else self._output.display)(self)
-            self._is_displayed = True
+        if os.getpid() != self._pid:  # A forked worker must not use the kernel's sockets.
+            return
+        if self._output is None:
+            self._output = import_module("IPython.display").display(self, display_id=True)
+        else:
+            self._output.update(self)
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
         lines = list(self._lines)
         earlier, latest = "\n".join(lines[:-_LINES_SHOWN]), "\n".join(lines[-_LINES_SHOWN:])
-        html = f"<details><summary>Earlier lines</summary><pre>{escape(earlier)}</pre></details>" * bool(earlier)
+        html = f"<details><summary>Earlier lines</summary><pre>{escape(earlier)}</pre></details>" * bool(
+            earlier
+        )
         html += f"<pre>{escape(latest)}</pre>"
         if self._status:
             value = "" if self._fraction is None else f' value="{self._fraction:.3f}"'
