@@ -58,6 +58,7 @@ nav:
   - Serving:
       - serving.md
       - drift.md
+      - daily.md
   - Extending:
       - plugins.md
       - tasks.md
