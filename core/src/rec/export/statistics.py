@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import torch
 from numpy.typing import NDArray
 
-from rec.errors import RecError
+from rec.errors import RecError, Stopped
 from rec.export.format import JOB, MANIFEST, STATISTICS, Export, Manifest, checksum_of
 from rec.export.histograms import (
     SCORES,
@@ -29,8 +29,10 @@ from rec.export.histograms import (
 from rec.export.load import ExportedModel
 from rec.export.saved_measures import MEASURES
 from rec.features.types.time import TimeFeature
+from rec.io.files.reader import FileReader
 from rec.io.reader import BaseReader, ReaderConfig
 from rec.job.schema import Job
+from rec.runtime.stopping import interruptible
 
 if TYPE_CHECKING:
     from rec.task.base import BaseTask
@@ -39,7 +41,7 @@ logger = logging.getLogger(__name__)
 
 _SAMPLE_ROWS, _SCORED_ROWS = 8192, 2048
 _SAMPLE_BYTES, _READ_BYTES = 4 << 20, 48 << 20
-_STRETCHES = 64
+_STRETCHES, _STRETCHES_OF_SERVICE = 64, 8
 
 USER_COLUMN = re.compile(r"(?i)(user|customer|member|visitor|account|u)_?(id)?")
 _CLOCK_COLUMN = re.compile(
@@ -67,9 +69,13 @@ def statistics_of(task: "BaseTask", export: Export, replaced: Path) -> bytes | N
         with torch.random.fork_rng(devices=[]):  # A run may go on training.
             opener = task.job.task_class(task.job)
             opener.restore(export.content)
-            statistics = _measure(opener.open(export), task.job, source)
+            model = opener.open(export)
+            statistics = interruptible(lambda: _measure(model, task.job, source))
     except (RecError, OSError) as error:
         logger.warning("The export has no statistics for rec drift. %s", " ".join(str(error).split()))
+        return None
+    if isinstance(statistics, Stopped):  # A source that does not answer must not hold up a stop.
+        logger.warning("The export has no statistics for rec drift, since the run was asked to stop.")
         return None
     return statistics.model_dump_json(exclude_defaults=True).encode() if statistics else None
 
@@ -197,7 +203,9 @@ def _draw(reader: BaseReader) -> list[_Sample]:
     Such stretches of a sorted source are a rough picture of it, so alternate ones make two samples, whose
     difference shows how rough.
     """
-    splits, random = reader.make_plan(_STRETCHES).splits, np.random.default_rng(0)
+    # Each split of a service costs a connection.
+    parts = _STRETCHES if isinstance(reader, FileReader) else _STRETCHES_OF_SERVICE
+    splits, random = reader.make_plan(parts).splits, np.random.default_rng(0)
     if not splits:
         return []
     sizes = np.array([max(split.size, 1) for split in splits])
