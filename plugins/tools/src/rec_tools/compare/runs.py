@@ -75,6 +75,9 @@ def _differences(values: Mapping[str, Any], key: str = "") -> Iterator[tuple[str
     if not all(isinstance(each, dict) for each in values.values()):
         if any(other != first for other in others):
             yield key, dict(values)
+            # The runs in which this is a block may also differ within it.
+            if blocks := {run: each for run, each in values.items() if isinstance(each, dict)}:
+                yield from _differences(blocks, key)
         return
     orders = {run: list(each) for run, each in values.items()}
     names = list(dict.fromkeys(name for order in orders.values() for name in order))
