@@ -169,3 +169,11 @@ def test_movielens_goes_through_topics_and_its_scores_come_back(brokers, shared,
         assert status == 0, printed
     found, expected = read(scores).sort_by(order).to_pydict(), pq.read_table(file).sort_by(order).to_pydict()
     assert found == {name: pytest.approx(values, abs=1e-5) for name, values in expected.items()}
+
+
+def test_an_export_samples_the_latest_messages_though_the_stream_starts_after_them(brokers):
+    uri = brokers.topic(1).uri("auto.offset.reset=latest")
+    with rec.open_writer(uri, (rows := numbered_rows(1, 20)).schema) as output:
+        output.write(rows)
+    source = rec.open_reader(uri).config.model_copy(update={"bounded": False}).already_read()
+    assert sum(map(len, source.component(source).to_batches(8))) == 20

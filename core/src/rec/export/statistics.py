@@ -102,8 +102,9 @@ def _measure(model: ExportedModel, job: Job, source: ReaderConfig) -> Statistics
         return None
     model.on_unknown, model.on_out_of_range = lambda counts: None, lambda counts: None
     inputs = Inputs(model)
-    trained, held_out = _samples(inputs, source), _samples(inputs, job.data.eval)
+    trained, held_out = _samples(inputs, source.already_read()), _samples(inputs, job.data.eval)
     if not (samples := [*trained, *held_out]):
+        logger.info("The export has no statistics for rec drift: the sources gave no rows that it reads.")
         return None
     found = [_lists(model, inputs, sample.rows) for sample in samples]
     features = {}

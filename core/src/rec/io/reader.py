@@ -128,6 +128,10 @@ class ReaderConfig(ComponentConfig):
         """The same source, ending where it ends when it is planned. An endless one overrides this."""
         return self
 
+    def already_read(self) -> Self:
+        """The rows that a run has learned from. A source that goes on after those overrides this."""
+        return self.up_to_now()
+
 
 def refuse_shuffling(source: ReaderConfig, where: str = "") -> None:
     if source.is_ordered:

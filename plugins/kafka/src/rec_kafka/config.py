@@ -22,6 +22,7 @@ class KafkaReaderConfig(ReaderConfig):
     """How long to wait for brokers that do not answer."""
 
     _is_training: bool = PrivateAttr(default=True)
+    _looks_back: bool = PrivateAttr(default=False)
 
     @field_validator("uri")
     @classmethod
@@ -39,6 +40,12 @@ class KafkaReaderConfig(ReaderConfig):
     def up_to_now(self) -> Self:
         copy = self.model_copy(update={"bounded": True})
         copy._is_training = False
+        return copy
+
+    def already_read(self) -> Self:
+        """A stream, or a group's offsets, have moved on, so the latest messages stand for those read."""
+        copy = self.up_to_now()
+        copy._looks_back = self.is_endless or any("group_id" in topic.options for topic in self.topics)
         return copy
 
     @property

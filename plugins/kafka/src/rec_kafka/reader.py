@@ -16,6 +16,7 @@ from rec_kafka.outage import log
 from rec_kafka.stretches import Stretch, consumed, in_ranges, in_stripes
 from rec_kafka.topic import Topic
 
+_LATEST_MESSAGES = 8192
 _SAMPLE_MESSAGES = 256
 _SAMPLE_BYTES = 1 << 20
 _SAMPLE_PARTITIONS = 4
@@ -141,7 +142,10 @@ class KafkaReader(BaseReader):
         reset, limit = "earliest" if self.config.bounded else "latest", self.config.max_outage_seconds
         for name, topic in self._topics.items():
             spans = offsets.spans_of(topic, limit)
-            starts = offsets.starts_of(topic, spans, reset, limit)
+            if self.config._looks_back and "start_timestamp_ms" not in topic.options:
+                starts = {n: max(span.first, span.end - _LATEST_MESSAGES) for n, span in spans.items()}
+            else:
+                starts = offsets.starts_of(topic, spans, reset, limit)
             yield from ((name, partition, span, starts[partition]) for partition, span in spans.items())
 
     def _fetches(
