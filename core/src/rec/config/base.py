@@ -210,9 +210,13 @@ class Written:
     """A mixin for a value from a job file. If the value is a relative path, it starts at `folder`."""
 
     folder: Path
+    spelling: str
+    """The value as it was typed, before any `${NAME}` was replaced."""
+    is_location = False
+    """Whether a field has read it as a path."""
 
-    def at(self, folder: Path) -> Self:
-        self.folder = folder
+    def at(self, folder: Path, spelling: str) -> Self:
+        self.folder, self.spelling = folder, spelling
         return self
 
 
@@ -235,7 +239,9 @@ def _absolute(location: Any) -> Any:
         return location
     if location == "":
         raise RecError("the path is empty")
-    folder = location.folder if isinstance(location, Written) else Path.cwd()
+    folder = Path.cwd()
+    if isinstance(location, Written):
+        folder, location.is_location = location.folder, True
     return os.path.normpath(folder / os.path.expanduser(str(location)))  # noqa: PTH111 (Path's can raise)
 
 

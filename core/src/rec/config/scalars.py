@@ -3,7 +3,6 @@
 import os
 import re
 from pathlib import Path
-from typing import Self
 
 from rec.config.base import Written
 from rec.errors import RecError
@@ -41,14 +40,6 @@ class _WrittenInteger(Written, int):
 class _WrittenFloat(Written, float):
     """A number that keeps its spelling, so that a field of text gets `1.10` and not `1.1`."""
 
-    spelling: str
-
-    @classmethod
-    def spelt(cls, spelling: str) -> Self:
-        number = cls(spelling.replace(".inf", "inf").replace(".nan", "nan"))
-        number.spelling = spelling
-        return number
-
     def __str__(self) -> str:
         return self.spelling
 
@@ -67,14 +58,16 @@ def read_scalar(written: str, folder: Path, *, quoted: bool) -> object:
     """The value of a scalar. What a variable holds is text, and is never read as YAML."""
     text = _VARIABLE.sub(_substitute, written)
     if quoted or text != written or is_plain_text(text):
-        return _WrittenText(text).at(folder)
+        return _WrittenText(text).at(folder, written)
     if text == "None":
         raise RecError(
             "YAML has no None", remedy='Write null for no value, or "None" in quotes for the text.'
         )
     if text in _WORDS:
         return _WORDS[text]
-    return (_WrittenInteger(text) if _INTEGER.fullmatch(text) else _WrittenFloat.spelt(text)).at(folder)
+    if _INTEGER.fullmatch(text):
+        return _WrittenInteger(text).at(folder, text)
+    return _WrittenFloat(text.replace(".inf", "inf").replace(".nan", "nan")).at(folder, text)
 
 
 def escape_variables(text: str) -> str:

@@ -15,13 +15,13 @@ if TYPE_CHECKING:
 
 Relocate = Callable[[str], str]
 
-_SECRETS = (Secret, SecretStr, SecretBytes)
+SECRETS = (Secret, SecretStr, SecretBytes)
 
 
 def dump_job(job: "FeatureJob", *, without: Collection[str] = (), assets: Relocate | None = None) -> str:
     """Every option of `job`, less credentials and the dotted keys in `without`."""
     options = job_options(job, without=without, assets=assets)
-    return yaml.dump(options, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
+    return yaml.dump(options, Dumper=JobDumper, sort_keys=False, allow_unicode=True, width=110)
 
 
 def job_options(
@@ -46,10 +46,10 @@ def _saved(value: Any, prefix: str, without: Collection[str]) -> Any:
         return {
             str(key): _saved(item, f"{prefix}{key}.", without)
             for key, item in value.items()
-            if f"{prefix}{key}" not in without and not isinstance(item, _SECRETS)
+            if f"{prefix}{key}" not in without and not isinstance(item, SECRETS)
         }
     if isinstance(value, list | tuple):
-        kept = [(i, item) for i, item in enumerate(value) if not isinstance(item, _SECRETS)]
+        kept = [(i, item) for i, item in enumerate(value) if not isinstance(item, SECRETS)]
         return [_saved(item, f"{prefix}{i}.", without) for i, item in kept]
     plain = to_jsonable_python(value)
     if isinstance(plain, str):
@@ -65,7 +65,7 @@ def _saved(value: Any, prefix: str, without: Collection[str]) -> Any:
     )
 
 
-class _Dumper(yaml.SafeDumper):
+class JobDumper(yaml.SafeDumper):
     """Quotes all text that might be read as something else, and keeps a list of scalars on one line."""
 
     def represent_str(self, data: str) -> yaml.ScalarNode:
@@ -78,5 +78,5 @@ class _Dumper(yaml.SafeDumper):
         return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=flat)
 
 
-_Dumper.add_representer(str, _Dumper.represent_str)
-_Dumper.add_representer(list, _Dumper.represent_list)
+JobDumper.add_representer(str, JobDumper.represent_str)
+JobDumper.add_representer(list, JobDumper.represent_list)

@@ -22,6 +22,14 @@ class Model(ABC):
     kinds: ClassVar[tuple[PredictionKind, ...]] = ("probability", "classes", "value")
     """The kinds of prediction that its outputs can stand for, and so the losses that it takes."""
 
+    @classmethod
+    def search_space(cls, config: Any) -> Mapping[str, Any]:
+        """What `rec tune` tries for a job without a `tune` block: options, each with choices or a range.
+
+        An example is `{"layers": [1, 2, 4], "l2": {"low": 0.1, "high": 100.0, "log": True}}`.
+        """
+        return {}
+
 
 class BaseModel(nn.Module, Model):
     """Holds only layers. Tables, devices, losses, metrics and saving are the core's concern."""

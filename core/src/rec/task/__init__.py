@@ -29,6 +29,7 @@ from rec.io.whole_tables import (
     read_table,
     schema_of,
 )
+from rec.job.file import JobFile
 from rec.job.prepared import PreparedFeatures, parser_options
 from rec.job.targets import metrics_of
 from rec.loading.loader import Loader
@@ -39,10 +40,11 @@ from rec.model.target import Target
 from rec.parsing.batch import Candidates
 from rec.parsing.labels import named_labels, read_labels
 from rec.parsing.parser import SAMPLE_MASK, SAMPLE_SEED, Columns, blank_batch
-from rec.runtime.resources import usable_memory
+from rec.runtime.resources import usable_cores, usable_memory
 from rec.task.commands import check, evaluate, export
 from rec.task.features import Rows
 from rec.task.parser import PartialParser
+from rec.task.trial import run_trial, trial_basis
 from rec.train.evaluator import Measurement
 from rec.train.warm_start.source import WarmSource
 
@@ -59,6 +61,7 @@ __all__ = [
     "Head",
     "Int64s",
     "ItemIndex",
+    "JobFile",
     "Kernel",
     "ListMeasuring",
     "Loader",
@@ -102,11 +105,14 @@ __all__ = [
     "read_items",
     "read_labels",
     "read_table",
+    "run_trial",
     "save_tensors",
     "schema_of",
     "splitmix",
     "suggest",
     "to_arrow",
+    "trial_basis",
+    "usable_cores",
     "usable_memory",
     "validate",
 ]

@@ -111,6 +111,11 @@ class BaseTask(ABC):
         return self.job.data.eval is not None
 
     @property
+    def metric_directions(self) -> Mapping[str, bool | None]:
+        """The names of an evaluation's metrics, the main one first, and whether higher is better."""
+        return {}
+
+    @property
     def learns_from_eval(self) -> bool:
         """Whether `data.eval` steers the fit, so that `data.test` must be other rows."""
         return bool(self.job.train.early_stopping or self.job.train.scheduling_metrics)

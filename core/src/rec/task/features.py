@@ -1,7 +1,7 @@
 """The base of the tasks that read `data.train` through the job's features and labels."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import islice
 from typing import Any, ClassVar, Literal, get_args
@@ -15,7 +15,7 @@ from rec.job.encoded import require_encoded_alike
 from rec.job.fitting import FITTED
 from rec.job.prepared import PreparedFeatures
 from rec.job.schema import Job
-from rec.job.targets import check_targets, label_ranges, metrics_of, model_with_tasks, targets_of
+from rec.job.targets import check_targets, label_ranges, metric_directions, metrics_of, model_with_tasks, targets_of
 from rec.loading.loader import Loader
 from rec.model.target import Target
 from rec.parsing.batch import Batch
@@ -66,6 +66,10 @@ class FeatureTask(PreparedFeatures, BaseTask):
         self.prepare(limit=limit)
         rows = {str(key): sum(batch.size for batch in self.trial_batches(key)) for key in self.row_keys}
         return Checked(rows, self.feature_rows(limit) if self.job.features else {})
+
+    @property
+    def metric_directions(self) -> Mapping[str, bool | None]:
+        return metric_directions(self.job, self.create_targets())
 
     def create_targets(self) -> list[Target]:
         """What the model predicts. Each call makes new losses, since a loss may hold parameters."""

@@ -1,0 +1,1 @@
+"""`rec tune`: a search for the settings with which a job does best."""
