@@ -33,6 +33,11 @@ class MatchModel(BaseModel):
         """
         return {"user": GroupKind.FLAT, "item": GroupKind.FLAT}
 
+    @classmethod
+    def search_space(cls, config: Any) -> dict[str, Any]:
+        is_cosine = config.similarity == "cosine"
+        return {"temperature": {"low": 0.02, "high": 0.5, "log": True}} if is_cosine else {}
+
     def __init__(self, config: Any, inputs: Layout) -> None:
         super().__init__(inputs)
         self.config = config

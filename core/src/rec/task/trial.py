@@ -54,7 +54,7 @@ def trial_basis(job: Job) -> dict[str, str]:
 
     They do not depend on where the files lie. A job on which trials cannot choose soundly is refused.
     """
-    data, keys = job.data, [key for key in sources_of(job) if key != TEST]
+    data = job.data
     if not create_task(job).is_measured:
         raise RecError("there are no rows to choose on", where="data.eval", remedy="Set it, or data.holdout.")
     if data.train:
@@ -66,8 +66,9 @@ def trial_basis(job: Job) -> dict[str, str]:
             raise RecError("trials cannot choose on the training rows", where="data.eval", remedy=remedy)
         check_overlaps(data, job.model_dir, eval_steers=True)
     basis = {key: _without_uris(value) for key, value in job_record(job).items()}
-    for key, files in Sources(job, World()).files(*keys).items():
-        basis[f"the rows of {key}"] = sorted(files.fingerprints.values()) or files.uri
+    for key, files in Sources(job, World()).files(*sources_of(job)).items():
+        if key != TEST:  # It is listed only so that a missing file is found before the search.
+            basis[f"the rows of {key}"] = sorted(files.fingerprints.values()) or files.uri
     return {
         key: hashlib.blake2b(json.dumps(value, sort_keys=True).encode(), digest_size=8).hexdigest()
         for key, value in basis.items()

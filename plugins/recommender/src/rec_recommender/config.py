@@ -110,3 +110,18 @@ class Recommender(Model):
                 remedy = "Choose one such as lightgbm or deepfm, or none."
                 raise RecError(f"{self.ranker.type} is not a ranking model", where="ranker", remedy=remedy)
             return self
+
+    @classmethod
+    def search_space(cls, config: Config) -> dict[str, Any]:
+        """The parts' own spaces. A job must name a part before it can set the part's options."""
+        space: dict[str, Any] = {}
+        if "sources" not in config.model_fields_set:
+            space["sources"] = [[source.type for source in config.sources]]
+        if "ranker" not in config.model_fields_set:
+            space["ranker"] = [config.ranker.type]
+        parts = {f"sources.{part.type}": part for part in config.sources} | {"ranker": config.ranker}
+        for name, part in parts.items():
+            own = part.component.search_space(part) if part else {}
+            # The recommender chooses half-lives itself.
+            space |= {f"{name}.{key}": values for key, values in own.items() if key != "half_life"}
+        return space

@@ -33,6 +33,7 @@ from rec_recommender.fitting import (
     source_part,
 )
 from rec_recommender.jobs import PartJob
+from rec_recommender.measures import K
 from rec_recommender.parts import Parts
 from rec_recommender.results import CHAIN, RESULTS
 from rec_recommender.sources import is_counting
@@ -44,6 +45,7 @@ class RecommenderTask(BaseTask):
     """Fits sources and a ranker on successive periods of a log, measures them, and fits them on all of it."""
 
     requires = ("log",)
+    measuring_keys = ("model.period", "model.max_users", "model.exclude_seen")
 
     def validate(self) -> None:
         job = self.job
@@ -78,6 +80,9 @@ class RecommenderTask(BaseTask):
     def training_source(self) -> ReaderConfig:
         events: ReaderConfig = self.job.log.events
         return events
+    def metric_directions(self) -> dict[str, bool]:
+        names = [f"{name}@{K}" for name in ("ndcg", "recall", "hit_rate", "coverage", "novelty")]
+        return dict.fromkeys([*names, "candidate_recall"], True)
 
     def check(self, limit: int) -> Checked:
         """Whether a log suits its periods shows only in the whole of it, so `limit` does not apply."""

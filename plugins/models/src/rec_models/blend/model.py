@@ -65,6 +65,14 @@ class Blend(Model):
                 raise RecError("every weight is 0", where="weights", remedy="Raise one, or give none.")
             return self
 
+    @classmethod
+    def search_space(cls, config: Config) -> dict[str, Any]:
+        return {
+            f"models.{position}.{key}": values
+            for position, model in enumerate(config.models)
+            for key, values in model.component.search_space(model).items()
+        }
+
 
 def seen_delimiter_of(job: Any) -> str:
     """What separates the items of `seen_field`, for all the models. A feature that reads it decides."""

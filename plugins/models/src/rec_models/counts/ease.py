@@ -34,6 +34,10 @@ class EASE(CountingModel):
 
     config: Config
 
+    @classmethod
+    def search_space(cls, config: Config) -> dict[str, Any]:
+        return {"l2": {"low": config.l2 / 50, "high": config.l2 * 20, "log": True}}
+
     def check(self, popularity: NDArray[Any]) -> None:
         self._size(popularity)
 

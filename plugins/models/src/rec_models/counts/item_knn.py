@@ -68,6 +68,12 @@ class ItemKNN(CountingModel):
 
     config: Config
 
+    @classmethod
+    def search_space(cls, config: Config) -> dict[str, Any]:
+        decay = {"low": 0.5, "high": 30.0, "log": True}
+        of_order = {"decay": decay, "history_decay": decay} if config.decay else {}
+        return {"neighbours": {"low": 20, "high": 500, "log": True}, **of_order}
+
     def fit_events(self, events: Events, measure: Measure | None = None) -> None:
         config = self.config
         self.popularity = Popularity.of(self.catalogue, events.counts())

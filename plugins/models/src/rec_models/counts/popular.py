@@ -42,6 +42,12 @@ class Popular(CountingModel):
 
     config: Config
 
+    @classmethod
+    def search_space(cls, config: Config) -> dict[str, Any]:
+        if config.half_life:
+            return {"half_life": {"low": config.half_life / 10, "high": config.half_life * 10, "log": True}}
+        return {"half_life": [10**power for power in range(8)]}  # Its unit may be days, seconds or rows.
+
     def fit(self, data: TrainingData) -> None:
         self.fit_events(read_events(data, self.catalogue, self.config.time_field))
 

@@ -28,6 +28,10 @@ class CausalStack(SequentialModel):
         dropout: float = Field(0.2, ge=0, lt=1)
         """The share of units dropped in training, at the input and within each block."""
 
+    @classmethod
+    def search_space(cls, config: Config) -> dict[str, Any]:
+        return {**super().search_space(config), "num_layers": [1, 2, 3], "dropout": {"low": 0.0, "high": 0.6}}
+
     @abstractmethod
     def block(self, dim: int, config: Any) -> nn.Module: ...
 

@@ -71,6 +71,17 @@ class LightGBM(Model):
         cat_smooth: float = Field(10.0, ge=0, allow_inf_nan=False)
         """Draws rare categories towards the mean. Raise it for features with many ids."""
 
+    @classmethod
+    def search_space(cls, config: Config) -> dict[str, Any]:
+        return {
+            "learning_rate": {"low": 0.02, "high": 0.2, "log": True},
+            "num_leaves": {"low": 7, "high": 255, "log": True},
+            "min_data_in_leaf": {"low": 5, "high": 500, "log": True},
+            "feature_fraction": {"low": 0.4, "high": 1.0},
+            "lambda_l2": {"low": 0.01, "high": 100.0, "log": True},
+            "cat_smooth": {"low": 1.0, "high": 200.0, "log": True},
+        }
+
 
 class _Examples(NamedTuple):
     blocks: list[Matrix]

@@ -15,7 +15,7 @@ from rec_tools.tune.workers import Order
 Params = Mapping[str, Any]
 """What Optuna has drawn for a trial."""
 
-_HEADER = "# The winning job, written by rec tune.\n"
+_HEADER = "# Written by rec tune"
 _SIGNATURE = '<meta name="generator" content="rec">'
 _OF_TABLES = ("embedding_dim", "pooling", "trainable")
 _CHOOSING_ROWS = ("type", "history", "sequences", "models", "num_steps", "warm_start")
@@ -74,7 +74,10 @@ class Plan:
         return Order(file, encoded_in=self._encoded_in)
 
     def write_winner(self, params: Params, number: int) -> None:
-        rec.write_whole(self.winner_file, _HEADER + self._with(params, f"trial-{number}").text())
+        rec.write_whole(self.winner_file, _header(number) + self._with(params, f"trial-{number}").text())
+
+    def has_winner(self, number: int) -> bool:
+        return self.winner_file.exists() and _header(number).encode() in self.winner_file.read_bytes()
 
     def _with(self, params: Params, model_dir: str) -> JobFile:
         # The place for checkpoints belongs to the user's own run.
@@ -93,3 +96,7 @@ class Plan:
     @property
     def _encoded_in(self) -> Path | None:
         return Path(self.job.model_dir) if self.job.data.fg_mode in ("none", "bucketize") else None
+
+
+def _header(number: int) -> str:
+    return f"{_HEADER}, whose trial {number} won.\n"

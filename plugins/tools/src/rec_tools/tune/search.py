@@ -128,9 +128,7 @@ class Search:
     def _trials(self) -> Iterator[Running]:
         study, distributions = self._study, distributions_of(self._plan.space)
         while len(counted := study.counted) < (self._options.trials or math.inf):
-            if len(counted) >= _MOST_FAILURES and all(
-                trial.state == TrialState.FAIL for trial in counted[:_MOST_FAILURES]
-            ):
+            if sum(trial.state == TrialState.FAIL for trial in counted) >= _MOST_FAILURES and not study.ranked:
                 return
             if (trial := study.ask(distributions)) is None:
                 logger.info("Every combination has been tried.")
@@ -255,7 +253,7 @@ class Search:
     def _summary(self, result: dict[str, Any]) -> Iterator[str]:
         plan, trials = self._plan, {trial.number: trial for trial in self._study.trials}
         winner = trials[result["winner"]]
-        if not plan.winner_file.exists():  # Another machine has concluded the study.
+        if not plan.has_winner(winner.number):  # Another machine has concluded the study.
             plan.write_winner(winner.params, winner.number)
         for number, values in result["values"]:
             mean, seeds = sum(values) / len(values), f"{len(values)} seed{'s' * (len(values) > 1)}"

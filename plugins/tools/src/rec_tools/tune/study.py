@@ -59,6 +59,7 @@ def opened_storage(place: str | Path) -> Iterator[optuna.storages.RDBStorage]:
 
 def _connect(url: str) -> optuna.storages.RDBStorage:
     options = {"connect_args": {"timeout": 60}} if url.startswith("sqlite") else {"pool_pre_ping": True}
+    url = url.replace("{", "{{").replace("}", "}}")  # Optuna takes it for a template.
     for _ in range(3):  # Commands that start together all try to create the tables.
         try:
             return optuna.storages.RDBStorage(url, dict(options))

@@ -3,6 +3,7 @@
 import logging
 import multiprocessing
 import os
+import re
 import shutil
 import signal
 import sys
@@ -181,8 +182,12 @@ def _work(pipe: Connection, parent: int, threads: int, gpu: int) -> None:
             outcome = Outcome("pruned")
         except Exception as error:
             kind = "" if isinstance(error, rec.RecError) else f"{type(error).__name__}: "
-            outcome = Outcome("failed", error=f"{kind}{error}")
+            outcome = Outcome("failed", error=kind + re.sub(r"\S+", _without_credentials, str(error)))
         reporter.send(outcome)
+
+
+def _without_credentials(word: re.Match[str]) -> str:
+    return rec.without_credentials(word[0])
 
 
 def _orders(pipe: Connection) -> Iterator[Order]:
