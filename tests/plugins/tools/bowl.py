@@ -50,6 +50,7 @@ class BowlTask(rec.BaseTask):
         if model.name.startswith("<"):
             raise ValueError(f"no {model.name} at s3://key:hunter2@bucket/x")
         while model.x == 3 and Path(model.diary).with_name("hold").exists():
+            Path(model.diary).with_name("held").touch()
             time.sleep(0.02)
         for step in range(1, 5):
             run.hooks.rec_evaluation(job=self.job, evaluation=rec.Evaluation(step, 1, {"error": self.error()}))

@@ -121,7 +121,7 @@ def test_a_killed_search_resumes_and_repeats_only_the_trial_that_was_cut_short(b
     bowl.define(tune={"model.x": [1, 2, 3]})
     (bowl.folder / "hold").touch()
     with Command(bowl.folder, REC, "tune", bowl.job, *ONCE) as command:
-        wait_until(lambda: any(fit["x"] == 3 for fit in bowl.diary("fit")))
+        command.wait_for(bowl.folder / "held")
         command.process.kill()
         command.finish()  # This also waits for its workers to end.
     (bowl.folder / "hold").unlink()
@@ -137,7 +137,7 @@ def test_two_machines_share_a_study_and_one_of_them_tests_the_winner(bowl):
     storage = f"sqlite:///{bowl.folder}/shared.db"
     arguments = (bowl.folder, REC, "tune", bowl.job, *ONCE)
     with Command(*arguments, "model_dir=one", "--storage", storage) as one:
-        wait_until(lambda: any(fit["x"] == 3 for fit in bowl.diary("fit")))
+        one.wait_for(bowl.folder / "held")
         with Command(*arguments, "model_dir=other", REC_TUNE_STORAGE=storage) as other:
             wait_until(lambda: "Every combination" in other.stderr() or other.process.poll() is not None)
             (bowl.folder / "hold").unlink()
@@ -198,7 +198,7 @@ def test_the_winner_of_a_real_search_runs_as_it_is_written(project, cli, monkeyp
         export={"uri": "published"},
         tune={"features.*.embedding_dim": [8], "train.sparse_optimizer.lr": [0.1]},
     )
-    monkeypatch.setenv("ROWS", "hidden/..")
+    monkeypatch.setenv("ROWS", "private/..")
     fit, fits = fitting.fit, project.folder / "fits"
 
     def counting_fit(*arguments, **options):
@@ -213,7 +213,7 @@ def test_the_winner_of_a_real_search_runs_as_it_is_written(project, cli, monkeyp
     assert fits.read_text() == "xx"  # Once for four trials, and once in the final run.
     assert {path.name for path in out.iterdir()} == {".scratch", "best.yaml", "study.db", "trial-1", "trials.html"}
     assert not (project.folder / "published").exists()
-    assert "hidden" not in (out / "best.yaml").read_text()
+    assert "private" not in (out / "best.yaml").read_text()
 
     best = rec.load_job(out / "best.yaml")
     assert [feature.embedding_dim for feature in best.features] == [8, 8, None]
@@ -237,19 +237,18 @@ def test_the_block_affects_neither_a_resume_nor_the_export(finished):
 def test_a_job_is_written_out_without_its_secrets(project, monkeypatch):
     monkeypatch.setenv("WORD", "hunter2")
     overrides = [
-        "data.eval=s3://key:hunter2@bucket/eval.parquet",
-        "data.test=s3://key:${WORD}@bucket/test.parquet",
-        "data.train={uri: 'kafka://broker:9092/rows', options: {sasl.password: hunter2}}",
+        "data.eval=ftp://me:hunter2@localhost/eval.parquet",
+        "data.test=ftp://me:${WORD}@localhost/test.parquet",
         "features.tags.vocab_list=[1.10, '007', 1e3, 'http://a:b@c/', '$${X}']",
     ]
-    text = JobFile.read(project.job_file, overrides[:2] + overrides[3:]).text()
+    text = JobFile.read(project.job_file, overrides).text()
     assert "hunter2" not in text
-    assert yaml.safe_load(text)["data"]["test"] == "s3://key:${WORD}@bucket/test.parquet"
-    monkeypatch.setenv("DATA_EVAL", "s3://key:hunter2@bucket/eval.parquet")
+    assert yaml.safe_load(text)["data"]["test"] == "ftp://me:${WORD}@localhost/test.parquet"
+    monkeypatch.setenv("DATA_EVAL", "ftp://me:hunter2@localhost/eval.parquet")
     (project.folder / "elsewhere").mkdir()
     (project.folder / "elsewhere" / "job.yaml").write_text(text)
     copy = rec.load_job(project.folder / "elsewhere" / "job.yaml")
-    assert copy.model_dump() == project.job(*overrides[:2], *overrides[3:]).model_dump()
+    assert copy.model_dump() == project.job(*overrides).model_dump()
 
 
 def default_space(path, *overrides):
@@ -268,7 +267,7 @@ def test_the_default_space_suits_a_network_and_trees(project):
 
 
 def test_a_blend_is_tuned_in_its_models_settings(tmp_path, cli):
-    overrides = [*test_blend.COUNTING, "model.models=[ease, item_knn]"]
+    overrides = [*test_blend.COUNTING, "model.models=[ease, item_knn]", "retrieval.item_id_delim=|"]
     test_blend.job_in(tmp_path, *overrides)
     status, printed = cli("tune", tmp_path / "job.yaml", *overrides, "--trials", 2, *ONCE)
     assert (status, "failed" in printed, "test hit_rate@3" in printed) == (0, False, True), printed

@@ -34,10 +34,6 @@ def apply_override(root: Node, override: str, takes_uri: TakesUri) -> Node:
     else:
         # YAML would misread `*.csv`, `|` and `a #b`.
         value = scalar(written, "override", Path.cwd())
-    return set_value(root, steps, value, takes_uri)
-
-
-def set_value(root: Node, steps: tuple[str, ...], value: Node, takes_uri: TakesUri) -> Node:
     return _set(root, steps, 0, value, takes_uri)
 
 

@@ -53,7 +53,7 @@ class JobFile:
             if not paths:
                 raise RecError("the job sets no such key", where=key, remedy="Set it where it should apply.")
             for path in paths:
-                root = set_value(root, path, _node_of(value, key), partial(_takes_uri, root))
+                root = set_value(root, ".".join(path), value, partial(_takes_uri, root))
         return replace(self, _root=root)
 
     def without(self, key: str) -> Self:
@@ -66,12 +66,6 @@ class JobFile:
         secrets = set(_secrets_in(self.load().model_dump()))  # Loading also finds out which values are paths.
         options = _as_written(self._root.plain(), (), secrets)
         return yaml.dump(options, Dumper=JobDumper, sort_keys=False, allow_unicode=True, width=110)
-
-
-def _node_of(value: Any, source: str) -> Node:
-    if isinstance(value, Mapping):
-        return Node({key: _node_of(inner, source) for key, inner in value.items()}, source)
-    return Node([_node_of(inner, source) for inner in value] if isinstance(value, list) else value, source)
 
 
 def _expanded(node: Node, steps: tuple[str, ...], must_exist: bool = False) -> Iterator[tuple[str, ...]]:

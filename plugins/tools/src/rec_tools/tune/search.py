@@ -175,7 +175,10 @@ class Search:
         """The leaders, and the job as written, which comes first so that it wins a tie."""
         ranked = self._study.ranked
         written = [trial for trial in ranked if trial.user_attrs.get(AS_WRITTEN)][:1]
-        return [*written, *(trial for trial in ranked[: self._options.leaders] if trial.params)]
+        # Time that is set aside for a slow runner-up would be taken from the trials, and most likely be wasted.
+        limit = max([self._seconds / 10, *(trial.user_attrs["seconds"] for trial in ranked[:1])])
+        leaders = [trial for trial in ranked if trial.user_attrs["seconds"] <= limit][: self._options.leaders]
+        return [*written, *(trial for trial in leaders if trial.params)]
 
     def _conclude(self) -> dict[str, Any]:
         study = self._study
