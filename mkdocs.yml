@@ -45,6 +45,7 @@ nav:
   - Training:
       - training.md
       - optimizers.md
+      - tuning.md
       - metrics.md
       - intervals.md
       - report.md

@@ -6,6 +6,8 @@ import signal
 import time
 from pathlib import Path
 
+from pydantic import SecretStr
+
 import rec
 
 
@@ -17,6 +19,7 @@ class Bowl(rec.Model):
         x: float = 0.0
         name: str = ""
         seconds: float = 0.0
+        token: SecretStr | None = None
 
     @classmethod
     def search_space(cls, config):
@@ -53,7 +56,9 @@ class BowlTask(rec.BaseTask):
             Path(model.diary).with_name("held").touch()
             time.sleep(0.02)
         for step in range(1, 5):
-            run.hooks.rec_evaluation(job=self.job, evaluation=rec.Evaluation(step, 1, {"error": self.error()}))
+            run.hooks.rec_evaluation(
+                job=self.job, evaluation=rec.Evaluation(step, 1, {"error": self.error()})
+            )
         run.part("all", lambda folder: (folder / "x").write_text(str(model.x)))
 
     def evaluate(self, checkpoint, rows, world):

@@ -42,7 +42,9 @@ class Bowl:
         return [entry for entry in map(json.loads, lines) if entry["what"] == what]
 
     def trials(self, storage=None):
-        return optuna.load_study(study_name="tune", storage=storage or f"sqlite:///{self.out}/study.db").trials
+        return optuna.load_study(
+            study_name="tune", storage=storage or f"sqlite:///{self.out}/study.db"
+        ).trials
 
     def best(self):
         return yaml.safe_load((self.out / "best.yaml").read_text())
@@ -211,7 +213,13 @@ def test_the_winner_of_a_real_search_runs_as_it_is_written(project, cli, monkeyp
     out = project.folder / "my runs?{1}" / "tune"
     assert (status, "winner: trial 1" in printed) == (0, True), printed
     assert fits.read_text() == "xx"  # Once for four trials, and once in the final run.
-    assert {path.name for path in out.iterdir()} == {".scratch", "best.yaml", "study.db", "trial-1", "trials.html"}
+    assert {path.name for path in out.iterdir()} == {
+        ".scratch",
+        "best.yaml",
+        "study.db",
+        "trial-1",
+        "trials.html",
+    }
     assert not (project.folder / "published").exists()
     assert "private" not in (out / "best.yaml").read_text()
 
@@ -220,8 +228,9 @@ def test_the_winner_of_a_real_search_runs_as_it_is_written(project, cli, monkeyp
     result = rec.run(best)
     assert result.export_dir == out / "trial-1" / "export"
     assert f"test auc: {result.test.metrics['auc']:.6f}" in printed
-    assert f"embedding_dim=8 train.sparse_optimizer.lr=0.1): auc {result.eval.metrics['auc']:.6f}" in printed.replace(
-        "features.*.", ""
+    assert (
+        f"embedding_dim=8 train.sparse_optimizer.lr=0.1): auc {result.eval.metrics['auc']:.6f}"
+        in printed.replace("features.*.", "")
     )
     assert (project.folder / "published").exists()
 
@@ -237,18 +246,25 @@ def test_the_block_affects_neither_a_resume_nor_the_export(finished):
 def test_a_job_is_written_out_without_its_secrets(project, monkeypatch):
     monkeypatch.setenv("WORD", "hunter2")
     overrides = [
-        "data.eval=ftp://me:hunter2@localhost/eval.parquet",
-        "data.test=ftp://me:${WORD}@localhost/test.parquet",
+        "data.eval=memory://me:hunter2@bucket/eval.parquet",
+        "data.test=memory://me:${WORD}@bucket/test.parquet",
         "features.tags.vocab_list=[1.10, '007', 1e3, 'http://a:b@c/', '$${X}']",
     ]
     text = JobFile.read(project.job_file, overrides).text()
     assert "hunter2" not in text
-    assert yaml.safe_load(text)["data"]["test"] == "ftp://me:${WORD}@localhost/test.parquet"
-    monkeypatch.setenv("DATA_EVAL", "ftp://me:hunter2@localhost/eval.parquet")
+    assert yaml.safe_load(text)["data"]["test"] == "memory://me:${WORD}@bucket/test.parquet"
+    monkeypatch.setenv("DATA_EVAL", "memory://me:hunter2@bucket/eval.parquet")
     (project.folder / "elsewhere").mkdir()
     (project.folder / "elsewhere" / "job.yaml").write_text(text)
     copy = rec.load_job(project.folder / "elsewhere" / "job.yaml")
     assert copy.model_dump() == project.job(*overrides).model_dump()
+
+
+def test_a_secret_option_is_written_out_as_a_variable(bowl, monkeypatch):
+    monkeypatch.setenv("MINE", "hunter2")
+    for typed, written in {"hunter2": "${MODEL_TOKEN}", "${MINE}": "${MINE}"}.items():
+        text = JobFile.read(bowl.job, [f"model.token={typed}"]).text()
+        assert yaml.safe_load(text)["model"]["token"] == written
 
 
 def default_space(path, *overrides):
@@ -260,7 +276,9 @@ def test_the_default_space_suits_a_network_and_trees(project):
     space, metric = default_space(project.job_file)
     assert (space["features.*.embedding_dim"], metric) == ([2, 4, 8], ("auc", True))
     assert {"train.sparse_optimizer.weight_decay", "model.dropout", "train.num_epochs"} < space.keys()
-    space, _ = default_space(project.job_file, "features.item.hash_bucket_size=2000000", "model.hidden_units=[]")
+    space, _ = default_space(
+        project.job_file, "features.item.hash_bucket_size=2000000", "model.hidden_units=[]"
+    )
     assert not {"train.sparse_optimizer.weight_decay", "model.dropout"} & space.keys()
     space, metric = default_space(project.job_file, "model=lightgbm", "train={}", "loss=l2")
     assert ("model.num_leaves" in space, metric) == (True, ("mse", False))

@@ -15,7 +15,14 @@ from rec.job.encoded import require_encoded_alike
 from rec.job.fitting import FITTED
 from rec.job.prepared import PreparedFeatures
 from rec.job.schema import Job
-from rec.job.targets import check_targets, label_ranges, metric_directions, metrics_of, model_with_tasks, targets_of
+from rec.job.targets import (
+    check_targets,
+    label_ranges,
+    metric_directions,
+    metrics_of,
+    model_with_tasks,
+    targets_of,
+)
 from rec.loading.loader import Loader
 from rec.model.target import Target
 from rec.parsing.batch import Batch

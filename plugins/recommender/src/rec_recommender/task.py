@@ -80,6 +80,8 @@ class RecommenderTask(BaseTask):
     def training_source(self) -> ReaderConfig:
         events: ReaderConfig = self.job.log.events
         return events
+
+    @property
     def metric_directions(self) -> dict[str, bool]:
         names = [f"{name}@{K}" for name in ("ndcg", "recall", "hit_rate", "coverage", "novelty")]
         return dict.fromkeys([*names, "candidate_recall"], True)

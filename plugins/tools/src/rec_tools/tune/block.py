@@ -51,7 +51,7 @@ def read_space(options: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[s
 
 
 class TuneBlock(JobBlock):
-    """What `rec tune` searches: keys of the job, each with a list of choices or a range `{low, high, log}`."""
+    """What `rec tune` searches: any keys of the job, each with choices or a range `{low, high, log}`."""
 
     model_config = ConfigDict(extra="allow")
 

@@ -47,7 +47,9 @@ def tune(
     storage: Annotated[
         str | None,
         typer.Option(
-            metavar="URL", envvar="REC_TUNE_STORAGE", help="A database through which machines share the study."
+            metavar="URL",
+            envvar="REC_TUNE_STORAGE",
+            help="A database through which machines share the study.",
         ),
     ] = None,
 ) -> None:

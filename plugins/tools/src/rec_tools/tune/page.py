@@ -79,7 +79,9 @@ def _plots(plan: Plan, rows: list[Row], heights: dict[int, float], higher_is_bet
     plots = [Plot("trial, and the best so far", dots, [(0, "0"), (1, str(last))], line)]
     for key, values in plan.space.items():
         ends = [values.low, values.high] if isinstance(values, Range) else values
-        dots = [(_across(row.settings[key], values), heights[row.number], row) for row in shown if row.settings]
+        dots = [
+            (_across(row.settings[key], values), heights[row.number], row) for row in shown if row.settings
+        ]
         plots.append(Plot(key, dots, [(_across(end, values), label(end)) for end in ends], []))
     return plots
 

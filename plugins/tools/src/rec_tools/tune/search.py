@@ -128,7 +128,10 @@ class Search:
     def _trials(self) -> Iterator[Running]:
         study, distributions = self._study, distributions_of(self._plan.space)
         while len(counted := study.counted) < (self._options.trials or math.inf):
-            if sum(trial.state == TrialState.FAIL for trial in counted) >= _MOST_FAILURES and not study.ranked:
+            if (
+                sum(trial.state == TrialState.FAIL for trial in counted) >= _MOST_FAILURES
+                and not study.ranked
+            ):
                 return
             if (trial := study.ask(distributions)) is None:
                 logger.info("Every combination has been tried.")
@@ -175,7 +178,7 @@ class Search:
         """The leaders, and the job as written, which comes first so that it wins a tie."""
         ranked = self._study.ranked
         written = [trial for trial in ranked if trial.user_attrs.get(AS_WRITTEN)][:1]
-        # Time that is set aside for a slow runner-up would be taken from the trials, and most likely be wasted.
+        # Time that is set aside for a slow runner-up is taken from the trials, and is most likely wasted.
         limit = max([self._seconds / 10, *(trial.user_attrs["seconds"] for trial in ranked[:1])])
         leaders = [trial for trial in ranked if trial.user_attrs["seconds"] <= limit][: self._options.leaders]
         return [*written, *(trial for trial in leaders if trial.params)]
@@ -192,7 +195,8 @@ class Search:
         sign = 1 if study.higher_is_better else -1
         means = {number: sum(each) / len(each) for number, each in values.items()}
         winner = max(
-            (trial for trial in contenders if trial.number in means), key=lambda each: sign * means[each.number]
+            (trial for trial in contenders if trial.number in means),
+            key=lambda each: sign * means[each.number],
         )
         result = {"winner": winner.number, "values": list(values.items())}
         self._plan.write_winner(winner.params, winner.number)
@@ -216,7 +220,9 @@ class Search:
     def _values_by_seed(self, trials: Sequence[FrozenTrial], seeds: Sequence[int]) -> dict[int, list[float]]:
         """Each trial's values on the seeds that all have had. One that failed on any seed is out."""
         notes = self._study.notes
-        sound = [each for each in trials if all(notes.get(_repeat_key(each, x), 0) is not None for x in seeds)]
+        sound = [
+            each for each in trials if all(notes.get(_repeat_key(each, x), 0) is not None for x in seeds)
+        ]
         shared = [seed for seed in seeds if sound and all(_repeat_key(each, seed) in notes for each in sound)]
         if len(trials) > 1 and len(shared) < len(seeds):
             logger.warning("the leaders were judged on %d of %d seeds.", len(shared) + 1, len(seeds) + 1)

@@ -108,7 +108,9 @@ def _ends(values: Values) -> list[Any]:
 
 def _is_whole(values: Range) -> bool:
     # Nobody who writes {low: 0, high: 1} means only those two.
-    return isinstance(values.low, int) and isinstance(values.high, int) and (values.low, values.high) != (0, 1)
+    return (
+        isinstance(values.low, int) and isinstance(values.high, int) and (values.low, values.high) != (0, 1)
+    )
 
 
 def _network_space(job: rec.Job) -> Iterator[tuple[str, Any]]:
