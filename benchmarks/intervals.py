@@ -35,12 +35,13 @@ class Population:
     skew: float = 0
     """The deviation of the logarithm of that number."""
     is_weighted: bool = False
+    trials: int = 500
 
 
 POPULATIONS = {
     "1,000 users, 2 rows each": Population(1000, 2),
     "500 users, skewed, weighted": Population(500, 8, 1.2, True),
-    "40 users, 50 rows each": Population(40, 50),
+    "40 users, 50 rows each": Population(40, 50, trials=2000),
 }
 
 
@@ -115,14 +116,15 @@ def time_a_million_rows():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=500)
-    trials = parser.parse_args().trials
+    parser.add_argument("--trials", type=int, help="Unset, each population has its own number.")
+    arguments = parser.parse_args()
     time_a_million_rows()
-    print(f"Coverage of the difference (and of one model's value) in {trials:,} trials")
+    print("Coverage of the difference (and of one model's value)")
     for title, population in POPULATIONS.items():
+        trials = arguments.trials or population.trials
         shares = coverage(population, trials).items()
         print(
-            f"{title}:",
+            f"{title}, {trials:,} trials:",
             ", ".join(f"{name} {paired:.1%} ({one:.1%})" for name, (paired, one) in shares),
             flush=True,
         )

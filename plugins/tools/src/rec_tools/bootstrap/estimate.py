@@ -84,9 +84,14 @@ class Estimate:
         """Student's interval around the value, with the replicates' standard error."""
         if self.obstacle:
             return Interval(math.nan, math.nan, f"no interval, as {self.obstacle}")
-        error = math.sqrt(np.mean((self.replicates[np.isfinite(self.replicates)] - self.value) ** 2))
+        # A replicate seldom holds exactly half of the blocks, and the fewer it holds, the more it strays.
+        filled = self.block_rows > 0
+        held, left_out = HALVES[:, filled].sum(1), (~HALVES[:, filled]).sum(1)
+        usable = np.isfinite(self.replicates) & (left_out > 0)
+        squares = (self.replicates[usable] - self.value) ** 2
+        error = math.sqrt(np.mean(squares * held[usable] / left_out[usable]))
         # Where a few blocks hold most of the rows, the error is itself uncertain. This is Kish's count.
         effective_blocks = 1 / float(np.sum((self.block_rows / self.block_rows.sum()) ** 2))
-        freedom = min(effective_blocks, np.count_nonzero(self.block_rows) - 1)
+        freedom = min(effective_blocks, filled.sum() - 1)
         margin = error * float(stdtrit(freedom, (1 + confidence) / 2))
         return Interval(self.value - margin, self.value + margin)
