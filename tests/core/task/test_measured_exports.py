@@ -105,7 +105,7 @@ def test_several_tasks_are_measured_as_in_their_run(tasks):
     assert found.metrics["mse_spent"] == pytest.approx(
         mean_squared_error(rows["spent"], scores["score_spent"])
     )
-    assert model.measuring().user_id_field == "item"
+    assert model.measuring().user_id_field == "user"
     ((click, spent, _),) = model.measuring().outcomes(rows)
     assert (click.rows.tolist(), len(spent.rows)) == (np.flatnonzero(rows["seen"] == "shown").tolist(), 200)
 

@@ -22,7 +22,7 @@ from rec.export.histograms import (
     score_lists,
 )
 from rec.export.load import ExportedModel
-from rec.export.statistics import USER_COLUMN
+from rec.export.histograms import USER_COLUMN
 from rec.io.reader import ReaderConfig
 from rec.job.encoded import require_encoded_alike
 

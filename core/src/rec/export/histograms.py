@@ -1,5 +1,6 @@
 """Counting a model's inputs and scores into histograms, and the statistics that an export keeps of them."""
 
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -27,6 +28,8 @@ Histogram = NDArray[np.float64]
 Lists = dict[str, pa.LargeListArray]
 """By feature, the list of its values in each row."""
 
+USER_COLUMN = re.compile(r"(?i)(user|customer|member|visitor|account|u)_?(id)?")
+"""The usual names of a column of user ids."""
 SCORES = "scores:"
 """Stands before the name of a column of scores, which a feature may have too."""
 _CELLS = 32

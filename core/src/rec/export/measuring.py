@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from rec.errors import RecError
-from rec.features.config import Input
+from rec.export.histograms import USER_COLUMN, Statistics
 from rec.io.endpoints import uri_or_options
 from rec.io.reader import ReaderConfig, columns_among
 from rec.job.encoded import require_encoded_alike
@@ -201,13 +201,16 @@ def _with_metrics(
 
 
 def _user_column(model: "ExportedModel", targets: Sequence[Target]) -> str | None:
-    """The key by which the job groups rows, or else the one column of the user that is read as an id."""
+    """The users' column, known by its name or from the training rows, or else the job's one grouping key.
+
+    A `user:` id is not enough, as it may be a trait such as gender. Users go before groups such as sessions,
+    since the groups of one user are alike.
+    """
     grouped: list[Any] = [target.loss for target in targets]
     with suppress(RecError):  # The caller may have named other metrics because the job's cannot be used.
         grouped += [x for target in targets for x in model.saved_measures.metrics_of(target.name, ())]
     keys = {key for each in grouped if (key := getattr(each, "grouping_key", None))}
-    if not keys:
-        ids = [x for x in model.parser.features if x.config.type == "id" and not x.spec.is_sequence]
-        inputs = map(Input.parse, filter(None, (getattr(x.config, "expression", None) for x in ids)))
-        keys = {each.column for each in inputs if each.side == "user"} & {*model.parser.columns}
-    return keys.pop() if len(keys) == 1 else None
+    found = Statistics.model_validate_json(model._statistics).users if model._statistics else None
+    named_keys, named_inputs = (filter(USER_COLUMN.fullmatch, x) for x in (sorted(keys), model.parser.columns))
+    candidates = [*named_keys, *([found.column] if found else named_inputs), *(keys if len(keys) == 1 else ())]
+    return next(iter(candidates), None)

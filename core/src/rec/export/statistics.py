@@ -17,6 +17,7 @@ from rec.errors import RecError, Stopped
 from rec.export.format import JOB, MANIFEST, STATISTICS, Export, Manifest, checksum_of
 from rec.export.histograms import (
     SCORES,
+    USER_COLUMN,
     Inputs,
     Lists,
     Reference,
@@ -43,7 +44,6 @@ _SAMPLE_ROWS, _SCORED_ROWS = 8192, 2048
 _SAMPLE_BYTES, _READ_BYTES = 4 << 20, 48 << 20
 _STRETCHES, _STRETCHES_OF_SERVICE = 64, 8
 
-USER_COLUMN = re.compile(r"(?i)(user|customer|member|visitor|account|u)_?(id)?")
 _CLOCK_COLUMN = re.compile(
     r"(?i)((event|request|log)_?)?(time|ts|dt|date|datetime|hour|day|weekday|dow|week|month|year)(_of_\w+)?"
     r"|.*(timestamp|_date|_ts|_at)"
