@@ -77,6 +77,15 @@ def test_the_interval_of_a_mean_is_close_to_students():
     assert width(estimate(MeanPrediction, values, seed=3)) == found[3]
 
 
+def test_the_error_of_few_users_is_not_overstated():
+    values, ratios = np.random.default_rng(0).normal(size=12), []
+    for seed in range(40):
+        found = estimate(MeanPrediction, values, seed=seed)
+        if found.block_rows.max() == 1:
+            ratios.append(width(found) / (2 * stats.t.ppf(0.975, 11) * stats.sem(values)))
+    assert np.mean(ratios) == pytest.approx(1, abs=0.02)
+
+
 def test_copies_of_a_users_rows_add_no_certainty():
     values, users = np.random.default_rng(0).normal(size=500), np.arange(500)
     once = estimate(MeanPrediction, values, columns=pa.record_batch({"user": users}), by="user")

@@ -9,11 +9,13 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 from plugins.recommender.test_chain import fitted, shop_events
+from scipy.stats import norm
 from sklearn.metrics import log_loss, roc_auc_score
 from toy import JOB, Project, rows
 
 import rec
 from rec.cli.main import main
+from rec_tools.bootstrap import Estimate, Interval
 from rec_tools.compare.pairing import paired
 
 SEGMENTS = np.array(["[bold]new", "old\x1b[2J\nforged", ":smile:"])
@@ -102,6 +104,39 @@ def test_the_gate(compare, exports, status, words):
     assert found[0] == status
     assert words in found[1]
     assert compare(*exports, "--input", "eval.parquet")[0] == 0
+
+
+def test_a_loss_that_is_chance_among_many_comparisons_passes_the_gate(compare, monkeypatch):
+    def interval(self, confidence=0.95):
+        """The difference is 2.1 standard errors: beyond noise alone (1.96), but not as one of two (2.24)."""
+        margin = abs(self.value) / 2.1 * norm.ppf((1 + confidence) / 2)
+        return Interval(self.value - margin, self.value + margin)
+
+    monkeypatch.setattr(Estimate, "interval", interval)
+    flags = ["--input", "eval.parquet", "--gate"]
+    status, out, _ = compare("good", "poor", *flags, "--metric", "auc")
+    assert (status, out.count("worse, fails the gate")) == (3, 1)
+    for arguments in (["good", "poor"], ["good", "poor", "poor", "--metric", "auc"]):
+        status, out, _ = compare(*arguments, *flags)
+        assert (status, out.count("worse, but within the gate's noise")) == (0, 2)
+        assert "among 2 gated comparisons: its 97.50% interval holds zero" in out
+
+
+def test_a_trait_of_users_is_not_taken_for_their_id(compare, project):
+    def trained(name, *columns):
+        ids = [JOB["features"][1] | {"name": each, "expression": f"user:{each}"} for each in columns]
+        project.define(features=[*ids, JOB["features"][3]], metrics=metrics)
+        return project.run_in(name).export_dir
+
+    for name in ("train", "eval"):
+        table = with_column(rows(640), "gender", ["F", "M"] * 320)
+        project.write(name, with_column(table, "shopper", np.arange(640) // 4))
+    source, metrics = ["--input", project.folder / "eval.parquet", "--json", "--gate"], ["auc"]
+    status, result, _ = compare(*[trained("trait", "gender")] * 2, *source)
+    assert (status, result["by"]) == (0, None)
+    assert "set --by" in result["notes"][-1]
+    metrics = ["auc", {"type": "grouped_auc", "grouping_key": "item"}]
+    assert compare(*[trained("both", "gender", "shopper")] * 2, *source)[1]["by"] == "shopper"
 
 
 @pytest.mark.parametrize(

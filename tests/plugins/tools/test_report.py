@@ -131,6 +131,8 @@ def test_a_headline_gets_no_interval_from_other_rows(trained, monkeypatch):
     assert measured(3000, auc).intervals["auc"].low < auc
     assert "another value" in measured(3000, auc - 0.1).intervals["auc"].note
     assert "has changed" in measured(2999, auc).about
+    monkeypatch.setattr(headline, "MOST_SECONDS", 0)
+    assert "resampling would take too long" in measured(3000, auc).intervals["auc"].note
     monkeypatch.setattr(headline, "_TRIAL_SECONDS", 0)
     assert "would take over" in measured(10**12, auc).about
 

@@ -1,5 +1,7 @@
 """Gathering metrics' states for each block of clusters, as batches of rows stream past."""
 
+import math
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -79,16 +81,19 @@ class Bootstrap:
         if self._waiting_bytes >= _BUFFER_BYTES:
             self._measure_waiting()
 
-    def estimates(self) -> dict[tuple[str, str | None], Estimate]:
-        """By the metric's name and the slice, which is None for all rows and otherwise `column=value`."""
+    def estimates(self, deadline: float = math.inf) -> dict[tuple[str, str | None], Estimate]:
+        """By the metric's name and the slice, which is None for all rows and otherwise `column=value`.
+
+        A metric whose replicates might not be done by the `deadline`, in `time.monotonic`, gets no interval.
+        """
         self._measure_waiting()
         found: dict[tuple[str, str | None], Estimate] = {}
         for name, metric in self._metrics.items():
-            found[name, None] = self._blocks.get((name, None, ""), _Blocks(metric)).estimate()
+            found[name, None] = self._blocks.get((name, None, ""), _Blocks(metric)).estimate(deadline)
             for column, values in self._slices.items():
                 for value in sorted(values, key=rec.Groups.reading_order):
                     if blocks := self._blocks.get((name, column, value)):
-                        found[name, f"{column}={value}"] = blocks.estimate()
+                        found[name, f"{column}={value}"] = blocks.estimate(deadline)
         return found
 
     def _measure_waiting(self) -> None:
@@ -195,15 +200,20 @@ class _Blocks:
         if len(states) == _STATES_PER_MERGE:
             states[:] = [self._metric.merge(states)]
 
-    def estimate(self) -> Estimate:
+    def estimate(self, deadline: float) -> Estimate:
         metric, filled = self._metric, sorted(self._states)
         if not filled:
             nothing = rec.MetricValue.undefined("there are no rows")
             return Estimate.of(nothing, np.full(len(HALVES), np.nan), self._rows.copy())
         pieces = [self._states[block] for block in filled]
         states = [own[0] if len(own) == 1 else metric.merge(own) for own in pieces]
-        replicates = metric.finish_subsets(states, HALVES[:, filled])
+        start = time.monotonic()
         whole = metric.finish(metric.merge(states))
+        # At worst, each replicate costs half as much as the whole did.
+        if start + (time.monotonic() - start) * len(HALVES) / 2 > deadline:
+            unknown, why = np.full(len(HALVES), np.nan), "resampling would take too long"
+            return Estimate(float(whole.value), whole.note, unknown, self._rows.copy(), why)
+        replicates = metric.finish_subsets(states, HALVES[:, filled])
         return Estimate.of(whole, replicates, self._rows.copy(), metric.grows_with_rows)
 
 

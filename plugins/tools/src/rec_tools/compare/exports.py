@@ -10,7 +10,7 @@ from typing import Any
 import rec
 from rec_tools.bootstrap import Bootstrap, Estimate
 from rec_tools.compare.pairing import paired
-from rec_tools.compare.result import Comparison, Result
+from rec_tools.compare.result import Comparison, Result, gate_confidence
 
 Metrics = dict[str, rec.MetricConfig]
 """The metrics of one target, by the names under which they are reported."""
@@ -66,16 +66,22 @@ def compare_exports(
     for export, estimates in zip(exports[1:], later, strict=True):
         for own, old, new in zip(chosen, baselines, estimates, strict=True):
             for name, part in old:
+                higher_is_better = own[name].component.higher_is_better
+                is_gated = name in gated and not part
                 comparison = Comparison(
                     export=export.name,
                     metric=name,
                     slice=part,
-                    higher_is_better=own[name].component.higher_is_better,
-                    gated=name in gated and not part,
+                    higher_is_better=higher_is_better,
+                    gated=is_gated,
+                    fails_gate=is_gated
+                    and _is_worse(new[name, part] - old[name, part], higher_is_better, len(gated) * len(later)),
                     **_difference(old[name, part], new[name, part]),
                 )
                 comparisons.append(comparison)
     notes += _notes_on_rows(exports, measurings)
+    if not by:
+        notes.append("The jobs name no user. If a user has many rows, set --by, or the intervals are too narrow.")
     return Result([export.name for export in exports], measurings[0].rows, by, comparisons, notes)
 
 
@@ -210,6 +216,12 @@ def _difference(old: Estimate, new: Estimate) -> dict[str, Any]:
     numbers |= {"low": interval.low, "high": interval.high}
     note = difference.note if math.isnan(difference.value) else interval.note or difference.note
     return {key: float(x) if math.isfinite(x) else None for key, x in numbers.items()} | {"note": note}
+
+
+def _is_worse(difference: Estimate, higher_is_better: bool | None, comparisons: int) -> bool:
+    """Whether a loss is beyond noise, as one of this many gated comparisons."""
+    interval = difference.interval(gate_confidence(comparisons))
+    return interval.high < 0 if higher_is_better else interval.low > 0
 
 
 def _notes_on_rows(exports: Sequence[_Export], measurings: Sequence[rec.Measuring]) -> list[str]:

@@ -11,6 +11,11 @@ from rec_tools.compare.table import number, print_table, printable
 Verdict = Literal["better", "worse", "higher", "lower", "within noise", "no interval", "undefined"]
 
 
+def gate_confidence(comparisons: int) -> float:
+    """Bonferroni's level, at which all the gated intervals together hold 95% of the time."""
+    return 1 - 0.05 / comparisons
+
+
 @dataclass(frozen=True)
 class Comparison:
     """One later export against the first, by one metric. A number that the rows do not define is None."""
@@ -25,6 +30,8 @@ class Comparison:
     high: float | None
     higher_is_better: bool | None
     gated: bool
+    fails_gate: bool
+    """Whether it is worse even by the gate's interval, which is wider where several comparisons are gated."""
     note: str
 
     @property
@@ -51,7 +58,7 @@ class Result:
     @property
     def gate(self) -> Literal["passed", "failed", "undecided"] | None:
         """A gate passes only if each of its comparisons has an interval."""
-        if self._gated("worse"):
+        if any(each.fails_gate for each in self.comparisons):
             return "failed"
         if self._gated("undefined", "no interval"):
             return "undecided"
@@ -64,7 +71,7 @@ class Result:
                 f"these rows cannot show whether {first.export} is worse in {first.metric}: {first.note}"
             ),
             where="--gate",
-            remedy="Give other rows, or choose the metrics with --metric.",
+            remedy="Give other rows, name the users' column with --by, or choose the metrics with --metric.",
         )
 
     def as_json(self) -> dict[str, Any]:
@@ -80,8 +87,15 @@ class Result:
         print_table(headers, map(_cells, self.comparisons), right=range(2, 6))
         noted = [each for each in self.comparisons if each.note and each.low is not None and not each.slice]
         lines = [*dict.fromkeys(f"{each.metric}: {each.note}" for each in noted), *self.notes]
-        for each in self._gated("worse"):
-            lines.append(f"The gate has failed: {each.export} is worse in {each.metric}.")
+        count = sum(each.gated for each in self.comparisons)
+        for each in sorted(self._gated("worse"), key=lambda each: each.fails_gate):
+            if each.fails_gate:
+                lines.append(f"The gate has failed: {each.export} is worse in {each.metric}.")
+            else:
+                lines.append(
+                    f"{each.export} looks worse in {each.metric}, but that can be chance among {count} gated "
+                    f"comparisons: its {gate_confidence(count):.2%} interval holds zero."
+                )
         if self.gate == "passed":
             gated = ", ".join(dict.fromkeys(each.metric for each in self.comparisons if each.gated))
             lines.append(f"The gate has passed: no export is worse beyond noise in {gated}.")
@@ -100,5 +114,11 @@ def _cells(each: Comparison) -> list[str]:
         number(each.value),
         number(each.difference, "+"),
         "-" if each.low is None else f"{number(each.low, '+')} to {number(each.high, '+')}",
-        each.note or each.verdict if each.low is None else each.verdict,
+        _verdict_cell(each),
     ]
+
+
+def _verdict_cell(each: Comparison) -> str:
+    if each.gated and each.verdict == "worse":
+        return "worse, fails the gate" if each.fails_gate else "worse, but within the gate's noise"
+    return each.note if each.note and each.low is None else each.verdict

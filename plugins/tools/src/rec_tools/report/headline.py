@@ -49,7 +49,7 @@ def measure_headline(
     intervals = {
         target.qualify(name): _around(shown.metrics[target.qualify(name)], estimate)
         for target, bootstrap in zip(measuring.targets, bootstraps, strict=True)
-        for (name, _), estimate in bootstrap.estimates().items()
+        for (name, _), estimate in bootstrap.estimates(start + MOST_SECONDS).items()
         if target.qualify(name) in shown.metrics
     }
     if by:
