@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from rec.errors import RecError
 from rec.export.histograms import (
     SCORES,
+    USER_COLUMN,
     Histogram,
     Inputs,
     Reference,
@@ -22,7 +23,6 @@ from rec.export.histograms import (
     score_lists,
 )
 from rec.export.load import ExportedModel
-from rec.export.histograms import USER_COLUMN
 from rec.io.reader import ReaderConfig
 from rec.job.encoded import require_encoded_alike
 

@@ -211,6 +211,12 @@ def _user_column(model: "ExportedModel", targets: Sequence[Target]) -> str | Non
         grouped += [x for target in targets for x in model.saved_measures.metrics_of(target.name, ())]
     keys = {key for each in grouped if (key := getattr(each, "grouping_key", None))}
     found = Statistics.model_validate_json(model._statistics).users if model._statistics else None
-    named_keys, named_inputs = (filter(USER_COLUMN.fullmatch, x) for x in (sorted(keys), model.parser.columns))
-    candidates = [*named_keys, *([found.column] if found else named_inputs), *(keys if len(keys) == 1 else ())]
+    named_keys, named_inputs = (
+        filter(USER_COLUMN.fullmatch, x) for x in (sorted(keys), model.parser.columns)
+    )
+    candidates = [
+        *named_keys,
+        *([found.column] if found else named_inputs),
+        *(keys if len(keys) == 1 else ()),
+    ]
     return next(iter(candidates), None)

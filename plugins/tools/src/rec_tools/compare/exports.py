@@ -75,13 +75,17 @@ def compare_exports(
                     higher_is_better=higher_is_better,
                     gated=is_gated,
                     fails_gate=is_gated
-                    and _is_worse(new[name, part] - old[name, part], higher_is_better, len(gated) * len(later)),
+                    and _is_worse(
+                        new[name, part] - old[name, part], higher_is_better, len(gated) * len(later)
+                    ),
                     **_difference(old[name, part], new[name, part]),
                 )
                 comparisons.append(comparison)
     notes += _notes_on_rows(exports, measurings)
     if not by:
-        notes.append("The jobs name no user. If a user has many rows, set --by, or the intervals are too narrow.")
+        notes.append(
+            "The jobs name no user. If a user has many rows, set --by, or the intervals are too narrow."
+        )
     return Result([export.name for export in exports], measurings[0].rows, by, comparisons, notes)
 
 
