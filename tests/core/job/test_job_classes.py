@@ -4,6 +4,7 @@ import functools
 import importlib
 import math
 import sys
+import xml.dom
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,10 @@ from rec_models.rank.deepfm import DeepFM
 
 POWER = 2
 WEIGHTS = {"over": (1.0,), "under": [math.inf, {"b", "a"}]}
-NOISE = np.zeros(3)
+NOISE = np.zeros(10_001)
+MEAN, SIZES, COSTS = np.float32(0.1), np.array([[2, 3]]), torch.tensor([0.1, math.inf])
+KINDS = {"abs": torch.abs, "sum": torch.sum, "dtype": torch.float64}
+halved = lambda x: x / 2  # noqa: E731
 OWN_MODULE = """
 from __future__ import annotations
 from rec_models.losses.l2 import L2
@@ -93,6 +97,44 @@ def test_a_class_from_a_module_is_copied_with_its_helpers(load, tmp_path, monkey
     loss = load({"loss": module.Doubled, "metrics": ["mse"]}).loss
     assert loss.component is not module.Doubled
     assert loss.component(loss).per_row(torch.tensor([[5.0]]), torch.tensor([2.0])).tolist() == [6.0]
+
+
+@functools.cache
+def three():
+    return 3
+
+
+def test_a_class_may_use_what_a_notebook_usually_has(load):
+    class Usual(Plain):
+        def per_row(self, outputs, labels):
+            assert xml.dom.Node
+            return MEAN, SIZES, COSTS, KINDS, halved(three()), sum([1, 2])
+
+    job = load({"loss": Usual, "metrics": ["mse"]})
+    copied = job.loss.component(job.loss).per_row(None, None)
+    assert repr(copied) == repr((MEAN, SIZES, COSTS, KINDS, 1.5, 3))
+    assert copied[2].equal(COSTS)
+    assert "__import__('xml.dom')" in Path(job.plugins[0]).read_text()
+
+
+def test_an_edited_module_counts_once_it_is_reloaded(load, tmp_path, monkeypatch):
+    (tmp_path / "edited.py").write_text(OWN_MODULE)
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module("edited")
+
+    def loss_of_one_row():
+        loss = load({"loss": module.Doubled, "metrics": ["mse"]}).loss
+        return loss.component(loss).per_row(torch.tensor([[5.0]]), torch.tensor([2.0])).item()
+
+    assert loss_of_one_row() == 6
+    (tmp_path / "edited.py").write_text(OWN_MODULE.replace("by * x", "by ** x"))
+    with pytest.raises(rec.RecError, match="doubled is not what its source"):
+        loss_of_one_row()
+    importlib.reload(module)
+    assert loss_of_one_row() == 8
+    module.doubled = torch.no_grad()(module.doubled)
+    with pytest.raises(rec.RecError, match="doubled is not what its source"):
+        loss_of_one_row()
 
 
 def test_an_optimizers_name_changes_with_its_code(load):

@@ -11,6 +11,7 @@ import pytest
 from toy import HISTORY, JOB, exported_weights, rows
 
 import rec
+from rec.export.columns import as_rows, slices_of
 from rec.io.source import resolve_source
 
 
@@ -78,6 +79,18 @@ def test_the_same_rows_are_one_file_whatever_holds_them():
     assert pq.read_table(stored(table)).to_pylist() == table.to_pylist()
     assert pq.read_table(stored(frame.set_index("id"))).to_pylist() == table.to_pylist()
     assert stored(frame[::-1]) != stored(frame)
+
+
+def test_training_and_scoring_read_an_odd_frame_alike():
+    frame = pd.DataFrame({0: pd.arrays.SparseArray([0.0, 2.0]), "bin": pd.cut([1, 9], [0, 5])})
+    frame.index = pd.Index(["u", "v"], name="user")
+    expected = {"0": [0.0, 2.0], "bin": ["(0, 5]", None], "user": ["u", "v"]}
+    assert pq.read_table(stored(frame)).to_pydict() == expected
+    [scored] = slices_of(as_rows(frame), None, list(expected), 9, "")
+    assert pa.table(scored).to_pydict() == expected
+    assert list(frame.columns) == [0, "bin"]
+    with pytest.raises(rec.RecError, match="Parquet cannot hold the frame"):
+        stored(pd.DataFrame({"empty": [{}]}))
 
 
 def test_frames_train_as_their_files_do(finished):

@@ -8,13 +8,15 @@ import pyarrow as pa
 
 from rec.columns.column import ArrowColumn
 from rec.errors import RecError, suggest
-from rec.io.frames import is_lazy
+from rec.io.frames import is_lazy, is_pandas, plain_pandas
 
 _VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
 
 
 def as_rows(rows: Any) -> Any:
     """Rows whose columns can be taken by name. A stream, which may be readable only once, becomes a table."""
+    if is_pandas(rows):
+        return plain_pandas(rows)
     if is_lazy(rows):
         rows = rows.collect()
     if isinstance(rows, pa.Table | pa.RecordBatch) or hasattr(type(rows), "keys"):

@@ -37,6 +37,26 @@ def is_lazy(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("polars"), "LazyFrame", ()))
 
 
+def is_pandas(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("pandas"), "DataFrame", ()))
+
+
+def plain_pandas(frame: Any) -> Any:
+    """A pandas frame as training and scoring both read it. An index with a name of its own is a column."""
+    pd = sys.modules["pandas"]
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    plain = frame.copy(deep=False)
+    plain.columns = [str(name) for name in frame.columns]
+    for name in levels:
+        plain[str(name)] = frame.index.get_level_values(name)
+    for position, kind in enumerate(plain.dtypes):
+        if isinstance(kind, pd.SparseDtype):
+            plain.isetitem(position, plain.iloc[:, position].sparse.to_dense())
+        elif isinstance(getattr(kind, "categories", None), pd.IntervalIndex | pd.PeriodIndex):
+            plain.isetitem(position, plain.iloc[:, position].cat.rename_categories(str))  # As from `pd.cut`.
+    return plain
+
+
 def is_stored_frame(uri: str) -> bool:
     return bool(_FILE_NAME.fullmatch(Path(uri).name))
 
@@ -55,9 +75,10 @@ def store_frame(frame: Any) -> str:
     """The path of a file with the frame's present rows. The same rows get the same name."""
     import pyarrow.parquet as pq
 
-    table, folder = _plain(_to_arrow(frame)), _folder.get() or temporary_folder()
+    folder = _folder.get() or temporary_folder()
     partial = folder / f".{uuid.uuid4().hex}.partial"
     try:
+        table = _plain(_to_arrow(frame))
         folder.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("w+b") as file:
@@ -71,7 +92,8 @@ def store_frame(frame: Any) -> str:
     except OSError as error:
         raise RecError(f"cannot write the frame's rows to {folder}: {error.strerror or error}") from error
     except pa.ArrowException as error:
-        raise RecError(f"Parquet cannot hold the frame: {error}", remedy="Drop that column.") from error
+        remedy = "Convert the column of that type, or drop it."
+        raise RecError(f"Parquet cannot hold the frame: {error}", remedy=remedy) from error
     return str(path)
 
 
@@ -94,8 +116,8 @@ def temporary_folder() -> Path:
 
 
 def _to_arrow(frame: Any) -> pa.Table:
-    if isinstance(frame, getattr(sys.modules.get("pandas"), "DataFrame", ())):
-        table = _from_pandas(frame)
+    if is_pandas(frame):
+        table = _from_pandas(plain_pandas(frame))
     else:
         table = pa.table(frame.collect() if is_lazy(frame) else frame)
     for name, count in Counter(table.column_names).items():
@@ -107,11 +129,8 @@ def _to_arrow(frame: Any) -> pa.Table:
 
 
 def _from_pandas(frame: Any) -> pa.Table:
-    """An index counts as a column only if it has a name of its own."""
-    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    columns = [*frame.items(), *((name, frame.index.get_level_values(name)) for name in levels)]
     arrays = []
-    for name, values in columns:
+    for name, values in frame.items():
         try:
             arrays.append(pa.array(values, from_pandas=True))
         except (pa.ArrowException, OverflowError) as error:
@@ -119,7 +138,7 @@ def _from_pandas(frame: Any) -> pa.Table:
                 f"the values of the column {name!r} do not fit one Arrow type ({error})",
                 remedy="Convert the column to text or to one number type, or drop it.",
             ) from error
-    return pa.table(arrays, names=[str(name) for name, _ in columns])
+    return pa.table(arrays, names=list(frame.columns))
 
 
 def _plain(table: pa.Table) -> pa.Table:

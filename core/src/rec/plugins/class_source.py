@@ -1,20 +1,25 @@
 """The source of a class in memory, with the imports, constants and definitions that it uses."""
 
 import ast
+import dis
 import inspect
 import linecache
+import math
 import symtable
 import sys
 import sysconfig
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from rec.errors import RecError
 from rec.plugins.installed import entry_points
+
+_MAX_ARRAY_SIZE = 10_000
+_OPERATORS = ("BINARY_OP", "COMPARE_OP", "CONTAINS_OP", "IS_OP", "UNARY_NEGATIVE", "UNARY_INVERT")
 
 
 class ClassSource:
@@ -37,11 +42,17 @@ class ClassSource:
     def require_same(self, now: Mapping[str, Any]) -> None:
         """Refuse a class that differs from this `outline`: it was patched, or holds on to older values."""
         then = self.outline(self._values)
-        for part in (part for part in {**then, **now} if then.get(part) != now.get(part)):
-            raise RecError(
-                f"{part} is not what its source would define now",
-                remedy="Something has changed since it was defined. Run its cell again.",
-            )
+        for part in {**then, **now}:
+            if then.get(part) != now.get(part) and not self._has_rewritten_asserts(then.get(part)):
+                raise RecError(
+                    f"{part} is not what its source would define now",
+                    remedy="Something has changed since it was defined. Run its cell again, or reload its module.",
+                )
+
+    @staticmethod
+    def _has_rewritten_asserts(outline: Any) -> bool:
+        """pytest rewrites a function that asserts, which then cannot be compared with its source."""
+        return "'@pytest_ar'" in repr(outline)
 
     def _define(self, name: str, value: Any, user: str) -> None:
         """Bind a name as it is bound in the definition of `user`."""
@@ -55,11 +66,11 @@ class ClassSource:
         self._values[name] = value
         if line := self._import_of(name, value):
             self._imports.add(line)
-        elif literal := _literal(value):
+        elif literal := _literal(value, lambda item: self._name_item(item, name, user)):
             self._definitions.append(f"{name} = {literal}")
-        elif isinstance(value, type | FunctionType) and value.__name__.isidentifier():
-            if name == value.__name__:
-                self._copy(value)
+        elif isinstance(value, type) or _function_in(value):
+            if value.__name__ in (name, "<lambda>"):
+                self._copy(name, value)
             else:
                 self._define(value.__name__, value, user)
                 self._definitions.append(f"{name} = {value.__name__}")
@@ -71,19 +82,30 @@ class ClassSource:
         else:
             raise RecError(
                 f"{user} uses the variable {name}, whose {type(value).__name__} cannot be saved as code",
-                remedy=f"Make it within {user}, or pass it as an option of the component's Config.",
+                remedy=f"Make it within {user}, or take the numbers that it needs from it beforehand.",
             )
 
-    def _copy(self, value: Any) -> None:
+    def _name_item(self, item: Any, collection: str, user: str) -> str | None:
+        """Give a name to a class or function within a collection, as in `{"relu": nn.ReLU}`."""
+        if not (isinstance(item, type) or inspect.isroutine(item)):
+            return None
+        name = f"{collection}_item_{len(self._values)}"
+        self._define(name, item, user)
+        return name
+
+    def _copy(self, name: str, value: Any) -> None:
         definition = _definition_of(value)
         source, scope = ast.unparse(definition), _scope_of(value, definition)
+        if isinstance(definition, ast.Lambda):
+            source = f"{name} = {source}"
         if type(future := scope.get("annotations")).__module__ == "__future__":
-            self._define("annotations", future, value.__name__)
-        for name in sorted(set(_global_names(symtable.symtable(source, "<class>", "exec")))):
-            if name in scope and name != value.__name__ and not name.startswith("__"):
-                self._define(name, scope[name], value.__name__)
+            self._define("annotations", future, name)
+        for used in sorted(set(_global_names(symtable.symtable(source, "<class>", "exec")))):
+            if used in scope and used != name and not used.startswith("__"):
+                self._define(used, scope[used], name)
+        self._imports |= {f"__import__({module!r})" for module in _submodules(definition, self._values)}
         self._definitions.append(source)
-        self._copied.append(value.__name__)
+        self._copied.append(name)
 
     def _import_of(self, name: str, value: Any) -> str | None:
         if isinstance(value, ModuleType):
@@ -112,21 +134,56 @@ class ClassSource:
         )
 
 
-def _literal(value: Any) -> str | None:
-    """The source of a number, a text or a collection of them. Sets are sorted, so that it never varies."""
-    if type(value) is float:
-        return repr(value) if value - value == 0 else f"float('{value}')"
-    if value is None or type(value) in (bool, int, str, bytes):
+def _submodules(definition: ast.AST, scope: Mapping[str, Any]) -> Iterator[str]:
+    """The modules that are reached through a package, since `import sklearn` may not load `sklearn.svm`."""
+    for node in ast.walk(definition):
+        if isinstance(node, ast.Attribute):
+            first, *rest = ast.unparse(node).split(".")
+            if isinstance(package := scope.get(first), ModuleType):
+                found = reduce(lambda outer, name: getattr(outer, name, None), rest, package)
+                if isinstance(found, ModuleType) and found.__name__ == ".".join([package.__name__, *rest]):
+                    yield found.__name__
+
+
+def _literal(value: Any, name_of: Callable[[Any], str | None] | None = None) -> str | None:
+    """The source of a constant, or None. `name_of` is asked about the items that are not constants."""
+    kind = type(value)
+    if kind is float:
+        return repr(value) if math.isfinite(value) else f"float('{value}')"
+    if value is None or kind in (bool, int, str, bytes, range):
         return repr(value)
-    if type(value) not in (dict, list, tuple, set):
-        return None
-    items = [_literal(item) or "" for item in (value.items() if type(value) is dict else value)]
-    listed = ", ".join(sorted(items) if type(value) is set else items)
+    if kind not in (dict, list, tuple, set, frozenset):
+        return _array_literal(value)
+    if kind in (set, frozenset):  # Their items are sorted, so that the source never varies.
+        items = sorted(_literal(item) or "" for item in value)
+    else:
+        given = value.items() if kind is dict else value
+        items = [_literal(item, name_of) or (name_of and name_of(item)) or "" for item in given]
     if not all(items):
         return None
-    if type(value) is tuple:
+    listed = ", ".join(items)
+    if kind is tuple:
         return f"({listed}{',' * (len(items) == 1)})"
-    return f"[{listed}]" if type(value) is list else f"{type(value).__name__}([{listed}])"
+    return f"[{listed}]" if kind is list else f"{kind.__name__}([{listed}])"
+
+
+def _array_literal(value: Any) -> str | None:
+    """The source of a number or a small array of numpy, or of a small tensor, dtype or device of torch."""
+    if (np := sys.modules.get("numpy")) and (type(value) is np.ndarray or isinstance(value, np.generic)):
+        is_small = 0 < value.size <= _MAX_ARRAY_SIZE and value.dtype.kind in "biufUO"
+        if is_small and (items := _literal(value.tolist())):
+            array = f"__import__('numpy').array({items}, {str(value.dtype)!r})"
+            return f"{array}[()]" if isinstance(value, np.generic) else array
+    if torch := sys.modules.get("torch"):
+        if isinstance(value, torch.dtype):
+            return f"__import__('torch').{str(value).removeprefix('torch.')}"
+        if isinstance(value, torch.device):
+            return f"__import__('torch').device({str(value)!r})"
+        is_fixed = type(value) is torch.Tensor and value.layout == torch.strided and not value.requires_grad
+        if is_fixed and 0 < value.numel() <= _MAX_ARRAY_SIZE and (items := _literal(value.tolist())):
+            options = f"dtype={_literal(value.dtype)}, device={str(value.device)!r}"
+            return f"__import__('torch').tensor({items}, {options})"
+    return None
 
 
 def _is_same_constant(one: Any, other: Any) -> bool:
@@ -148,7 +205,8 @@ def _function_in(member: Any) -> FunctionType | None:
         member = member.__func__
     elif isinstance(member, property | cached_property):
         member = member.fget if isinstance(member, property) else member.func
-    function = inspect.unwrap(member) if isinstance(member, FunctionType) else None
+    # A bound method is no such function: its object would be lost.
+    function = inspect.unwrap(member) if callable(member) and not inspect.ismethod(member) else None
     return function if isinstance(function, FunctionType) else None
 
 
@@ -183,6 +241,7 @@ def _module_scope(value: Any) -> dict[str, Any]:
 def _definition_of(value: Any) -> ast.AST:
     """A function knows its cell or file, and its line. A class without one is taken to be the newest."""
     scope, line = _module_scope(value), None
+    linecache.checkcache()  # A file may have been edited and reloaded since it was last read.
     if functions := _functions_of(value):
         code = functions[0].__code__
         texts, line = ["".join(linecache.getlines(code.co_filename))], code.co_firstlineno
@@ -193,27 +252,30 @@ def _definition_of(value: Any) -> ast.AST:
             found = [
                 node
                 for node in ast.walk(ast.parse(text))
-                if isinstance(node, ast.ClassDef | ast.FunctionDef)
-                and node.name == value.__name__
+                if isinstance(node, ast.ClassDef | ast.FunctionDef | ast.Lambda)
+                and getattr(node, "name", "<lambda>") == value.__name__
                 and (line is None or line in _lines_of(node))
             ]
+            if len(found) > 1 and isinstance(found[0], ast.Lambda):
+                raise RecError("rec cannot tell apart the lambdas on one line", remedy="Define them with def.")
             if found:
                 return found[-1]
     raise RecError(
         f"Python has not kept the source of {value.__name__}",
-        remedy="Define it in a file, or in a notebook's cell that has no %% magic.",
+        remedy="Define it in a file or a notebook's cell, and not under a %% magic or through exec.",
     )
 
 
-def _lines_of(node: ast.ClassDef | ast.FunctionDef) -> range:
-    return range(min(each.lineno for each in [node, *node.decorator_list]), (node.end_lineno or 0) + 1)
+def _lines_of(node: ast.ClassDef | ast.FunctionDef | ast.Lambda) -> range:
+    first = min(each.lineno for each in [node, *getattr(node, "decorator_list", ())])
+    return range(first, (node.end_lineno or 0) + 1)
 
 
 def _outline(value: Any, name: str) -> Iterator[tuple[str, Any]]:
     """What a definition fixed when it ran, by dotted name, in a form that compares across modules."""
     if function := _function_in(value):
         defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-        yield name, (list(_words_of(function.__code__)), list(map(_literal, defaults)))
+        yield name, (list(_words_of(function.__code__)), list(map(_literal, defaults)), _wrappers(value))
     elif isinstance(value, type) and value.__qualname__.rpartition("<locals>.")[2] == name:
         yield name, [base.__name__ for base in value.__mro__]
         for key, field in getattr(value, "model_fields", {}).items():
@@ -225,11 +287,17 @@ def _outline(value: Any, name: str) -> Iterator[tuple[str, Any]]:
         yield name, _literal(value)
 
 
+def _wrappers(function: Any) -> int:
+    """How many decorators wrap a function. Its source lacks those that were applied afterwards."""
+    return 1 + _wrappers(function.__wrapped__) if hasattr(function, "__wrapped__") else 0
+
+
 def _words_of(code: CodeType) -> Iterator[Any]:
-    """The names and numbers in a function. Its bytecode would differ with the module around it."""
+    """The names, operators and constants in a function. Its bytecode would differ with the module around it."""
     yield {*code.co_names, *code.co_freevars} - {"__class__"}
+    yield {(each.opname, each.argrepr) for each in dis.get_instructions(code) if each.opname in _OPERATORS}
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _words_of(constant)
-        elif isinstance(constant, int | float):
+        elif isinstance(constant, int | float | str) and "<locals>" not in str(constant):
             yield repr(constant)

@@ -78,10 +78,9 @@ class Panel:
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
         lines = list(self._lines)
         earlier, latest = "\n".join(lines[:-_LINES_SHOWN]), "\n".join(lines[-_LINES_SHOWN:])
-        html = f"<details><summary>Earlier lines</summary><pre>{escape(earlier)}</pre></details>" * bool(
-            earlier
-        )
-        html += f"<pre>{escape(latest)}</pre>"
+        html = f"<pre>{escape(latest)}</pre>"
+        if earlier:
+            html = f"<details><summary>Earlier lines</summary><pre>{escape(earlier)}</pre></details>{html}"
         if self._status:
             value = "" if self._fraction is None else f' value="{self._fraction:.3f}"'
             html += f"<progress{value}></progress> <code>{escape(self._status)}</code>"
