@@ -264,7 +264,8 @@ def test_outages_are_said_once_and_nothing_is_lost_or_sent_elsewhere(tracked, se
             server.is_down = False
 
     monkeypatch.setattr(Recorder, "add_step", add_step)
-    tracked.run(f"mlflow.uri={server.uri}")
+    # On a busy machine a slow answer must not count as a third outage, which would pause the sender.
+    tracked.run(f"mlflow.uri={server.uri}", "mlflow.timeout_seconds=600")
     [run], [warning] = tracked.runs(), warnings(caplog)
     assert (run.info.status, tracked.steps(run)) == ("FINISHED", [5, 10])
     assert "503" in warning

@@ -15,23 +15,34 @@ import rec
 
 EXAMPLE = Path(__file__).parents[3] / "examples/notebook/clicks.ipynb"
 RUN_DOTS = "rec.run(rec.load_job(job, changes | {'model': {'type': Dots, 'scale': 2.0}})).step"
+HELPERS = """
+import torch.nn.functional as F
+
+RATE = train.clicked.mean()
+first = lambda outputs: outputs[:, 0]
+
+def squared(scores, labels):
+    return F.mse_loss(scores, labels.float(), reduction="none") / RATE
+
+class Base(rec.BaseLoss):
+    def predictions(self, outputs):
+        return first(outputs)
+"""
 INTERRUPTED = """
 import os, signal
 
-class Interrupting(rec.BaseLoss):
+class Interrupting(Base):
     calls = 0
-
-    def predictions(self, outputs):
-        return outputs[:, 0]
 
     def per_row(self, outputs, labels):
         self.calls += 1
-        if self.calls == 20 and os.environ.pop("INTERRUPT", None):
+        if self.calls == 6 and os.environ.pop("INTERRUPT", None):
             os.kill(os.getpid(), signal.SIGINT)  # As Jupyter's stop button does.
-        return (outputs[:, 0] - labels.float()).square()
+        return squared(first(outputs), labels)
 
 os.environ["INTERRUPT"] = "yes"
-stopped = rec.load_job(job, {"model_dir": "runs/stopped", "loss": Interrupting, "train.num_epochs": 1})
+brief = {"num_steps": 6, "report": False, "tensorboard": False}
+stopped = rec.load_job(job, {"model_dir": "runs/stopped", "loss": Interrupting, "train": brief})
 rec.run(stopped)
 """
 
@@ -47,6 +58,7 @@ def executed(tmp_path_factory):
         "same": f"# A comment changes nothing.\n{dots}\n{RUN_DOTS}",
         "edited": f"{dots.replace('.square() -', '.square() +')}\n{RUN_DOTS}",
         "no-methods": "class Same(Dots):\n    pass\nrec.load_job(job, changes | {'model': Same}).model.type",
+        "helpers": HELPERS,
         "interrupted": INTERRUPTED,
         "resumed": "rec.run(stopped).step",
     }
@@ -95,4 +107,4 @@ def test_the_notebook_and_what_follows_it(executed):
     assert error.traceback == ["Stopped. Run the cell again to go on."]
     step = re.search(r"Stopped after step (\d+)", text_of(progress))[1]
     assert f"Resuming after step {step}." in text_of(outputs["resumed"][0])
-    assert text_of(outputs["resumed"][-1]) == "32"
+    assert text_of(outputs["resumed"][-1]) == "6"

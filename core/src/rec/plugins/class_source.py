@@ -10,7 +10,7 @@ import sys
 import sysconfig
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property, reduce
+from functools import cached_property
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -46,7 +46,7 @@ class ClassSource:
             if then.get(part) != now.get(part) and not self._has_rewritten_asserts(then.get(part)):
                 raise RecError(
                     f"{part} is not what its source would define now",
-                    remedy="Something has changed since it was defined. Run its cell again, or reload its module.",
+                    remedy="Something has changed since it was defined. Run its cell or reload its module.",
                 )
 
     @staticmethod
@@ -140,7 +140,9 @@ def _submodules(definition: ast.AST, scope: Mapping[str, Any]) -> Iterator[str]:
         if isinstance(node, ast.Attribute):
             first, *rest = ast.unparse(node).split(".")
             if isinstance(package := scope.get(first), ModuleType):
-                found = reduce(lambda outer, name: getattr(outer, name, None), rest, package)
+                found: object = package
+                for name in rest:
+                    found = getattr(found, name, None)
                 if isinstance(found, ModuleType) and found.__name__ == ".".join([package.__name__, *rest]):
                     yield found.__name__
 
@@ -257,7 +259,9 @@ def _definition_of(value: Any) -> ast.AST:
                 and (line is None or line in _lines_of(node))
             ]
             if len(found) > 1 and isinstance(found[0], ast.Lambda):
-                raise RecError("rec cannot tell apart the lambdas on one line", remedy="Define them with def.")
+                raise RecError(
+                    "rec cannot tell apart the lambdas on one line", remedy="Define them with def."
+                )
             if found:
                 return found[-1]
     raise RecError(
@@ -293,7 +297,7 @@ def _wrappers(function: Any) -> int:
 
 
 def _words_of(code: CodeType) -> Iterator[Any]:
-    """The names, operators and constants in a function. Its bytecode would differ with the module around it."""
+    """The names, operators and constants in a function. Its bytecode would depend on its module."""
     yield {*code.co_names, *code.co_freevars} - {"__class__"}
     yield {(each.opname, each.argrepr) for each in dis.get_instructions(code) if each.opname in _OPERATORS}
     for constant in code.co_consts:
