@@ -67,17 +67,14 @@ def compare_exports(
         for own, old, new in zip(chosen, baselines, estimates, strict=True):
             for name, part in old:
                 higher_is_better = own[name].component.higher_is_better
-                is_gated = name in gated and not part
+                is_gated, difference = name in gated and not part, new[name, part] - old[name, part]
                 comparison = Comparison(
                     export=export.name,
                     metric=name,
                     slice=part,
                     higher_is_better=higher_is_better,
                     gated=is_gated,
-                    fails_gate=is_gated
-                    and _is_worse(
-                        new[name, part] - old[name, part], higher_is_better, len(gated) * len(later)
-                    ),
+                    fails_gate=is_gated and _is_worse(difference, higher_is_better, len(gated) * len(later)),
                     **_difference(old[name, part], new[name, part]),
                 )
                 comparisons.append(comparison)
