@@ -42,10 +42,12 @@ def test_the_verdict_follows_the_time_waited(project, monkeypatch, capsys, waite
     assert verdict in capsys.readouterr().err
 
 
-def test_a_command_keeps_to_a_containers_cores():
+def test_any_command_keeps_to_a_containers_cores():
     script = (
         "import os; from rec.cli import process; del os.environ['OMP_NUM_THREADS'];"
         "os.cpu_count, process.usable_cores = lambda: 64, lambda: 3;"
-        "process.tune_process(); print(os.environ['OMP_NUM_THREADS'])"
+        "from rec.cli.main import main; import sys; sys.argv = ['rec', 'drift', '--help']; main();"
+        "print(os.environ.get('OMP_NUM_THREADS'), flush=True); os.system('printenv OMP_NUM_THREADS')"
     )
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "3\n"
+    # Libraries see the limit, and --nproc does not take it for the user's.
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).endswith("None\n3\n")

@@ -12,6 +12,7 @@ import typer
 
 from rec.cli import check, doctor, encode, jobs, plugins, predict, publish, recommend
 from rec.cli.failure import Failure
+from rec.cli.process import tune_process
 from rec.cli.ranks.signals import Terminated
 from rec.errors import Stopped
 from rec.plugins.registry import Plugins
@@ -24,6 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. The status is 2 for a user's mistake, 1 for the system's fault, 130 for Ctrl-C."""
     arguments = list(sys.argv[1:] if argv is None else argv)
     if argv is None:  # The process is the command's own.
+        tune_process()
         _spare_full_collections()
     with _logging_to_stderr():
         try:

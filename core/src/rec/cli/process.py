@@ -15,8 +15,9 @@ def tune_process() -> None:
     if "torch" in sys.modules:
         return
     # torch would start a thread for each of the host's cores, whatever a container allows.
-    if (cores := usable_cores()) < (os.cpu_count() or 1) // 2:
-        os.environ.setdefault("OMP_NUM_THREADS", str(cores))
+    if "OMP_NUM_THREADS" not in os.environ and (cores := usable_cores()) < (os.cpu_count() or 1) // 2:
+        # It stays out of os.environ, where --nproc would take it for the user's choice for each rank.
+        os.putenv("OMP_NUM_THREADS", str(cores))
     # Huge pages for large tensors: look-ups in tables otherwise miss the TLB on most rows.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     if platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):

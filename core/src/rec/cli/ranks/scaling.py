@@ -10,7 +10,6 @@ from typing import Annotated
 
 import typer
 
-from rec.cli.process import tune_process
 from rec.cli.ranks.signals import exit_now, stopped_unsaved, unwinding_on_sigterm
 from rec.errors import RecError
 from rec.runtime.watchdog import watched
@@ -30,8 +29,6 @@ def on_ranks(context: typer.Context, nproc: int) -> Iterator[bool]:
 
     A launcher never enters the block: it has its ranks run the same command line, and exits as they do.
     """
-    if is_launched() or nproc == 1:
-        tune_process()
     if not is_launched() and nproc == 1:
         with unwinding_on_sigterm(), watched(_give_up):
             yield True
