@@ -16,7 +16,7 @@ from toy import JOB, rows
 import rec
 from rec.job import fitting
 from rec.task import JobFile
-from rec_tools.tune.space import choose_metric, space_of
+from rec_tools.tune.space import choose_metric, distributions_of, space_of
 
 ONCE = ("--seeds", 1)
 
@@ -171,6 +171,8 @@ def test_a_storage_that_cannot_be_used_is_refused_without_its_password(bowl, cli
         ({"features.nobody.embedding_dim": [8]}, [], "there is no item 'nobody'"),
         ({"features.*.dim": [8]}, [], "the job sets no such key"),
         ({"data.batch_size": {"low": 8, "high": 4}}, [], "low must be less than high"),
+        ({"data.batch_size": {"low": 4, "high": 8, "step": 2}}, [], "is not a range: step: unknown key\n"),
+        ({"data.batch_size": {"low": 4}}, [], "is not a range: high: this key is required\n"),
         ({"data.eval": ["train.parquet"]}, [], "data.eval cannot be tuned"),
         ({"trials": 5}, [], "--trials"),
         (None, ["--metric", "acu"], "Did you mean 'auc'"),
@@ -282,6 +284,13 @@ def test_the_default_space_suits_a_network_and_trees(project):
     assert not {"train.sparse_optimizer.weight_decay", "model.dropout"} & space.keys()
     space, metric = default_space(project.job_file, "model=lightgbm", "train={}", "loss=l2")
     assert ("model.num_leaves" in space, metric) == (True, ("mse", False))
+
+
+def test_a_range_holds_fractions_only_for_a_key_that_takes_them(project):
+    ends = {"low": 10.0, "high": 1e4}
+    project.define(tune={"features.item.hash_bucket_size": ends, "train.dense_optimizer.lr": ends})
+    kinds = [type(each).__name__ for each in distributions_of(default_space(project.job_file)[0]).values()]
+    assert kinds == ["IntDistribution", "FloatDistribution"]
 
 
 def test_a_blend_is_tuned_in_its_models_settings(tmp_path, cli):

@@ -40,8 +40,9 @@ def read_space(options: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[s
         elif isinstance(given, Mapping) and given.keys() & {"low", "high"}:
             try:
                 yield key, Range.model_validate(given)
-            except (RecError, ValidationError) as error:
-                raise RecError(f"{key} is not a range: {error}", remedy=_FORMS) from None
+            except ValidationError as error:
+                fault = error.errors()[0]["msg"].removeprefix("Value error, ").partition("\n")[0]
+                raise RecError(f"{key} is not a range: {fault}", remedy=_FORMS) from None
         elif isinstance(given, Mapping) and given:
             yield from read_space(given, f"{key}.")
         else:

@@ -10,6 +10,7 @@ import typer
 import rec
 
 _USUAL_TRIALS = 30
+_FOLDERS_OF_A_RUN = ("checkpoints", "export", "fitted", "inputs")
 
 
 @rec.hookimpl
@@ -57,7 +58,7 @@ def tune(
     since = time.time()
     if minutes is not None and not 0 < minutes < math.inf:
         raise rec.RecError("this must be a number above 0", where="--minutes")
-    if not study.replace("-", "").replace("_", "").isalnum() or study in ("checkpoints", "export", "fitted"):
+    if not study.replace("-", "").replace("_", "").isalnum() or study in _FOLDERS_OF_A_RUN:
         remedy = "Choose another, of letters, digits, - and _."
         raise rec.RecError("this cannot name a folder in model_dir", where="--study", remedy=remedy)
     from rec_tools.tune.search import Options, run_search

@@ -51,6 +51,7 @@ def space_of(file: JobFile, job: rec.Job) -> Space:
     if (block := job.block(TuneBlock)) and (space := block.space):
         for key in space:
             _refuse_fixed(key, job)
+        space = {key: _whole_where_needed(file, key, values) for key, values in space.items()}
         for key in space:
             if error := _refusal(file, key, space):
                 raise error.within(f"tune.{key}")
@@ -61,6 +62,16 @@ def space_of(file: JobFile, job: rec.Job) -> Space:
         remedy = "Add a block such as `tune: {model.KEY: [1, 2, 4]}` to the job."
         raise RecError(f"{job.model.type} has no settings that are tuned by default", remedy=remedy)
     return space
+
+
+def _whole_where_needed(file: JobFile, key: str, values: Values) -> Values:
+    """A range such as 1e3 to 1e5 holds whole numbers if the job takes no fractions for its key."""
+    if isinstance(values, list) or _is_whole(values) or values.low % 1 or values.high % 1:
+        return values
+    low, high = int(values.low), int(values.high)
+    if _refusal(file, key, {key: [low]}) or not _refusal(file, key, {key: [low + 0.5]}):
+        return values
+    return [low, high] if high - low == 1 else Range(low=low, high=high, log=values.log)
 
 
 def _refuse_fixed(key: str, job: rec.Job) -> None:
