@@ -41,6 +41,19 @@ def test_items_sent_by_id_are_counted_with_their_columns(exports, items_file):
         assert client.figure("rec_drift_limit", **PRICE) > 1  # One user's request proves nothing.
 
 
+def test_the_best_score_of_each_plain_recommendation_is_compared(project):
+    retrieval = {"item_id_field": "item", "user_id_field": "user", "seen_field": "history"}
+    pairs = {"train": "train.parquet", "eval": "eval.parquet"}
+    project.define(model="item_knn", features=[], data=pairs, retrieval=retrieval, train={"report": False})
+    project.run()
+    strangers = {"rows": [{"history": f"new{number}"} for number in range(200)]}
+    with serving(project.export) as client:
+        client.scores(strangers | {"exclude": ["i1"]}, "/v1/recommend")
+        assert "scores:score" not in client.get("/metrics").body.decode()
+        client.scores(strangers, "/v1/recommend")
+        assert client.figure("rec_drift_moved", feature="scores:score", signal="distance") == 1
+
+
 def test_workers_show_the_recent_rows_of_all(finished, tmp_path, monkeypatch):
     def shown(watch):
         return next(each.samples[0].value for each in watch.collect() if each.name == "rec_drift_rows")

@@ -225,6 +225,14 @@ def test_a_later_export_does_without_the_training_files(finished, cli):
     assert len(rec.load_model(finished.export).predict(finished.eval_rows)) == 200
 
 
+def test_a_later_export_takes_no_statistics_from_rows_that_have_changed(finished, cli):
+    shutil.rmtree(finished.export)
+    finished.write("train", times(finished.train_rows, "price", 100))
+    status, printed = cli("export", finished.job_file)
+    assert (status, "train.parquet has changed" in printed) == (0, True), printed
+    assert not (finished.export / "statistics.json").exists()
+
+
 RETRIEVAL = {"item_id_field": "item", "user_id_field": "user", "seen_field": "history"}
 PAIRS = {"train": "train.parquet", "eval": "eval.parquet"}
 
@@ -255,13 +263,17 @@ PAIRS = {"train": "train.parquet", "eval": "eval.parquet"}
         ),
     ],
 )
-def test_other_kinds_of_model(project, moved, keys, column):
+def test_other_kinds_of_model(project, moved, cli, tmp_path, keys, column):
     for name in ("train", "eval"):
         project.replace(name, "bought", getattr(project, f"{name}_rows")["label"])
     project.define(**keys)
     project.run()
     rows = project.eval_rows
     assert moved(project.export, rows) == {}
-    assert column in moved(
-        project.export, with_column(rows, column, pc.replace_substring(rows[column], "i", "no_i"))
-    )
+    assert any(name.startswith("scores:") for name in rec.Drift(rec.load_model(project.export)).names)
+    found = moved(project.export, with_column(rows, column, pc.replace_substring(rows[column], "i", "no_i")))
+    assert column in found
+    if keys["model"] == "item_knn":  # It knows no neighbour of any of these items.
+        signals = json.loads(cli("drift", project.export, "--input", tmp_path / "new.parquet", "--json")[1])
+        assert signals["signals"][-1]["feature"] == "scores:score"
+        assert signals["signals"][-1]["distance"] > 0.5

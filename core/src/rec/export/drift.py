@@ -20,7 +20,6 @@ from rec.export.histograms import (
     Users,
     concentration,
     rows_by_user,
-    score_lists,
 )
 from rec.export.load import ExportedModel
 from rec.io.reader import ReaderConfig
@@ -91,6 +90,10 @@ class Drift:
     def __init__(self, model: ExportedModel) -> None:
         """An export without statistics is a `RecError`."""
         if model._statistics is None:
+            if model.item_id_field and not model.recommend_inputs:
+                raise RecError(
+                    "this export has no statistics, since its model reads no column that could drift"
+                )
             raise RecError(
                 "this export has no statistics of its training rows",
                 remedy="Make a new one with rec export, while the job's data.train can be read.",
@@ -102,7 +105,10 @@ class Drift:
         self._users = self._statistics.users
 
     def count(self, rows: pa.Table, scores: pa.Table | None = None, *, one_user: bool = False) -> DriftCounts:
-        """The histograms of one request's rows and their scores, in which each user counts once."""
+        """The histograms of one request's rows, in which each user counts once.
+
+        `scores` is what `predict` gave for them, or `recommend` if the model recommends.
+        """
         clumping = 1 if one_user else concentration(self._by_user(rows), len(rows))
         return self._count(rows, scores, 1 / (1 + (len(rows) - 1) * clumping))
 
@@ -119,8 +125,8 @@ class Drift:
         with closing(reader.to_batches(_BATCH_ROWS)) as batches:
             for rows in map(pa.table, batches):
                 counts += self._count(rows, None, 1)
-                if inputs.has_scores and not counts.unreadable:
-                    counts += DriftCounts(histograms=self._histograms(score_lists(model.predict(rows)), 1))
+                if not counts.unreadable:
+                    counts += DriftCounts(histograms=self._histograms(inputs.score(rows), 1))
         if not counts.rows:
             raise RecError("there are no rows to compare", where="the input", remedy="Point it at data.")
         return counts
@@ -143,11 +149,13 @@ class Drift:
 
     def _count(self, rows: pa.Table, scores: pa.Table | None, row_weight: float) -> DriftCounts:
         lists, errors = self._inputs.lists(rows)
+        if scores is not None:
+            lists |= self._inputs.score_lists(scores)
         return DriftCounts.model_construct(
             rows=len(rows),
             weight=len(rows) * row_weight,
             users=(self._by_user(rows) * row_weight).tolist(),
-            histograms=self._histograms(lists | ({} if scores is None else score_lists(scores)), row_weight),
+            histograms=self._histograms(lists, row_weight),
             unreadable={name: error.what for name, error in errors.items()},
         )
 

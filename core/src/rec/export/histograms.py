@@ -34,6 +34,8 @@ SCORES = "scores:"
 """Stands before the name of a column of scores, which a feature may have too."""
 _CELLS = 32
 _USER_CELLS = 4096
+_MOST_USERS = 512
+"""How many rows of a table are recommended for, since each costs a search of the catalogue."""
 _INITIALS = np.array(
     [code % 32 if chr(code).isalpha() else 27 * (not chr(code).isdigit()) for code in range(256)]
 )
@@ -72,8 +74,8 @@ class Inputs:
     """Reads what a model is given: the rows of `predict`, or the users of a model that recommends."""
 
     def __init__(self, model: "ExportedModel") -> None:
-        self._model, self.has_scores = model, model.item_id_field is None
-        query = model.scoring() if self.has_scores else model.recommending(1)
+        self._model, self._recommends = model, model.item_id_field is not None
+        query = model.recommending(1) if self._recommends else model.scoring()
         self.parser = parser = query.parser
         self.plain_columns = [name for name in query.columns if name not in parser.columns]
         """The columns that the model reads without a feature, such as a history."""
@@ -107,6 +109,29 @@ class Inputs:
         lists = {name: lists[name] for name in self.features if name in lists}
         plain = {name: self._plain(name, rows) for name in self.plain_columns if name in rows.column_names}
         return plain | lists, errors
+
+    def score(self, rows: pa.Table) -> Lists:
+        """The model's scores for these rows. There are none if they lack a column that it needs."""
+        if not self._recommends:
+            return self.score_lists(self._model.predict(rows))
+        if not {*self.columns} <= {*rows.column_names}:
+            return {}
+        spaced = np.linspace(0, len(rows) - 1, min(len(rows), _MOST_USERS)).astype(int)
+        return self.score_lists(self._model.recommend(rows.select(self.columns).take(spaced), 1))
+
+    def score_lists(self, results: pa.Table) -> Lists:
+        """The scores of several classes are counted together. Of recommendations, each row's first counts."""
+        if self._recommends:
+            firsts = np.unique(results["row"].to_numpy(), return_index=True)[1]
+            results = results.select(["score"]).take(firsts)
+        lists = {}
+        for name in results.column_names:
+            column = results[name].combine_chunks()
+            if not pa.types.is_list(column.type):
+                column = pa.LargeListArray.from_arrays(np.arange(len(column) + 1), column)
+            if pa.types.is_floating(column.type.value_type):
+                lists[SCORES + name] = column
+        return lists
 
     def _plain(self, name: str, rows: pa.Table) -> pa.LargeListArray:
         separator = next(iter(self._model.recommend_inputs[name].separators), None)
@@ -156,18 +181,6 @@ class Inputs:
         if bucketizer.unknown is not None:
             return np.asarray(np.asarray(values) == bucketizer.unknown)
         return None if bucketizer.is_bounded else np.asarray(values).view(np.uint64) >= bucketizer.rows
-
-
-def score_lists(scores: pa.Table) -> Lists:
-    """The scores of several classes are counted together."""
-    lists = {}
-    for name in scores.column_names:
-        column = scores[name].combine_chunks()
-        if not pa.types.is_list(column.type):
-            column = pa.LargeListArray.from_arrays(np.arange(len(column) + 1), column)
-        if pa.types.is_floating(column.type.value_type):
-            lists[SCORES + name] = column
-    return lists
 
 
 def rows_by_user(column: pa.ChunkedArray) -> Histogram:

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections import Counter
+from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -25,7 +26,6 @@ from rec.export.histograms import (
     Users,
     concentration,
     rows_by_user,
-    score_lists,
 )
 from rec.export.load import ExportedModel
 from rec.export.saved_measures import MEASURES
@@ -59,13 +59,17 @@ class _Sample(NamedTuple):
     """About how many rows it stands for."""
 
 
-def statistics_of(task: "BaseTask", export: Export, replaced: Path) -> bytes | None:
-    """The statistics for a new export. Rows that cannot be read cost it only these."""
+def statistics_of(
+    task: "BaseTask", export: Export, replaced: Path, source_changes: Callable[[], list[str]]
+) -> bytes | None:
+    """The statistics for a new export. It has none if its rows cannot be read, or have changed."""
     if kept := _statistics_of_same_model(export.manifest, replaced):
         return kept
     if not (source := task.training_source):
         return None
     try:
+        if changes := source_changes():
+            raise RecError(f"The rows are no longer those of the training ({changes[0]}).")
         with torch.random.fork_rng(devices=[]):  # A run may go on training.
             opener = task.job.task_class(task.job)
             opener.restore(export.content)
@@ -106,12 +110,12 @@ def _measure(model: ExportedModel, job: Job, source: ReaderConfig) -> Statistics
     if not (samples := [*trained, *held_out]):
         logger.info("The export has no statistics for rec drift: the sources gave no rows that it reads.")
         return None
-    found = [_lists(model, inputs, sample.rows) for sample in samples]
+    found = [_lists(inputs, sample.rows) for sample in samples]
     features = {}
     for name in dict.fromkeys(name for lists in found for name in lists):
         own = [lists[name] for lists in found if name in lists]
         features[name] = reference = _reference(inputs, name, own, _follows_clock(inputs, job, name))
-        if not held_out and name.startswith(SCORES):
+        if name.startswith(SCORES) and not (held_out and name in found[-1]):
             reference.exempt = {"distance": "the job had no held-out rows to score"}
         elif not held_out and "unknown" in reference.counts:
             # An id that a sample holds once is as likely as one that it lacks (Good, 1953).
@@ -120,11 +124,11 @@ def _measure(model: ExportedModel, job: Job, source: ReaderConfig) -> Statistics
     return Statistics(features=features, users=_users(model, inputs, samples[: len(trained) or None]))
 
 
-def _lists(model: ExportedModel, inputs: Inputs, rows: pa.Table) -> Lists:
+def _lists(inputs: Inputs, rows: pa.Table) -> Lists:
     lists, errors = inputs.lists(rows)
     for error in errors.values():
         raise error
-    return lists | (score_lists(model.predict(rows[:_SCORED_ROWS])) if inputs.has_scores else {})
+    return lists | inputs.score(rows[:_SCORED_ROWS])
 
 
 def _reference(inputs: Inputs, name: str, samples: list[pa.LargeListArray], follows_clock: bool) -> Reference:

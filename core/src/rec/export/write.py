@@ -28,10 +28,15 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
-def export_checkpoint(task: "BaseTask", checkpoint: "Checkpoint", folder: Path) -> None:
-    """Export what a checkpoint holds. The caller holds the run's lock on exports."""
+def export_checkpoint(
+    task: "BaseTask", checkpoint: "Checkpoint", folder: Path, source_changes: Callable[[], list[str]] = list
+) -> None:
+    """Export what a checkpoint holds. The caller holds the run's lock on exports.
+
+    `source_changes` names the files that are no longer as they were in training.
+    """
     task.restore(checkpoint.content)
-    _replace_export(folder, lambda empty: _write_files(task, checkpoint, empty, folder))
+    _replace_export(folder, lambda empty: _write_files(task, checkpoint, empty, folder, source_changes))
     logger.info("Exported the weights of step %d to %s", checkpoint.step, folder)
 
 
@@ -104,7 +109,13 @@ def _require_no_clash(old: Path, new: Path) -> None:
             )
 
 
-def _write_files(task: "BaseTask", checkpoint: "Checkpoint", folder: Path, replaced: Path) -> None:
+def _write_files(
+    task: "BaseTask",
+    checkpoint: "Checkpoint",
+    folder: Path,
+    replaced: Path,
+    source_changes: Callable[[], list[str]],
+) -> None:
     job, own_entries = task.job, task.export(checkpoint, folder) or {}
     reserved = (JOB, MANIFEST, MEASURES, STATISTICS, "plugins", "assets")
     for name in (name for name in reserved if (folder / name).exists()):
@@ -137,7 +148,7 @@ def _write_files(task: "BaseTask", checkpoint: "Checkpoint", folder: Path, repla
         checksums=checksums,
         **own_entries,
     )
-    if statistics := statistics_of(task, Export(folder, manifest), replaced):
+    if statistics := statistics_of(task, Export(folder, manifest), replaced, source_changes):
         (folder / STATISTICS).write_bytes(statistics)
         manifest.checksums[STATISTICS] = checksum_of(folder / STATISTICS)
     (folder / MANIFEST).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")

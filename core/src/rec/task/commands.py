@@ -13,7 +13,7 @@ import torch
 from rec.checkpoint.checkpoint import Checkpoint
 from rec.checkpoint.model_dir import ModelDir
 from rec.checkpoint.resuming import find_start, require_same_code, require_same_files
-from rec.checkpoint.sources import EVAL, TEST, TRAIN, Sources
+from rec.checkpoint.sources import EVAL, TEST, TRAIN, Sources, sources_of
 from rec.checkpoint.state import RunState
 from rec.checkpoint.store import CheckpointStore
 from rec.errors import RecError, explaining_failed_allocations
@@ -222,8 +222,13 @@ def export(job: Job) -> Path:
     check_destination(job, try_writing=False)
     # Held from the choice onward, so that a live run neither prunes it nor is overwritten by older weights.
     with folder.exporting():
-        checkpoint = _kept(store)
-        export_checkpoint(create_task(store.job), checkpoint, folder.export)
+        checkpoint, task = _kept(store), create_task(store.job)
+        sampled = (task.training_source, task.job.data.eval)
+        keys = [key for key, source in sources_of(task.job).items() if source in sampled]
+        sources = Sources(task.job, World())
+        export_checkpoint(
+            task, checkpoint, folder.export, lambda: sources.changes(checkpoint.state.files, keys)
+        )
         if not folder.holds_test_of(checkpoint.state.step):
             folder.save_metrics(checkpoint.state.kept_evaluation)
         publish(folder.export, job.export.uri)

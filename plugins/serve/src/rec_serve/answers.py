@@ -58,7 +58,8 @@ class Answers:
         columns = columns or {"": pa.nulls(rows.count)}
         found = model.recommend(columns, k, **options)
         self._metrics.count_rows(rows.count, rows.absent)
-        self._metrics.drift.note(version, rows)
+        # An option such as a filter changes which item is best, and so its score.
+        self._metrics.drift.note(version, rows, None if options else found)
         # The user's id, which may follow `row`, is what the caller sent.
         return found.remove_column(1) if model.user_id_field in columns else found
 

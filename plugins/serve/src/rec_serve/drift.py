@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
@@ -140,4 +141,7 @@ def _counted(drift: rec.Drift, request: _Request) -> rec.DriftCounts:
     shared = {name: one.take(np.zeros_like(taken)) for name, one in rows.user.items()}
     of_items = items.take(columns[items.id_column]) if items is not None else {}
     table = pa.table({**of_items, **columns, **shared} or {"": pa.nulls(len(taken))})
-    return drift.count(table, None if scores is None else scores.take(taken), one_user=bool(shared))
+    if scores is not None:
+        recommends = request.version.model.item_id_field
+        scores = scores.filter(pc.is_in(scores["row"], pa.array(taken))) if recommends else scores.take(taken)
+    return drift.count(table, scores, one_user=bool(shared))
