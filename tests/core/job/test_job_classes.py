@@ -142,8 +142,10 @@ def test_an_optimizers_name_changes_with_its_code(load):
 
     def named(factor):
         class Mine(sgd):
-            def factor(self):
-                return factor
+            rate = factor
+
+            def speed(self):
+                return self.rate
 
         return load({"train.dense_optimizer": Mine}).train.dense_optimizer.type
 

@@ -229,6 +229,11 @@ def _scope_of(value: Any, definition: ast.AST) -> dict[str, Any]:
     for written, base in zip(getattr(definition, "bases", ()), getattr(value, "__bases__", ()), strict=False):
         if isinstance(written, ast.Name):
             scope[written.id] = base
+    # After `size = n` in a class within a function, only the attribute still knows what n was.
+    for statement in definition.body if isinstance(definition, ast.ClassDef) else ():
+        match statement:
+            case ast.Assign([ast.Name(attribute)], ast.Name(variable)) if attribute in vars(value):
+                scope.setdefault(variable, vars(value)[attribute])
     for function in functions:
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # The variable has no value yet.
