@@ -123,6 +123,7 @@ class _Spelt(str):
 JobDumper.add_representer(
     _Spelt,
     lambda dumper, text: dumper.represent_scalar(
-        dumper.resolve(yaml.ScalarNode, text, (True, False)), str(text)
+        dumper.resolve(yaml.ScalarNode, text, (True, False)),  # type: ignore[no-untyped-call]
+        str(text),
     ),
 )

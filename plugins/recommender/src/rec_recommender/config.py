@@ -117,7 +117,7 @@ class Recommender(Model):
         space: dict[str, Any] = {}
         if "sources" not in config.model_fields_set:
             space["sources"] = [[source.type for source in config.sources]]
-        if "ranker" not in config.model_fields_set:
+        if config.ranker and "ranker" not in config.model_fields_set:
             space["ranker"] = [config.ranker.type]
         parts = {f"sources.{part.type}": part for part in config.sources} | {"ranker": config.ranker}
         for name, part in parts.items():

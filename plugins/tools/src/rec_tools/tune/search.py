@@ -227,7 +227,7 @@ class Search:
         if len(trials) > 1 and len(shared) < len(seeds):
             logger.warning("the leaders were judged on %d of %d seeds.", len(shared) + 1, len(seeds) + 1)
         return {
-            trial.number: [trial.value, *(notes[_repeat_key(trial, seed)] for seed in shared)]
+            trial.number: [trial.values[0], *(notes[_repeat_key(trial, seed)] for seed in shared)]
             for trial in sound or trials
         }
 

@@ -113,8 +113,9 @@ class Study:
             load_if_exists=True,
         )
         with suppress(DuplicatedStudyError):
-            direction = "maximize" if higher_is_better else "minimize"
-            optuna.create_study(storage=storage, study_name=name, direction=direction)
+            optuna.create_study(
+                storage=storage, study_name=name, direction="maximize" if higher_is_better else "minimize"
+            )
         self._trials = optuna.load_study(
             study_name=name,
             storage=storage,

@@ -129,7 +129,7 @@ class Workers:
         self._processes[ours] = context.Process(target=_work, name=str(slot), args=arguments)
         self._processes[ours].start()
         theirs.close()
-        return ours
+        return ours  # type: ignore[no-any-return]
 
     def _kill(self, pipe: Connection) -> int:
         process = self._processes.pop(pipe)
