@@ -58,7 +58,8 @@ def _job(blocks: dict[str, type[Any]]) -> Iterator[str]:
 
 def _blocks(options: list[Option]) -> Iterator[str]:
     for option in options:
-        for block in option.blocks:
+        # A block whose keys the user chooses has no options to list.
+        for block in (block for block in option.blocks if block.model_fields):
             yield f"## {option.key}"
             yield _table(_with_inner(options_of(block)))
 
