@@ -1,9 +1,11 @@
 """`rec tune`. The search is tested on a model whose errors are known, and its jobs on real models."""
 
 import json
+import signal
 import time
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import optuna
 import pytest
@@ -16,7 +18,9 @@ from toy import JOB, rows
 import rec
 from rec.job import fitting
 from rec.task import JobFile
+from rec_tools.tune.search import Search
 from rec_tools.tune.space import choose_metric, distributions_of, space_of
+from rec_tools.tune.workers import Workers
 
 ONCE = ("--seeds", 1)
 
@@ -119,12 +123,24 @@ def test_the_minutes_cover_the_whole_command(bowl, cli):
     assert bowl.best()["model_dir"] == "trial-0"
 
 
-def test_a_killed_search_resumes_and_repeats_only_the_trial_that_was_cut_short(bowl, cli):
+def test_no_time_is_set_aside_for_a_slow_runner_up():
+    """Of 900 seconds, the final run gets 1.5 x 100 + 30, and the repeats 1.2 x 3 rounds x 60."""
+    ranked = [
+        SimpleNamespace(params=params, user_attrs={"seconds": seconds, "as_written": not params})
+        for params, seconds in [({"x": 1}, 100), ({"x": 2}, 300), ({"x": 3}, 40), ({}, 40)]
+    ]
+    study = SimpleNamespace(ranked=ranked, beat=lambda: None, seconds_spent=lambda: 0)
+    search = Search(None, SimpleNamespace(minutes=15, leaders=2, seeds=3), study, Workers(2), Path())
+    assert search._reserved_seconds() == pytest.approx(180 + 1.2 * 3 * 60)
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+def test_a_killed_search_resumes_and_repeats_only_the_trial_that_was_cut_short(bowl, cli, number):
     bowl.define(tune={"model.x": [1, 2, 3]})
     (bowl.folder / "hold").touch()
     with Command(bowl.folder, REC, "tune", bowl.job, *ONCE) as command:
         command.wait_for(bowl.folder / "held")
-        command.process.kill()
+        command.process.send_signal(number)
         command.finish()  # This also waits for its workers to end.
     (bowl.folder / "hold").unlink()
     assert cli("tune", bowl.job, *ONCE)[0] == 0

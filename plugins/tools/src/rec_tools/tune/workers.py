@@ -124,12 +124,12 @@ class Workers:
         taken = [int(process.name) for process in self._processes.values()]
         slot = next(slot for slot in range(self.size) if slot not in taken)
         threads = min(torch.get_num_threads(), max(usable_cores() // self.size, 1))
-        ours, theirs = context.Pipe()
+        ours, theirs = multiprocessing.Pipe()
         arguments = (theirs, os.getpid(), threads, slot % (gpus or 1))
         self._processes[ours] = context.Process(target=_work, name=str(slot), args=arguments)
         self._processes[ours].start()
         theirs.close()
-        return ours  # type: ignore[no-any-return]
+        return ours
 
     def _kill(self, pipe: Connection) -> int:
         process = self._processes.pop(pipe)
