@@ -6,4 +6,8 @@ Each loads on first use.
 
 import lazy_loader
 
+from rec.runtime.openmp import limit_spinning as _limit_spinning
+
+_limit_spinning()
+
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

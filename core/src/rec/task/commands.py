@@ -26,6 +26,7 @@ from rec.job.compare import require_same_model, require_same_result
 from rec.job.encode import encode
 from rec.job.schema import EncodeJob, Job
 from rec.plugins.hooks import Evaluation, RunResult
+from rec.runtime.openmp import sharing_cores
 from rec.runtime.ranks import joined_world
 from rec.runtime.world import World
 from rec.task.base import BaseTask, Checked, Measured, Run, create_task
@@ -37,6 +38,7 @@ logger = logging.getLogger(__name__)
 
 @showing_in_notebook()
 @explaining_failed_allocations()
+@sharing_cores()
 def run(job: Job | EncodeJob, *, profile: bool = False) -> RunResult:
     """Train, evaluate and export, picking up from the newest checkpoint in `model_dir`.
 
