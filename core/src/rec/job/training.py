@@ -12,8 +12,11 @@ Sharding = Literal["table_wise", "column_wise", "row_wise", "table_row_wise", "d
 
 
 def _for_layers(optimizer: Any) -> Any:
-    if optimizer.component.fused_only:
-        raise RecError(f"{optimizer.type} trains only tables", remedy="Choose another, such as adam.")
+    if optimizer.component(optimizer).fused_only:
+        options = "" if optimizer.component.fused_only else " with these options"
+        raise RecError(
+            f"{optimizer.type} trains only tables{options}", remedy="Choose another, such as adam."
+        )
     return optimizer
 
 

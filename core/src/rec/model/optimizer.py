@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, Self
 
 import torch
 from pydantic import ConfigDict, PositiveFloat, model_validator
@@ -14,12 +14,18 @@ from rec.errors import RecError
 
 @dataclass(frozen=True)
 class FusedKernel:
-    """An FBGEMM kernel that updates a table's rows during backward."""
+    """A rule that updates the rows of a batch during backward, in the terms of FBGEMM's kernels.
+
+    Each row that the batch looks up is updated once, by the sum of its gradients. No other row changes.
+    """
 
     name: str
     """A value of FBGEMM's `EmbOptimType`, such as `exact_adagrad`."""
     options: Mapping[str, Any] = field(default_factory=dict)
-    """Further arguments of the kernel, such as `eps`."""
+    """Further arguments of the kernel, such as `eps`.
+
+    `adam` shrinks a row by `weight_decay` times the rate. The Adagrads add that share of it to its gradient.
+    """
     state_names: Mapping[str, str] = field(default_factory=dict)
     """The torch optimizer's name for each FBGEMM state, so that either can resume from the other."""
     initial_state: Mapping[str, float] = field(default_factory=dict)
@@ -27,6 +33,10 @@ class FusedKernel:
     needs_gpu: bool = False
     needs_whole_rows: bool = False
     """Whether a weight's update depends on the rest of its row, which rules out sharding by columns."""
+
+    @property
+    def lookup_decay(self) -> float:
+        return float(self.options.get("weight_decay", 0.0))
 
     def runs_on(self, device_type: str) -> bool:
         return device_type == "cuda" or not self.needs_gpu
@@ -55,8 +65,11 @@ class BaseOptimizer(ABC):
                 raise RecError(error.what, where=where, remedy=error.remedy) from None
             return self
 
-    fused_only: ClassVar[bool] = False
-    """Whether it has no torch form. It then trains only sharded tables, and `build` is never called."""
+    fused_only: bool = False
+    """Whether it has no torch form, with its options. `build` is then never called.
+
+    It trains neither layers nor `data_parallel` tables, whose gradients do not say what was looked up.
+    """
 
     def __init__(self, config: Any) -> None:
         self.config = config

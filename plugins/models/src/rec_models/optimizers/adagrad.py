@@ -1,11 +1,12 @@
 """Adagrad (Duchi et al., 2011)."""
 
 from collections.abc import Sequence
+from typing import Self
 
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat
+from pydantic import NonNegativeFloat, PositiveFloat, model_validator
 
-from rec import BaseOptimizer, FusedKernel
+from rec import BaseOptimizer, FusedKernel, RecError
 from rec_models.optimizers.decaying import DecayingConfig
 
 
@@ -19,8 +20,20 @@ class Adagrad(BaseOptimizer):
         """Added to the denominator."""
         initial_accumulator_value: NonNegativeFloat = 0.0
         """Where each sum of squared gradients starts."""
+        lookup_decay: NonNegativeFloat = 0.0
+        """L2 for tables: each row that a batch looks up has this share of it added to its gradient."""
+
+        @model_validator(mode="after")
+        def _check_decays(self) -> Self:
+            if self.weight_decay and self.lookup_decay:
+                raise RecError("weight_decay and lookup_decay exclude each other", remedy="Remove one.")
+            return self
 
     config: Config
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self.fused_only = config.lookup_decay > 0
 
     def build(self, parameters: Sequence[torch.nn.Parameter]) -> torch.optim.Optimizer:
         return torch.optim.Adagrad(
@@ -36,7 +49,7 @@ class Adagrad(BaseOptimizer):
             return None
         return FusedKernel(
             "exact_adagrad",
-            options={"eps": self.config.eps},
+            options={"eps": self.config.eps, "weight_decay": self.config.lookup_decay},
             state_names={"momentum1": "sum"},
             initial_state={"momentum1": self.config.initial_accumulator_value},
         )

@@ -9,6 +9,12 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from rec import BaseOptimizer, FusedKernel
 from rec_models.optimizers.adam import MOMENTS, MomentsConfig
 
+_LEAST_DECAY = 1e-10
+"""LAMB and LARS divide by the norm of a row's step. For a zero gradient, only the decay keeps it above 0.
+
+This much is lost beside any real gradient, and its square still fits in a float32.
+"""
+
 
 class _GpuKernel(BaseOptimizer):
     class Config(BaseOptimizer.Config):
@@ -27,9 +33,11 @@ class _WithMoments(_GpuKernel):
 
     config: Config
     _kernel: ClassVar[str]
+    _least_decay: ClassVar[float] = _LEAST_DECAY
 
     def fused(self) -> FusedKernel:
-        options = self.config.kernel_options() | {"weight_decay": self.config.lookup_decay}
+        decay = max(self.config.lookup_decay, self._least_decay)
+        options = self.config.kernel_options() | {"weight_decay": decay}
         return FusedKernel(self._kernel, options, MOMENTS, needs_gpu=True, needs_whole_rows=True)
 
 
@@ -49,6 +57,7 @@ class PartialRowwiseAdam(_WithMoments):
     """Adam with one second moment for each row. For sharded tables on GPUs."""
 
     _kernel = "partial_row_wise_adam"
+    _least_decay = 0.0
 
 
 class LARS(_GpuKernel):
@@ -64,7 +73,8 @@ class LARS(_GpuKernel):
 
     def fused(self) -> FusedKernel:
         config = self.config
-        options = {"momentum": config.momentum, "eta": config.eta, "weight_decay": config.lookup_decay}
+        decay = max(config.lookup_decay, _LEAST_DECAY)
+        options = {"momentum": config.momentum, "eta": config.eta, "weight_decay": decay}
         return FusedKernel(
             "lars_sgd", options, {"momentum1": "momentum_buffer"}, needs_gpu=True, needs_whole_rows=True
         )
