@@ -66,9 +66,12 @@ def test_a_batch_holds_every_part(parser):
     assert (sparse.values().dtype, sparse.lengths().dtype) == (torch.int64, torch.int32)
     assert (sparse.length_per_key_or_none(), sparse.offset_per_key_or_none()) == ([1, 4], [0, 1, 5])
     assert [row.tolist() for row in sequence_sparse["seen"].to_dense()] == [[1, 2, 3], [5]]
-    assert [row.tolist() for row in batch.sequence_key_lengths["seen"].to_dense()] == [[2, 1], [1]]
+    assert [row.tolist() for row in batch.sequence_key_lengths["seen"].to_torchrec().to_dense()] == [
+        [2, 1],
+        [1],
+    ]
     assert [row.tolist() for row in sequence_dense["dwell"].to_dense()] == [[[7], [8]], [[9]]]
-    assert [row.tolist() for row in batch.jagged_labels["ys"].to_dense()] == [[0.5], [1, 0]]
+    assert [row.tolist() for row in batch.jagged_labels["ys"].to_torchrec().to_dense()] == [[0.5], [1, 0]]
     assert (batch.labels["y"].tolist(), batch.sample_weights["w"].tolist()) == ([1, 0], [2, 3])
     assert batch.sample_weights["w"].dtype == torch.float32
     assert batch.group(NEG_DATA_GROUP) == (None, None, {}, {})

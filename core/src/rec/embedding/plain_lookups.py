@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torchrec import JaggedTensor, KeyedJaggedTensor, KeyedTensor
 
 from rec.embedding.tables import Table
 from rec.parsing.batch import Batch
+from rec.parsing.containers import KeyedLists, KeyedVectors, Lists
 
 Weight = Tensor | Callable[[Tensor], Tensor]
 """A table, or for one that is stored in fewer bytes, what gives the rows of some ids."""
@@ -35,7 +35,7 @@ class PlainLookups(nn.Module):
                 if not isinstance(weight, Tensor):
                     weight, rows = weight(rows), torch.arange(len(rows), device=rows.device)
                 if table.has_sequences:
-                    items[name] = JaggedTensor(functional.embedding(rows, weight), lengths=lengths)
+                    items[name] = Lists(functional.embedding(rows, weight), lengths=lengths)
                 else:
                     sums[name] = functional.embedding_bag(
                         rows,
@@ -47,12 +47,12 @@ class PlainLookups(nn.Module):
                     )
             if sums:
                 widths = [vectors.shape[1] for vectors in sums.values()]
-                results.append(KeyedTensor(list(sums), widths, torch.cat(list(sums.values()), dim=1)))
+                results.append(KeyedVectors(list(sums), widths, torch.cat(list(sums.values()), dim=1)))
             results.append(items)
         return results
 
 
-def _by_feature(ids: KeyedJaggedTensor) -> Iterator[tuple[str, Tensor, Tensor | None, Tensor, Tensor]]:
+def _by_feature(ids: KeyedLists) -> Iterator[tuple[str, Tensor, Tensor | None, Tensor, Tensor]]:
     """Each one's name, ids, weights, lengths and offsets. `to_dict` is slow for small batches."""
     names, counts, weights = ids.keys(), ids.length_per_key(), ids.weights_or_none()
     lengths = ids.lengths().view(len(names), ids.stride())

@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torchrec import JaggedTensor, KeyedJaggedTensor
-from torchrec.modules import mc_modules
 
 from rec.embedding.tables import Table
 from rec.features.spec import ZchConfig
 from rec.parsing.batch import Batch
+from rec.parsing.containers import KeyedLists, Lists
+from rec.runtime.installation import require_torchrec
 from rec.runtime.world import World
 
 ID_MAPS = "id_maps."
@@ -32,6 +32,9 @@ class IdMap:
     def _module(self) -> Any:
         """Made when first used, since a network is also built to learn whether its tables would fit."""
         with torch.inference_mode(False):  # An evaluation may come before training.
+            require_torchrec()
+            from torchrec.modules import mc_modules
+
             return mc_modules.MCHManagedCollisionModule(
                 self._config.zch_size, self._device, _policy(self._config), self._interval
             )
@@ -101,28 +104,22 @@ class IdMaps:
         for name, each in self.by_table.items():
             each.load_state({key: saved[f"{ID_MAPS}{name}.{key}"] for key in each.state()})
 
-    def _remap(self, ids: Any) -> Any:
+    def _remap(self, ids: KeyedLists) -> KeyedLists:
         values, offsets = ids.values().clone(), ids.offset_per_key()
         for index, name in enumerate(ids.keys()):
             if name in self._by_feature:
                 own = slice(offsets[index], offsets[index + 1])
                 values[own] = self._by_feature[name].rows_of(values[own])
-        return KeyedJaggedTensor(
-            ids.keys(),
-            values,
-            ids.weights_or_none(),
-            ids.lengths(),
-            stride=ids.stride(),
-            length_per_key=ids.length_per_key(),
-            offset_per_key=offsets,
-        )
+        return ids.with_values(values)
 
 
 def _one_bag(ids: Tensor) -> dict[str, Any]:
-    return {"ids": JaggedTensor(ids, lengths=torch.tensor([len(ids)], device=ids.device))}
+    return {"ids": Lists(ids, lengths=torch.tensor([len(ids)], device=ids.device)).to_torchrec()}
 
 
 def _policy(config: ZchConfig) -> Any:
+    from torchrec.modules import mc_modules
+
     parameter = config.admission_parameter
     admit = {
         "all": None,

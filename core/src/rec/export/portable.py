@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
-from torchrec import JaggedTensor
 
 from rec.embedding.plain_lookups import PlainLookups
 from rec.errors import RecError
@@ -18,6 +17,7 @@ from rec.model.histories import are_at_odds
 from rec.model.network import Network
 from rec.parsing.batch import BASE_DATA_GROUP
 from rec.parsing.collate import Collator
+from rec.parsing.containers import Lists
 
 if TYPE_CHECKING:
     from rec.task.network import NetworkTask
@@ -67,7 +67,7 @@ class PortableNetwork(nn.Module):
                 ids = batch.sparse_features[BASE_DATA_GROUP][spec.name]
                 # ONNX would count a negative id from the table's end. One past the end is an error.
                 rows = ids.values().masked_fill(ids.values() < 0, table.rows)
-                looked_up[spec.name] = JaggedTensor(stored(rows), lengths=ids.lengths())
+                looked_up[spec.name] = Lists(stored(rows), lengths=ids.lengths())
         outputs = self.head(batch, [looked_up]).per_target
         return {
             name: self._nan_if_histories_differ(target.predictions(output), tensors)

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torchrec import JaggedTensor, KeyedTensor
 
 from rec.embedding.tables import Table
 from rec.errors import RecError
@@ -16,6 +15,7 @@ from rec.model.histories import aligned_with, needs_aligning
 from rec.model.layout import GroupKind, Layout
 from rec.nn.jagged import Jagged
 from rec.parsing.batch import Batch
+from rec.parsing.containers import KeyedVectors, Lists
 
 
 class _Span(NamedTuple):
@@ -53,10 +53,10 @@ class Embedded:
             for index, name in enumerate(dense.keys()):
                 self._vectors[name] = _Span(block, offsets[index], offsets[index + 1])
         for result in looked_up:
-            if isinstance(result, KeyedTensor):
-                self._add_sums(result)
-            else:
+            if isinstance(result, dict):
                 self._add_items(result)
+            else:
+                self._add_sums(result)
         for (name, sequence), encoder in zip(layout.sequences.items(), encoders, strict=True):
             if sequence.history[0] not in self._sequences:
                 continue  # It is the other tower's.
@@ -209,7 +209,7 @@ class Embedded:
         """A tiled user's one row, seen as many."""
         return block if block.shape[0] == self._batch.size else block.expand(self._batch.size, -1, -1)
 
-    def _add_sums(self, sums: KeyedTensor) -> None:
+    def _add_sums(self, sums: KeyedVectors) -> None:
         def shape(name: str) -> tuple[int, int, bool]:
             return self._tables[name].dim, self._tables[name].first_order, self._takes_mean(name)
 
@@ -223,7 +223,7 @@ class Embedded:
                 block = block / counts.clamp(min=1).unsqueeze(2)
             self._add_block(names, block, self._tables[names[0]])
 
-    def _add_items(self, by_feature: Mapping[str, JaggedTensor]) -> None:
+    def _add_items(self, by_feature: Mapping[str, Lists]) -> None:
         for name, looked_up in by_feature.items():
             table, spec = self._tables[name], self._layout.specs[name]
             ids = Jagged(looked_up.values(), looked_up.lengths())
@@ -254,7 +254,7 @@ class Embedded:
         embedding = self._layout.specs[feature].embedding
         return embedding is not None and embedding.pooling == "mean"
 
-    def _ids(self, feature: str) -> JaggedTensor:
+    def _ids(self, feature: str) -> Lists:
         return next(ids[feature] for ids in self._batch.sparse_features.values() if feature in ids.keys())  # noqa: SIM118
 
 

@@ -5,9 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torchrec.distributed.types import Awaitable
 
-from rec.embedding.lookups import Singles
 from rec.embedding.zero_collision import ID_MAPS, IdMaps
 from rec.errors import RecError
 from rec.model.base import BaseModel
@@ -132,7 +130,7 @@ class Head(nn.Module):
         return Outputs(checked, features.with_labels(), predicted)
 
     def arrived(self, pending: Sequence[Any]) -> list[Any]:
-        looked_up = [each.wait() if isinstance(each, Awaitable | Singles) else each for each in pending]
+        looked_up = [each.wait() if hasattr(each, "wait") else each for each in pending]
         if self.on_table_gradient:
             for result in looked_up:
                 for part in result.values() if isinstance(result, dict) else [result]:

@@ -1,4 +1,4 @@
-"""Joins the tensors of many features into TorchRec's containers, and tiles one user over many items.
+"""Joins the tensors of many features into a batch's containers, and tiles one user over many items.
 
 numpy does the joining: torch would wake its thread pool, which the trainer is using.
 """
@@ -6,12 +6,11 @@ numpy does the joining: torch would wake its thread pool, which the trainer is u
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from copy import copy
-from itertools import accumulate, chain
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 import torch
-from torchrec import JaggedTensor, KeyedJaggedTensor, KeyedTensor
 
 from rec.columns.limits import check_size, most_values
 from rec.columns.ragged import Ragged, sum_runs
@@ -21,6 +20,7 @@ from rec.features.engine.base import DenseData, FeatureData, SparseData
 from rec.features.engine.encoder import IdRange
 from rec.features.spec import FeatureSpec
 from rec.parsing.batch import BASE_DATA_GROUP, Batch
+from rec.parsing.containers import KeyedLists, KeyedVectors, Lists
 
 USER_DATA_GROUP = f"{BASE_DATA_GROUP}_user"
 TILE_SIZE = "__tile_size__"
@@ -108,7 +108,7 @@ class Collator:
             if (lengths := tensors.get(f"{name}.lengths")) is None:
                 batch.labels[name] = tensors[name]
             else:
-                batch.jagged_labels[name] = JaggedTensor(tensors[f"{name}.values"], lengths=lengths)
+                batch.jagged_labels[name] = Lists(tensors[f"{name}.values"], lengths=lengths)
         # A column that is also a label was parsed as one.
         batch.sample_weights = {name: tensors[name].float() for name in self._sample_weight_fields}
         return batch
@@ -120,15 +120,17 @@ class Collator:
             torch._check(_one_for_each_row(spec.name, tensors).shape[0] == batch.size)
         sparse, dense = self._sort(tensors, batch)
         for group, names in sparse.items():
-            batch.sparse_features[group] = {
-                name: JaggedTensor(
-                    tensors[f"{name}.values"], tensors.get(f"{name}.weights"), tensors[f"{name}.lengths"]
+            batch.sparse_features[group] = {  # type: ignore[assignment]
+                name: Lists(
+                    tensors[f"{name}.values"],
+                    tensors.get(f"{name}.weights"),
+                    lengths=tensors[f"{name}.lengths"],
                 )
                 for name in names
             }
         for name in chain(*dense.values()):
             values = tensors[f"{name}.values"]
-            batch.dense_features[name] = KeyedTensor([name], [values.shape[1]], values)
+            batch.dense_features[name] = KeyedVectors([name], [values.shape[1]], values)
         return batch
 
     def _sort(self, tensors: Mapping[str, torch.Tensor], batch: Batch) -> tuple[_Names, _Names]:
@@ -143,13 +145,11 @@ class Collator:
                 values = tensors[f"{name}.values"]
                 if spec.marks_missing and not torch.compiler.is_exporting():
                     values = _without_nan(values, name, batch)
-                batch.sequence_dense_features[name] = JaggedTensor(values, lengths=tensors[f"{name}.lengths"])
+                batch.sequence_dense_features[name] = Lists(values, lengths=tensors[f"{name}.lengths"])
             if spec.is_sequence:
                 batch.sequence_names.setdefault(group, []).append(name)
             if spec.embedding and (key_lengths := tensors.get(f"{name}.key_lengths")) is not None:
-                batch.sequence_key_lengths[name] = JaggedTensor(
-                    key_lengths, lengths=tensors[f"{name}.lengths"]
-                )
+                batch.sequence_key_lengths[name] = Lists(key_lengths, lengths=tensors[f"{name}.lengths"])
         return sparse, dense
 
     def _count_rows(self, tensors: Mapping[str, torch.Tensor]) -> int:
@@ -183,7 +183,7 @@ def _one_for_each_row(name: str, tensors: Mapping[str, torch.Tensor]) -> torch.T
     return next(tensors[key] for key in (f"{name}.lengths", f"{name}.values", name) if key in tensors)
 
 
-def _keyed_ids(features: Mapping[str, Ragged[Numbers]]) -> KeyedJaggedTensor:
+def _keyed_ids(features: Mapping[str, Ragged[Numbers]]) -> KeyedLists:
     columns = list(features.values())
     length_per_key, weights = [len(cells.values) for cells in columns], None
     if any(cells.paired is not None for cells in columns):
@@ -195,19 +195,18 @@ def _keyed_ids(features: Mapping[str, Ragged[Numbers]]) -> KeyedJaggedTensor:
                 for cells in columns
             ]
         )
-    return KeyedJaggedTensor(
+    return KeyedLists(
         keys=list(features),
         values=_joined([cells.values for cells in columns]),
         weights=weights,
         lengths=_joined([cells.lengths for cells in columns]),
         stride=len(columns[0]),
         length_per_key=length_per_key,
-        offset_per_key=list(accumulate(length_per_key, initial=0)),
     )
 
 
-def _keyed_vectors(features: Mapping[str, Numbers], group: str, batch: Batch) -> KeyedTensor:
-    return KeyedTensor(
+def _keyed_vectors(features: Mapping[str, Numbers], group: str, batch: Batch) -> KeyedVectors:
+    return KeyedVectors(
         keys=list(features),
         length_per_key=[vectors.shape[1] for vectors in features.values()],
         values=_without_nan(_joined(list(features.values()), axis=1), group, batch),

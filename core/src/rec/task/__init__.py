@@ -38,6 +38,7 @@ from rec.metrics.ranking import as_ranking, as_truth, ranking_outcome
 from rec.model.network import Head, Network, Outputs
 from rec.model.target import Target
 from rec.parsing.batch import Candidates
+from rec.parsing.containers import KeyedVectors, Lists
 from rec.parsing.labels import named_labels, read_labels
 from rec.parsing.parser import SAMPLE_MASK, SAMPLE_SEED, Columns, blank_batch
 from rec.runtime.resources import usable_cores, usable_memory
@@ -63,7 +64,9 @@ __all__ = [
     "ItemIndex",
     "JobFile",
     "Kernel",
+    "KeyedVectors",
     "ListMeasuring",
+    "Lists",
     "Loader",
     "Measurement",
     "MetricSet",

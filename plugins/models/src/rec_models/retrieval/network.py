@@ -8,7 +8,6 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torchrec import JaggedTensor, KeyedTensor
 
 from rec import (
     BASE_DATA_GROUP,
@@ -21,7 +20,7 @@ from rec import (
     SequentialModel,
 )
 from rec.nn import Jagged
-from rec.task import Head, Network, Outputs, Target
+from rec.task import Head, KeyedVectors, Lists, Network, Outputs, Target
 from rec_models.retrieval.softmax import Masks, Softmax, log_partition
 
 _ITEMS_AT_A_TIME = 16384
@@ -148,7 +147,7 @@ class MatchHead(Head):
             batch,
             size=rows,
             dense_features={key: part for key, part in batch.dense_features.items() if key == group},
-            sequence_dense_features=batch.group(group).sequence_dense,
+            sequence_dense_features=batch.dense_sequences(group),
         )
         names = set(ids.keys()) if (ids := batch.sparse_features.get(group)) is not None else set()
         parts = [_narrowed(result, names, rows) for result in looked_up]
@@ -231,14 +230,14 @@ class MatchNetwork(Network):
 
 def _narrowed(result: Any, names: Collection[str], rows: int) -> Any:
     keys = [key for key in result.keys() if key in names]  # noqa: SIM118
-    if isinstance(result, KeyedTensor) and keys:
+    if not isinstance(result, dict) and keys:
         parts = result.to_dict()
         sums = [parts[key][:rows] for key in keys]
-        return KeyedTensor(keys, [part.shape[1] for part in sums], torch.cat(sums, dim=1))
-    return {key: JaggedTensor(result[key].values(), lengths=result[key].lengths()[:rows]) for key in keys}
+        return KeyedVectors(keys, [part.shape[1] for part in sums], torch.cat(sums, dim=1))
+    return {key: Lists(result[key].values(), lengths=result[key].lengths()[:rows]) for key in keys}
 
 
-def _first_ids(ids: JaggedTensor) -> Tensor:
+def _first_ids(ids: Lists) -> Tensor:
     """Of each row, or -1."""
     return functional.pad(ids.values(), (0, 1))[ids.offsets()[:-1]].masked_fill(ids.lengths() == 0, -1)
 
