@@ -39,6 +39,16 @@ RECIPES = {
     "random_admission": [*SGD, zero_collision(admission="probabilistic", admission_parameter=0.3)],
     "accumulation": [*SGD, "train.gradient_accumulation_steps=3"],
     "adam": ["train.sparse_optimizer={type: adam, lr: 0.01, eps: 0.001}"],
+    "lazy_adam": [
+        "train.sparse_optimizer={type: lazy_adam, lr: 0.01, eps: 0.001, lookup_decay: 2}",
+        zero_collision(),
+    ],
+    "decay": [*ADAGRAD, "train.sparse_optimizer.lookup_decay=0.1"],
+    "rowwise_decay": [
+        *ADAGRAD,
+        "train.sparse_optimizer.type=rowwise_adagrad",
+        "train.sparse_optimizer.lookup_decay=0.1",
+    ],
 }
 # The second rank's last batch is short, or it has none.
 LAST_BATCHES = {"short": (5, 2), "blank": (5, 0)}
@@ -52,6 +62,9 @@ CASES = [
     ("accumulation", "mixed", "blank", True),
     ("adam", "data_parallel", "blank", False),
     ("adam", "data_parallel", "blank", True),
+    ("lazy_adam", "column_wise", "blank", False),
+    ("decay", "column_wise", "blank", True),
+    ("rowwise_decay", "table_wise", "short", False),
 ]
 
 

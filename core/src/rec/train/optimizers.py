@@ -15,6 +15,7 @@ from rec.errors import RecError
 from rec.job.training import TrainConfig, group_name
 from rec.model.optimizer import BaseOptimizer, FusedKernel, optimizer_state
 from rec.model.schedule import BaseLR
+from rec.train.row_updates import RowUpdates, needs_row_updates
 from rec.train.sharding import fill_rows, local_shards
 
 _SCALER = "loss.scaler."
@@ -37,11 +38,12 @@ class Optimizers:
 
         sharded = list(lookups.shardable().values())
         self._fused: list[Any] = [collection.fused_optimizer for collection in sharded]
+        self._row_updates = RowUpdates(self._kernel, self._fused) if self._could_fuse and needs_row_updates(kernel, device.type) else None
         self.fused_state: dict[str, Any] = {}
         replicated: dict[str, nn.Parameter] = {}
         for table, collection, weight in lookups.places():
             if collection in sharded:
-                self._adopt_fused_state(table.key, collection.fused_optimizer, weight)
+                self._adopt_fused_state(table.key, collection, weight)
             elif table.trainable:
                 replicated[table.key] = collection.get_parameter(weight)
 
@@ -63,6 +65,8 @@ class Optimizers:
 
     def step_tables(self, *, ends_step: bool) -> None:
         """Replicated tables step as fused ones do. With no kernel to match, they accumulate like layers."""
+        if self._row_updates:
+            self._row_updates.batches_done += 1
         if (optimizer := self._unfused.get("sparse")) and (ends_step or self._could_fuse):
             optimizer.step()
             optimizer.zero_grad()
@@ -134,11 +138,16 @@ class Optimizers:
             optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
         for fused in self._fused:
             fused.set_optimizer_step(step * self._batches_per_step)
+        if self._row_updates:
+            self._row_updates.batches_done = step * self._batches_per_step
 
-    def _adopt_fused_state(self, table: str, optimizer: Any, weight: str) -> None:
+    def _adopt_fused_state(self, table: str, collection: Any, weight: str) -> None:
         # A rank that holds no shard of the table has no entry for it.
-        for key, value in optimizer.state_dict()["state"].get(weight, {}).items():
-            name = key.rpartition(".")[2]
+        kept = collection.fused_optimizer.state_dict()["state"].get(weight, {})
+        states = {key.rpartition(".")[2]: value for key, value in kept.items()}
+        if self._row_updates:
+            states = self._row_updates.adopt(collection.state_dict()[weight], states)
+        for name, value in states.items():
             self.fused_state[f"optimizer.{self._kernel.state_names.get(name, name)}.{table}"] = value
             if initial := self._kernel.initial_state.get(name):
                 for shard, _ in local_shards(value):

@@ -11,7 +11,6 @@ from typing import Any, Self
 import rich.console
 import rich.table
 import torch
-from fbgemm_gpu.split_embedding_configs import EmbOptimType
 from torch import nn
 from torchrec.distributed.embedding import EmbeddingCollectionSharder
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
@@ -26,6 +25,7 @@ from rec.errors import RecError, suggest
 from rec.job.schema import Job
 from rec.model.optimizer import BaseOptimizer, optimizer_state
 from rec.runtime.resources import usable_memory
+from rec.train.row_updates import fbgemm_arguments, needs_row_updates
 
 _RESERVED = 0.15
 """The share of memory left for layers, batches and activations."""
@@ -75,7 +75,7 @@ class Placement:
             raise RecError(
                 f"{self.no_kernel}, and no unfused form",
                 where="train.sparse_optimizer",
-                remedy="Train on GPUs, or choose another, such as rowwise_adagrad or adam.",
+                remedy="Train on GPUs, or choose another, such as rowwise_adagrad or lazy_adam.",
             )
         names = [table.name for table in tables]
         for name in job.train.sharding.keys() - {*names, "*"}:
@@ -89,7 +89,7 @@ class Placement:
             # A pipeline must find a collection's ids in the batch as they are.
             singles_as_sums=cluster.device == "cpu" and not job.train.pipeline,
         )
-        fused = {"optimizer": EmbOptimType(self.kernel.name), **self.kernel.options} if self.kernel else {}
+        fused = fbgemm_arguments(self.kernel, cluster.device) if self.kernel else {}
         self.sharders = [
             EmbeddingBagCollectionSharder(fused_params=fused),
             EmbeddingCollectionSharder(fused_params=fused),
@@ -187,7 +187,7 @@ class Placement:
             f"{self.training_bytes(largest) / 2**30:,.1f} GiB in training"
             f"{' on every rank' if is_whole else ''}",
             where="features",
-            remedy="Make it smaller, or shard it, which needs a fused optimizer such as adagrad."
+            remedy="Make it smaller, or shard it, which needs a fused optimizer such as adagrad or lazy_adam."
             if is_whole
             else "Make it smaller, allow it more shardings, or use more machines.",
         )
@@ -214,7 +214,8 @@ class Placement:
         optimizer = self._job.train.sparse_optimizer.type
         if kind == "data_parallel":
             if self._optimizer.fused_only and table.trainable:
-                return f"{optimizer} has no unfused form"
+                options = "" if type(self._optimizer).fused_only else " with these options"
+                return f"{optimizer} has no unfused form{options}"
             return None if alone else "that cannot be one choice among several"
         if not table.trainable:
             return "a frozen table is held whole by every rank"
@@ -236,7 +237,9 @@ class Placement:
         elif table.width <= _NARROW:
             # The planner would call it column_wise and leave it in one piece.
             types = [kind for kind in types if kind != "column_wise"]
-        return ParameterConstraints(sharding_types=types, min_partition=columns)
+        # Row updates would write past the cache of a table that has spilled to host memory.
+        kernels = ["fused"] if needs_row_updates(self.kernel, self._cluster.device) else None
+        return ParameterConstraints(sharding_types=types, min_partition=columns, compute_kernels=kernels)
 
 
 def unfused_copies(optimizer: BaseOptimizer) -> int:
