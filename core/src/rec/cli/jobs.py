@@ -91,9 +91,9 @@ def _evaluate_export(
         )
     if not source:
         raise RecError("an export has no rows of its own", remedy="Add --input URI, or give a job file.")
-    from rec.runtime.installation import require_torchrec
+    from rec.runtime.installation import require_torch
 
-    require_torchrec()
+    require_torch()
     from rec.export.load import loaded_on_ranks
     from rec.task.commands import evaluate
 

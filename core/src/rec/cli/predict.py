@@ -28,9 +28,9 @@ def predict(
 ) -> None:
     """Write the kept columns and a score for each row. A URI may also be {uri: ..., option: ...}."""
     with on_ranks(context, nproc), ExitStack() as held:
-        from rec.runtime.installation import require_torchrec
+        from rec.runtime.installation import require_torch
 
-        require_torchrec()
+        require_torch()
         from rec.cli.endpoints import read_endpoints, read_keep, require_export_kept
         from rec.export.load import loaded_on_ranks
         from rec.export.sinks import Route, write_results

@@ -69,9 +69,9 @@ def recommend(
 ) -> None:
     """Write each user's best items: the kept columns, rank, the item's id and score."""
     with on_ranks(context, nproc), ExitStack() as held:
-        from rec.runtime.installation import require_torchrec
+        from rec.runtime.installation import require_torch
 
-        require_torchrec()
+        require_torch()
         from rec.cli.endpoints import read_endpoints, read_keep, require_export_kept
         from rec.export.load import loaded_on_ranks, recommendation_query
         from rec.export.sinks import Route, write_results
@@ -114,9 +114,9 @@ def similar(
         raise RecError("it cannot go with --input", where="--item", remedy="Give one of them.")
     if not (item or sink):
         raise RecError("there is nowhere to write", remedy="Give --output, or name an item with --item.")
-    from rec.runtime.installation import require_torchrec
+    from rec.runtime.installation import require_torch
 
-    require_torchrec()
+    require_torch()
     import pyarrow as pa
 
     from rec.cli.endpoints import read_endpoints, require_export_kept
@@ -167,9 +167,9 @@ def vectors(
         flag = "--tower user" if keep is None else "--keep"
         raise RecError("this needs rows to read", where=flag, remedy="Give them with --input.")
     with on_ranks(context, nproc), ExitStack() as held:
-        from rec.runtime.installation import require_torchrec
+        from rec.runtime.installation import require_torch
 
-        require_torchrec()
+        require_torch()
         from rec.cli.endpoints import read_endpoints, read_keep, require_export_kept
         from rec.export.load import loaded_on_ranks
         from rec.export.sinks import Route, write_catalogue, write_results

@@ -24,7 +24,7 @@ from rec.job.saved import relocating_overrides
 from rec.job.schema import EncodeJob, FeatureJob, Folder, Job
 from rec.plugins.classes import store_class
 from rec.plugins.registry import BLOCKS, Plugins
-from rec.runtime.installation import require_torchrec
+from rec.runtime.installation import require_torch, require_torchrec
 
 JobT = TypeVar("JobT", bound=FeatureJob)
 Overrides = Iterable[str] | Mapping[str, Any]
@@ -204,7 +204,10 @@ def _load(kind: type[JobT], root: Node, mistakes: list[Mistake], plugins: Plugin
         _validate(kind, data, _Partial(_TORCH_GROUPS, has_files=bool(data.get("plugins"))), early)
         if early and all(mistake.kind == "unknown" and len(mistake.path) == 1 for mistake in early):
             raise _report(root, early, "The options of the model, loss and optimizers are not checked yet.")
-    require_torchrec()
+    if issubclass(kind, Job):
+        require_torchrec()
+    else:  # An export's job, or one that only encodes, trains nothing.
+        require_torch()
     job = _validate(kind, data, plugins or _own_plugins(data, mistakes), mistakes)
     if job is None or mistakes:
         raise _report(root, mistakes)

@@ -10,7 +10,7 @@ import json
 import logging
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,17 +32,20 @@ class FbgemmBuild:
 
 
 @functools.cache
+def require_torch() -> None:
+    """Import torch, which is all that scoring needs, or say in one RecError why it cannot be used."""
+    if not is_release(registered_version("torch"), RELEASES["torch"]):
+        raise RecError("; ".join(mismatches()), remedy=_REMEDY)
+    _import(["torch"])
+
+
+@functools.cache
 def require_torchrec() -> None:
     """Import torchrec, or say in one RecError why it cannot be used."""
     # Versions come first, as a library that was built for another torch may crash the process as it loads.
     if problems := mismatches():
         raise RecError("; ".join(problems), remedy=_REMEDY)
-    with _quiet(), _uncollected():
-        for module in _MODULES:
-            try:
-                importlib.import_module(module)
-            except Exception as error:
-                raise _unloadable(module, error) from error
+    _import(_MODULES)
 
     # Their warnings are about how TorchRec calls itself, which no user can act on.
     for name in _CHATTY_LOGGERS:
@@ -105,6 +108,15 @@ def fbgemm_build() -> FbgemmBuild | None:
         return None
 
 
+def _import(modules: Iterable[str]) -> None:
+    with _quiet(), uncollected():
+        for module in modules:
+            try:
+                importlib.import_module(module)
+            except Exception as error:
+                raise _unloadable(module, error) from error
+
+
 def _unloadable(module: str, error: BaseException) -> RecError:
     # torch wraps the loader's error, which is the one that names the missing library or symbol.
     first_line = str(error.__cause__ or error).strip().partition("\n")[0]
@@ -112,7 +124,7 @@ def _unloadable(module: str, error: BaseException) -> RecError:
 
 
 @contextlib.contextmanager
-def _uncollected() -> Iterator[None]:
+def uncollected() -> Iterator[None]:
     """Pause the garbage collector. The objects that an import makes all stay, so it would find nothing."""
     was_enabled = gc.isenabled()
     gc.disable()

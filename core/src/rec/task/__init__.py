@@ -46,8 +46,8 @@ from rec.task.commands import check, evaluate, export
 from rec.task.features import Rows
 from rec.task.parser import PartialParser
 from rec.task.trial import run_trial, trial_basis
-from rec.train.evaluator import Measurement
-from rec.train.warm_start.source import WarmSource
+from rec.train.measurement import Measurement
+from rec.train.warm_start.base import WarmSource
 
 __all__ = [
     "SAMPLE_MASK",

@@ -1,4 +1,7 @@
-"""The tasks whose model is a network of tables and layers, trained by the gradient loop."""
+"""The tasks whose model is a network of tables and layers, trained by the gradient loop.
+
+The methods that train import the loop themselves. It needs TorchRec, which opening an export must not load.
+"""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -27,14 +30,9 @@ from rec.plugins.hooks import Evaluation
 from rec.runtime.world import World
 from rec.task.base import Checked, Measured, Run, create_task
 from rec.task.features import FeatureTask
-from rec.train.check import check_placement, try_network
-from rec.train.evaluator import Evaluator, Measurement
 from rec.train.learned_rows import require_unlearned
-from rec.train.placement import Cluster, Placement
-from rec.train.trainer import Trainer
-from rec.train.training_state import TrainingState
-from rec.train.warm_start.source import WarmSource
-from rec.train.warm_start.start import WarmStart
+from rec.train.measurement import Measurement
+from rec.train.warm_start.base import WarmSource
 
 logger = logging.getLogger(__name__)
 
@@ -99,13 +97,20 @@ class NetworkTask(FeatureTask):
         """Take over from the source of a warm start whatever is neither a weight nor a fitted feature."""
 
     def check_machine(self, world: World) -> None:
+        from rec.train.check import check_placement
+
         check_placement(self, world)
 
     def check(self, limit: int) -> Checked:
+        from rec.train.check import try_network
+
         self.prepare(limit=limit)
         return Checked(feature_rows=self.feature_rows(limit), **try_network(self))
 
     def fit(self, run: Run) -> None:
+        from rec.train.trainer import Trainer
+        from rec.train.warm_start.start import WarmStart
+
         job, world, start = self.job, run.world, run.start
         if start and job.train.warm_start and not has_same_warm_start(start.job, job):
             logger.warning("train.warm_start has no effect, since this model_dir already holds a run.")
@@ -132,6 +137,9 @@ class NetworkTask(FeatureTask):
         trainer.fit()
 
     def evaluate(self, checkpoint: Checkpoint, rows: Measured, world: World) -> Evaluation:
+        from rec.train.evaluator import Evaluator
+        from rec.train.training_state import TrainingState
+
         evaluator, training = Evaluator(self, world, rows), TrainingState(self, world)
         training.load_weights(checkpoint)
         return evaluator.evaluate(training, checkpoint.step)
@@ -166,6 +174,8 @@ def plan_tables(
     The cluster need not exist, and no table is allocated. Without `gpu_memory_gib`, ranks train on CPUs.
     Tables that would not fit are a `RecError`.
     """
+    from rec.train.placement import Cluster, Placement
+
     if not isinstance(task := create_task(job), NetworkTask):
         raise RecError(f"{job.model.type} has no tables to place", where="model")
     task.prepare(scale=False)

@@ -22,11 +22,12 @@ from rec.train.evaluator import Evaluator
 from rec.train.feed import Feed
 from rec.train.interruptions import HeldFailure, check_stop
 from rec.train.lockstep import lockstep, sum_over_ranks
+from rec.train.measurement import diverged
 from rec.train.optimizers import learning_rate
 from rec.train.profiling import Profiling
 from rec.train.stepper import Stepper
 from rec.train.timers import TimedAction, Timers
-from rec.train.training_state import TrainingState, diverged
+from rec.train.training_state import TrainingState
 
 if TYPE_CHECKING:
     from rec.task.base import Run

@@ -10,7 +10,6 @@ from torch import Tensor
 from rec.checkpoint.checkpoint import Checkpoint
 from rec.embedding.tables import Table
 from rec.embedding.zero_collision import ID_MAPS
-from rec.errors import RecError
 from rec.runtime.ranks import local_device
 from rec.runtime.world import World
 from rec.train.averaging import WeightAverage
@@ -92,8 +91,3 @@ class TrainingState:
         fresh = table.draw(len(rows), f"{self._seed}/step {step}").to(self.device)
         fill_rows(self.weights()[table.key], rows, fresh)
         self.optimizers.reset_rows(table, rows)
-
-
-def diverged(what: str, step: int) -> RecError:
-    remedy = "Lower the learning rates, or scale large raw features. Earlier checkpoints are intact."
-    return RecError(what, where=f"step {step}", remedy=remedy)

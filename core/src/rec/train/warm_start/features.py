@@ -12,7 +12,7 @@ from rec.job.compare import job_record
 from rec.job.schema import Job
 from rec.runtime.files import checksum
 from rec.runtime.stores.drivers import open_file
-from rec.train.warm_start.source import WarmSource
+from rec.train.warm_start.base import WarmSource
 
 Options = dict[str, Any]
 

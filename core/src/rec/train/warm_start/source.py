@@ -2,7 +2,6 @@
 
 import io
 import pickle
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -20,36 +19,15 @@ from rec.errors import RecError
 from rec.export import format as export
 from rec.export.fetch import fetch, needs_copy
 from rec.export.network import open_tables
-from rec.features.fitting.fit import Fitted, load_fitted
+from rec.features.fitting.fit import load_fitted
 from rec.io.file_systems import locate
 from rec.job.compare import content_of
 from rec.job.fitting import FITTED
 from rec.runtime.secrets import without_credentials
 from rec.runtime.world import World
+from rec.train.warm_start.base import WarmSource
 
 _ROWS_AT_A_TIME = 65536
-
-
-class WarmSource(ABC):
-    """The checkpoint or export that a warm start begins from."""
-
-    uri: str
-    """The folder of the checkpoint or export."""
-    description: str
-    job: dict[str, Any]
-    """The options that trained it, as `job_record` gives them."""
-    checkpoint: Checkpoint | None = None
-    """That of these weights. An export has one only while it lies in its run's folder."""
-    fitted: Fitted | None = None
-    shapes: dict[str, tuple[int, ...]]
-
-    @abstractmethod
-    def fill(self, target: Tensor, name: str, offsets: Sequence[int]) -> None:
-        """Copy the part of a saved tensor that starts at `offsets` and is as large as `target`."""
-
-    @abstractmethod
-    def read(self, name: str) -> Tensor:
-        """The whole of a saved tensor."""
 
 
 def open_source(location: str, world: World) -> WarmSource:

@@ -19,10 +19,11 @@ from rec.runtime.world import World
 from rec.train.sharding import fill_rows, local_shards
 from rec.train.task_state import carry_task_state
 from rec.train.training_state import TrainingState
+from rec.train.warm_start.base import WarmSource
 from rec.train.warm_start.features import FeatureChanges
 from rec.train.warm_start.flags import widened
 from rec.train.warm_start.layers import Columns, MarkedFeatures, follow_inputs, layers_of, rearranged
-from rec.train.warm_start.source import WarmSource, open_source
+from rec.train.warm_start.source import open_source
 
 if TYPE_CHECKING:
     from rec.task.network import NetworkTask
