@@ -40,12 +40,15 @@ class IdMap:
             )
 
     def rows_of(self, ids: Tensor) -> Tensor:
-        rows: Tensor = self._module.remap(_one_bag(ids.to(self._device)))["ids"].values()
-        return rows
+        """What TorchRec's `remap` gives, but without its masks, which wait for a GPU."""
+        known, rows = self._module._mch_sorted_raw_ids, self._module._mch_remapped_ids_mapping
+        ids = ids.to(self._device)
+        places = torch.searchsorted(known[:-1], ids)
+        return torch.where(known[places] == ids, rows[places], self._config.zch_size - 1)
 
     def observe(self, ids: Tensor) -> Tensor | None:
         """Note one step's ids. When an interval ends, admit new ids, and give the rows that changed hands."""
-        self._pending.append(ids.to(self._device))
+        self._pending.append(ids.to(self._device, non_blocking=True))
         if len(self._pending) < self._interval:
             return None
         self._module._init_history_buffers(_one_bag(max(self._pending, key=len)))

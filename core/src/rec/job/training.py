@@ -95,6 +95,8 @@ class TrainConfig(Config):
     """A checkpoint, an export or a `model_dir` whose weights a new run starts from."""
     mixed_precision: Literal["bf16", "fp16"] | None = None
     """The precision of the layers' arithmetic in training. Weights and tables stay float32."""
+    tf32: bool = False
+    """In training on a GPU, multiply float32 matrices in TF32, which keeps 10 bits of each mantissa."""
     gradient_accumulation_steps: PositiveInt = 1
     """Batches per step. Layers are updated once, but tables with a fused optimizer after each batch."""
     max_gradient_norm: PositiveFloat | None = None

@@ -203,7 +203,7 @@ class Embedded:
             both = torch.cat([values, self._batch.missing[key].to(values.dtype)], dim=1)
         else:
             both = functional.pad(values, (0, width))
-        return both.index_select(1, torch.tensor(columns, device=values.device))
+        return both.index_select(1, torch.tensor(columns).to(values.device, non_blocking=True))
 
     def _for_each_row(self, block: Tensor) -> Tensor:
         """A tiled user's one row, seen as many."""

@@ -92,7 +92,7 @@ class Target:
         outputs = scale(outputs) if scale else outputs
         if key := self.loss.grouping_key:
             assert batch.kept_columns is not None
-            groups = _number_groups(batch.kept_columns, key, weights).to(outputs.device)
+            groups = _number_groups(batch.kept_columns, key, weights, outputs.device)
             losses = self.loss.per_row_in_groups(outputs, self.labels(batch), groups)
         else:
             losses = self.loss.per_row(outputs, self.labels(batch))
@@ -123,10 +123,10 @@ def _one_per_row(batch: Batch, label: str) -> Tensor:
     return batch.labels[label]
 
 
-def _number_groups(columns: pa.RecordBatch, key: str, weights: Tensor | None) -> Tensor:
+def _number_groups(columns: pa.RecordBatch, key: str, weights: Tensor | None, device: torch.device) -> Tensor:
     """From 0. A row with no key, or no weight, is a group of its own, so that it sways no other."""
-    codes = Groups.of(columns, key).codes
-    is_alone = codes < 0 if weights is None else (codes < 0) | (weights == 0).cpu().numpy()
-    return torch.from_numpy(
-        np.unique(np.where(is_alone, -1 - np.arange(len(codes)), codes), return_inverse=True)[1]
-    )
+    codes = torch.tensor(Groups.of(columns, key).codes).to(device, non_blocking=True)
+    is_alone = codes < 0 if weights is None else (codes < 0) | (weights == 0)
+    # `unique` would give the same numbers, but it waits for a GPU.
+    codes, order = torch.where(is_alone, -1 - torch.arange(len(codes), device=device), codes).sort()
+    return torch.empty_like(order).scatter_(0, order, (codes.diff(prepend=codes[:1]) != 0).cumsum(0))

@@ -159,6 +159,10 @@ class _Together:
 
     def __init__(self, optimizers: list[torch.optim.Optimizer]) -> None:
         self._optimizers = optimizers
+        # Fused optimizers skip a step on the device, so the scaler need not wait to learn of an overflow.
+        self._step_supports_amp_scaling = all(
+            getattr(optimizer, "_step_supports_amp_scaling", False) for optimizer in optimizers
+        )
 
     @property
     def param_groups(self) -> list[dict[str, Any]]:
@@ -166,6 +170,7 @@ class _Together:
 
     def step(self) -> None:
         for optimizer in self._optimizers:
+            vars(optimizer)["found_inf"] = getattr(self, "found_inf", None)  # The scaler sets it.
             optimizer.step()
 
     def zero_grad(self) -> None:

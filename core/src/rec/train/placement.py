@@ -196,7 +196,9 @@ class Placement:
         key = table.name if table.name in self._job.train.sharding else "*"
         asked = self._job.train.sharding.get(key)
         if asked is None:
-            usual = ("table_wise", "column_wise", "row_wise", "table_row_wise")
+            usual = ["table_wise", "column_wise", "row_wise", "table_row_wise"]
+            if self._cluster.ranks == 1:
+                usual = usual[:2]  # One rank has all the rows anyway, and would sort ids by rank for nothing.
             return [kind for kind in usual if not self._obstacle(table, kind)] or ["data_parallel"]
         if key == "*" and not table.trainable:
             return ["data_parallel"]

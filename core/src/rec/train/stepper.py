@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections import defaultdict
 from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -22,6 +23,30 @@ from rec.train.training_state import TrainingState
 logger = logging.getLogger(__name__)
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+class _Losses:
+    """A micro-batch's share of the loss and of its extra terms, on their way to the host.
+
+    The copy is queued before backward and read after the update. So the host waits only for the forward
+    pass, and a GPU still has work while the next step is prepared.
+    """
+
+    def __init__(self, loss: Tensor, terms: dict[str, Tensor]) -> None:
+        self._names = list(terms)
+        self._values = torch.stack([loss.detach(), *terms.values()]).to("cpu", non_blocking=True)
+        self._copied: Any = torch.cuda.Event() if loss.is_cuda else None  # type: ignore[no-untyped-call]
+        if self._copied:
+            self._copied.record()
+
+    def read(self) -> tuple[float, list[tuple[str, float]]]:
+        if self._copied:
+            self._copied.synchronize()
+        loss, *terms = self._values.tolist()
+        return loss, list(zip(self._names, terms, strict=True))
+
+
+_Outcome = tuple[MicroBatch, _Losses]
 
 
 class Stepper:
@@ -43,30 +68,26 @@ class Stepper:
         self._is_pipelined = wanted and has_shards and not training.network.id_maps.by_table
         self._pipeline: Any = None
         self._is_paused = False
-        self._loss_terms: list[tuple[str, Tensor]] = []
+        self._loss_terms: list[tuple[str, float]] = []
 
-    def learn(self, micro_batches: Iterator[MicroBatch]) -> Generator[tuple[MicroBatch, Tensor], None, None]:
+    def learn(self, micro_batches: Iterator[MicroBatch]) -> Generator[tuple[MicroBatch, float], None, None]:
         """Learn from each micro-batch, and yield it with its share of the loss."""
-        if self._is_pipelined:
-            yield from self._learn_pipelined(micro_batches)
-            return
-        training = self._training
-        for micro_batch in micro_batches:
-            training.network.id_maps.observe(
-                micro_batch.batch, self._world, partial(training.reset_rows, step=micro_batch.step)
-            )
-            on_device = micro_batch.to(training.device, non_blocking=True)
-            on_device.batch = training.network.id_maps.remap(on_device.batch)
-            scaled, outcome = self._forward(on_device)
-            scaled.backward()
-            self.step()
-            yield outcome
+        learn = self._learn_pipelined if self._is_pipelined else self._learn_in_turn
+        with closing(learn(micro_batches)) as outcomes:
+            while True:
+                with _tf32_products() if self._train.tf32 else nullcontext():
+                    if (outcome := next(outcomes, None)) is None:
+                        return
+                micro_batch, losses = outcome
+                loss, terms = losses.read()
+                self._loss_terms += terms
+                yield micro_batch, loss
 
     def take_loss_terms(self) -> dict[str, float]:
         """The model's extra terms over the step that has just ended. Every rank must call this."""
         totals: defaultdict[str, float] = defaultdict(float)
         if self._training.network.head.model.has_loss_terms:
-            own, self._loss_terms = [(name, share.item()) for name, share in self._loss_terms], []
+            own, self._loss_terms = self._loss_terms, []
             # Ranks may have different names: a blank batch has none.
             for name, share in chain.from_iterable(self._world.gather(own)):
                 totals[name] += share
@@ -87,7 +108,20 @@ class Stepper:
     def zero_grad(self) -> None:
         """Each update clears its own gradients, and those of layers may still be accumulating."""
 
-    def _learn_pipelined(self, micro_batches: Iterator[MicroBatch]) -> Iterator[tuple[MicroBatch, Tensor]]:
+    def _learn_in_turn(self, micro_batches: Iterator[MicroBatch]) -> Generator[_Outcome, None, None]:
+        training = self._training
+        for micro_batch in micro_batches:
+            training.network.id_maps.observe(
+                micro_batch.batch, self._world, partial(training.reset_rows, step=micro_batch.step)
+            )
+            on_device = micro_batch.to(training.device, non_blocking=True)
+            on_device.batch = training.network.id_maps.remap(on_device.batch)
+            scaled, outcome = self._forward(on_device)
+            scaled.backward()
+            self.step()
+            yield outcome
+
+    def _learn_pipelined(self, micro_batches: Iterator[MicroBatch]) -> Generator[_Outcome, None, None]:
         training = self._training
         self._pipeline = TrainPipelineSparseDist(
             training.objective, self, training.device, custom_model_fwd=self._forward
@@ -104,12 +138,11 @@ class Stepper:
             self.pause()
             self._pipeline = None
 
-    def _forward(self, micro_batch: MicroBatch) -> tuple[Tensor, tuple[MicroBatch, Tensor]]:
+    def _forward(self, micro_batch: MicroBatch) -> tuple[Tensor, _Outcome]:
         self._micro_batch = micro_batch
         self._reseed(micro_batch)
         self._set_mode(micro_batch)
         loss, terms = self._training.objective(micro_batch)
-        self._loss_terms += terms.items()
         if not loss.requires_grad:
             raise RecError(
                 "the loss has no gradient, so nothing can be learned",
@@ -118,12 +151,13 @@ class Stepper:
                 "argmax in the model and the loss, and for trainable: false.",
             )
         # DDP and TorchRec both divide gradients by the number of ranks.
-        return self._scaler.scale(loss * self._world.size), (micro_batch, loss.detach())
+        return self._scaler.scale(loss * self._world.size), (micro_batch, _Losses(loss, terms))
 
     def _unscale_and_clip(self, gradient: Tensor) -> Tensor:
         """Unscale and clip the gradient of looked-up vectors. One that overflowed in fp16 is dropped."""
         if self._scaler.is_enabled():
-            gradient = torch.where(gradient.isfinite().all(), gradient / self._scaler.get_scale(), 0)
+            scale = self._scaler.scale(gradient.new_ones(()))  # `get_scale` would wait for the device.
+            gradient = torch.where(gradient.isfinite().all(), gradient / scale, 0)
         if limit := self._train.max_table_gradient:
             gradient = gradient.clamp(-limit * self._world.size, limit * self._world.size)
         return gradient
@@ -143,6 +177,17 @@ class Stepper:
         torch.default_generator.manual_seed(seed)
         if self._training.device.type == "cuda":
             torch.cuda.manual_seed(seed)
+
+
+@contextmanager
+def _tf32_products() -> Iterator[None]:
+    """The setting belongs to the whole process, and evaluation must not inherit it."""
+    matmul = torch.backends.cuda.matmul
+    before, matmul.fp32_precision = matmul.fp32_precision, "tf32"
+    try:
+        yield
+    finally:
+        matmul.fp32_precision = before
 
 
 def _warn_if_emulated(precision: str) -> None:

@@ -146,7 +146,7 @@ class Trainer:
         with closing(self._stepper.learn(micro_batches)) as learned:
             for micro_batch, share in learned:
                 self._has_learned |= any(micro_batch.total_weights)
-                loss += share.item()
+                loss += share
                 if not micro_batch.is_blank:
                     position.advance(micro_batch.batch.checkpoint_meta)
                 if not micro_batch.left_in_step:
