@@ -21,4 +21,21 @@ def _equal_bytes(_: Any, data: Any, at: Any, byte: Any) -> Any:
     return types.uint64(data, types.int64, types.uint8), generate
 
 
-INTRINSICS = {"equal_bytes": intrinsic(_equal_bytes), "lowest_bit": trailing_zeros}
+def _prefetch(_: Any, data: Any, at: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        array = context.make_array(signature.args[0])(context, builder, arguments[0])
+        address = builder.bitcast(builder.gep(array.data, [arguments[1]]), ir.IntType(8).as_pointer())
+        number = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
+        # The numbers ask for a read, into every level of cache, of data.
+        function = builder.module.declare_intrinsic("llvm.prefetch", fnty=kind)
+        builder.call(function, [address, number(0), number(3), number(1)])
+
+    return types.void(data, types.int64), generate
+
+
+INTRINSICS = {
+    "equal_bytes": intrinsic(_equal_bytes),
+    "lowest_bit": trailing_zeros,
+    "prefetch": intrinsic(_prefetch),
+}

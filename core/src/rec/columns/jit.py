@@ -39,6 +39,10 @@ def equal_bytes(data: Bytes, at: int, byte: np.uint8) -> np.uint64:
     return np.uint64(np.packbits(data[at : at + 64] == byte, bitorder="little").view("<u8")[0])
 
 
+def prefetch(data: Floats, at: int) -> None:
+    """In a kernel, start to bring `data[at]` into the cache. It need not exist."""
+
+
 class Kernel(Generic[P, R]):
     """A loop over contiguous arrays and integers that runs without the GIL.
 

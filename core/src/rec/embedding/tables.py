@@ -82,6 +82,17 @@ class Table:
             ]
 
 
+@dataclass(frozen=True)
+class Block:
+    """The sums of the rows that neighbouring features of one shape have looked up, as a model reads them."""
+
+    names: list[str]
+    vectors: torch.Tensor
+    """[rows, features, dim]"""
+    first_order: torch.Tensor
+    """[rows, features, outputs]"""
+
+
 def plan_tables(specs: Sequence[FeatureSpec], first_order: Mapping[str, int]) -> list[Table]:
     """The tables of these features. `first_order` says how many first-order weights a feature needs."""
     sharing: dict[tuple[str, int, int], list[FeatureSpec]] = defaultdict(list)

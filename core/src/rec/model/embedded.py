@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rec.embedding.tables import Table
+from rec.embedding.tables import Block, Table
 from rec.errors import RecError
 from rec.model.histories import aligned_with, needs_aligning
 from rec.model.layout import GroupKind, Layout
@@ -55,6 +55,8 @@ class Embedded:
         for result in looked_up:
             if isinstance(result, dict):
                 self._add_items(result)
+            elif isinstance(result, Block):
+                self._add_gathered(result)
             else:
                 self._add_sums(result)
         for (name, sequence), encoder in zip(layout.sequences.items(), encoders, strict=True):
@@ -219,9 +221,19 @@ class Embedded:
         for names, part in zip(runs, parts, strict=True):
             block = part.unflatten(1, (len(names), -1))
             if self._takes_mean(names[0]):
-                counts = torch.stack([self._ids(name).lengths() for name in names], dim=1)
-                block = block / counts.clamp(min=1).unsqueeze(2)
+                block = block / self._counts(names)
             self._add_block(names, block, self._tables[names[0]])
+
+    def _add_gathered(self, block: Block) -> None:
+        parts = [block.vectors, block.first_order]
+        if self._takes_mean(block.names[0]):
+            counts = self._counts(block.names)
+            parts = [part / counts for part in parts]
+        self._add_spans(block.names, *parts)
+
+    def _counts(self, names: Sequence[str]) -> Tensor:
+        """[rows, features, 1]: what the mean of each bag divides by."""
+        return torch.stack([self._ids(name).lengths() for name in names], dim=1).clamp(min=1).unsqueeze(2)
 
     def _add_items(self, by_feature: Mapping[str, Lists]) -> None:
         for name, looked_up in by_feature.items():
@@ -245,6 +257,9 @@ class Embedded:
             padding = table.width - table.dim - table.first_order
             vectors, first_order, _ = block.split([table.dim, table.first_order, padding], dim=2)
             vectors = vectors.contiguous()
+        self._add_spans(names, vectors, first_order)
+
+    def _add_spans(self, names: Sequence[str], vectors: Tensor, first_order: Tensor) -> None:
         vectors, first_order = self._for_each_row(vectors), self._for_each_row(first_order)
         for index, name in enumerate(names):
             self._vectors[name] = _Span(vectors, index, index + 1)

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from rec.embedding.tables import Block
 from rec.embedding.zero_collision import ID_MAPS, IdMaps
 from rec.errors import RecError
 from rec.model.base import BaseModel
@@ -131,11 +132,11 @@ class Head(nn.Module):
 
     def arrived(self, pending: Sequence[Any]) -> list[Any]:
         looked_up = [each.wait() if hasattr(each, "wait") else each for each in pending]
-        if self.on_table_gradient:
-            for result in looked_up:
-                for part in result.values() if isinstance(result, dict) else [result]:
-                    if part.values().requires_grad:
-                        part.values().register_hook(self.on_table_gradient)
+        if replaced := self.on_table_gradient:
+            for tensor in (each for result in looked_up for each in _tensors_of(result)):
+                if tensor.requires_grad and tensor.numel():
+                    # An output that the model did not read has no gradient.
+                    tensor.register_hook(lambda gradient: None if gradient is None else replaced(gradient))
         return looked_up
 
     def in_training_precision(self) -> torch.autocast:
@@ -152,3 +153,9 @@ class Head(nn.Module):
                 remedy="Size the last layer by the constructor's `outputs`.",
             )
         return outputs.float()
+
+
+def _tensors_of(result: Any) -> list[Tensor]:
+    if isinstance(result, Block):
+        return [result.vectors, result.first_order]
+    return [part.values() for part in (result.values() if isinstance(result, dict) else [result])]

@@ -8,6 +8,7 @@ from rec.columns.jit import Kernel
 from rec.columns.text import Int64s
 from rec.columns.values import Conventions
 from rec.config.base import validate
+from rec.embedding.tables import Block
 from rec.errors import suggest
 from rec.export.columns import to_arrow
 from rec.export.inputs import inputs_of
@@ -53,6 +54,7 @@ __all__ = [
     "SAMPLE_MASK",
     "SAMPLE_SEED",
     "ArrowColumn",
+    "Block",
     "Candidates",
     "Column",
     "Columns",

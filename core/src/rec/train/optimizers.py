@@ -9,12 +9,14 @@ import torch
 from torch import nn
 
 from rec.checkpoint.state import RunState
+from rec.embedding.cpu_tables import CpuTables
 from rec.embedding.lookups import Lookups
 from rec.embedding.tables import Table
 from rec.errors import RecError
 from rec.job.training import TrainConfig, group_name
 from rec.model.optimizer import BaseOptimizer, FusedKernel, optimizer_state
 from rec.model.schedule import BaseLR
+from rec.train.cpu_optimizer import CpuOptimizer
 from rec.train.row_updates import RowUpdates, needs_row_updates
 from rec.train.sharding import fill_rows, local_shards
 
@@ -24,7 +26,7 @@ _SCALER = "loss.scaler."
 class Optimizers:
     """State is named `optimizer.<state>.<parameter>`, whichever kernel holds it."""
 
-    def __init__(self, train: TrainConfig, head: nn.Module, lookups: Lookups, device: torch.device) -> None:
+    def __init__(self, train: TrainConfig, head: nn.Module, lookups: Lookups | CpuTables, device: torch.device) -> None:
         self._kinds: dict[str, BaseOptimizer] = {
             name: config.component(config) for name, config in train.optimizers.items()
         }
@@ -36,16 +38,16 @@ class Optimizers:
         self._batches_per_step = train.gradient_accumulation_steps
         self.scaler = torch.amp.GradScaler(device.type, enabled=train.mixed_precision == "fp16")
 
-        sharded = list(lookups.shardable().values())
-        self._fused: list[Any] = [collection.fused_optimizer for collection in sharded]
-        self._row_updates = RowUpdates(self._kernel, self._fused) if self._could_fuse and needs_row_updates(kernel, device.type) else None
+        self._batches_done = 0
+        self._fused: list[Any] = []
+        self._row_updates: RowUpdates | None = None
         self.fused_state: dict[str, Any] = {}
         replicated: dict[str, nn.Parameter] = {}
-        for table, collection, weight in lookups.places():
-            if collection in sharded:
-                self._adopt_fused_state(table.key, collection, weight)
-            elif table.trainable:
-                replicated[table.key] = collection.get_parameter(weight)
+        if isinstance(lookups, CpuTables):
+            self._fused.append(own := CpuOptimizer(self._kernel, lookups))
+            self.fused_state = own.state
+        else:
+            replicated = self._adopt_tables(lookups, device)
 
         groups = group_parameters(train, head) | {"sparse": replicated}
         self._parameters = {name: value for group in groups.values() for name, value in group.items()}
@@ -65,11 +67,12 @@ class Optimizers:
 
     def step_tables(self, *, ends_step: bool) -> None:
         """Replicated tables step as fused ones do. With no kernel to match, they accumulate like layers."""
-        if self._row_updates:
-            self._row_updates.batches_done += 1
         if (optimizer := self._unfused.get("sparse")) and (ends_step or self._could_fuse):
             optimizer.step()
             optimizer.zero_grad()
+        # An epoch's last step may be short. It counts as a whole one, as it does when a run resumes.
+        done = self._batches_done + 1
+        self._count_batches(done + -done % self._batches_per_step if ends_step else done)
 
     def step_layers(self, max_norm: float | None) -> None:
         layers: Any = self._layers
@@ -136,10 +139,28 @@ class Optimizers:
                     remedy="Undo the change to its options, or train in another model_dir.",
                 )
             optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+        self._count_batches(step * self._batches_per_step)
+
+    def _count_batches(self, done: int) -> None:
+        """Tell the kernels how many batches they have learned, for Adam's correction of its bias."""
+        self._batches_done = done
         for fused in self._fused:
-            fused.set_optimizer_step(step * self._batches_per_step)
+            fused.set_optimizer_step(done)
         if self._row_updates:
-            self._row_updates.batches_done = step * self._batches_per_step
+            self._row_updates.batches_done = done
+
+    def _adopt_tables(self, lookups: Lookups, device: torch.device) -> dict[str, nn.Parameter]:
+        """Take the optimizers and states of the sharded tables, and give the weights of the others."""
+        sharded, replicated = list(lookups.shardable().values()), {}
+        self._fused = [collection.fused_optimizer for collection in sharded]
+        if self._could_fuse and needs_row_updates(self._kernel, device.type):
+            self._row_updates = RowUpdates(self._kernel, self._fused)
+        for table, collection, weight in lookups.places():
+            if collection in sharded:
+                self._adopt_fused_state(table.key, collection, weight)
+            elif table.trainable:
+                replicated[table.key] = collection.get_parameter(weight)
+        return replicated
 
     def _adopt_fused_state(self, table: str, collection: Any, weight: str) -> None:
         # A rank that holds no shard of the table has no entry for it.

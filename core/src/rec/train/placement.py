@@ -25,6 +25,7 @@ from rec.errors import RecError, suggest
 from rec.job.schema import Job
 from rec.model.optimizer import BaseOptimizer, optimizer_state
 from rec.runtime.resources import usable_memory
+from rec.train.cpu_optimizer import has_cpu_rule
 from rec.train.row_updates import fbgemm_arguments, needs_row_updates
 
 _RESERVED = 0.15
@@ -82,6 +83,10 @@ class Placement:
             raise RecError(
                 "there is no such table", where=f"train.sharding.{name}", remedy=suggest(name, names)
             )
+        is_alone = cluster.device == "cpu" and cluster.ranks == 1
+        needs_torchrec = job.train.sharding or job.train.pipeline or not (self.kernel and has_cpu_rule(self.kernel))
+        self.is_unsharded = is_alone and bool(tables) and not needs_torchrec
+        """Whether the tables are `CpuTables`, which need no plan."""
         self._types = {table.name: self._sharding_types(table) for table in tables}
         self.lookups = Lookups(
             tables,
@@ -98,7 +103,7 @@ class Placement:
     def plan(self) -> dict[str, Any]:
         """TorchRec's plan for each collection that is sharded."""
         topology = self._topology()
-        if not (shardable := nn.ModuleDict(self.lookups.shardable())):
+        if self.is_unsharded or not (shardable := nn.ModuleDict(self.lookups.shardable())):
             return {}
         # The planner sizes an optimizer's state by the class that it finds on the weights.
         for weight in shardable.parameters():
@@ -122,6 +127,8 @@ class Placement:
         for table in self.lookups.tables:
             if entry := by_alias.get(self.lookups.aliases[table.name]):
                 where = (entry.sharding_type, entry.compute_kernel, _ranges(entry.ranks))
+            elif self.is_unsharded:
+                where = ("unsharded", "cpu" if table.trainable else "frozen", "0")
             else:
                 where = ("data_parallel", "unfused" if table.trainable else "frozen", "all")
             size = f"{self.training_bytes(table) / 2**30:.3f}"
@@ -139,7 +146,9 @@ class Placement:
         host = int(cluster.node_memory * (1 - _RESERVED)) // cluster.ranks_per_node
         free = int(cluster.gpu_memory * (1 - _RESERVED)) if cluster.gpu_memory else host
         free -= sum(
-            self.training_bytes(table) for table in tables if self._types[table.name] == ["data_parallel"]
+            self.training_bytes(table)
+            for table in tables
+            if self.is_unsharded or self._types[table.name] == ["data_parallel"]
         )
         free -= sum(table.rows * _ID_MAP_BYTES for table in tables if table.zch)
         if free <= 0:

@@ -8,6 +8,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from rec.checkpoint.checkpoint import Checkpoint
+from rec.embedding.cpu_tables import CpuTables
 from rec.embedding.tables import Table
 from rec.embedding.zero_collision import ID_MAPS
 from rec.runtime.ranks import local_device
@@ -42,10 +43,12 @@ class TrainingState:
             )
         plans = world.from_leader(placement.plan)
         self.plan = placement.describe(plans)
-        self._lookups = placement.lookups
+        self._lookups = CpuTables(self.tables) if placement.is_unsharded else placement.lookups
         torch.manual_seed(job.seed)
         self.network = task.create_network(self._lookups, self.device)
-        self.objective = shard(Objective(self.network, self.device), placement, plans, self.device)
+        self.objective = Objective(self.network, self.device)
+        if not placement.is_unsharded:
+            self.objective = shard(self.objective, placement, plans, self.device)
         self.optimizers = Optimizers(job.train, self.network.head, self._lookups, self.device)
         self.average = WeightAverage(self.network.head, job.train.ema_decay)
 
@@ -64,6 +67,8 @@ class TrainingState:
                 dist.broadcast(buffer, src=0)
 
     def weights(self) -> dict[str, Any]:
+        if isinstance(self._lookups, CpuTables):
+            return self.network.layer_state() | self._lookups.weights
         tables = {
             table.key: collection.state_dict()[weight] for table, collection, weight in self._lookups.places()
         }

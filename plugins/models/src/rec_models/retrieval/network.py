@@ -20,7 +20,7 @@ from rec import (
     SequentialModel,
 )
 from rec.nn import Jagged
-from rec.task import Head, KeyedVectors, Lists, Network, Outputs, Target
+from rec.task import Block, Head, KeyedVectors, Lists, Network, Outputs, Target
 from rec_models.retrieval.softmax import Masks, Softmax, log_partition
 
 _ITEMS_AT_A_TIME = 16384
@@ -229,6 +229,8 @@ class MatchNetwork(Network):
 
 
 def _narrowed(result: Any, names: Collection[str], rows: int) -> Any:
+    if isinstance(result, Block):  # It holds features of one data group, and no padding.
+        return result if result.names[0] in names else {}
     keys = [key for key in result.keys() if key in names]  # noqa: SIM118
     if not isinstance(result, dict) and keys:
         parts = result.to_dict()
