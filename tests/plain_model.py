@@ -18,7 +18,7 @@ def initial_weights(job):
 def plain_deepfm(weights, batch):
     """The model of the toy job, one row and one pair of fields at a time."""
     ids, logits = batch.sparse_features[rec.BASE_DATA_GROUP], []
-    per_row = {name: ids[name].to_dense() for name in ids.keys()}  # noqa: SIM118
+    per_row = {name: ids[name].to_torchrec().to_dense() for name in ids.keys()}  # noqa: SIM118
     for row in range(batch.size):
         fields = [weights[f"tables.{name}"][per_row[name][row]].sum(0) for name in ("user", "item", "tags")]
         fields[2] = fields[2] / max(len(per_row["tags"][row]), 1)
