@@ -255,7 +255,15 @@ def test_a_dense_optimizer(keys, options, tmp_path):
         ("lamb", "weight_decay: 0.1", {"type": "lamb", "lookup_decay": 0.1}, [Kind.CHECK]),
         ("lars_sgd", "momentum: 0.5", {"type": "lars", "momentum": 0.5}, [Kind.CHECK]),
         ("partial_rowwise_adam", "", {"type": "partial_rowwise_adam"}, [Kind.CHECK]),
-        ("adam", "weight_decay: 0.1", {"type": "adamw", "weight_decay": 0.1}, [Kind.MODEL]),
+        ("adam", "beta1: 0.8", {"type": "lazy_adam", "beta1": 0.8}, []),
+        ("adam", "weight_decay: 0.1", {"type": "lazy_adam", "lookup_decay": 0.1}, []),
+        ("rmsprop", "weight_decay: 0.1", {"type": "rmsprop", "weight_decay": 0.1}, [Kind.MODEL]),
+        (
+            "rowwise_adagrad",
+            "weight_decay: 0.1 weight_decay_mode: L2",
+            {"type": "rowwise_adagrad", "lookup_decay": 0.1},
+            [],
+        ),
         ("rowwise_adagrad", "weight_decay: 0.1", {"type": "rowwise_adagrad"}, [Kind.RUNTIME]),
         (
             "rowwise_adagrad",
@@ -269,6 +277,13 @@ def test_a_sparse_optimizer(name, keys, options, kinds, tmp_path):
     converted = Converted(config(sparse=f"{name}_optimizer {{ {keys} }}"), tmp_path)
     assert converted.job["train"]["sparse_optimizer"] == {"lr": 0.002, **options}
     assert [note.kind for note in converted.notes] == kinds
+
+
+def test_a_replicated_table_keeps_an_adam_that_can_train_it(tmp_path):
+    train = 'global_embedding_constraints { sharding_types: ["data_parallel"] }'
+    converted = Converted(config(sparse="adam_optimizer { weight_decay: 0.1 }", train=train), tmp_path)
+    assert converted.job["train"]["sparse_optimizer"] == {"type": "adamw", "lr": 0.002, "weight_decay": 0.1}
+    assert "train_config.sparse_optimizer.adam_optimizer" in converted.keys(Kind.MODEL)
 
 
 STEPS = "manual_step_learning_rate { schedule_sizes: [2, 5] learning_rates: [0.5, 0.1]"

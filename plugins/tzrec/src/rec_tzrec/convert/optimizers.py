@@ -64,16 +64,19 @@ def dense_options(holder: Block) -> Options:
     return present(options)
 
 
-def sparse_options(holder: Block) -> Options:
-    """The keys of `train` that come from `sparse_optimizer`."""
+def sparse_options(holder: Block, *, replicates: bool) -> Options:
+    """The keys of `train` that come from `sparse_optimizer`. `replicates`: some table is `data_parallel`."""
     name, block = _chosen(holder, _SPARSE, "adagrad")
     optimizer = {"type": name.removesuffix("_sgd"), "lr": block.get("lr", _LR), **block.given(_SPARSE[name])}
     if name in _ONLY_ON_GPUS:
-        advice = "it runs only on a GPU; on a CPU, set train.sparse_optimizer to adam or adagrad"
+        advice = "it runs only on a GPU; on a CPU, set train.sparse_optimizer to lazy_adam or adagrad"
         holder.note(Kind.CHECK, f"{name}_optimizer", advice)
         optimizer |= present({"lookup_decay": block.get("weight_decay", 0.0) or None})
+    elif name in ("adam", "rowwise_adagrad") and not replicates:
+        optimizer["type"] = "lazy_adam" if name == "adam" else name
+        optimizer |= present({"lookup_decay": _table_decay(name, block) or None})
     elif name not in ("sgd", "adagrad"):
-        optimizer |= _table_decay(name, block)
+        optimizer |= _for_every_row(name, holder, block)
     options = {"sparse_optimizer": optimizer | _schedule(holder, optimizer["lr"])}
     if block.get("gradient_clipping", False):
         return options | {"max_table_gradient": block.get("max_gradient", 1.0)}
@@ -95,16 +98,24 @@ def _dense(holder: Block, scheduled: Block) -> Options:
     return optimizer | _schedule(scheduled, optimizer["lr"])
 
 
-def _table_decay(name: str, block: Block) -> Options:
+def _table_decay(name: str, block: Block) -> float:
     decay = block.get("weight_decay", 0.0)
     mode = block.get("weight_decay_mode", "NONE") if name == "rowwise_adagrad" else "L2"
-    if not decay:
-        return {}
+    if not decay or mode == "L2":
+        return decay
     if mode == "NONE":
         block.note(Kind.RUNTIME, "weight_decay", "weight_decay_mode is NONE")
-        return {}
-    if mode != "L2":
+    else:
         block.note(Kind.MODEL, "weight_decay_mode", "rec has only L2 here, so tables do not decay")
+    return 0.0
+
+
+def _for_every_row(name: str, holder: Block, block: Block) -> Options:
+    """The nearest options for tables that rec cannot train by the rows that are looked up."""
+    if name == "adam":
+        reason = "lazy_adam trains no data_parallel table, so adam stands in, which may move every row"
+        holder.note(Kind.MODEL, "adam_optimizer", reason)
+    if not (decay := _table_decay(name, block)):
         return {}
     reason = "rec decays every row at every step, not only those looked up, and so trains tables unfused"
     block.note(Kind.MODEL, "weight_decay", reason)

@@ -14,15 +14,17 @@ def train_of(config: Block, features: Features, *, is_endless: bool) -> Options:
     if is_endless:
         block.leave(Kind.RUNTIME, "num_epochs", "a topic has no end")
     others = shardings_of(block.block("global_embedding_constraints"))
+    sharding = features.sharding() | ({"*": others} if others else {})
+    replicates = any("data_parallel" in kinds for kinds in sharding.values())
     train = {
         "num_epochs": None if is_endless else block.find("num_epochs", int) or None,
         "num_steps": block.find("num_steps", int) or None,
         **dense_options(block.block("dense_optimizer")),
-        **sparse_options(block.block("sparse_optimizer")),
+        **sparse_options(block.block("sparse_optimizer"), replicates=replicates),
         "max_gradient_norm": _gradient_norm(block.block("grad_clipping")),
         "gradient_accumulation_steps": block.find("gradient_accumulation_steps", int) or None,
         "mixed_precision": block.choice("mixed_precision", _PRECISIONS, ""),
-        "sharding": features.sharding() | ({"*": others} if others else {}) or None,
+        "sharding": sharding or None,
         "checkpoint": _checkpoint(block) or None,
         "log_every_steps": block.find("log_step_count_steps", int) or None,
         "tensorboard": block.find("use_tensorboard", bool),
