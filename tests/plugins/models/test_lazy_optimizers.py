@@ -2,6 +2,7 @@
 
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from cluster import run_on_ranks
@@ -134,6 +135,18 @@ def test_a_zero_gradient_leaves_lamb_and_lars_a_norm_to_divide_by(project, name)
     decay = on_gpus(project, f"train.sparse_optimizer={name}").sharders[0].fused_params["weight_decay"]
     assert decay < 1e-9
     assert (decay * torch.full((4,), 1e-6)).square().sum() > 0
+
+
+def test_lamb_is_refused_for_a_pretrained_row_of_zeros(project):
+    vectors, path = np.ones((200, 4), np.float32), project.folder / "items.npy"
+    pretrained = f"features.item.pretrained={path}"
+    np.save(path, vectors)
+    assert on_gpus(project, pretrained, "train.sparse_optimizer=lamb").kernel
+    vectors[7] = 0
+    np.save(path, vectors)
+    assert on_gpus(project, pretrained, "train.sparse_optimizer=partial_rowwise_adam").kernel
+    with pytest.raises(rec.RecError, match="'item' starts with a row of zeros"):
+        on_gpus(project, pretrained, "train.sparse_optimizer=lamb")
 
 
 @pytest.mark.parametrize(

@@ -58,6 +58,13 @@ class Table:
         spare_rows = max((embedding.spare_rows for embedding in self._embeddings), default=0)
         return open_vectors(path, self.rows, self.dim, spare_rows) if path else None
 
+    def starts_with_zero_row(self) -> bool:
+        """Only pretrained vectors can be all zeros."""
+        if not (pretrained := self.pretrained_vectors()):
+            return False
+        starts = range(0, self.rows, _ROWS_PER_DRAW)
+        return not all(pretrained(at, min(at + _ROWS_PER_DRAW, self.rows)).any(1).all() for at in starts)
+
     def draw(self, rows: int, seed: str) -> torch.Tensor:
         """Fresh rows: small random vectors, and zeros after them."""
         digest = hashlib.blake2b(f"{seed}/{self.name}".encode(), digest_size=7).digest()

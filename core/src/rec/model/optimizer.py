@@ -33,6 +33,8 @@ class FusedKernel:
     needs_gpu: bool = False
     needs_whole_rows: bool = False
     """Whether a weight's update depends on the rest of its row, which rules out sharding by columns."""
+    needs_nonzero_rows: bool = False
+    """Whether a step is scaled to its row's norm, so that a row of zeros could never learn."""
 
     @property
     def lookup_decay(self) -> float:

@@ -78,6 +78,13 @@ class Placement:
                 where="train.sparse_optimizer",
                 remedy="Train on GPUs, or choose another, such as rowwise_adagrad or lazy_adam.",
             )
+        for table in tables if self.kernel and self.kernel.needs_nonzero_rows else ():
+            if table.trainable and table.starts_with_zero_row():
+                raise RecError(
+                    f"{name} scales each step to its row, and {table.name!r} starts with a row of zeros",
+                    where="train.sparse_optimizer",
+                    remedy="Give every row a pretrained vector that is not zero, or choose lazy_adam.",
+                )
         names = [table.name for table in tables]
         for name in job.train.sharding.keys() - {*names, "*"}:
             raise RecError(

@@ -22,9 +22,21 @@ class _GpuKernel(BaseOptimizer):
         """The kernel's own weight decay. Unlike `weight_decay`, it reaches only rows that are looked up."""
 
     fused_only = True
+    _scales_to_rows: ClassVar[bool] = True
 
     def build(self, parameters: Sequence[torch.nn.Parameter]) -> torch.optim.Optimizer:
         raise TypeError(f"{type(self).__name__} is only a fused kernel")
+
+    def _describe(self, name: str, options: dict[str, float], states: dict[str, str]) -> FusedKernel:
+        decay = max(self.config.lookup_decay, _LEAST_DECAY if self._scales_to_rows else 0.0)
+        return FusedKernel(
+            name,
+            options | {"weight_decay": decay},
+            states,
+            needs_gpu=True,
+            needs_whole_rows=True,
+            needs_nonzero_rows=self._scales_to_rows,
+        )
 
 
 class _WithMoments(_GpuKernel):
@@ -33,12 +45,9 @@ class _WithMoments(_GpuKernel):
 
     config: Config
     _kernel: ClassVar[str]
-    _least_decay: ClassVar[float] = _LEAST_DECAY
 
     def fused(self) -> FusedKernel:
-        decay = max(self.config.lookup_decay, self._least_decay)
-        options = self.config.kernel_options() | {"weight_decay": decay}
-        return FusedKernel(self._kernel, options, MOMENTS, needs_gpu=True, needs_whole_rows=True)
+        return self._describe(self._kernel, self.config.kernel_options(), MOMENTS)
 
 
 class LAMB(_WithMoments):
@@ -57,7 +66,7 @@ class PartialRowwiseAdam(_WithMoments):
     """Adam with one second moment for each row. For sharded tables on GPUs."""
 
     _kernel = "partial_row_wise_adam"
-    _least_decay = 0.0
+    _scales_to_rows = False
 
 
 class LARS(_GpuKernel):
@@ -72,9 +81,5 @@ class LARS(_GpuKernel):
     config: Config
 
     def fused(self) -> FusedKernel:
-        config = self.config
-        decay = max(config.lookup_decay, _LEAST_DECAY)
-        options = {"momentum": config.momentum, "eta": config.eta, "weight_decay": decay}
-        return FusedKernel(
-            "lars_sgd", options, {"momentum1": "momentum_buffer"}, needs_gpu=True, needs_whole_rows=True
-        )
+        options = {"momentum": self.config.momentum, "eta": self.config.eta}
+        return self._describe("lars_sgd", options, {"momentum1": "momentum_buffer"})
