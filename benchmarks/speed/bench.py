@@ -1,30 +1,52 @@
-"""What the comparisons need, each made on first use: data, the peer's environment, and runs of rec."""
+"""What the comparisons need, each made on first use: data, other environments, and runs of rec."""
 
 import json
+import random
+import re
 import shutil
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
+from itertools import pairwise
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 from commands import Finished, run
+from versions import CURRENT, ROOT, Version, install_release
 
 HERE = Path(__file__).resolve().parent
-ROOT = HERE.parents[1]
-REC = Path(sys.executable).with_name("rec")
 RECHUB = "torch-rechub==0.9.0"
 RATE = r" rows in [\d.]+ s, ([\d,]+) rows/s"
 
 
 @dataclass(frozen=True)
 class Training:
-    rows_per_second: float
-    command_seconds: float
-    auc: float
-    extra_bytes: int
-    """Peak RSS less the checkpoint's size: weights and optimizer state, without the tables' padding."""
+    command: Finished
+    model_dir: Path
+
+    @property
+    def rows_per_second(self) -> float:
+        return self.command.number(f"^trained on .*{RATE}")
+
+    @property
+    def step_ends(self) -> list[float]:
+        """The seconds from the command's start to each step that it logged."""
+        return [seconds for seconds, line in self.command.lines if re.match(r"step \S+ .* loss ", line)]
+
+    @property
+    def step_seconds(self) -> list[float]:
+        return [end - start for start, end in pairwise(self.step_ends)]
+
+    @property
+    def extra_gigabytes(self) -> float:
+        """Peak memory less the checkpoint's size: weights and optimizer state, without tables' padding."""
+        files = max(self.model_dir.glob("checkpoints/step-*")).rglob("*")
+        return (self.command.peak_bytes - sum(file.stat().st_size for file in files)) / 1e9
+
+    def metric(self, name: str) -> float:
+        return float(json.loads((self.model_dir / "metrics.json").read_text())["metrics"][name])
 
 
 @dataclass
@@ -32,7 +54,12 @@ class Bench:
     scratch: Path
     rows: int
     kept_workloads: Path | None
-    movielens: Path | None
+    beauty_file: Path | None
+    _warmed: set[tuple[Version, str]] = field(default_factory=set)
+
+    @cached_property
+    def release(self) -> Version:
+        return install_release()
 
     @cached_property
     def workloads(self) -> Path:
@@ -57,27 +84,25 @@ class Bench:
         return python
 
     @cached_property
-    def first_step(self) -> list[object]:
-        """A command that takes one step, on MovieLens or else the demo. It has run once, to fill caches."""
-        if self.movielens:
-            job, train, valid = HERE / "jobs/movielens.yaml", "train.csv", "valid.csv"
-        else:
-            job, train, valid = ROOT / "examples/demo/job.yaml", "train.parquet", "eval.parquet"
-            run(sys.executable, job.with_name("generate.py"), self.scratch / "demo")
-        data = self.movielens or self.scratch / "demo"
-        command = [REC, "run", job, f"data.train={data / train}", f"data.eval={data / valid}"]
-        command += ["train.num_steps=1", "train.log_every_steps=1"]
-        run(*command, f"model_dir={self.empty_model_dir()}")
-        return command
+    def demo(self) -> Path:
+        """A copy of the demo's job, beside its data. It has run once, which left an export in `runs/demo`."""
+        folder = self.scratch / "demo"
+        run(sys.executable, ROOT / "examples/demo/generate.py", folder / "data")
+        job = Path(shutil.copy(ROOT / "examples/demo/job.yaml", folder))
+        CURRENT.rec("run", job)
+        return job
 
-    @property
-    def model_dir(self) -> Path:
-        """That of the latest run."""
-        return self.scratch / "run"
+    @cached_property
+    def beauty(self) -> Path:
+        run(sys.executable, ROOT / "examples/beauty/prepare.py", self.beauty_file, self.scratch / "beauty")
+        return self.scratch / "beauty"
 
-    def empty_model_dir(self) -> Path:
-        shutil.rmtree(self.model_dir, ignore_errors=True)
-        return self.model_dir
+    def random_ids(self, table_rows: int, rows: int) -> Path:
+        """Rows for jobs/tables.yaml, whose ids are spread evenly over the tables."""
+        draw, file = random.Random(0), self.scratch / "ids.parquet"
+        counts = {"user_id": table_rows, "item_id": table_rows, "label": 2}
+        pq.write_table(pa.table({name: draw.choices(range(n), k=rows) for name, n in counts.items()}), file)
+        return file
 
     def files(self, workload: str, form: str = "raw") -> list[Path]:
         return sorted((self.workloads / workload / form / "train").glob("*.parquet"))
@@ -87,18 +112,25 @@ class Bench:
         folder = self.workloads / workload / "encoded"
         return ["data.fg_mode=none", f"data.train={folder / 'train'}", f"data.eval={folder / 'eval'}"]
 
-    def train(self, workload: str, *overrides: str) -> Training:
-        job, folder = HERE / "jobs" / f"{workload}.yaml", self.empty_model_dir()
-        done = run(REC, "run", job, f"model_dir={folder}", *overrides, WORKLOADS=self.workloads)
-        checkpoint = max(folder.glob("checkpoints/step-*"))
-        state_bytes = sum(file.stat().st_size for file in checkpoint.rglob("*"))
-        rate, auc = done.number(f"^trained on .*{RATE}"), done.number(r"^auc: (\S+)")
-        return Training(rate, done.seconds, auc, done.peak_bytes - state_bytes)
+    def train(self, workload: str, *overrides: str, by: Version = CURRENT) -> Training:
+        """A version's first run of a workload comes after a single step, which compiles its kernels."""
+        job = HERE / "jobs" / f"{workload}.yaml"
+        if (by, workload) not in self._warmed:
+            self._warmed.add((by, workload))
+            self.run_job(job, "train.num_steps=1", "data.eval=null", by=by, WORKLOADS=self.workloads)
+        return self.run_job(job, *overrides, by=by, WORKLOADS=self.workloads)
 
-    def predict(self, files: list[Path]) -> Finished:
-        """With the export of the latest run."""
-        source, scores = f"{{uri: {listed(files)}}}", self.model_dir / "scores.parquet"
-        return run(REC, "predict", self.model_dir / "export", "--input", source, "--output", scores)
+    def run_job(
+        self, job: Path, *overrides: str, by: Version = CURRENT, name: str = "run", **variables: object
+    ) -> Training:
+        """It replaces the files of the last run of this name, since a checkpoint may take a gigabyte."""
+        shutil.rmtree(folder := self.scratch / name, ignore_errors=True)
+        return Training(by.rec("run", job, f"model_dir={folder}", *overrides, **variables), folder)
+
+    def predict(self, model_dir: Path, files: list[Path], *, by: Version = CURRENT) -> Finished:
+        (scores := self.scratch / "scores.parquet").unlink(missing_ok=True)
+        source = f"{{uri: {listed(files)}}}"
+        return by.rec("predict", model_dir / "export", "--input", source, "--output", scores)
 
 
 def listed(files: list[Path]) -> str:

@@ -1,5 +1,6 @@
 """Files to batches on one core, against pyarrow's decoding alone: WORKLOADS=DIR reading.py SCRATCH."""
 
+import math
 import os
 import sys
 import time
@@ -13,7 +14,7 @@ from bench import HERE, listed
 
 import rec
 
-FILES = 3
+FILES, PASSES = 3, 3
 
 
 def decoded(files: list[Path]) -> Iterator[pa.RecordBatch]:
@@ -29,16 +30,17 @@ def timed(sizes: Iterable[int]) -> tuple[int, float]:
     return sum(sizes), time.perf_counter() - start
 
 
-def compare(case: str, workload: str, form: str, files: list[Path]) -> None:
-    overrides = [f"data.train={listed(files)}", f"data.fg_mode={'dag' if form == 'raw' else 'none'}"]
+def compare(case: str, workload: str, form: str, files: list[Path], *, shuffle: bool = False) -> None:
+    mode = "dag" if form == "raw" else "none"
+    overrides = [f"data.train={listed(files)}", f"data.fg_mode={mode}", f"data.shuffle={shuffle}".lower()]
     loader = rec.create_dataloader(rec.load_job(HERE / "jobs" / f"{workload}.yaml", overrides))
-    # Kernels load, and the files reach the page cache.
-    next(iter(loader))
-    for file in files:
-        file.read_bytes()
-    rows, floor = timed(len(batch) for batch in decoded(files))
-    batched, ours = timed(batch.size for batch in loader)
-    assert batched == rows, f"{case}: {batched} of {rows} rows came out"
+    # Each side counts with its quickest pass, since the first loads kernels and touches fresh memory.
+    floor = ours = math.inf
+    for _ in range(PASSES):
+        rows, decoding = timed(len(batch) for batch in decoded(files))
+        batched, batching = timed(batch.size for batch in loader)
+        assert batched == rows, f"{case}: {batched} of {rows} rows came out"
+        floor, ours = min(floor, decoding), min(ours, batching)
     print(f"{case}: {rows / ours:.0f} against {rows / floor:.0f} rows/s")
 
 
@@ -53,9 +55,11 @@ def main(scratch: Path) -> None:
     for workload in ("clicks", "histories"):
         for form in ("raw", "encoded"):
             files = sorted(Path(os.environ["WORKLOADS"], workload, form, "train").iterdir())[:FILES]
-            compare(f"`{workload}` {form}", workload, form, files)
+            compare(f"`{workload}`, {form}", workload, form, files)
+            if (workload, form) == ("clicks", "raw"):
+                compare("`clicks`, raw, shuffled", workload, form, files, shuffle=True)
             if (workload, form) == ("clicks", "encoded"):
-                compare("`clicks` encoded, as CSV", workload, form, [as_csv(file, scratch) for file in files])
+                compare("`clicks`, encoded, as CSV", workload, form, [as_csv(files[0], scratch)])
 
 
 if __name__ == "__main__":

@@ -1,91 +1,84 @@
-"""The figures of all rounds, as a table of medians beside their targets."""
+"""The medians of all rounds, as the tables of docs/performance.md."""
 
 import operator
 import os
 import platform
 import re
+import sys
 from collections import defaultdict
+from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from rec.runtime.resources import usable_cores
+from commands import run
 
-_MEETS = {"≥": operator.ge, "≤": operator.le, ">": operator.gt, "±": lambda gap, bound: abs(gap) <= bound}
-_FORMATS = {"rows/s": ",.0f", "s": ".2f", "GB": ".2f", "AUC": ".4f", "modules": ".0f"}
+_RATES = "| Rows a second | rec | Against | Ratio |\n|---|--:|---|--:|"
+_TIMES = "| Time | rec | Against | Ratio |\n|---|--:|---|--:|"
+_MEMORY = "| Run | GB |\n|---|--:|"
+_QUALITY = "| Run | Metric | Value |\n|---|---|--:|"
+_MEETS = {"≥": operator.ge, "≤": operator.le}
 
 
 class Row(NamedTuple):
+    table: str
     name: str
-    unit: str
+    cells: str
+    """A format for the medians of the row's figures."""
     target: str
-    """Such as `≥ 0.6`."""
-    result_format: str
-
-
-class Sample(NamedTuple):
-    ours: float
-    theirs: float | None
-    result: float
-    command_seconds: float | None
+    """A bound on the last figure, such as `≥ 0.6`, or nothing."""
 
 
 class Results:
-    """Each row's samples, one from each round."""
+    """Each row's figures, once for each round."""
 
     def __init__(self) -> None:
-        self.samples: dict[Row, list[Sample]] = defaultdict(list)
+        self._rounds: dict[Row, list[tuple[float, ...]]] = defaultdict(list)
 
-    def value(self, name: str, ours: float, unit: str, target: str, seconds: float | None = None) -> None:
-        self.samples[Row(name, unit, target, _FORMATS[unit])].append(Sample(ours, None, ours, seconds))
+    def rate(self, name: str, ours: float, against: str, theirs: float, target: str = "") -> None:
+        row = Row(_RATES, name, f"{{:,.0f}} | {against}: {{:,.0f}} | {{:.2f}}", target)
+        self._rounds[row].append((round(ours, -2), round(theirs, -2), ours / theirs))
 
-    def ratio(
-        self, name: str, ours: float, theirs: float, unit: str, target: str, seconds: float | None = None
+    def time(
+        self, name: str, ours: float, against: str, theirs: float, target: str = "", unit: str = "s"
     ) -> None:
-        self.samples[Row(name, unit, target, ".2f")].append(Sample(ours, theirs, ours / theirs, seconds))
+        row = Row(_TIMES, name, f"{{:.2f}} {unit} | {against}: {{:.2f}} {unit} | {{:.2f}}", target)
+        self._rounds[row].append((ours, theirs, ours / theirs))
 
-    def difference(self, name: str, ours: float, theirs: float, unit: str, target: str) -> None:
-        self.samples[Row(name, unit, target, "+.4f")].append(Sample(ours, theirs, ours - theirs, None))
+    def memory(self, name: str, gigabytes: float, target: str) -> None:
+        self._rounds[Row(_MEMORY, name, "{:.2f}", target)].append((gigabytes,))
 
+    def quality(self, name: str, metric: str, value: float, target: str = "") -> None:
+        self._rounds[Row(_QUALITY, name, f"{metric} | {{:.4f}}", target)].append((value,))
 
-def markdown(results: Results, rows: int) -> str:
-    return "\n".join(
-        [
-            f"{_hardware()}. Workloads of {rows:,} rows. Medians; a result is the median of the rounds' own.",
-            "",
-            "| Measure | rec | Against | Result | Each round | Target | Met | Whole command |",
-            "|---|--:|--:|--:|---|---|---|--:|",
-            *(_line(row, samples) for row, samples in results.samples.items()),
-        ]
-    )
+    def tables(self) -> Iterator[str]:
+        for table in (_RATES, _TIMES, _MEMORY, _QUALITY):
+            if rows := [row for row in self._rounds if row.table == table]:
+                lines = (f"| {row.name} | {row.cells.format(*self._medians(row))} |" for row in rows)
+                yield "\n".join([table, *lines])
 
+    def verdicts(self) -> Iterator[str]:
+        """A line for each target, with the result of every round."""
+        for row, rounds in self._rounds.items():
+            if row.target:
+                relation, bound = row.target.split()
+                verdict = "met" if _MEETS[relation](self._medians(row)[-1], float(bound)) else "MISSED"
+                each = ", ".join(f"{figures[-1]:.3f}" for figures in rounds)
+                yield f"{verdict:6}  {row.target:7}  {row.name}: {each}"
 
-def _line(row: Row, samples: list[Sample]) -> str:
-    ours, theirs, each, seconds = zip(*samples, strict=True)
-    relation, bound = row.target.split()
-    cells = [
-        row.name,
-        _median(ours, row.unit),
-        _median(theirs, row.unit),
-        format(median(each), row.result_format),
-        ", ".join(format(result, row.result_format) for result in each) if len(each) > 1 else "",
-        row.target,
-        "yes" if _MEETS[relation](median(each), float(bound)) else "**no**",
-        _median(seconds, "s"),
-    ]
-    return f"| {' | '.join(cells)} |"
+    def _medians(self, row: Row) -> list[float]:
+        return [median(figures) for figures in zip(*self._rounds[row], strict=True)]
 
 
-def _median(values: tuple[float, ...], unit: str) -> str:
-    return "" if None in values else f"{median(values):{_FORMATS[unit]}} {unit}"
-
-
-def _hardware() -> str:
+def hardware() -> str:
+    # Importing rec here would change the environment that the release and the floors inherit.
+    code = "from rec.runtime.resources import usable_cores; print(usable_cores())"
+    cores = run(sys.executable, "-c", code).number(r"^(\d+)$")
     about = Path("/proc/cpuinfo").read_text()
     name = match[1] if (match := re.search(r"model name\s*: (.+)", about)) else platform.machine()
     flags = [flag for flag in ("avx2", "avx512f", "avx512_bf16", "amx_bf16", "bf16") if flag in about.split()]
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     threads = f", OMP_NUM_THREADS={count}" if (count := os.environ.get("OMP_NUM_THREADS")) else ""
     software = f"Python {platform.python_version()}, torch {version('torch')}, pyarrow {version('pyarrow')}"
-    return f"{usable_cores()} cores of {name} ({', '.join(flags)}){threads}, {memory:.0f} GiB; {software}"
+    return f"{cores:.0f} cores of {name} ({', '.join(flags)}){threads}, {memory:.0f} GiB; {software}"
