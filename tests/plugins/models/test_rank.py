@@ -11,6 +11,7 @@ from toy import HISTORY, JOB, Project
 import rec
 from rec import GroupKind, RankModel, RecError
 from rec.plugins.registry import Plugins
+from rec_models.layers.pairwise import pairwise_products
 
 ROWS = 3
 IDS = JOB["features"][:3]
@@ -114,6 +115,14 @@ def test_deepfm_adds_the_dot_product_of_every_pair(build):
         features,
         lambda wide, fm, deep: sum(wide) + pair_products(fm).sum() + model.output(model.deep(deep)),
     )
+
+
+def test_pairwise_products_have_the_derivatives_that_finite_differences_give():
+    fields = torch.randn(3, 4, 2, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    assert torch.autograd.gradcheck(pairwise_products, fields.requires_grad_())
+    assert torch.autograd.gradgradcheck(pairwise_products, fields)
+    slopes = torch.func.grad(lambda fields: pairwise_products(fields).sum())(fields)
+    assert_close(slopes, fields.sum(dim=1, keepdim=True) - fields)
 
 
 def test_deepfm_pairs_change_the_probabilities_of_classes(build):

@@ -6,7 +6,7 @@ import torch
 from pydantic import PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
-from rec.nn import MLP, MLPConfig
+from rec.nn import MLP, Linear, MLPConfig
 
 
 class MaskNetConfig(MLPConfig):
@@ -38,9 +38,9 @@ class MaskBlock(nn.Module):
     def __init__(self, width: int, features_width: int, config: MaskNetConfig) -> None:
         super().__init__()
         units = config.mask_units or max(1, int(width * (config.mask_ratio or 1)))
-        self.mask = nn.Sequential(nn.Linear(features_width, units), nn.ReLU(), nn.Linear(units, width))
+        self.mask = nn.Sequential(Linear(features_width, units), nn.ReLU(), Linear(units, width))
         self.hidden = nn.Sequential(
-            nn.Linear(width, config.block_units, bias=False), nn.LayerNorm(config.block_units), nn.ReLU()
+            Linear(width, config.block_units, bias=False), nn.LayerNorm(config.block_units), nn.ReLU()
         )
 
     def forward(self, values: Tensor, features: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from rec import Embedded, Layout, RankModel
-from rec.nn import MLP, MLPConfig
+from rec.nn import MLP, Linear, MLPConfig
 
 
 class DCNv2(RankModel):
@@ -52,9 +52,9 @@ class MatrixCross(nn.Module):
     def __init__(self, width: int, layers: int, rank: int | None) -> None:
         super().__init__()
         self.layers = nn.ModuleList(
-            nn.Sequential(nn.Linear(width, rank, bias=False), nn.Linear(rank, width))
+            nn.Sequential(Linear(width, rank, bias=False), Linear(rank, width))
             if rank
-            else nn.Linear(width, width)
+            else Linear(width, width)
             for _ in range(layers)
         )
 

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from rec import Embedded, GroupKind, Layout, RankModel
 from rec.nn import MLP, MLPConfig
+from rec_models.layers.pairwise import pairwise_products
 
 
 class DeepFM(RankModel):
@@ -42,8 +43,3 @@ class DeepFM(RankModel):
         else:
             logits = first_order + pairs.sum(dim=1, keepdim=True) + self.output(deep)
         return logits
-
-
-def pairwise_products(fields: Tensor) -> Tensor:
-    """[rows, fields, dim] to [rows, dim]: the sum, over pairs of fields, of their elementwise product."""
-    return 0.5 * (fields.sum(dim=1).square() - fields.square().sum(dim=1))

@@ -5,7 +5,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from rec import Embedded, GroupKind, Layout, RankModel, RecError
-from rec.nn import MLP, MLPConfig
+from rec.nn import MLP, Linear, MLPConfig
 
 
 class GateConfig(MLPConfig):
@@ -57,7 +57,7 @@ class Stream(nn.Module):
         self.gate: nn.Module | None = None
         if gate:
             hidden = MLP(inputs.width(context), gate)
-            self.gate = nn.Sequential(hidden, nn.Linear(hidden.width, inputs.width("deep")), nn.Sigmoid())
+            self.gate = nn.Sequential(hidden, Linear(hidden.width, inputs.width("deep")), nn.Sigmoid())
 
     def forward(self, features: Embedded) -> Tensor:
         flat = features["deep"]

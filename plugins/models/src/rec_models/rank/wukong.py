@@ -5,7 +5,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from rec import Embedded, GroupKind, Layout, RankModel, RecError
-from rec.nn import MLP, MLPConfig
+from rec.nn import MLP, Linear, MLPConfig
 from rec_models.layers.dense_field import DenseField, DenseFieldConfig
 
 
@@ -70,7 +70,7 @@ class WukongLayer(nn.Module):
         self.fm = nn.Sequential(
             nn.LayerNorm(fields * config.rank),
             mlp,
-            nn.Linear(mlp.width, config.fm_fields * dim),
+            Linear(mlp.width, config.fm_fields * dim),
             nn.Unflatten(1, (config.fm_fields, dim)),
         )
         self.linear = nn.Linear(fields, config.linear_fields, bias=False)
