@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
-from rec.config.base import Component
+from rec.config.base import Component, Config
 from rec.plugins.registry import kind_of
 
 # These classes are known by name, since importing them would load the data path.
@@ -29,9 +29,11 @@ class Option(NamedTuple):
 def options_of(block: type[BaseModel]) -> Iterator[Option]:
     """The options of a block, except the `type` that names a component."""
     block.model_rebuild()
+    described = block.field_descriptions() if issubclass(block, Config) else {}
     for name, field in block.model_fields.items():
         if name != "type" or not hasattr(block, "component"):
-            description, blocks = " ".join((field.description or "").split()), list[type[BaseModel]]()
+            description = " ".join((described.get(name) or field.description or "").split())
+            blocks = list[type[BaseModel]]()
             kind = _type_name(field.rebuild_annotation(), blocks)
             yield Option(field.alias or name, kind, _default(field), description, blocks)
 

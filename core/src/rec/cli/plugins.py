@@ -1,11 +1,9 @@
 """`rec plugins`: what is installed, and the options that it takes."""
 
 import inspect
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich.console import Console
-from rich.table import Table
 
 from rec.cli.options import options_of
 from rec.config.base import config_class
@@ -14,11 +12,17 @@ from rec.errors import RecError, suggest
 from rec.plugins.installed import absent_package
 from rec.plugins.registry import GROUPS, Offer, Plugins, kind_of
 
+if TYPE_CHECKING:  # Every command would wait for rich.
+    from rich.console import Console
+    from rich.table import Table
+
 
 def plugins(
     name: Annotated[str | None, typer.Argument(help="A component whose options to show.")] = None,
 ) -> None:
     """List the installed components, or show the options of one."""
+    from rich.console import Console
+
     console = Console(markup=False, highlight=False, emoji=False)
     registry = Plugins()
     if name is None:
@@ -36,14 +40,16 @@ def plugins(
         _describe(registry.find(group, name), console)
 
 
-def _table(*headers: str) -> Table:
+def _table(*headers: str) -> "Table":
+    from rich.table import Table
+
     table = Table(box=None, pad_edge=False)
     for header in headers:
         table.add_column(header, overflow="fold", no_wrap=header == headers[0])
     return table
 
 
-def _listing(registry: Plugins) -> Table:
+def _listing(registry: Plugins) -> "Table":
     table = _table("Kind", "Name", "Package")
     for group in GROUPS:
         for offer in sorted(registry.offers(group), key=lambda offer: (offer.name, offer.origin)):
@@ -51,7 +57,7 @@ def _listing(registry: Plugins) -> Table:
     return table
 
 
-def _describe(offer: Offer, console: Console) -> None:
+def _describe(offer: Offer, console: "Console") -> None:
     component = offer.load()
     console.print(f"{offer.name} ({kind_of(offer.group)}, {offer.origin})", style="bold")
     if component.__doc__:

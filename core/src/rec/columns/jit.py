@@ -63,10 +63,11 @@ class Kernel(Generic[P, R]):
         except RuntimeError:  # There is no writable folder for the cache.
             return self.compile()
 
-    def compile(self, **options: Any) -> Callable[P, R]:
+    def compile(self, *, cache: bool = False, **options: Any) -> Callable[P, R]:
         import numba  # Slow to import, and validating a job does not need it.
 
         from rec.columns.intrinsics import INTRINSICS
+        from rec.columns.kernel_cache import KernelCache
 
         def numba_type(annotation: Any) -> Any:
             if annotation is int:
@@ -87,5 +88,11 @@ class Kernel(Generic[P, R]):
         function = FunctionType(self.function.__code__, scope, closure=self.function.__closure__)
         annotations = self.function.__annotations__
         signature = tuple(numba_type(kind) for name, kind in annotations.items() if name != "return")
-        compiled: Callable[P, R] = numba.njit([signature], nogil=True, **options)(function)
-        return compiled
+        compiled: Any = numba.njit(nogil=True, **options)(function)
+        if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+            return self.function
+        if cache:
+            compiled._cache = KernelCache(function)
+        compiled.compile(signature)
+        compiled.disable_compile()
+        return compiled  # type: ignore[no-any-return]

@@ -1,12 +1,16 @@
 """The base of every block of options, and the field types that job files share."""
 
+import ast
 import builtins
 import difflib
+import inspect
 import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -45,7 +49,6 @@ class Config(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
-        use_attribute_docstrings=True,
         validate_default=True,
         coerce_numbers_to_str=True,
         hide_input_in_errors=True,
@@ -59,6 +62,15 @@ class Config(BaseModel):
         with suppress(LookupError):
             guard(handler.resolve_ref_schema(schema))
         return schema
+
+    @classmethod
+    def field_descriptions(cls) -> dict[str, str]:
+        """By field, its description. pydantic would read each class's source on import, which is slow."""
+        docstrings: dict[str, str] = {}
+        for base in reversed(cls.__mro__):
+            if base is not BaseModel and (names := inspect.get_annotations(base)):
+                docstrings |= dict.fromkeys(names, "") | _docstrings_of(base)
+        return {name: each.description or docstrings.get(name, "") for name, each in cls.model_fields.items()}
 
     @model_validator(mode="wrap")
     @classmethod
@@ -74,6 +86,24 @@ class Config(BaseModel):
         if "_registry" in cls.__private_attributes__:
             config._registry = plugins_of(info)
         return config
+
+
+@cache
+def _docstrings_of(block: type[Any]) -> dict[str, str]:
+    """The text under each annotated name of a class, if its source can be found."""
+    try:
+        source = inspect.getsource(block)
+    except (OSError, TypeError):
+        return {}
+    # An inner class is indented, so it needs a block around it.
+    tree = ast.parse(f"if True:\n{source}" if source[0].isspace() else source)
+    body = next(node.body for node in ast.walk(tree) if isinstance(node, ast.ClassDef))
+    docstrings = {}
+    for pair in pairwise(body):
+        match pair:
+            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                docstrings[name] = inspect.cleandoc(text)
+    return docstrings
 
 
 class ComponentConfig(Config):

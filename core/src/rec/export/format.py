@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ from rec.job.schema import ExportConfig, ModelJob, Precision
 from rec.migrations import EXPORT_FORMAT, export_overrides
 from rec.plugins.registry import Plugins
 from rec.runtime.files import checksum
+from rec.runtime.resources import usable_cores
 from rec.runtime.secrets import without_credentials
 
 MANIFEST = "export.json"
@@ -201,9 +203,13 @@ def read_manifest(folder: Path) -> Manifest:
     manifest = parse_manifest(manifest_bytes(str(folder)), str(folder))
     for name in manifest.checksums:
         require_inside(folder, name)
-    for name, expected in manifest.checksums.items():
-        if not (folder / name).is_file() or checksum_of(folder / name) != expected:
+
+    def check(name: str) -> None:
+        if not (folder / name).is_file() or checksum_of(folder / name) != manifest.checksums[name]:
             raise damaged(folder / name)
+
+    with ThreadPoolExecutor(usable_cores(), "rec-checksum") as pool:
+        list(pool.map(check, manifest.checksums))
     return manifest
 
 

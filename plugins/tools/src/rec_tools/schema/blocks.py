@@ -82,7 +82,10 @@ class BlockSchemas(GenerateJsonSchema):
             return options
         properties, required = options["properties"], options.pop("required", [])
         properties[_MERGE] = {}
+        described = block.field_descriptions() if issubclass(block, rec.Config) else {}
         for name, field in block.model_fields.items():
+            if described.get(name) and (key := field.alias or name) in properties:
+                properties[key]["description"] = described[name]
             default = field.default.get("type") if isinstance(field.default, Mapping) else field.default
             if GROUP_KEYWORD in properties.get(name, ()) and isinstance(default, str):
                 properties[name][DEFAULT_TYPE] = default
