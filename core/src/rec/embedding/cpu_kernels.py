@@ -80,6 +80,40 @@ def gather(
 
 
 @Kernel
+def gather_feature(
+    weights: Floats,
+    width: int,
+    ids: Ints,
+    bounds: Ints,
+    scales: Floats,
+    feature: int,
+    features: int,
+    dim: int,
+    outputs: int,
+    vectors: FloatsOut,
+    first_order: FloatsOut,
+) -> bool:
+    """Fill one feature's part of what `gather` gives, from a table that lies apart, as an export's do.
+
+    The result says whether all the ids were inside the table.
+    """
+    size, last = len(weights) // width, len(ids) - 1
+    for row in range(len(bounds) - 1):
+        cell = row * features + feature
+        _fetch(vectors, (cell + _AHEAD * features) * dim, dim)
+        _clear(vectors, cell * dim, dim)
+        _clear(first_order, cell * outputs, outputs)
+        for index in range(bounds[row], bounds[row + 1]):
+            if not 0 <= ids[index] < size:
+                return False
+            _fetch(weights, ids[min(index + _AHEAD, last)] * width, dim + outputs)
+            at, scale = ids[index] * width, scales[index] if len(scales) else np.float32(1)
+            _add(vectors, cell * dim, weights, at, dim, scale)
+            _add(first_order, cell * outputs, weights, at + dim, outputs, scale)
+    return True
+
+
+@Kernel
 def sum_gradients(
     ids: Ints,
     bounds: Ints,

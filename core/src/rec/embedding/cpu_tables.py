@@ -154,7 +154,17 @@ class CpuTables(nn.Module):
         places = np.array([self._places[name] for name in bags.names], np.int64).ravel()
         dim, outputs = bags.shape[:2]
         faulty = gather(
-            self._memory, places, bags.ids, bags.bounds, bags.scales, dim, outputs, start, stop, vectors, first_order
+            self._memory,
+            places,
+            bags.ids,
+            bags.bounds,
+            bags.scales,
+            dim,
+            outputs,
+            start,
+            stop,
+            vectors,
+            first_order,
         )
         if faulty >= 0:
             name = bags.names[faulty]

@@ -40,7 +40,9 @@ class CpuOptimizer:
             shape = (table.rows,) if self._rule == cpu_kernels.ROWWISE_ADAGRAD else (table.rows, table.width)
             for index in range(1, count + 1):
                 name, arrays[index] = f"momentum{index}", aligned_floats(int(np.prod(shape)))
-                state = torch.from_numpy(arrays[index].reshape(shape)).fill_(kernel.initial_state.get(name, 0))
+                state = torch.from_numpy(arrays[index].reshape(shape)).fill_(
+                    kernel.initial_state.get(name, 0)
+                )
                 self.state[f"optimizer.{kernel.state_names.get(name, name)}.{table.key}"] = state
             self._arrays[table.name] = arrays
         lookups.update = self._update

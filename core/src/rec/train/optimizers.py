@@ -26,7 +26,9 @@ _SCALER = "loss.scaler."
 class Optimizers:
     """State is named `optimizer.<state>.<parameter>`, whichever kernel holds it."""
 
-    def __init__(self, train: TrainConfig, head: nn.Module, lookups: Lookups | CpuTables, device: torch.device) -> None:
+    def __init__(
+        self, train: TrainConfig, head: nn.Module, lookups: Lookups | CpuTables, device: torch.device
+    ) -> None:
         self._kinds: dict[str, BaseOptimizer] = {
             name: config.component(config) for name, config in train.optimizers.items()
         }

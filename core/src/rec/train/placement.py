@@ -91,7 +91,9 @@ class Placement:
                 "there is no such table", where=f"train.sharding.{name}", remedy=suggest(name, names)
             )
         is_alone = cluster.device == "cpu" and cluster.ranks == 1
-        needs_torchrec = job.train.sharding or job.train.pipeline or not (self.kernel and has_cpu_rule(self.kernel))
+        needs_torchrec = (
+            job.train.sharding or job.train.pipeline or not (self.kernel and has_cpu_rule(self.kernel))
+        )
         self.is_unsharded = is_alone and bool(tables) and not needs_torchrec
         """Whether the tables are `CpuTables`, which need no plan."""
         self._types = {table.name: self._sharding_types(table) for table in tables}

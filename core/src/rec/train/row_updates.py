@@ -86,8 +86,13 @@ class RowUpdates:
                     vectors, sources = gradient[own], torch.arange(len(ids), device=ids.device)
                 else:
                     columns = gradient[:, first_column : first_column + features * width]
-                    vectors, sources = torch.cat(columns.split(width, 1)), torch.repeat_interleave(bounds.diff())
-                rows, sums = _sum_by_row(ids, vectors, sources, None if id_weights is None else id_weights[own])
+                    vectors, sources = (
+                        torch.cat(columns.split(width, 1)),
+                        torch.repeat_interleave(bounds.diff()),
+                    )
+                rows, sums = _sum_by_row(
+                    ids, vectors, sources, None if id_weights is None else id_weights[own]
+                )
                 self._update(weights, rows, sums, module.get_learning_rate())
             first_bag += features * batch_size
             first_column += features * width
@@ -111,7 +116,9 @@ class RowUpdates:
             state.index_copy_(0, rows, own[name])
 
 
-def _sum_by_row(ids: Tensor, vectors: Tensor, sources: Tensor, scales: Tensor | None) -> tuple[Tensor, Tensor]:
+def _sum_by_row(
+    ids: Tensor, vectors: Tensor, sources: Tensor, scales: Tensor | None
+) -> tuple[Tensor, Tensor]:
     """The distinct ids, and the sum of each one's gradients. Id `i` has `vectors[sources[i]] * scales[i]`.
 
     Unlike `index_add_` on a GPU, this adds in a fixed order, so a resumed run gives the same bits.
