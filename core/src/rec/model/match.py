@@ -83,7 +83,7 @@ class SequentialModel(MatchModel):
 
     def user_vectors(self, features: Embedded) -> Tensor:
         history = self.steps(features)
-        return Jagged(self.states(history), history.lengths).head(1).sum()
+        return Jagged(self.states(history), history.lengths).first()
 
     def steps(self, features: Embedded) -> Jagged:
         """The histories. An empty one is one fixed vector, from which the model learns how users start."""

@@ -1,7 +1,8 @@
 """Blocks that models share."""
 
+from rec.nn.dropout import Dropout
 from rec.nn.jagged import Jagged
-from rec.nn.linear import Linear
+from rec.nn.linear import Linear, affine, pad_rows
 from rec.nn.mlp import MLP, MLPConfig
 
-__all__ = ["MLP", "Jagged", "Linear", "MLPConfig"]
+__all__ = ["MLP", "Dropout", "Jagged", "Linear", "MLPConfig", "affine", "pad_rows"]

@@ -50,6 +50,11 @@ class Jagged:
         powers = (scores - self.spread(self._max(scores.detach().unsqueeze(1)).squeeze(1))).exp()
         return powers / self.spread(self._sum(powers))
 
+    def first(self) -> Tensor:
+        """[rows, dim]: each row's first item. Unlike `head`, it does not wait for a GPU."""
+        starts = (self.lengths.cumsum(0) - self.lengths).masked_fill(self.lengths == 0, self.values.shape[0])
+        return torch.cat([self.values, self.values.new_zeros(1, self.values.shape[1])]).index_select(0, starts)
+
     def head(self, limit: int | None) -> "Jagged":
         """The first `limit` items of each row. None keeps all."""
         if limit is None:

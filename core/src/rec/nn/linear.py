@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-_LEAST_PRODUCTS = 1 << 24
-_ROWS_MULTIPLE = 256
+_LEAST_PRODUCTS = 1 << 23
+_ROWS_MULTIPLE = 64
 """oneDNN builds and keeps a kernel for each shape, so ever-changing counts of items are left out."""
 
 
@@ -17,10 +17,22 @@ class Linear(nn.Linear):
     """torch gives float32 products to MKL, which on AMD processors runs at half the speed of oneDNN."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if _suits_onednn(input, self.weight):
-            outputs: Tensor = OneDnnLinear.apply(input, self.weight, self.bias)  # type: ignore[no-untyped-call]
-            return outputs
-        return super().forward(input)
+        return affine(input, self.weight, self.bias)
+
+
+def affine(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`inputs @ weight.T + bias`, computed as `Linear` does."""
+    if _suits_onednn(inputs, weight):
+        outputs: Tensor = OneDnnLinear.apply(inputs, weight, bias)  # type: ignore[no-untyped-call]
+        return outputs
+    return nn.functional.linear(inputs, weight, bias)
+
+
+def pad_rows(values: Tensor) -> Tensor:
+    """`values` and then rows of zeros, up to a number of rows that suits the faster library."""
+    if not (lacking := -len(values) % _ROWS_MULTIPLE):
+        return values
+    return torch.cat([values, values.new_zeros(lacking, *values.shape[1:])])
 
 
 class OneDnnLinear(torch.autograd.Function):

@@ -7,6 +7,7 @@ from pydantic import Field, PositiveInt, model_validator
 from torch import nn
 
 from rec.config.base import Config
+from rec.nn.dropout import Dropout
 from rec.nn.linear import Linear
 from rec.nn.norms import BatchNorm, Dice
 
@@ -72,7 +73,7 @@ class MLP(nn.Sequential):
             linear = Linear(width, units, bias=config.bias and config.norm != "batch")
             norm = _NORMS[config.norm](units) if config.norm else nn.Identity()
             self.append(
-                nn.Sequential(linear, norm, _ACTIVATIONS[config.activation](units), nn.Dropout(dropout))
+                nn.Sequential(linear, norm, _ACTIVATIONS[config.activation](units), Dropout(dropout))
             )
             width = units
         self.width = width

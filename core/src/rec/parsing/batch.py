@@ -40,6 +40,8 @@ class Candidates(NamedTuple):
     """[rows, shared negatives]: those that are no negatives for that row."""
     learns_history: bool = True
     """Whether a sequential model also learns each step of the histories, or only each row's own item."""
+    most_hard: int = 0
+    """The most hard negatives that a row has. It is counted on the host, so that no step waits for it."""
 
 
 @dataclass

@@ -1,11 +1,13 @@
 """Attention from each of a history's items to itself and to older ones."""
 
+import math
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rec.nn import Jagged
+from rec.nn import Jagged, pad_rows
 
 SHORTEST_BUCKET = 4
 
@@ -16,33 +18,40 @@ class Buckets:
     Most histories are far shorter than the longest, and attention costs the square of the padded length.
     """
 
-    def __init__(self, history: Jagged) -> None:
-        lengths = history.lengths.long()
-        ends, longest = lengths.cumsum(0), int(lengths.max()) if len(lengths) else 0
-        first_slots = torch.zeros_like(lengths)
-        blocks: list[Tensor] = []
-        above, limit = 0, SHORTEST_BUCKET
+    def __init__(self, history: Jagged, heads: int) -> None:
+        # The blocks' shapes depend on the lengths, so this is the one wait for a GPU.
+        lengths = history.lengths.cpu().numpy().astype(np.int64)
+        ends, self.longest = lengths.cumsum(), int(lengths.max(initial=1))
+        self._shapes: list[tuple[int, int, int]] = []
+        sources, slots = [], np.empty((history.values.shape[0], heads), np.int64)
+        each_head, taken, above, limit = np.arange(heads), 0, 0, SHORTEST_BUCKET
         # Even a batch with no items has a block, so that every weight gets a gradient.
-        while above < max(longest, 1):
-            rows = ((lengths > above) & (lengths <= limit)).nonzero().squeeze(1)
-            steps = torch.arange(min(limit, max(longest, 1)), device=lengths.device)
-            taken = sum(block.numel() for block in blocks)
-            first_slots[rows] = taken + len(steps) * torch.arange(len(rows), device=lengths.device)
+        while above < self.longest:
+            rows = np.flatnonzero((lengths > above) & (lengths <= limit))[:, None]
+            steps = np.arange(min(limit, self.longest))
             # Padding repeats the newest item. It comes last, where no real item looks.
-            blocks.append(ends[rows, None] - 1 - steps.minimum(lengths[rows, None] - 1))
-            above, limit = limit, 2 * limit
-        self._shapes = [block.shape for block in blocks]
-        self._items = torch.cat([block.flatten() for block in blocks])
-        self._slots = history.spread(first_slots + lengths - 1) - history.positions
+            items = ends[rows] - 1 - np.minimum(steps, lengths[rows] - 1)
+            real = np.flatnonzero(steps < lengths[rows])
+            slots[items.ravel()[real]] = taken + real[:, None] + items.size * each_head
+            sources.append((3 * heads * items.ravel() + each_head[:, None]).ravel())
+            self._shapes.append((heads, len(rows), len(steps)))
+            taken, above, limit = taken + heads * items.size, limit, 2 * limit
+        # One gather lays out all queries, then all keys, then all values, as the products need them.
+        of_thirds = np.concatenate(sources) + heads * np.arange(3)[:, None]
+        self._sources = torch.from_numpy(of_thirds).flatten().to(history.values.device, non_blocking=True)
+        self._slots = pad_rows(torch.from_numpy(slots)).to(history.values.device, non_blocking=True)
 
-    def map(self, function: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
-        """[items, width] through a function of [rows, length, width], to [items, its width]."""
-        blocks = values.index_select(0, self._items).split([shape.numel() for shape in self._shapes])
-        results = [
-            function(block.unflatten(0, shape)).flatten(0, 1)
-            for block, shape in zip(blocks, self._shapes, strict=True)
-        ]
-        return torch.cat(results).index_select(0, self._slots)
+    def map(self, attend: Callable[[Tensor, Tensor, Tensor], Tensor], projected: Tensor) -> Tensor:
+        """[items, 3 * dim] to [items, dim], where the items are padded by `pad_rows`.
+
+        `attend` takes a block's queries, keys and values. Each, like its result, is [heads, rows, length, width].
+        """
+        width, count = projected.shape[1] // (3 * self._slots.shape[1]), len(self._shapes)
+        shapes = 3 * self._shapes
+        parts = projected.reshape(-1, width).index_select(0, self._sources).split([*map(math.prod, shapes)])
+        blocks = [part.view(*shape, width) for part, shape in zip(parts, shapes, strict=True)]
+        results = torch.cat([attend(*blocks[index::count]).flatten(0, 2) for index in range(count)])
+        return results.index_select(0, self._slots.flatten()).view(len(projected), projected.shape[1] // 3)
 
 
 class CausalAttention(nn.Module):
@@ -59,15 +68,15 @@ class CausalAttention(nn.Module):
         self.distance_bias = nn.Parameter(-torch.arange(1.0, max_distance + 2).log().repeat(heads, 1))
 
     def forward(self, projected: Tensor, buckets: Buckets) -> Tensor:
-        return buckets.map(self._attend, projected)
-
-    def _attend(self, block: Tensor) -> Tensor:
-        heads, known = self.distance_bias.shape
-        # Each is [rows, heads, length, head width].
-        queries, keys, values = block.unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4)
-        steps = torch.arange(block.shape[1], device=block.device)
+        steps = torch.arange(buckets.longest, device=projected.device)
         distances = steps.unsqueeze(1) - steps
-        bias = self.distance_bias[:, distances.clamp(0, known - 1)]
-        weights = self.weigh(queries @ keys.mT * keys.shape[3] ** -0.5 + bias, distances < 0)
-        attended: Tensor = weights @ values
-        return attended.transpose(1, 2).flatten(2)
+        known = distances.clamp(0, self.distance_bias.shape[1] - 1).flatten()
+        bias = self.distance_bias.index_select(1, known).view(-1, 1, *distances.shape)
+        is_newer = distances < 0
+
+        def attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+            length, width = keys.shape[2:]
+            logits = bias[:, :, :length, :length].add(queries @ keys.mT, alpha=width**-0.5)
+            return self.weigh(logits, is_newer[:length, :length]) @ values
+
+        return buckets.map(attend, projected)

@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rec.nn import Dropout, Linear
 from rec_models.match.causal import Buckets, CausalAttention
 from rec_models.match.stack import CausalStack
 
@@ -19,11 +20,11 @@ class TransductionUnit(nn.Module):
 
     def __init__(self, dim: int, config: CausalStack.Config) -> None:
         super().__init__()
-        self.projections = nn.Sequential(nn.LayerNorm(dim), nn.Linear(dim, 4 * dim), nn.SiLU())
+        self.projections = nn.Sequential(nn.LayerNorm(dim), Linear(dim, 4 * dim), nn.SiLU())
         self.attention = CausalAttention(config.num_heads, config.max_distance, _pointwise)
         self.norm = nn.LayerNorm(dim)
-        self.dropout = nn.Dropout(config.dropout)
-        self.output = nn.Linear(dim, dim)
+        self.dropout = Dropout(config.dropout)
+        self.output = Linear(dim, dim)
 
     def forward(self, states: Tensor, buckets: Buckets) -> Tensor:
         dim = states.shape[1]

@@ -4,6 +4,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
+from rec.nn import Dropout, Linear
 from rec_models.match.causal import Buckets, CausalAttention
 from rec_models.match.stack import CausalStack
 
@@ -26,14 +27,14 @@ class TransformerBlock(nn.Module):
 
     def __init__(self, dim: int, config: SASRec.Config) -> None:
         super().__init__()
-        self.projections = nn.Sequential(nn.LayerNorm(dim), nn.Linear(dim, 3 * dim, bias=False))
+        self.projections = nn.Sequential(nn.LayerNorm(dim), Linear(dim, 3 * dim, bias=False))
         self.attention = CausalAttention(config.num_heads, config.max_distance, _softmax)
-        self.output = nn.Linear(dim, dim)
+        self.output = Linear(dim, dim)
         hidden = config.feed_forward_dim
         self.feed_forward = nn.Sequential(
-            nn.LayerNorm(dim), nn.Linear(dim, hidden), nn.GELU(), nn.Linear(hidden, dim)
+            nn.LayerNorm(dim), Linear(dim, hidden), nn.GELU(), Linear(hidden, dim)
         )
-        self.dropout = nn.Dropout(config.dropout)
+        self.dropout = Dropout(config.dropout)
 
     def forward(self, states: Tensor, buckets: Buckets) -> Tensor:
         attended = self.output(self.attention(self.projections(states), buckets))

@@ -7,7 +7,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from rec import Layout, RecError, SequentialModel
-from rec.nn import Jagged
+from rec.nn import Dropout, Jagged, pad_rows
 from rec_models.match.causal import Buckets
 
 
@@ -42,9 +42,10 @@ class CausalStack(SequentialModel):
         if dim % config.num_heads:
             what = f"{config.num_heads} heads do not divide the width {dim}"
             raise RecError(what, where="num_heads", remedy="Change it, or set output_dim.")
+        self.num_heads = config.num_heads
         self.projection = nn.Linear(width, dim, bias=False) if config.output_dim else nn.Identity()
         self.input_norm = nn.LayerNorm(dim, eps=1e-8)
-        self.dropout = nn.Dropout(config.dropout)
+        self.dropout = Dropout(config.dropout)
         self.blocks = nn.ModuleList(self.block(dim, config) for _ in range(config.num_layers))
         self.output_norm = nn.LayerNorm(dim)
 
@@ -53,9 +54,9 @@ class CausalStack(SequentialModel):
         return vectors
 
     def states(self, history: Jagged) -> Tensor:
-        buckets = Buckets(history)
-        states = self.dropout(self.input_norm(self.item_vectors(history.values)))
+        buckets = Buckets(history, self.num_heads)
+        states = self.dropout(self.input_norm(pad_rows(self.item_vectors(history.values))))
         for block in self.blocks:
             states = block(states, buckets)
-        vectors: Tensor = self.output_norm(states)
+        vectors: Tensor = self.output_norm(states[: len(history.values)])
         return vectors

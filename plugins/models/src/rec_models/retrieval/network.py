@@ -120,7 +120,7 @@ class MatchHead(Head):
                 is_newest = history.positions == 0
                 newer = self.item_vectors(history.values).roll(1, 0)
                 targets = torch.where(is_newest.unsqueeze(1), items[rows], newer)
-                per_row = Jagged(queries, history.lengths).head(1).sum() if model.has_loss_terms else None
+                per_row = Jagged(queries, history.lengths).first() if model.has_loss_terms else None
             else:
                 interests, targets = self.user_vectors(users), items[: batch.size]
                 is_newest = torch.ones_like(rows, dtype=torch.bool)
@@ -173,10 +173,10 @@ class MatchHead(Head):
         logits = None
         if hard is not None and len(hard):
             # Hard negatives go with a row's own item, not with those of its history.
-            newest = queries.new_zeros(batch.size, queries.shape[1]).index_copy(
-                0, rows[is_newest], queries[is_newest]
+            newest = queries.new_zeros(batch.size, queries.shape[1]).index_add(
+                0, rows, queries * is_newest.unsqueeze(1)
             )
-            logits = queries.new_full((batch.size, int(hard[:, 1].max()) + 1), -torch.inf)
+            logits = queries.new_full((batch.size, candidates.most_hard), -torch.inf)
             logits[hard[:, 0], hard[:, 1]] = (newest[hard[:, 0]] * items[first_hard:]).sum(1)
             logits = logits[rows].masked_fill(~is_newest.unsqueeze(1), -torch.inf)
         of_items, of_targets = candidates.item_index, candidates.item_index[rows]

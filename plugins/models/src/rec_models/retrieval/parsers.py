@@ -158,10 +158,14 @@ class SamplingParser(TowerParser):
         batch = _with_group(self.users.to_batch(tensors), self.items.to_batch(tensors))
         if self.pairs:
             batch = _with_group(batch, self.pairs.to_batch(tensors), CROSS_NEG_DATA_GROUP)
+        hard = batch.hard_neg_indices = tensors.get("__hard__")
         batch.candidates = Candidates(
-            tensors["__item_index__"], tensors["__log_q__"], tensors.get("__excluded__"), self._learns_history
+            tensors["__item_index__"],
+            tensors["__log_q__"],
+            tensors.get("__excluded__"),
+            self._learns_history,
+            most_hard=int(hard[:, 1].max()) + 1 if hard is not None and len(hard) else 0,
         )
-        batch.hard_neg_indices = tensors.get("__hard__")
         return batch
 
     def _find(self, ids: pa.ChunkedArray) -> Int64s:

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from rec import Ragged
+from rec.nn import affine, pad_rows
 from rec_models.retrieval.filters import Found, Search
 
 ItemLists = Ragged[NDArray[np.int64]]
@@ -17,6 +18,7 @@ ItemLists = Ragged[NDArray[np.int64]]
 _ITEMS_AT_A_TIME = 32768
 _NUMBERS_AT_A_TIME = 1 << 22
 _NUMBERS_AT_A_TIME_ON_GPU = 1 << 26
+_FEWEST_ROWS_TO_PAD = 64
 _BUNDLE = 32
 _LAST_INDEX = (1 << 32) - 1
 
@@ -120,7 +122,7 @@ def _within(seen: ItemLists | None, rows: int, first: int, count: int) -> NDArra
 
 def _best_of_block(users: Tensor, items: Tensor, longest: Tensor, k: int, hidden: Tensor) -> Tensor:
     """The best k, packed and unordered. Rows that float32 cannot decide are scored again exactly."""
-    rough = _scores(users, items)
+    rough = _rough_scores(users, items)
     rough[hidden[0], hidden[1]] = -torch.inf
     k = min(k, len(items))
     values, item_index = _largest(rough, min(k + 1, len(items)))
@@ -137,6 +139,15 @@ def _best_of_block(users: Tensor, items: Tensor, longest: Tensor, k: int, hidden
 def _scores(users: Tensor, items: Tensor) -> Tensor:
     products = users @ items.mT
     return products[:, 0] if users.shape[1] == 1 else products.amax(1)
+
+
+def _rough_scores(users: Tensor, items: Tensor) -> Tensor:
+    """`_scores` for items that all users share, by the faster library."""
+    rows, interests, _ = users.shape
+    if rows < _FEWEST_ROWS_TO_PAD:
+        return _scores(users, items)
+    products = affine(pad_rows(users.flatten(0, 1)), items)[: rows * interests]
+    return products if interests == 1 else products.unflatten(0, (rows, interests)).amax(1)
 
 
 def _exact_scores(users: Tensor, items: Tensor) -> Tensor:

@@ -1,11 +1,13 @@
 """Retrieval's default loss, and a way to compute it that never holds all the negatives' logits."""
 
+import math
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from rec import BaseLoss
+from rec.nn import affine, pad_rows
 
 _LOGITS_AT_A_TIME = {"cpu": 2**21, "cuda": 2**27}
 
@@ -69,19 +71,21 @@ class _LogPartition(torch.autograd.Function):
     ) -> Tensor:
         by_query, by_negative = torch.zeros_like(queries), torch.zeros_like(negatives)
         partitions, offsets = own.clone(), -log_q
-        size = max(64, _LOGITS_AT_A_TIME.get(own.device.type, 2**21) // max(1, len(negatives)))
+        size = 64 * max(1, _LOGITS_AT_A_TIME.get(own.device.type, 2**21) // max(1, 64 * len(negatives)))
         for start in range(0, len(queries) if len(negatives) else 0, size):
             block = slice(start, start + size)
-            logits = torch.addmm(offsets, queries[block], negatives.T)
+            powers, count = affine(pad_rows(queries[block]), negatives, offsets), len(own[block])
+            logits = powers[:count]
             masks.apply(logits, block)
             peak = torch.maximum(logits.amax(1), own[block])
             # Powers below this are nothing beside the peak's, and slow a CPU down once they are subnormal.
-            powers = logits.sub_(peak.unsqueeze(1)).clamp_(min=-50).exp_()
-            sums = powers.sum(1) + (own[block] - peak).exp()
+            logits.sub_(peak.unsqueeze(1)).clamp_(min=-50).mul_(math.log2(math.e)).exp2_()  # `exp_` is slower.
+            powers[count:] = 0
+            sums = logits.sum(1) + (own[block] - peak).exp()
             partitions[block] = peak + sums.log()
             scale = (weights[block] / sums).unsqueeze(1)
-            by_query[block] = (powers @ negatives) * scale
-            by_negative.addmm_(powers.T, queries[block] * scale)
+            by_query[block] = affine(powers, negatives.T)[:count] * scale
+            by_negative += affine(pad_rows(queries[block] * scale).T, powers.T).T
         context.save_for_backward(by_query, by_negative, weights * (own - partitions).exp())
         return weights @ partitions
 
