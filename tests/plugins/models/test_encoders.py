@@ -6,7 +6,7 @@ from toy import HISTORY, JOB, Project
 
 from rec import RecError
 from rec.config.base import configure
-from rec.nn import MLP, Jagged
+from rec.nn import MLP, Dropout, Jagged
 from rec.plugins.registry import Plugins
 
 NAMES = Plugins().names("rec.encoders")
@@ -180,3 +180,62 @@ def test_padding_follows_each_rows_items():
     padded, is_item = Jagged(torch.tensor([[1.0], [2.0], [3.0]]), torch.tensor([1, 0, 2])).padded()
     assert padded.squeeze(2).tolist() == [[1, 0], [0, 0], [2, 3]]
     assert is_item.tolist() == [[True, False], [False, False], [True, True]]
+
+
+@pytest.fixture
+def din_by_kernels(monkeypatch):
+    """A DIN in training, and its twin in double precision, which the kernels do not take."""
+    monkeypatch.setattr("rec_models.encoders.din._FEWEST_ITEMS_FOR_KERNELS", 0)
+
+    def both(hidden_units):
+        encoder, _ = build("din", hidden_units=hidden_units)
+        return encoder, build("din", hidden_units=hidden_units)[0].double()
+
+    return both
+
+
+def din_gradients(encoder, query, history, order=1):
+    kind = next(encoder.parameters()).dtype
+    query, items = (each.detach().to(kind).requires_grad_() for each in (query, history.values))
+    outputs = encoder(query, Jagged(items, history.lengths))
+    assert ("Attend" in outputs.grad_fn.name()) == (kind == torch.float32)
+    loss = outputs.sin().sum()
+    if order == 2:
+        loss = torch.autograd.grad(loss, items, create_graph=True)[0].square().sum()
+    return [outputs, *torch.autograd.grad(loss, [query, items, *encoder.parameters()])]
+
+
+@pytest.mark.parametrize(
+    ("hidden_units", "lengths", "order"),
+    [([64, 32], LENGTHS * 50, 1), ([43, 9], [90, *LENGTHS], 1), ([1, 1], [0, 0], 1), ([8, 4], LENGTHS, 2)],
+)
+def test_dins_kernels_give_the_values_and_gradients_of_torch(din_by_kernels, hidden_units, lengths, order):
+    encoders, batch = din_by_kernels(hidden_units), inputs(lengths)
+    results = [din_gradients(each, *batch, order) for each in encoders]
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4, check_dtype=False)
+
+
+def test_dins_kernels_give_the_same_bits_on_any_number_of_threads(din_by_kernels, monkeypatch):
+    (encoder, _), batch, results = din_by_kernels([64, 32]), inputs(LENGTHS * 100), []
+    for threads in (1, 3):
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+        results.append(din_gradients(encoder, *batch))
+    torch.testing.assert_close(*results, atol=0, rtol=0)
+
+
+def test_the_first_item_of_an_empty_row_is_zeros():
+    history = Jagged(torch.arange(1.0, 6).unsqueeze(1), torch.tensor([0, 3, 0, 2, 0]))
+    assert history.first().flatten().tolist() == [0, 1, 0, 4, 0]
+
+
+@pytest.mark.parametrize("share", [0.01, 0.5, 0.9])
+def test_dropout_drops_its_share_independently_and_keeps_the_mean(share):
+    torch.manual_seed(0)
+    ones = torch.ones(2001, 201, requires_grad=True)
+    outputs = Dropout(share)(ones)
+    is_dropped = (outputs == 0).float().flatten()
+    assert is_dropped.mean() == pytest.approx(share, abs=0.003)
+    assert (is_dropped[1:] * is_dropped[:-1]).mean() == pytest.approx(share**2, abs=0.003)
+    assert outputs.max().item() == pytest.approx(1 / (1 - share), rel=1e-3)
+    assert torch.equal(torch.autograd.grad(outputs.sum(), ones)[0], outputs)
+    assert torch.equal(Dropout(share).eval()(ones), ones)

@@ -53,7 +53,9 @@ class Jagged:
     def first(self) -> Tensor:
         """[rows, dim]: each row's first item. Unlike `head`, it does not wait for a GPU."""
         starts = (self.lengths.cumsum(0) - self.lengths).masked_fill(self.lengths == 0, self.values.shape[0])
-        return torch.cat([self.values, self.values.new_zeros(1, self.values.shape[1])]).index_select(0, starts)
+        return torch.cat([self.values, self.values.new_zeros(1, self.values.shape[1])]).index_select(
+            0, starts
+        )
 
     def head(self, limit: int | None) -> "Jagged":
         """The first `limit` items of each row. None keeps all."""

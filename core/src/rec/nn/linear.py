@@ -60,14 +60,20 @@ def _product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     return product
 
 
-def _suits_onednn(inputs: Tensor, weight: Tensor) -> bool:
+def is_plain_cpu(*tensors: Tensor) -> bool:
+    """Whether a hand-written kernel may take them: float32 on a CPU, and nothing traces or casts the call."""
     return (
         not (
             torch.compiler.is_compiling() or torch._C._get_tracing_state() or torch.is_autocast_enabled("cpu")
         )
         and not torch._C._are_functorch_transforms_active()
-        and inputs.is_cpu
-        and inputs.dtype == weight.dtype == torch.float32
+        and all(each.is_cpu and each.dtype == torch.float32 for each in tensors)
+    )
+
+
+def _suits_onednn(inputs: Tensor, weight: Tensor) -> bool:
+    return (
+        is_plain_cpu(inputs, weight)
         and inputs.ndim == 2
         and len(inputs) * weight.numel() >= _LEAST_PRODUCTS
         and len(inputs) % _ROWS_MULTIPLE == 0

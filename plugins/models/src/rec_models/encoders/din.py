@@ -5,8 +5,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rec import SequenceEncoder
-from rec.nn import MLP, Jagged, MLPConfig
+from rec.nn import MLP, Jagged, MLPConfig, is_plain_cpu
 from rec_models.encoders.query import query_projection
+
+_FEWEST_ITEMS_FOR_KERNELS = 4096
+"""Smaller batches would not repay the time that the kernels take to compile."""
 
 
 class DINEncoder(SequenceEncoder):
@@ -24,7 +27,10 @@ class DINEncoder(SequenceEncoder):
         self.attention = ActivationUnit(item_width, config)
 
     def forward(self, query: Tensor, history: Jagged) -> Tensor:
-        return history.sum(history.softmax(self.attention(self.query(query), history)))
+        query = self.query(query)
+        if self.attention.suits_kernels(query, history):
+            return self.attention.attend_by_kernels(query, history)
+        return history.sum(history.softmax(self.attention(query, history)))
 
 
 class ActivationUnit(nn.Module):
@@ -37,6 +43,9 @@ class ActivationUnit(nn.Module):
         assert isinstance(first, nn.Linear)
         self.first = first
         self.rest = nn.Sequential(*rest, nn.Linear(mlp.width, 1, bias=False))  # A softmax ignores a bias.
+        has_plain_layers = config.activation == "relu" and config.bias and not config.norm
+        has_dropout = any(isinstance(each, nn.Dropout) and each.p for each in rest)
+        self._has_kernels = len(mlp) == 2 and has_plain_layers and not has_dropout
         # Vectors start small. A random bias would drown them, and leave each unit always on or always off.
         for module in mlp.modules():
             if isinstance(module, nn.Linear) and module.bias is not None:
@@ -53,3 +62,26 @@ class ActivationUnit(nn.Module):
             hidden.addmm_(values.to(hidden.dtype), weight.T.to(hidden.dtype))
         scores: Tensor = self.rest(hidden)
         return scores.squeeze(1)
+
+    def suits_kernels(self, query: Tensor, history: Jagged) -> bool:
+        items = history.values
+        return (
+            self.training
+            and self._has_kernels
+            and is_plain_cpu(query, items, self.first.weight)
+            and len(items) >= _FEWEST_ITEMS_FOR_KERNELS
+            # The kernels check no bounds, so torch is left to refuse shapes that do not fit.
+            and query.shape == (len(history.lengths), items.shape[1])
+            and len(items) == int(history.lengths.clamp(min=0).sum()) == int(history.lengths.sum())
+        )
+
+    def attend_by_kernels(self, query: Tensor, history: Jagged) -> Tensor:
+        """[rows, width]: the items, weighted by the softmax of their scores."""
+        from rec_models.encoders.din_kernels import Attend  # Loading the kernels takes a while.
+
+        of_query, of_item, of_difference, of_product = self.first.weight.chunk(4, dim=1)
+        shares = functional.linear(query, of_query + of_difference, self.first.bias)
+        second, last = (each for each in self.rest if isinstance(each, nn.Linear))
+        layers = of_item - of_difference, of_product, second.weight, second.bias.unsqueeze(0), last.weight
+        attended: Tensor = Attend.apply(history.lengths, history.values, query, shares, *layers)  # type: ignore[no-untyped-call]
+        return attended

@@ -79,7 +79,9 @@ class _LogPartition(torch.autograd.Function):
             masks.apply(logits, block)
             peak = torch.maximum(logits.amax(1), own[block])
             # Powers below this are nothing beside the peak's, and slow a CPU down once they are subnormal.
-            logits.sub_(peak.unsqueeze(1)).clamp_(min=-50).mul_(math.log2(math.e)).exp2_()  # `exp_` is slower.
+            logits.sub_(peak.unsqueeze(1)).clamp_(min=-50).mul_(
+                math.log2(math.e)
+            ).exp2_()  # `exp_` is slower.
             powers[count:] = 0
             sums = logits.sum(1) + (own[block] - peak).exp()
             partitions[block] = peak + sums.log()
