@@ -44,7 +44,7 @@ class Buckets:
     def map(self, attend: Callable[[Tensor, Tensor, Tensor], Tensor], projected: Tensor) -> Tensor:
         """[items, 3 * dim] to [items, dim], where the items are padded by `pad_rows`.
 
-        `attend` takes a block's queries, keys and values. Each, like its result, is [heads, rows, length, width].
+        `attend` takes queries, keys and values. Each, like its result, is [heads, rows, length, width].
         """
         width, count = projected.shape[1] // (3 * self._slots.shape[1]), len(self._shapes)
         shapes = 3 * self._shapes
