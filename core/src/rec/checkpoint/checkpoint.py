@@ -16,9 +16,11 @@ import torch.distributed.checkpoint as dcp
 from fsspec.implementations.local import LocalFileSystem
 from pydantic import TypeAdapter
 from torch.distributed.checkpoint._fsspec_filesystem import FileSystem
+from torch.distributed.checkpoint.state_dict_saver import _save_state_dict
 
+from rec.checkpoint.staging import StagedTensors
 from rec.checkpoint.state import RunState
-from rec.errors import RecError
+from rec.errors import RecError, portable
 from rec.io.file_systems import locate, reporting
 from rec.migrations import CHECKPOINT_FORMAT, upgraded_checkpoint
 from rec.model.network import require_shapes
@@ -51,21 +53,18 @@ class Checkpoint:
     def write(
         cls,
         uri: str,
-        tensors: dict[str, Any],
+        tensors: dict[str, Any] | StagedTensors,
         state: RunState,
         job: dict[str, Any],
         files: dict[str, bytes],
         world: World,
     ) -> "Checkpoint":
         fs, path = locate(uri)
-        # With a file per rank, the writer would hold a copy of every table until the file is closed.
-        writer = (
-            _LocalWriter(path, single_file_per_rank=False)
-            if isinstance(fs, LocalFileSystem)
-            else _RemoteWriter(uri)
-        )
+        writer = _Writer(path) if isinstance(fs, LocalFileSystem) else _RemoteWriter(uri)
+        live, staged = ({}, tensors) if isinstance(tensors, StagedTensors) else (tensors, None)
         with _first_cause():
-            dcp.save(tensors, storage_writer=writer, process_group=world.group, no_dist=world.size == 1)
+            # `dcp.save` adds only a warning about a single process, which a thread cannot safely filter.
+            _save_state_dict(live, writer, world.group, no_dist=world.size == 1, planner=staged)
         for name, content in files.items():
             world.from_leader(partial(write_whole, f"{path}/{name}", content, fs))
         names = world.from_leader(lambda: sorted(name.rpartition("/")[2] for name in fs.find(path)))
@@ -176,7 +175,8 @@ class Checkpoint:
 
     def load(self, tensors: dict[str, Any]) -> dict[str, Any]:
         """Fill tensors in place. Each rank reads the parts that it holds, however they were sharded."""
-        with accessing(self.uri), _first_cause():
+        with accessing(self.uri), _first_cause(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=".*single process")
             saved = {name: getattr(entry, "size", None) for name, entry in self.entries.items()}
             require_shapes(tensors, saved, self.where)
             dcp.load(tensors, storage_reader=tensor_reader(self.uri), no_dist=True)
@@ -200,15 +200,14 @@ def accessing(uri: str) -> AbstractContextManager[None]:
     return reporting("the storage failed", uri) if "://" in uri else naming(uri)
 
 
-class _WithoutUri:
-    """The library would record the URI in the checkpoint, credentials and all."""
+class _Writer(dcp.FileSystemWriter):
+    def __init__(self, path: str, *, sync_files: bool = True) -> None:
+        # With a file per rank, the writer would hold a copy of every table until the file is closed.
+        # Copying ahead would make a new thread open the first GPU, whichever one is its rank's.
+        super().__init__(path, single_file_per_rank=False, sync_files=sync_files, per_thread_copy_ahead=0)
 
     def storage_meta(self) -> None:
-        return None
-
-
-class _LocalWriter(_WithoutUri, dcp.FileSystemWriter):
-    pass
+        """The library would record the URI in the checkpoint, credentials and all."""
 
 
 class _RemoteFiles(FileSystem):
@@ -219,9 +218,9 @@ class _RemoteFiles(FileSystem):
         return located
 
 
-class _RemoteWriter(_WithoutUri, dcp.FileSystemWriter):
+class _RemoteWriter(_Writer):
     def __init__(self, uri: str) -> None:
-        super().__init__(uri, single_file_per_rank=False, sync_files=False)
+        super().__init__(uri, sync_files=False)
         self.fs: Any = _RemoteFiles()
         self.path = self.fs.init_path(uri)
 
@@ -242,27 +241,33 @@ def _seal(manifest: dict[str, Any]) -> str:
 
 def _checksums(uri: str, names: list[str], world: World) -> dict[str, str]:
     fs, path = locate(uri)
-    own = {}
+    own, failure = {}, None
     for name in names[world.rank :: world.size]:
         try:
             with fs.open(f"{path}/{name}", "rb") as file:
                 own[name] = checksum(file)
         except FileNotFoundError:
             own[name] = "missing"
-    return {name: value for part in world.gather(own) for name, value in part.items()}
+        except Exception as error:  # The other ranks must hear of it, or they would wait for this one.
+            if world.size == 1:
+                raise
+            failure = portable(error, f"On rank {world.rank}")
+            break
+    parts, failures = zip(*world.gather((own, failure)), strict=True)
+    for failure in filter(None, failures):
+        raise failure
+    return {name: value for part in parts for name, value in part.items()}
 
 
 @contextmanager
 def _first_cause() -> Iterator[None]:
-    """The library wraps every rank's traceback in one BaseException, and warns when used by one process."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*single process")
-        try:
-            yield
-        except dcp.CheckpointException as error:
-            cause: BaseException = next(iter(error.failures.values()))[0]
-            # torch.save answers a failed write with a RuntimeError of its own.
-            first = cause.__context__
-            while isinstance(first, ValueError) and first.__context__:  # It wrote on to a closed file.
-                first = first.__context__
-            raise (first if isinstance(first, OSError | RecError) else cause) from None
+    """The library wraps every rank's traceback in one BaseException."""
+    try:
+        yield
+    except dcp.CheckpointException as error:
+        cause: BaseException = next(iter(error.failures.values()))[0]
+        # torch.save answers a failed write with a RuntimeError of its own.
+        first = cause.__context__
+        while isinstance(first, ValueError) and first.__context__:  # It wrote on to a closed file.
+            first = first.__context__
+        raise (first if isinstance(first, OSError | RecError) else cause) from None

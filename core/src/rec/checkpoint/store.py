@@ -6,7 +6,7 @@ import logging
 import re
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -22,6 +22,7 @@ from rec.checkpoint.checkpoint import (
     accessing,
 )
 from rec.checkpoint.model_dir import ModelDir, holds_run
+from rec.checkpoint.staging import StagedTensors
 from rec.checkpoint.state import RunState
 from rec.errors import RecError
 from rec.io.file_systems import locate, reporting
@@ -166,9 +167,22 @@ class CheckpointStore:
             return replace(start.state, best=None, evaluations_since_best=0)
         return replace(start.state)
 
+    @contextmanager
+    def among(self, world: World) -> Iterator[None]:
+        """Within the block, the ranks reach each other through this world."""
+        usual, self._world = self._world, world
+        try:
+            yield
+        finally:
+            self._world = usual
+
+    def is_newest(self, step: int) -> bool:
+        return self._newest is not None and self._newest.step == step
+
     def save(
-        self, state: RunState, tensors: Callable[[], dict[str, Any]], files: dict[str, bytes]
+        self, state: RunState, tensors: dict[str, Any] | StagedTensors, files: dict[str, bytes]
     ) -> Checkpoint:
+        """Add a checkpoint. If the newest is of this step, it only gains the new state."""
         state = copy.copy(state)
         with accessing(self._uri):
             if self._newest and self._newest.state.step == state.step:
@@ -177,7 +191,7 @@ class CheckpointStore:
                 # Two runs may have started on one empty folder.
                 if saved_since := self._world.from_leader(self._last_saved):
                     self.require_own(saved_since)
-                self._newest = self._write(state, tensors(), files)
+                self._newest = self._write(state, tensors, files)
             for step in sorted(self._passed_over - {state.step}):
                 self._world.from_leader(partial(self._remove, step))
             self._passed_over.clear()
@@ -214,7 +228,9 @@ class CheckpointStore:
                 return Checkpoint.open(self._folder(self._uri, step))
         return None
 
-    def _write(self, state: RunState, tensors: dict[str, Any], files: dict[str, bytes]) -> Checkpoint:
+    def _write(
+        self, state: RunState, tensors: dict[str, Any] | StagedTensors, files: dict[str, bytes]
+    ) -> Checkpoint:
         self._world.from_leader(lambda: self._remove(state.step))
         self._damaged.discard(state.step)
         uri = self._folder(self._uri, state.step)

@@ -94,6 +94,19 @@ def joined_world() -> Iterator[World]:
             sys.excepthook = excepthook
 
 
+@contextmanager
+def second_world(world: World) -> Iterator[World]:
+    """The same ranks in a group of their own, for a thread whose messages must not mix with the others."""
+    if world.size == 1:
+        yield world
+        return
+    group = dist.new_group(backend="gloo", timeout=PATIENCE)
+    try:
+        yield World(world.rank, world.size, group)
+    finally:
+        dist.destroy_process_group(group)
+
+
 def _backend() -> str:
     """The backend's name. This also makes this rank's GPU the current one, which is the one NCCL uses."""
     if (device := local_device()).type == "cpu":

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
+_MEMINFO = Path("/proc/meminfo")
 
 
 def usable_cores(cgroups: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> int:
@@ -31,6 +32,26 @@ def usable_memory(cgroups: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> i
         with suppress(OSError, ValueError):  # No such file, or a limit of "max".
             limits.append(int((folder / ("memory.limit_in_bytes" if is_v1 else "memory.max")).read_text()))
     return min(limits)
+
+
+def free_memory(cgroups: Path = _CGROUPS, membership: Path = _MEMBERSHIP, machine: Path = _MEMINFO) -> int:
+    """In bytes, how much more the machine and our control groups can give. Idle file caches count as free."""
+    amounts = [_figure("MemAvailable:", machine) * 1024]
+    for folder, is_v1 in _control_groups("memory", cgroups, membership):
+        names = ("limit_in_bytes", "usage_in_bytes") if is_v1 else ("max", "current")
+        with suppress(OSError, ValueError):  # No such file, or a limit of "max".
+            limit, used = (int((folder / f"memory.{name}").read_text()) for name in names)
+            cached = _figure("total_inactive_file" if is_v1 else "inactive_file", folder / "memory.stat")
+            amounts.append(limit - used + cached)
+    return min(amounts)
+
+
+def _figure(name: str, file: Path) -> int:
+    """The number after `name` in one of the kernel's tables, or 0 if it has none."""
+    with suppress(OSError, ValueError):
+        words = file.read_text().split()
+        return int(words[words.index(name) + 1])
+    return 0
 
 
 def _control_groups(controller: str, cgroups: Path, membership: Path) -> Iterator[tuple[Path, bool]]:

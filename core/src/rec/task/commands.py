@@ -160,7 +160,7 @@ def _complete(run: Run) -> None:
             files,
             sources.evaluation_basis(files) if job.data.eval else None,
         )
-        store.save(state, dict, {})
+        store.save(state, {}, {})
         run.hooks.rec_evaluation(job=job, evaluation=state.latest)
 
 

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -68,15 +68,17 @@ class Feed:
         self._state.epochs_done += 1
         self.position = None
 
-    @contextmanager
-    def saving(self) -> Iterator[Any]:
-        """Gives the position of all ranks as JSON, and tells the reader once the block has saved it."""
+    def position_to_save(self) -> tuple[Any, Callable[[], None]]:
+        """The position of all ranks as JSON, and a call that tells the reader that a checkpoint holds it."""
         position = self._merged()
-        yield position and position.to_json()
         # A later epoch's position would take back what the reader has been told.
-        if furthest := self._first_epoch if self._state.epochs_done else position:
-            self._world.from_leader(lambda: with_grace(lambda: self._loader.on_checkpoint(furthest)))
-        self._first_epoch = None
+        furthest, self._first_epoch = self._first_epoch if self._state.epochs_done else position, None
+
+        def tell_reader() -> None:
+            if furthest:
+                self._world.from_leader(lambda: with_grace(lambda: self._loader.on_checkpoint(furthest)))
+
+        return position and position.to_json(), tell_reader
 
     def find_later_splits(self) -> bool:
         """Whether the source has gained splits. If so, they are shared out by the next `batches`."""

@@ -5,9 +5,11 @@ import math
 import time
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from rec.checkpoint.checkpoint import Checkpoint
 from rec.checkpoint.model_dir import ModelDir
+from rec.checkpoint.saver import Saver
 from rec.checkpoint.sources import EVAL, TRAIN, Sources
 from rec.checkpoint.state import require_defined
 from rec.errors import OutageError, RecError, Stopped
@@ -64,7 +66,7 @@ class Trainer:
         self._blank = task.blank_batch()
         self.training = TrainingState(task, world)
         self._stepper = Stepper(job, self.training, world)
-        self._failure = HeldFailure(world)
+        self._failure, self._saver = HeldFailure(world), Saver(store, world)
         self._state, self._timers = state, Timers(job)
         self._profiling = Profiling(wanted=run.profile and world.is_leader)
         self._saved_step, self._exported_step = state.step, 0
@@ -73,7 +75,7 @@ class Trainer:
 
     def fit(self) -> None:
         state = self._state
-        with noting_signals():
+        with noting_signals(), self._saver.running():
             try:
                 self._begin()
                 while not state.is_finished(self._train):
@@ -104,6 +106,7 @@ class Trainer:
         else:
             files = self._sources.files(TRAIN)
         self._training_files = self._training_files | files
+        self._before_loading()
         with self._feed.batches() as batches:
             if not self._learn(batches):
                 return
@@ -121,10 +124,15 @@ class Trainer:
     def _follow(self) -> None:
         """Learn from an endless source as its rows come."""
         self._has_later_splits = False
+        self._before_loading()
         with self._feed.batches() as batches:
             while not self._is_interrupted and self._learn(batches):
                 time.sleep(_IDLE_SECONDS)
                 self._pause(self._timers.due(sum_over_ranks(self._timers.readings(), self._world)), idle=True)
+
+    def _before_loading(self) -> None:
+        if self._job.data.num_workers:
+            self._saver.before_fork()
 
     @property
     def _is_interrupted(self) -> bool:
@@ -193,17 +201,19 @@ class Trainer:
     def _pause(self, due: Collection[TimedAction], *, idle: bool = False) -> None:
         """Evaluate, save and export, where those are due. Idling repeats nothing."""
         state, train = self._state, self._train
+        self._saver.poll()
         exports = "export" in due and state.step > self._exported_step
         saves = exports or ("save" in due and not (idle and state.step == self._saved_step))
         is_best = (state.step > 0 or not idle) and self._evaluate(
             is_timed=exports or "evaluate" in due, saves=saves or state.is_finished(train)
         )
         if saves or is_best or state.is_finished(train):
-            self._save()
+            self._save(in_background=not exports)
         if exports and not state.is_finished(train):
             self._export()
             self._exported_step = state.step
         if (exports or ("export" in due and not self._is_published)) and not state.is_finished(train):
+            self._saver.finish()  # Pruning must not take and drop this process's lock on exports meanwhile.
             self._is_published = self._world.from_leader(self._publish)
             self._timers.restart("export")
         if "save" in due or exports:
@@ -215,6 +225,7 @@ class Trainer:
     def _raise_held_failure(self) -> None:
         if (error := self._failure.shared()) is None:
             return
+        self._saver.finish()
         if self._state.step > self._saved_step:
             # A stream or a snapshot goes on from any checkpoint, but mending a file moves its rows.
             is_of_files = bool(self._training_files[TRAIN].fingerprints) and not self._feed.splits_keep_rows
@@ -248,8 +259,7 @@ class Trainer:
                 state.rank_latest(stopping.metric, self._directions[stopping.metric])
                 is_best = state.best is state.latest
             if not (saves or is_best) and 0 < state.step == self._saved_step:
-                self._write()  # The checkpoint of this step gains the verdict.
-                self._store.prune(state)
+                self._write(in_background=True, prunes=True)  # The checkpoint of this step gains the verdict.
             with self._failure.holding():
                 self._hooks.rec_evaluation(job=self._job, evaluation=evaluation)
         # An evaluation that is made only because the run ends must not steer a longer run.
@@ -263,7 +273,7 @@ class Trainer:
         """Whatever becomes of the evaluation in this block, what has been trained is saved."""
         # A save that is due anyway only gains the verdict later. One rank cannot save once it has failed.
         if (saves or self._world.size > 1) and self._state.step > self._saved_step:
-            self._write()
+            self._write(in_background=True)
         try:
             yield
         except Exception:
@@ -276,6 +286,7 @@ class Trainer:
         self._profiling.stop()
         self._stepper.pause()
         release_freed_memory()
+        self._before_loading()
         evaluation = self._evaluator.evaluate(self.training, step)
         if stopping := self._train.early_stopping:
             require_defined(evaluation, stopping.metric, "train.early_stopping.metric")
@@ -308,6 +319,7 @@ class Trainer:
         # The tables may fill the memory, so the kept weights take the place of the present ones for a while.
         if state.step > self._saved_step:
             self._write()
+        self._saver.finish()
         self._stepper.pause()
         training.load_weights(self._store.at(state.kept_step))
         evaluation = self._measure(state.kept_step)
@@ -337,25 +349,32 @@ class Trainer:
             return False
         return True
 
-    def _save(self) -> None:
-        uri = self._write()
-        self._store.prune(self._state)
-        with self._failure.holding():
-            self._hooks.rec_checkpoint(job=self._job, step=self._state.step, path=uri)
+    def _save(self, *, in_background: bool = False) -> None:
+        self._write(in_background=in_background, prunes=True, announces=True)
 
-    def _write(self) -> str:
+    def _write(self, *, in_background: bool = False, prunes: bool = False, announces: bool = False) -> None:
         self._profiling.stop()
-        with self._feed.saving() as position:
-            self._state.position = position
-            self.training.sync_buffers()
-            if not self.training.has_finite_layers():
-                raise diverged("some weights are NaN or infinite", self._state.step)
-            release_freed_memory()
-            files = self._task.prepared_files()
-            checkpoint = self._store.save(self._state, self.training.state, files)
-        self._saved_step = self._state.step
+        state = self._state
+        state.position, tell_reader = self._feed.position_to_save()
+
+        def when_whole(checkpoint: Checkpoint) -> None:
+            self._timers.restart("save")
+            tell_reader()
+            if announces:
+                with self._failure.holding():
+                    self._hooks.rec_checkpoint(job=self._job, step=checkpoint.step, path=checkpoint.where)
+
+        # A run that has finished has no steps to go on with, so a copy would only cost memory.
+        in_background &= not state.is_finished(self._train)
+        self._saver.save(state, self._contents, when_whole, prunes=prunes, in_background=in_background)
+        self._saved_step = state.step
         self._timers.restart("save")
-        return checkpoint.where
+
+    def _contents(self) -> tuple[dict[str, Any], dict[str, bytes]]:
+        self.training.sync_buffers()
+        if not self.training.has_finite_layers():
+            raise diverged("some weights are NaN or infinite", self._state.step)
+        return self.training.state(), self._task.prepared_files()
 
 
 def _due(count: int, interval: int | None) -> bool:
