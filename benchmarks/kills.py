@@ -69,6 +69,7 @@ JOB = {
     },
 }
 AIMS = ("training", "saving", "exporting", "training", "saving", "evaluating", "training", "starting")
+SAVE_PHASES = ("saving", "saved")
 SILENCE_SECONDS = 120
 FORK = multiprocessing.get_context("fork")
 
@@ -125,7 +126,7 @@ def report_phases(events: Connection) -> None:
 
     watch(Trainer, "_pause", "between phases", "training")
     watch(Evaluator, "evaluate", "evaluating", "between phases")
-    watch(CheckpointStore, "save", "saving", "between phases")
+    watch(CheckpointStore, "save", "saving", "saved")
     watch(commands, "_conclude", "between phases", "finished")
     watch(commands, "export_checkpoint", "exporting", "between phases")
     tell("starting")
@@ -180,7 +181,10 @@ def run_to_end(job: Any, nproc: int) -> list[Event]:
 
 def draw_moments(timeline: list[Event], count: int, seed: int) -> list[Moment]:
     draws, moments = random.Random(seed), []
-    spans = [(event, after.time - event.time) for event, after in pairwise(timeline)]
+    # A checkpoint is written while other phases go on, so each has a timeline of its own.
+    saves = [event for event in timeline if event.phase in SAVE_PHASES]
+    others = [event for event in timeline if event.phase not in SAVE_PHASES]
+    spans = [(event, after.time - event.time) for each in (saves, others) for event, after in pairwise(each)]
     for index in range(count):
         phase = AIMS[index % len(AIMS)]
         event, seconds = draws.choice([span for span in spans if span[0].phase == phase])
@@ -201,7 +205,10 @@ def run_until(job: Any, nproc: int, moment: Moment) -> Event:
             if event.phase == moment.phase and is_due:
                 time.sleep(max(0, event.time + moment.delay - time.monotonic()))
                 break
-    return timeline[-1]
+    saves = [event for event in timeline if event.phase in SAVE_PHASES]
+    if saves and saves[-1].phase == "saving":
+        return saves[-1]
+    return next(event for event in reversed(timeline) if event.phase not in SAVE_PHASES)
 
 
 def outcome(model_dir: Path) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.distributed.checkpoint as dcp
@@ -18,7 +18,6 @@ from pydantic import TypeAdapter
 from torch.distributed.checkpoint._fsspec_filesystem import FileSystem
 from torch.distributed.checkpoint.state_dict_saver import _save_state_dict
 
-from rec.checkpoint.staging import StagedTensors
 from rec.checkpoint.state import RunState
 from rec.errors import RecError, portable
 from rec.io.file_systems import locate, reporting
@@ -28,6 +27,9 @@ from rec.runtime.files import checksum, naming, write_whole
 from rec.runtime.secrets import without_credentials
 from rec.runtime.watchdog import saving
 from rec.runtime.world import World
+
+if TYPE_CHECKING:
+    from rec.checkpoint.staging import StagedTensors
 
 MANIFEST = "checkpoint.json"
 PART = "saved-part"
@@ -53,7 +55,7 @@ class Checkpoint:
     def write(
         cls,
         uri: str,
-        tensors: dict[str, Any] | StagedTensors,
+        tensors: "dict[str, Any] | StagedTensors",
         state: RunState,
         job: dict[str, Any],
         files: dict[str, bytes],
@@ -61,7 +63,7 @@ class Checkpoint:
     ) -> "Checkpoint":
         fs, path = locate(uri)
         writer = _Writer(path) if isinstance(fs, LocalFileSystem) else _RemoteWriter(uri)
-        live, staged = ({}, tensors) if isinstance(tensors, StagedTensors) else (tensors, None)
+        live, staged = (tensors, None) if isinstance(tensors, dict) else ({}, tensors)
         with _first_cause():
             # `dcp.save` adds only a warning about a single process, which a thread cannot safely filter.
             _save_state_dict(live, writer, world.group, no_dist=world.size == 1, planner=staged)

@@ -39,7 +39,7 @@ class StagedTensors(dcp.DefaultSavePlanner):
         tensors = {index: each.detach() for index, each in self._data.items() if isinstance(each, Tensor)}
         size, host = sum(each.nbytes for each in tensors.values()), socket.gethostname()
         needed = sum(other for its_host, other in world.gather((host, size)) if its_host == host)
-        if not all(world.gather(needed <= max((free_memory() - _SPARE_BYTES) // 2, _MAPPED_BYTES))):
+        if not all(world.gather(needed <= (free_memory() - _SPARE_BYTES) // 2)):
             return False
         is_copied = True
         try:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rec.checkpoint.checkpoint import (
     MANIFEST,
@@ -22,7 +22,6 @@ from rec.checkpoint.checkpoint import (
     accessing,
 )
 from rec.checkpoint.model_dir import ModelDir, holds_run
-from rec.checkpoint.staging import StagedTensors
 from rec.checkpoint.state import RunState
 from rec.errors import RecError
 from rec.io.file_systems import locate, reporting
@@ -32,6 +31,9 @@ from rec.migrations import with_defaults
 from rec.runtime.files import write_whole
 from rec.runtime.secrets import without_credentials
 from rec.runtime.world import World
+
+if TYPE_CHECKING:
+    from rec.checkpoint.staging import StagedTensors
 
 logger = logging.getLogger(__name__)
 
@@ -180,7 +182,7 @@ class CheckpointStore:
         return self._newest is not None and self._newest.step == step
 
     def save(
-        self, state: RunState, tensors: dict[str, Any] | StagedTensors, files: dict[str, bytes]
+        self, state: RunState, tensors: "dict[str, Any] | StagedTensors", files: dict[str, bytes]
     ) -> Checkpoint:
         """Add a checkpoint. If the newest is of this step, it only gains the new state."""
         state = copy.copy(state)
@@ -229,7 +231,7 @@ class CheckpointStore:
         return None
 
     def _write(
-        self, state: RunState, tensors: dict[str, Any] | StagedTensors, files: dict[str, bytes]
+        self, state: RunState, tensors: "dict[str, Any] | StagedTensors", files: dict[str, bytes]
     ) -> Checkpoint:
         self._world.from_leader(lambda: self._remove(state.step))
         self._damaged.discard(state.step)

@@ -117,7 +117,7 @@ def rec_evaluation(job: "Job", evaluation: Evaluation) -> None:
 
 @hookspec
 def rec_checkpoint(job: "Job", step: int, path: str) -> None:
-    """A checkpoint is complete."""
+    """The checkpoint of `step` is complete. Training may have gone on while it was written."""
 
 
 @hookspec
