@@ -21,7 +21,7 @@ $(READY): $(PROJECTS) requirements-dev.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-compile torch==2.13.0
 	$(BIN)/pip install --quiet --no-compile --requirement requirements-dev.txt $(PACKAGES:%=--editable ./%)
 	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests/' $(VENV)/lib $(PACKAGES) || true
-	$(BIN)/rec doctor --fix
+	$(BIN)/rec doctor --fix --compile
 	touch $@
 
 demo: setup

@@ -29,6 +29,9 @@ except RecError as error:
 
 def doctor(
     fix: Annotated[bool, typer.Option("--fix", help="Repair what is wrong, with this Python's pip.")] = False,
+    compile_ahead: Annotated[
+        bool, typer.Option("--compile", help="Also compile rec's kernels, which first runs would wait for.")
+    ] = False,
 ) -> None:
     """Check that torch, torchrec and fbgemm are installed and work together."""
     problems = _problems()
@@ -44,6 +47,10 @@ def doctor(
         )
     if problems:
         raise RecError("; ".join(problems), remedy="Run `rec doctor --fix`.")
+    if compile_ahead:
+        from rec.cli.compiling import compile_kernels
+
+        typer.echo(f"Kernels compiled: {compile_kernels()}")
     typer.echo("All is well.")
 
 
