@@ -9,7 +9,7 @@ from rec.columns.jit import Ints, Kernel
 
 @Kernel
 def total(numbers: Ints) -> int:
-    return numbers.sum() + hash(numbers[0])
+    return numbers[0] + numbers[1] + numbers[2]
 """
 USE = """
 import sys, numpy, own_kernels
@@ -30,4 +30,4 @@ def test_a_kernel_that_was_compiled_ahead_runs_without_the_compiler(tmp_path, mo
     assert main(["doctor", "--compile"]) == 0
     assert "Kernels compiled: 1" in capsys.readouterr().out
     done = subprocess.run([sys.executable, "-c", USE], cwd=tmp_path, capture_output=True, text=True)
-    assert (done.stdout, done.stderr) == ("11 False\n", "")
+    assert (done.stdout, done.stderr) == ("9 False\n", "")

@@ -2,21 +2,16 @@
 
 import json
 import os
-import warnings
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
-import torch.distributed.checkpoint as dcp
-from fsspec.implementations.local import LocalFileSystem
 from pydantic import TypeAdapter
-from torch.distributed.checkpoint._fsspec_filesystem import FileSystem
-from torch.distributed.checkpoint.state_dict_saver import _save_state_dict
 
 from rec.checkpoint.state import RunState
 from rec.errors import RecError, portable
@@ -61,12 +56,10 @@ class Checkpoint:
         files: dict[str, bytes],
         world: World,
     ) -> "Checkpoint":
+        from rec.checkpoint.tensor_files import write_tensors
+
         fs, path = locate(uri)
-        writer = _Writer(path) if isinstance(fs, LocalFileSystem) else _RemoteWriter(uri)
-        live, staged = (tensors, None) if isinstance(tensors, dict) else ({}, tensors)
-        with _first_cause():
-            # `dcp.save` adds only a warning about a single process, which a thread cannot safely filter.
-            _save_state_dict(live, writer, world.group, no_dist=world.size == 1, planner=staged)
+        write_tensors(uri, tensors, world)
         for name, content in files.items():
             world.from_leader(partial(write_whole, f"{path}/{name}", content, fs))
         names = world.from_leader(lambda: sorted(name.rpartition("/")[2] for name in fs.find(path)))
@@ -177,16 +170,19 @@ class Checkpoint:
 
     def load(self, tensors: dict[str, Any]) -> dict[str, Any]:
         """Fill tensors in place. Each rank reads the parts that it holds, however they were sharded."""
-        with accessing(self.uri), _first_cause(), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message=".*single process")
+        from rec.checkpoint.tensor_files import fill_tensors
+
+        with accessing(self.uri):
             saved = {name: getattr(entry, "size", None) for name, entry in self.entries.items()}
             require_shapes(tensors, saved, self.where)
-            dcp.load(tensors, storage_reader=tensor_reader(self.uri), no_dist=True)
+            fill_tensors(self.uri, tensors)
         return tensors
 
     @cached_property
     def entries(self) -> dict[str, Any]:
         """What is saved, by name."""
+        from rec.checkpoint.tensor_files import tensor_reader
+
         with accessing(self.uri):
             return dict(tensor_reader(self.uri).read_metadata().state_dict_metadata)
 
@@ -200,40 +196,6 @@ class Checkpoint:
 def accessing(uri: str) -> AbstractContextManager[None]:
     """Make failures name the URI, and keep credentials out of a remote driver's errors."""
     return reporting("the storage failed", uri) if "://" in uri else naming(uri)
-
-
-class _Writer(dcp.FileSystemWriter):
-    def __init__(self, path: str, *, sync_files: bool = True) -> None:
-        # With a file per rank, the writer would hold a copy of every table until the file is closed.
-        # Copying ahead would make a new thread open the first GPU, whichever one is its rank's.
-        super().__init__(path, single_file_per_rank=False, sync_files=sync_files, per_thread_copy_ahead=0)
-
-    def storage_meta(self) -> None:
-        """The library would record the URI in the checkpoint, credentials and all."""
-
-
-class _RemoteFiles(FileSystem):
-    """Gives the library rec's store, where it would take the bare driver."""
-
-    def init_path(self, path: Any, **options: Any) -> str:
-        self.fs, located = locate(path)
-        return located
-
-
-class _RemoteWriter(_Writer):
-    def __init__(self, uri: str) -> None:
-        super().__init__(uri, sync_files=False)
-        self.fs: Any = _RemoteFiles()
-        self.path = self.fs.init_path(uri)
-
-
-def tensor_reader(uri: str) -> dcp.FileSystemReader:
-    """The library's reader of a checkpoint's tensors."""
-    reader: Any = dcp.FileSystemReader(uri)
-    if "://" in uri:
-        reader.fs = _RemoteFiles()
-        reader.path = reader.fs.init_path(uri)
-    return reader  # type: ignore[no-any-return]
 
 
 def _seal(manifest: dict[str, Any]) -> str:
@@ -259,17 +221,3 @@ def _checksums(uri: str, names: list[str], world: World) -> dict[str, str]:
     for failure in filter(None, failures):
         raise failure
     return {name: value for part in parts for name, value in part.items()}
-
-
-@contextmanager
-def _first_cause() -> Iterator[None]:
-    """The library wraps every rank's traceback in one BaseException."""
-    try:
-        yield
-    except dcp.CheckpointException as error:
-        cause: BaseException = next(iter(error.failures.values()))[0]
-        # torch.save answers a failed write with a RuntimeError of its own.
-        first = cause.__context__
-        while isinstance(first, ValueError) and first.__context__:  # It wrote on to a closed file.
-            first = first.__context__
-        raise (first if isinstance(first, OSError | RecError) else cause) from None

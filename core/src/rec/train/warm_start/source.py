@@ -14,7 +14,8 @@ from torch import Tensor
 from torch.distributed.checkpoint import metadata
 from torch.distributed.checkpoint.planner_helpers import create_read_items_for_chunk_list
 
-from rec.checkpoint.checkpoint import MANIFEST, Checkpoint, DamagedCheckpointError, accessing, tensor_reader
+from rec.checkpoint.checkpoint import MANIFEST, Checkpoint, DamagedCheckpointError, accessing
+from rec.checkpoint.tensor_files import tensor_reader
 from rec.errors import RecError
 from rec.export import format as export
 from rec.export.fetch import fetch, needs_copy
