@@ -24,7 +24,7 @@ from rec.job.saved import relocating_overrides
 from rec.job.schema import EncodeJob, FeatureJob, Folder, Job
 from rec.plugins.classes import store_class
 from rec.plugins.registry import BLOCKS, Plugins
-from rec.runtime.installation import require_torch, require_torchrec
+from rec.runtime.installation import require_torch, require_training
 
 JobT = TypeVar("JobT", bound=FeatureJob)
 Overrides = Iterable[str] | Mapping[str, Any]
@@ -205,7 +205,7 @@ def _load(kind: type[JobT], root: Node, mistakes: list[Mistake], plugins: Plugin
         if early and all(mistake.kind == "unknown" and len(mistake.path) == 1 for mistake in early):
             raise _report(root, early, "The options of the model, loss and optimizers are not checked yet.")
     if issubclass(kind, Job):
-        require_torchrec()
+        require_training()
     else:  # An export's job, or one that only encodes, trains nothing.
         require_torch()
     job = _validate(kind, data, plugins or _own_plugins(data, mistakes), mistakes)

@@ -40,6 +40,19 @@ def require_torch() -> None:
 
 
 @functools.cache
+def require_training() -> None:
+    """Check the releases that training may need. On a CPU, TorchRec is imported only once it is needed."""
+    if problems := mismatches():
+        raise RecError("; ".join(problems), remedy=_REMEDY)
+    require_torch()
+
+    import torch
+
+    if torch.cuda.is_available():
+        require_torchrec()
+
+
+@functools.cache
 def require_torchrec() -> None:
     """Import torchrec, or say in one RecError why it cannot be used."""
     # Versions come first, as a library that was built for another torch may crash the process as it loads.

@@ -6,7 +6,6 @@ from itertools import count, islice
 
 import torch
 import torch.distributed as dist
-from torchrec.streamable import Pipelineable
 
 from rec.errors import Stopped
 from rec.model.target import Target
@@ -16,7 +15,7 @@ from rec.runtime.world import World
 
 
 @dataclass
-class MicroBatch(Pipelineable):  # type: ignore[misc]
+class MicroBatch:
     """One rank's batch in a pass that all ranks make. A step is one of these, or several that accumulate."""
 
     batch: Batch

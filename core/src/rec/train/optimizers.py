@@ -3,14 +3,13 @@
 import math
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
 
 from rec.checkpoint.state import RunState
 from rec.embedding.cpu_tables import CpuTables
-from rec.embedding.lookups import Lookups
 from rec.embedding.tables import Table
 from rec.errors import RecError
 from rec.job.training import TrainConfig, group_name
@@ -20,6 +19,9 @@ from rec.train.cpu_optimizer import CpuOptimizer
 from rec.train.row_updates import RowUpdates, needs_row_updates
 from rec.train.sharding import fill_rows, local_shards
 
+if TYPE_CHECKING:
+    from rec.embedding.lookups import Lookups
+
 _SCALER = "loss.scaler."
 
 
@@ -27,7 +29,7 @@ class Optimizers:
     """State is named `optimizer.<state>.<parameter>`, whichever kernel holds it."""
 
     def __init__(
-        self, train: TrainConfig, head: nn.Module, lookups: Lookups | CpuTables, device: torch.device
+        self, train: TrainConfig, head: nn.Module, lookups: "Lookups | CpuTables", device: torch.device
     ) -> None:
         self._kinds: dict[str, BaseOptimizer] = {
             name: config.component(config) for name, config in train.optimizers.items()
@@ -151,7 +153,7 @@ class Optimizers:
         if self._row_updates:
             self._row_updates.batches_done = done
 
-    def _adopt_tables(self, lookups: Lookups, device: torch.device) -> dict[str, nn.Parameter]:
+    def _adopt_tables(self, lookups: "Lookups", device: torch.device) -> dict[str, nn.Parameter]:
         """Take the optimizers and states of the sharded tables, and give the weights of the others."""
         sharded, replicated = list(lookups.shardable().values()), {}
         self._fused = [collection.fused_optimizer for collection in sharded]

@@ -1,4 +1,7 @@
-"""Where each table goes: the job's constraints, and TorchRec's planner."""
+"""Where each table goes: the job's constraints, and TorchRec's planner.
+
+TorchRec takes seconds to import, and one process on a CPU seldom needs it, so it is imported where it is used.
+"""
 
 import io
 import os
@@ -6,27 +9,25 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
 
 import rich.console
 import rich.table
 import torch
 from torch import nn
-from torchrec.distributed.embedding import EmbeddingCollectionSharder
-from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
-from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints, Topology
-from torchrec.distributed.planner.storage_reservations import FixedPercentageStorageReservation
-from torchrec.distributed.planner.types import PlannerError
-from torchrec.optim import RowWiseAdagrad
 
-from rec.embedding.lookups import Lookups
 from rec.embedding.tables import Table
 from rec.errors import RecError, suggest
 from rec.job.schema import Job
 from rec.model.optimizer import BaseOptimizer, optimizer_state
+from rec.runtime.installation import require_torchrec
 from rec.runtime.resources import usable_memory
 from rec.train.cpu_optimizer import has_cpu_rule
 from rec.train.row_updates import fbgemm_arguments, needs_row_updates
+
+if TYPE_CHECKING:
+    from rec.embedding.lookups import Lookups
 
 _RESERVED = 0.15
 """The share of memory left for layers, batches and activations."""
@@ -64,7 +65,7 @@ class Placement:
     """Plans a job's tables on a cluster. It refuses what the device cannot do, and never swaps optimizers."""
 
     def __init__(self, job: Job, tables: Sequence[Table], cluster: Cluster) -> None:
-        self._job, self._cluster = job, cluster
+        self._job, self._tables, self._cluster = job, tables, cluster
         optimizer: BaseOptimizer = job.train.sparse_optimizer.component(job.train.sparse_optimizer)
         self._optimizer, kernel = optimizer, optimizer.fused()
         self.kernel = kernel if kernel and kernel.runs_on(cluster.device) else None
@@ -97,23 +98,35 @@ class Placement:
         self.is_unsharded = is_alone and bool(tables) and not needs_torchrec
         """Whether the tables are `CpuTables`, which need no plan."""
         self._types = {table.name: self._sharding_types(table) for table in tables}
-        self.lookups = Lookups(
-            tables,
+        if not self.is_unsharded:
+            require_torchrec()
+
+    @cached_property
+    def lookups(self) -> "Lookups":
+        from rec.embedding.lookups import Lookups
+
+        return Lookups(
+            self._tables,
             [name for name, types in self._types.items() if types == ["data_parallel"]],
             # A pipeline must find a collection's ids in the batch as they are.
-            singles_as_sums=cluster.device == "cpu" and not job.train.pipeline,
+            singles_as_sums=self._cluster.device == "cpu" and not self._job.train.pipeline,
         )
-        fused = fbgemm_arguments(self.kernel, cluster.device) if self.kernel else {}
-        self.sharders = [
-            EmbeddingBagCollectionSharder(fused_params=fused),
-            EmbeddingCollectionSharder(fused_params=fused),
-        ]
+
+    @cached_property
+    def sharders(self) -> list[Any]:
+        from torchrec.distributed.embedding import EmbeddingCollectionSharder
+        from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
+
+        fused = fbgemm_arguments(self.kernel, self._cluster.device) if self.kernel else {}
+        return [EmbeddingBagCollectionSharder(fused_params=fused), EmbeddingCollectionSharder(fused_params=fused)]
 
     def plan(self) -> dict[str, Any]:
         """TorchRec's plan for each collection that is sharded."""
-        topology = self._topology()
+        memory = self._free_memory()
         if self.is_unsharded or not (shardable := nn.ModuleDict(self.lookups.shardable())):
             return {}
+        from torchrec.distributed.planner.types import PlannerError
+
         # The planner sizes an optimizer's state by the class that it finds on the weights.
         for weight in shardable.parameters():
             weight._optimizer_classes = [_sized_like(self.kernel)]  # type: ignore[attr-defined]
@@ -121,7 +134,7 @@ class Placement:
             # Narrow shards are slow, so tables are cut into them only when nothing else fits.
             for narrow in (False, True):
                 with suppress(PlannerError):
-                    return dict(self._planner(topology, narrow).plan(shardable, self.sharders).plan)
+                    return dict(self._planner(*memory, narrow).plan(shardable, self.sharders).plan)
             raise self._too_large()
         finally:
             for weight in shardable.parameters():
@@ -133,11 +146,11 @@ class Placement:
         lines = rich.table.Table(
             "table", "rows", "width", "GiB", "sharding", "kernel", "ranks", box=None, pad_edge=False
         )
-        for table in self.lookups.tables:
-            if entry := by_alias.get(self.lookups.aliases[table.name]):
-                where = (entry.sharding_type, entry.compute_kernel, _ranges(entry.ranks))
-            elif self.is_unsharded:
+        for table in self._tables:
+            if self.is_unsharded:
                 where = ("unsharded", "cpu" if table.trainable else "frozen", "0")
+            elif entry := by_alias.get(self.lookups.aliases[table.name]):
+                where = (entry.sharding_type, entry.compute_kernel, _ranges(entry.ranks))
             else:
                 where = ("data_parallel", "unfused" if table.trainable else "frozen", "all")
             size = f"{self.training_bytes(table) / 2**30:.3f}"
@@ -149,9 +162,9 @@ class Placement:
         ).print(lines)
         return "".join(f"{line.rstrip()}\n" for line in text.getvalue().splitlines())
 
-    def _topology(self) -> Any:
-        """The memory that is left for shards, once each rank has what it holds whole."""
-        cluster, tables = self._cluster, self.lookups.tables
+    def _free_memory(self) -> tuple[int, int]:
+        """A rank's memory on the host, and what its device has left for shards beside what it holds whole."""
+        cluster, tables = self._cluster, self._tables
         host = int(cluster.node_memory * (1 - _RESERVED)) // cluster.ranks_per_node
         free = int(cluster.gpu_memory * (1 - _RESERVED)) if cluster.gpu_memory else host
         free -= sum(
@@ -162,23 +175,27 @@ class Placement:
         free -= sum(table.rows * _ID_MAP_BYTES for table in tables if table.zch)
         if free <= 0:
             raise self._too_large()
-        return Topology(
+        return host, free
+
+    def _planner(self, host: int, free: int, narrow: bool) -> Any:
+        from torchrec.distributed.planner import EmbeddingShardingPlanner, Topology
+        from torchrec.distributed.planner.storage_reservations import FixedPercentageStorageReservation
+
+        cluster, aliases = self._cluster, self.lookups.aliases
+        topology = Topology(
             world_size=cluster.ranks,
             local_world_size=cluster.ranks_per_node,
             compute_device=cluster.device,
             ddr_cap=host if cluster.gpu_memory else free,
             hbm_cap=free if cluster.gpu_memory else None,
         )
-
-    def _planner(self, topology: Any, narrow: bool) -> Any:
-        aliases = self.lookups.aliases
         return EmbeddingShardingPlanner(
             topology,
             batch_size=self._job.data.batch_size,
             constraints={
-                aliases[table.name]: self._constraints(table, narrow) for table in self.lookups.tables
+                aliases[table.name]: self._constraints(table, narrow) for table in self._tables
             },
-            # `_topology` has made the reservation, which the planner would make only on GPUs.
+            # `_free_memory` has made the reservation, which the planner would make only on GPUs.
             storage_reservation=FixedPercentageStorageReservation(0.0),
         )
 
@@ -196,7 +213,7 @@ class Placement:
         return table.rows * per_row * 4
 
     def _too_large(self) -> RecError:
-        largest = max(self.lookups.tables, key=self.training_bytes)
+        largest = max(self._tables, key=self.training_bytes)
         is_whole = self._types[largest.name] == ["data_parallel"]
         return RecError(
             f"the tables do not fit in the memory of {self._cluster.ranks} rank(s), "
@@ -250,6 +267,8 @@ class Placement:
         return None
 
     def _constraints(self, table: Table, narrow: bool) -> Any:
+        from torchrec.distributed.planner import ParameterConstraints
+
         types, columns = self._types[table.name], None
         if types == ["column_wise"] or (narrow and "column_wise" in types):
             widths = range(4, table.width // self._cluster.ranks + 1, 4)
@@ -274,6 +293,8 @@ def _has_row_state(kernel: Any) -> bool:
 
 def _sized_like(kernel: Any) -> type[Any]:
     """A torch optimizer whose state is about as large as the kernel's."""
+    from torchrec.optim import RowWiseAdagrad
+
     if not kernel.state_names:
         return torch.optim.SGD
     if len(kernel.state_names) > 1:

@@ -6,15 +6,17 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torchrec.distributed import DistributedModelParallel
-from torchrec.distributed.model_parallel import DefaultDataParallelWrapper
-from torchrec.distributed.types import ShardedTensor, ShardingEnv, ShardingPlan
+from torch.distributed._shard.sharded_tensor import ShardedTensor
 
 from rec.train.placement import Placement
 
 
 def shard(root: nn.Module, placement: Placement, plans: dict[str, Any], device: torch.device) -> Any:
     """Give `root`'s tables their memory, on the ranks that the plans name, and replicate the rest."""
+    from torchrec.distributed import DistributedModelParallel
+    from torchrec.distributed.model_parallel import DefaultDataParallelWrapper
+    from torchrec.distributed.types import ShardingEnv, ShardingPlan
+
     lookups = placement.lookups
     paths = {module: path for path, module in root.named_modules()}
     for key, collection in lookups.collections.items():

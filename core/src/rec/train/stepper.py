@@ -11,8 +11,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torchrec.distributed.train_pipeline import TrainPipelineSparseDist
-from torchrec.distributed.types import ShardedModule
 
 from rec.errors import RecError
 from rec.job.schema import Job
@@ -63,9 +61,8 @@ class Stepper:
         if self._scaler.is_enabled() or job.train.max_table_gradient:
             head.on_table_gradient = self._unscale_and_clip
         wanted = training.device.type == "cuda" if job.train.pipeline is None else job.train.pipeline
-        has_shards = any(isinstance(module, ShardedModule) for module in training.network.modules())
         # A pipeline sends ids ahead, and a zero-collision table's rows may change hands meanwhile.
-        self._is_pipelined = wanted and has_shards and not training.network.id_maps.by_table
+        self._is_pipelined = wanted and training.has_shards and not training.network.id_maps.by_table
         self._pipeline: Any = None
         self._is_paused = False
         self._loss_terms: list[tuple[str, float]] = []
@@ -122,6 +119,10 @@ class Stepper:
             yield outcome
 
     def _learn_pipelined(self, micro_batches: Iterator[MicroBatch]) -> Generator[_Outcome, None, None]:
+        from torchrec.distributed.train_pipeline import TrainPipelineSparseDist
+        from torchrec.streamable import Pipelineable
+
+        Pipelineable.register(MicroBatch)
         training = self._training
         self._pipeline = TrainPipelineSparseDist(
             training.objective, self, training.device, custom_model_fwd=self._forward

@@ -42,6 +42,7 @@ class TrainingState:
                 "%s, so tables are trained unfused: every rank holds them whole.", placement.no_kernel
             )
         plans = world.from_leader(placement.plan)
+        self.has_shards = bool(plans)
         self.plan = placement.describe(plans)
         self._lookups = CpuTables(self.tables) if placement.is_unsharded else placement.lookups
         torch.manual_seed(job.seed)
