@@ -212,7 +212,7 @@ def plan_of_a_billion_rows(project, cli, optimizer, *options):
 
 @pytest.mark.parametrize(
     ("optimizer", "copies", "sharding"),
-    [("sgd", 1, "table_wise"), ("adagrad", 2, "table_wise"), ("adam", 4, "data_parallel")],
+    [("sgd", 1, "unsharded"), ("adagrad", 2, "unsharded"), ("adam", 4, "data_parallel")],
 )
 def test_a_plan_counts_what_the_optimizer_keeps(project, cli, optimizer, copies, sharding):
     """Unfused, Adam keeps two moments and a whole gradient. 15% of the memory is not for tables."""

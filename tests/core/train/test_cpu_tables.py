@@ -1,5 +1,8 @@
 """rec's own kernels for one CPU process, against TorchRec and against plain torch."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
 from torch.nn import functional
@@ -61,6 +64,12 @@ def test_resuming_gives_the_same_bits_after_an_epoch_whose_last_step_is_short(va
     for steps in (4, 6):
         resumed = varied.run(f"train.num_steps={steps}", *same)
     torch.testing.assert_close(exported_weights(resumed.export_dir), unbroken, atol=0, rtol=0)
+
+
+def test_one_process_on_a_cpu_trains_without_importing_torchrec(project):
+    program = "import rec, sys; rec.run(rec.load_job(sys.argv[1])); print('torchrec' in sys.modules)"
+    printed = subprocess.check_output([sys.executable, "-c", program, project.job_file], text=True)
+    assert printed.split()[-1] == str(torch.cuda.is_available())
 
 
 def bags_of(rows, sizes):

@@ -11,6 +11,7 @@ import rec
 
 SGD = ["train.dense_optimizer={type: sgd, lr: 0.5}", "train.sparse_optimizer={type: sgd, lr: 0.5}"]
 SHARDINGS = ["train.sharding={'*': table_wise}", "train.sharding={'*': data_parallel}"]
+UNSHARDED = "train.sharding={}"
 
 
 def summed_loss(weights, batch):
@@ -73,7 +74,7 @@ def test_an_optimizer_with_no_kernel_accumulates_so_l2_applies_once(project):
 
 def test_the_pipeline_changes_nothing_across_evaluations_epochs_and_resumes(project):
     project.define(features=[*JOB["features"], HISTORY])
-    same = ["model.dropout=0.2", "data.shuffle=true", "train.eval_every_steps=3"]
+    same = ["model.dropout=0.2", "data.shuffle=true", "train.eval_every_steps=3", SHARDINGS[0]]
     plain = project.run_in("plain", "train.num_steps=25", *same)
     for steps in (7, 25):
         piped = project.run(f"train.num_steps={steps}", "train.pipeline=true", *same)
@@ -89,7 +90,7 @@ def test_the_norm_clips_layers_only(project):
     assert torch.equal(same_tables, tables)
 
 
-@pytest.mark.parametrize("sharding", SHARDINGS)
+@pytest.mark.parametrize("sharding", [UNSHARDED, *SHARDINGS])
 def test_each_looked_up_vectors_gradient_is_clamped(project, sharding):
     one_row = [
         "data.batch_size=1",
@@ -103,7 +104,7 @@ def test_each_looked_up_vectors_gradient_is_clamped(project, sharding):
     assert torch.equal(same_layers, layers)
 
 
-@pytest.mark.parametrize("sharding", SHARDINGS)
+@pytest.mark.parametrize("sharding", [UNSHARDED, *SHARDINGS])
 @pytest.mark.parametrize(("precision", "error"), [("bf16", 0.05), ("fp16", 0.005)])
 def test_mixed_precision_takes_nearly_the_same_step(project, precision, error, sharding):
     exact = changes(project, "exact", sharding)

@@ -24,6 +24,7 @@ from rec.parsing.containers import KeyedLists, Lists
 _IDS_PER_THREAD = 8192
 """Fewer ids than this take less time than waking a thread does."""
 _LINE = 16
+"""The numbers in a cache line."""
 _NO_SCALES = np.empty(0, np.float32)
 
 
@@ -97,9 +98,9 @@ class CpuTables(nn.Module):
         all_bags = [bags for ids in batch.sparse_features.values() for bags in self._bags_of(ids)]
         # Autograd calls backward only for a function that has an input with a gradient.
         tensors = _LookUp.apply(torch.empty(0, requires_grad=bool(self._trainable)), self, all_bags)
-        lengths = {name: ids for ids in batch.sparse_features.values() for name in ids.keys()}  # noqa: SIM118
+        groups = {name: ids for ids in batch.sparse_features.values() for name in ids.keys()}  # noqa: SIM118
         return [
-            {name: Lists(vectors.squeeze(1), lengths=lengths[name][name].lengths())}
+            {name: Lists(vectors.squeeze(1), lengths=groups[name][name].lengths())}
             if (name := bags.shape.unpooled)
             else Block(bags.names, vectors, first_order)
             for bags, vectors, first_order in zip(all_bags, tensors[::2], tensors[1::2], strict=True)
@@ -129,7 +130,9 @@ class CpuTables(nn.Module):
             for feature, name in enumerate(bags.names):
                 if (table := self._tables[name].name) in self._trainable:
                     uses[table].append(_Use(bags, feature, *arrays))
-        jobs = [partial(self._learn_table, own) for own in uses.values()]
+        # The longest jobs go first, so that the threads finish together.
+        by_work = sorted(uses.values(), key=lambda own: (-sum(use.size for use in own), -self._table_of(own).rows))
+        jobs = [partial(self._learn_table, own) for own in by_work]
         self._run(jobs, sum(len(bags.ids) for bags in all_bags))
 
     def _bags_of(self, keyed: KeyedLists) -> Iterator[_Bags]:
@@ -174,8 +177,11 @@ class CpuTables(nn.Module):
                 remedy="Its feature engine must give ids from 0 to one less than that.",
             )
 
+    def _table_of(self, uses: Sequence[_Use]) -> Table:
+        return self._tables[uses[0].bags.names[uses[0].feature]]
+
     def _learn_table(self, uses: Sequence[_Use]) -> None:
-        table = self._tables[uses[0].bags.names[uses[0].feature]]
+        table = self._table_of(uses)
         if not (most := min(sum(use.size for use in uses), table.rows)):
             return
         slots = np.full(1 << (2 * most).bit_length(), -1, np.int64)

@@ -1,5 +1,7 @@
 """The sparse optimizer of tables that one process holds whole on a CPU."""
 
+import math
+
 import numpy as np
 import torch
 
@@ -39,7 +41,7 @@ class CpuOptimizer:
             arrays = [lookups.weights[table.key].numpy().ravel(), aligned_floats(0), aligned_floats(0)]
             shape = (table.rows,) if self._rule == cpu_kernels.ROWWISE_ADAGRAD else (table.rows, table.width)
             for index in range(1, count + 1):
-                name, arrays[index] = f"momentum{index}", aligned_floats(int(np.prod(shape)))
+                name, arrays[index] = f"momentum{index}", aligned_floats(math.prod(shape))
                 state = torch.from_numpy(arrays[index].reshape(shape)).fill_(
                     kernel.initial_state.get(name, 0)
                 )

@@ -65,10 +65,12 @@ class RowUpdates:
         return states
 
     def _intercept(self, module: nn.Module, _: Any, inputs: dict[str, Any], output: Tensor) -> Tensor:
-        if output.requires_grad:
-            output = output.detach().requires_grad_()
-            output.register_hook(partial(self._learn, module, inputs))
-        return output
+        if not output.requires_grad:
+            return output
+        output = output.detach().requires_grad_()
+        output.register_hook(partial(self._learn, module, inputs))
+        # On one rank the model gets this very tensor, and its hook that unscales and clips must run first.
+        return output.view_as(output)
 
     @torch.no_grad()
     def _learn(self, module: Any, inputs: dict[str, Any], gradient: Tensor) -> None:
