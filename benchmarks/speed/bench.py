@@ -97,6 +97,12 @@ class Bench:
         run(sys.executable, ROOT / "examples/beauty/prepare.py", self.beauty_file, self.scratch / "beauty")
         return self.scratch / "beauty"
 
+    @cached_property
+    def few_clicks(self) -> Path:
+        rows = next(pq.ParquetFile(self.files("clicks")[0]).iter_batches(1000))
+        pq.write_table(pa.table(rows), file := self.scratch / "few.parquet")
+        return file
+
     def random_ids(self, table_rows: int, rows: int) -> Path:
         """Rows for jobs/tables.yaml, whose ids are spread evenly over the tables."""
         draw, file = random.Random(0), self.scratch / "ids.parquet"

@@ -22,6 +22,7 @@ POOLED = ["model.sequences.0.encoder={type: pooling}", "model.sequences.0.query=
 def clicks(bench: Bench, results: Results) -> None:
     def train_and_score(version: Version) -> tuple[float, float, float]:
         training = bench.train("clicks", TIMED, by=version)
+        bench.predict(training.model_dir, [bench.few_clicks], by=version)  # This compiles its kernels.
         scoring = bench.predict(training.model_dir, bench.files("clicks")[:4], by=version)
         return training.rows_per_second, scoring.number(f"^Scored .*{RATE}"), training.extra_gigabytes
 
@@ -94,7 +95,7 @@ def startup(bench: Bench, results: Results) -> None:
     folder = bench.demo.parent
     header_and_rows = (folder / "data/clicks.csv").read_text().splitlines(keepends=True)[:1001]
     (rows := folder / "thousand.csv").write_text("".join(header_and_rows))
-    bench.predict(folder / "runs/demo", [rows])  # This compiles what kernels it lacks.
+    bench.predict(folder / "runs/demo", [rows])  # This compiles its kernels.
     ours = bench.predict(folder / "runs/demo", [rows]).seconds
     floor = run(sys.executable, "-c", "import torch").seconds
     results.time("`rec predict` on 1,000 rows of the demo", ours, "`import torch`", floor, "≤ 1.6")
