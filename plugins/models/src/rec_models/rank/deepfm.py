@@ -34,8 +34,9 @@ class DeepFM(RankModel):
 
     def predict(self, features: Embedded) -> Tensor:
         first_order = features["wide"].sum(dim=1)
-        pairs = pairwise_products(features["fm"])
         deep = self.deep(features["deep"])
+        # These come last, so that the deep part's gradient is added to theirs in place.
+        pairs = pairwise_products(features["fm"])
         if self.final is not None:
             logits: Tensor = self.output(self.final(torch.cat([first_order, pairs, deep], dim=1)))
         elif self.pair_weights is not None:
