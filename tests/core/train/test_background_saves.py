@@ -1,6 +1,7 @@
 """Checkpoints that are written while training goes on."""
 
 import errno
+import math
 import os
 import signal
 import threading
@@ -12,9 +13,11 @@ from interruptions import on_call
 from toy import Project
 
 import rec
-from rec.checkpoint import checkpoint, staging
+from rec.checkpoint import checkpoint, saver, staging
 from rec.checkpoint.checkpoint import Checkpoint
+from rec.checkpoint.state import RunState
 from rec.runtime.resources import free_memory
+from rec.train import timers
 from rec.train.trainer import Trainer
 
 OFTEN = ["train.checkpoint={every_steps: 4, keep: 9}", "model.dropout=0.2"]
@@ -81,6 +84,7 @@ def test_without_room_for_a_copy_steps_wait_for_the_write(direct):
 
 def test_steps_go_on_and_the_checkpoint_holds_its_own_step(project, direct, monkeypatch):
     monkeypatch.setattr(staging, "_MAPPED_BYTES", 256)
+    monkeypatch.setattr(saver, "_SECONDS_PER_BYTE", 1)  # Memory is reserved, as it is for large tables.
     hold_first_write(monkeypatch)
     listen(project)
     project.run(*OFTEN)
@@ -143,6 +147,25 @@ def test_ranks_agree_on_how_to_write_and_on_a_failure(project):
     for step in (4, 8):
         assert_same_checkpoint(folder / "background", folder / "direct", step)
     assert not list(folder.glob("failed/checkpoints/*/checkpoint.json"))
+
+
+@pytest.mark.parametrize(
+    ("override", "seconds"),
+    [
+        ("train.checkpoint.every_steps=5", 4),
+        ("train.checkpoint.every_minutes=1", 54),
+        ("train.num_epochs=2", 14),
+        ("train.num_epochs=1", math.inf),
+    ],
+)
+def test_the_next_save_is_foreseen_from_the_pace(project, monkeypatch, override, seconds):
+    job, now = project.job(override), [0.0]
+    monkeypatch.setattr(timers.time, "monotonic", lambda: now[0])
+    clock = timers.Timers(job)
+    for step in (1, 2, 3):  # A step takes two seconds, and an epoch has ten.
+        now[0] += 2
+        foreseen = clock.seconds_to_save(RunState(step=step), step / 10)
+    assert foreseen == seconds
 
 
 @pytest.mark.parametrize(("limit", "free"), [("max", 2048_000), ("900000", 500_000)])

@@ -3,15 +3,18 @@
 import os
 import subprocess
 import sys
+import threading
+import time
 
 import pytest
+import torch
 
 from rec.runtime import openmp
 
 
 @pytest.mark.parametrize(
     ("own", "spins"),
-    [({}, str(openmp._SPINS)), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "passive"}, "None")],
+    [({}, openmp._SPINS), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "passive"}, "None")],
 )
 def test_importing_rec_limits_spinning_unless_the_user_has_chosen(own, spins):
     others = {name: value for name, value in os.environ.items() if "OMP_" not in name}
@@ -19,12 +22,26 @@ def test_importing_rec_limits_spinning_unless_the_user_has_chosen(own, spins):
     assert subprocess.check_output([sys.executable, "-c", script], env=others | own, text=True) == f"{spins}\n"
 
 
-def test_after_torch_more_threads_than_cores_sleep_through_a_run(monkeypatch):
-    import torch  # noqa: F401
+def test_a_sleeping_team_is_held_only_while_others_use_the_cores(monkeypatch, request):
+    def wait_for_team(is_held):
+        deadline = time.monotonic() + 60
+        while any(thread.name == "rec-openmp-team" for thread in threading.enumerate()) != is_held:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
 
-    monkeypatch.setattr(os, "environ", {})
-    monkeypatch.setattr(openmp, "_loaded_earlier", None)
-    openmp.limit_spinning()
-    before = set(os.listdir("/proc/self/task"))  # noqa: PTH208
+    request.addfinalizer(lambda threads=torch.get_num_threads(): torch.set_num_threads(threads))
+    torch.set_num_threads(2)
+    monkeypatch.setenv("GOMP_SPINCOUNT", openmp._SPINS)
+    monkeypatch.setattr(openmp, "_SECONDS_PER_LOOK", 0.01)
+    monkeypatch.setattr(openmp, "_seconds_of_others", lambda cores: len(cores) * time.monotonic())
     with openmp.sharing_cores():
-        assert len(set(os.listdir("/proc/self/task")) - before) > len(os.sched_getaffinity(0))  # noqa: PTH208
+        wait_for_team(True)
+        monkeypatch.setattr(openmp, "_seconds_of_others", lambda cores: 0)
+        wait_for_team(False)
+
+
+def test_the_time_of_others_is_that_of_our_cores_less_our_own(tmp_path, monkeypatch):
+    (tmp_path / "stat").write_text("cpu  9 9 9 9\ncpu0 900 0 0 5\ncpu1 400 100 200 7000\nintr 1 2 3\n")
+    monkeypatch.setattr(openmp, "_TIMES", tmp_path / "stat")
+    monkeypatch.setattr(openmp.time, "process_time", lambda: 3)
+    assert openmp._seconds_of_others({1}) == 4

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -11,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from rec.checkpoint.checkpoint import Checkpoint
-from rec.checkpoint.staging import StagedTensors
+from rec.checkpoint.staging import Reserve, StagedTensors
 from rec.checkpoint.state import RunState
 from rec.checkpoint.store import CheckpointStore
 from rec.errors import portable
@@ -22,6 +23,8 @@ from rec.runtime.world import World
 logger = logging.getLogger("rec.checkpoint")
 
 _SECONDS_PER_LOOK = 0.2
+_SECONDS_PER_BYTE = 5e-9
+"""How long fresh memory may take to come, as in a virtual machine whose host has taken the free pages back."""
 
 Contents = Callable[[], tuple[dict[str, Any], dict[str, bytes]]]
 """Gives the tensors and the files of a checkpoint."""
@@ -50,6 +53,8 @@ class Saver:
     def __init__(self, store: CheckpointStore, world: World) -> None:
         self._store, self._world = store, world
         self._flight: _Flight | None = None
+        self._sizes: list[int] | None = None
+        self._reserve: tuple[Reserve, Future[None]] | None = None
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -66,6 +71,18 @@ class Saver:
                 if self._flight and self._flight.outcome and (failure := self._flight.outcome.exception()):
                     logger.warning("Step %d was not saved: %s", self._flight.step, failure)
                 raise
+            finally:
+                self._take_reserve()
+
+    def expect(self, seconds: float, tensors: Callable[[], dict[str, Any]]) -> None:
+        """Get memory ready, if a save in the background is due in about this time. Ranks need not agree."""
+        if self._flight or self._reserve or math.isinf(seconds):
+            return
+        if self._sizes is None:
+            self._sizes = StagedTensors(tensors(), self._world).large_sizes
+        if seconds < sum(self._sizes) * _SECONDS_PER_BYTE:
+            reserve = Reserve(self._sizes)
+            self._reserve = reserve, self._thread.submit(reserve.touch)
 
     def save(
         self,
@@ -88,7 +105,7 @@ class Saver:
         if not self._flight and not self._store.is_newest(state.step):
             began = time.perf_counter()
             live, files = contents()
-            if in_background and (staged := StagedTensors(live, self._world)).copy(self._world):
+            if staged := self._stage(live, is_wanted=in_background):
                 tensors, self._flight = staged, _Flight(state.step, staged, time.perf_counter() - began)
             else:
                 tensors = live
@@ -132,6 +149,20 @@ class Saver:
         """A child would inherit the locks that a remote store's client holds during a request."""
         if "://" in self._store.where:
             self._wait(None)
+
+    def _stage(self, tensors: dict[str, Any], *, is_wanted: bool) -> StagedTensors | None:
+        reserve = self._take_reserve()
+        if is_wanted and (staged := StagedTensors(tensors, self._world)).copy(reserve, self._world):
+            return staged
+        return None
+
+    def _take_reserve(self) -> Reserve:
+        if not self._reserve:
+            return Reserve([])
+        (reserve, touching), self._reserve = self._reserve, None
+        reserve.is_wanted = False
+        touching.result()
+        return reserve
 
     def _wait(self, seconds: float | None) -> None:
         if (flight := self._flight) and flight.outcome:

@@ -2,10 +2,13 @@
 
 import io
 import mmap
+import os
 import socket
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 import torch.distributed.checkpoint as dcp
 from torch import Tensor
@@ -18,7 +21,36 @@ from rec.runtime.world import World
 _SPARE_BYTES = 1 << 30
 """Copies take at most half of the free memory beyond this, since steps and evaluations need some too."""
 _MAPPED_BYTES = 1 << 20
+_TOUCHED_AT_ONCE = 16 << 20
 _MADV_WIPEONFORK = 18
+
+
+class Reserve:
+    """Memory for the large copies, taken a little early. Its first use can take far longer than a copy."""
+
+    def __init__(self, sizes: list[int]) -> None:
+        self._blocks: dict[int, list[mmap.mmap]] = {}
+        self.is_wanted = True
+        if sum(sizes) * int(os.environ.get("LOCAL_WORLD_SIZE", 1)) <= _room():
+            with suppress(OSError):
+                for size in sizes:
+                    self._blocks.setdefault(size, []).append(_mapped(size))
+        self.size = sum(size * len(blocks) for size, blocks in self._blocks.items())
+
+    def touch(self) -> None:
+        """Make the system provide each page, until `is_wanted` is cleared. It must end before any `take`."""
+        for block in chain.from_iterable(self._blocks.values()):
+            for start in range(0, len(block), _TOUCHED_AT_ONCE):
+                if not self.is_wanted:
+                    return
+                np.frombuffer(block, np.uint8)[start : start + _TOUCHED_AT_ONCE : mmap.PAGESIZE] = 0
+
+    def take(self, like: Tensor) -> Tensor:
+        """An empty tensor, whose memory goes back to the system when it is freed."""
+        if like.nbytes < _MAPPED_BYTES:
+            return torch.empty(like.shape, dtype=like.dtype)
+        block = blocks.pop() if (blocks := self._blocks.get(like.nbytes)) else _mapped(like.nbytes)
+        return torch.frombuffer(block, dtype=like.dtype).view(like.shape)
 
 
 class StagedTensors(dcp.DefaultSavePlanner):
@@ -34,16 +66,22 @@ class StagedTensors(dcp.DefaultSavePlanner):
         self.state_dict = {}
         self._is_cancelled = False
 
-    def copy(self, world: World) -> bool:
+    @property
+    def large_sizes(self) -> list[int]:
+        """The bytes of each tensor that is worth a `Reserve`."""
+        sizes = (each.nbytes for each in self._data.values() if isinstance(each, Tensor))
+        return [size for size in sizes if size >= _MAPPED_BYTES]
+
+    def copy(self, reserve: Reserve, world: World) -> bool:
         """Make the copies, if every machine has room for them. Gives whether all ranks have."""
         tensors = {index: each.detach() for index, each in self._data.items() if isinstance(each, Tensor)}
-        size, host = sum(each.nbytes for each in tensors.values()), socket.gethostname()
+        size, host = sum(each.nbytes for each in tensors.values()) - reserve.size, socket.gethostname()
         needed = sum(other for its_host, other in world.gather((host, size)) if its_host == host)
-        if not all(world.gather(needed <= (free_memory() - _SPARE_BYTES) // 2)):
+        if not all(world.gather(needed <= _room())):
             return False
         is_copied = True
         try:
-            self._data |= {index: _empty_like(each).copy_(each) for index, each in tensors.items()}
+            self._data |= {index: reserve.take(each).copy_(each) for index, each in tensors.items()}
         except (MemoryError, OSError, RuntimeError) as error:  # A limit such as `ulimit -v` shows only now.
             if not explain_failed_allocation(error):
                 raise
@@ -69,12 +107,14 @@ class StagedTensors(dcp.DefaultSavePlanner):
         return self._data.pop(write_item.index)  # Each copy is freed as soon as it is written.
 
 
-def _empty_like(tensor: Tensor) -> Tensor:
-    if tensor.nbytes < _MAPPED_BYTES:
-        return torch.empty(tensor.shape, dtype=tensor.dtype)
-    memory = mmap.mmap(-1, tensor.nbytes, flags=mmap.MAP_PRIVATE)
+def _room() -> int:
+    return (free_memory() - _SPARE_BYTES) // 2
+
+
+def _mapped(size: int) -> mmap.mmap:
+    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
     # Huge pages fill several times faster, and a forked loader worker must not keep the copy alive.
     for advice in (mmap.MADV_HUGEPAGE, _MADV_WIPEONFORK):
         with suppress(OSError):
             memory.madvise(advice)
-    return torch.frombuffer(memory, dtype=tensor.dtype).view(tensor.shape)
+    return memory

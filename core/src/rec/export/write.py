@@ -1,5 +1,6 @@
 """Writing an export safely: the task's files, then the job, the plugins and the manifest."""
 
+import gc
 import json
 import logging
 import shutil
@@ -26,6 +27,9 @@ if TYPE_CHECKING:
     from rec.task.base import BaseTask
 
 logger = logging.getLogger(__name__)
+
+_WORTH_A_COLLECTION = 32 << 20
+"""In bytes, the size of an export whose memory matters more than the time of a garbage collection."""
 
 
 def export_checkpoint(
@@ -151,6 +155,8 @@ def _write_files(
     if statistics := statistics_of(task, Export(folder, manifest), replaced, source_changes):
         (folder / STATISTICS).write_bytes(statistics)
         manifest.checksums[STATISTICS] = checksum_of(folder / STATISTICS)
+    if sum(path.stat().st_size for path in files) > _WORTH_A_COLLECTION:
+        gc.collect()  # The model that gave the statistics would keep its tables in memory.
     (folder / MANIFEST).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
 
 

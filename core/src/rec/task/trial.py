@@ -17,6 +17,7 @@ from rec.job.prepared import PreparedFeatures
 from rec.job.schema import Job
 from rec.plugins.hooks import Evaluation
 from rec.plugins.registry import empty_manager
+from rec.runtime.openmp import sharing_cores
 from rec.runtime.ranks import joined_world
 from rec.runtime.world import World
 from rec.task.base import Run, create_task
@@ -24,6 +25,7 @@ from rec.task.commands import _complete
 
 
 @explaining_failed_allocations()
+@sharing_cores()
 def run_trial(job: Job, listener: object, fitted: dict[str, Fitted], key: str) -> Evaluation:
     """Fit a job in its empty `model_dir`, and give the evaluation of the weights that a run would export.
 

@@ -197,6 +197,7 @@ class Trainer:
         if _due(state.step, self._train.checkpoint.every_steps):
             due.add("save")
         self._pause(due)
+        self._saver.expect(self._timers.seconds_to_save(state, fraction), self.training.state)
 
     def _pause(self, due: Collection[TimedAction], *, idle: bool = False) -> None:
         """Evaluate, save and export, where those are due. Idling repeats nothing."""
