@@ -43,7 +43,7 @@ def freeze(*arguments, **options):
 
 
 if RANK == "1" and FAULT == "freeze in a save":
-    torch.distributed.checkpoint.save = freeze
+    torch.distributed.checkpoint.FileSystemWriter.write_data = freeze
 
 
 class Reader(ParquetReader):

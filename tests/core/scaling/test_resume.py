@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from commands import run_python
+from commands import run_python, wait_until
 from interruptions import Child, assert_same_export, on_call
 from toy import rows
 
@@ -117,6 +117,7 @@ def test_a_live_run_shuts_out_another_but_not_an_export_and_leaves_no_lock(proje
 
     with Child(hold_in_second_epoch, "run", project.job_file, *overrides) as live:
         assert held.wait(120)
+        wait_until(project.checkpoint_steps)
         status, printed = cli("run", project.job_file, *overrides)
         assert status == 2
         assert f"another run is using this folder (process {live.process.pid} " in printed

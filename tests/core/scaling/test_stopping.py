@@ -12,6 +12,7 @@ from counting import numbered_rows, times_seen, write_job
 from interruptions import on_call
 
 import rec
+from rec.checkpoint import staging
 from rec.cli.main import main
 from rec.runtime import stopping
 from rec.train.stepper import Stepper
@@ -60,7 +61,8 @@ def two_epochs(folder, **train):
         ("on_checkpoint", "train.parquet"),
     ],
 )
-def test_sigterm_saves_while_a_reader_hangs(tmp_path, cli, method, file):
+def test_sigterm_saves_while_a_reader_hangs(tmp_path, cli, monkeypatch, method, file):
+    monkeypatch.setattr(staging, "free_memory", lambda: 0)  # So the reader is told before the next step.
     arguments = two_epochs(tmp_path, checkpoint={"every_epochs": 1 if method == "on_checkpoint" else None})
     with outage(method, 4, file):
         status, printed = cli(*arguments)

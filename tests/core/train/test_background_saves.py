@@ -79,7 +79,9 @@ def listen(project):
 
 
 def test_without_room_for_a_copy_steps_wait_for_the_write(direct):
-    assert " ".join((direct / "events").read_text().split()) == "1 2 3 4 saved-4 5 6 7 8 saved-8 9 10 saved-10"
+    assert (
+        " ".join((direct / "events").read_text().split()) == "1 2 3 4 saved-4 5 6 7 8 saved-8 9 10 saved-10"
+    )
 
 
 def test_steps_go_on_and_the_checkpoint_holds_its_own_step(project, direct, monkeypatch):
@@ -135,10 +137,11 @@ def run_three_ways(job_file):
         if is_second:
             patch.setattr(staging, "free_memory", lambda: 0)
         rec.run(job("direct"))
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(OSError, match="No space left"):
+    with pytest.MonkeyPatch.context() as patch:
         if is_second:
             on_call(patch, checkpoint, "checksum", 1, fill_disk)
-        rec.run(job("failed"))
+        with pytest.raises(OSError, match="No space left"):
+            rec.run(job("failed"))
 
 
 def test_ranks_agree_on_how_to_write_and_on_a_failure(project):

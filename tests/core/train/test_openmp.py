@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+from functools import partial
 
 import pytest
 import torch
@@ -19,7 +20,9 @@ from rec.runtime import openmp
 def test_importing_rec_limits_spinning_unless_the_user_has_chosen(own, spins):
     others = {name: value for name, value in os.environ.items() if "OMP_" not in name}
     script = "import os, rec; print(os.environ.get('GOMP_SPINCOUNT'))"
-    assert subprocess.check_output([sys.executable, "-c", script], env=others | own, text=True) == f"{spins}\n"
+    assert (
+        subprocess.check_output([sys.executable, "-c", script], env=others | own, text=True) == f"{spins}\n"
+    )
 
 
 def test_a_sleeping_team_is_held_only_while_others_use_the_cores(monkeypatch, request):
@@ -29,7 +32,7 @@ def test_a_sleeping_team_is_held_only_while_others_use_the_cores(monkeypatch, re
             assert time.monotonic() < deadline
             time.sleep(0.01)
 
-    request.addfinalizer(lambda threads=torch.get_num_threads(): torch.set_num_threads(threads))
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(2)
     monkeypatch.setenv("GOMP_SPINCOUNT", openmp._SPINS)
     monkeypatch.setattr(openmp, "_SECONDS_PER_LOOK", 0.01)

@@ -1,4 +1,4 @@
-"""A plugin that kills its trainer, without warning, after the step that KILL_AT_STEP names."""
+"""A plugin that kills its trainer, without warning, once it has saved the step in KILL_AT_STEP."""
 
 import os
 import signal
@@ -7,6 +7,6 @@ import rec
 
 
 @rec.hookimpl
-def rec_step(step):
-    if str(step.step) == os.environ.get("KILL_AT_STEP"):
+def rec_checkpoint(step):
+    if str(step) == os.environ.get("KILL_AT_STEP"):
         os.kill(os.getpid(), signal.SIGKILL)

@@ -62,7 +62,7 @@ def test_a_killed_trainer_on_a_failing_service_sees_every_row_once(
     arguments = [*counting_job(tmp_path, service, dataset), *options]
     faults = ["short", 429, None, "cut", 500, 503, "lost"]
     service.fail("read", *faults)
-    run_until_killed(ranks, 8, arguments)
+    run_until_killed(ranks, 6, arguments)
     assert sum(counting.times_seen(tmp_path)) == 6 * 16 * ranks
     service.fail("read", *faults)
     service.fail("session", 429, 502)

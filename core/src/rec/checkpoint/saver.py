@@ -24,7 +24,7 @@ logger = logging.getLogger("rec.checkpoint")
 
 _SECONDS_PER_LOOK = 0.2
 _SECONDS_PER_BYTE = 5e-9
-"""How long fresh memory may take to come, as in a virtual machine whose host has taken the free pages back."""
+"""How long fresh memory may take to come, as in a virtual machine whose host takes free pages back."""
 
 Contents = Callable[[], tuple[dict[str, Any], dict[str, bytes]]]
 """Gives the tensors and the files of a checkpoint."""
@@ -32,7 +32,7 @@ Contents = Callable[[], tuple[dict[str, Any], dict[str, bytes]]]
 
 @dataclass
 class _Flight:
-    """One step's checkpoint, from when its tensors are copied until the main thread knows that it is whole."""
+    """One step's checkpoint, from the copy of its tensors until the main thread knows that it is whole."""
 
     step: int
     tensors: StagedTensors

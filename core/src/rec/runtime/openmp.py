@@ -16,7 +16,8 @@ from pathlib import Path
 _SPINS = "10000"
 """A fraction of a millisecond, which bridges most gaps between two operations of a step."""
 _SECONDS_PER_LOOK = 0.25
-_CORES_OF_NOISE = 0.3
+_CORES_OF_NOISE = 0.6
+"""Others may use this much without holding up our threads enough to matter."""
 _TIMES = Path("/proc/stat")
 
 
