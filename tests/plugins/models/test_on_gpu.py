@@ -4,8 +4,10 @@ from collections import Counter
 from contextlib import closing, nullcontext
 from typing import NamedTuple
 
+import numpy as np
 import pytest
-from pretend_gpu import CUDA, pretend_gpu
+import torch
+from pretend_gpu import CUDA, DeviceError, pretend_gpu
 from toy import HISTORY, JOB, Project, rows
 
 import rec
@@ -24,6 +26,7 @@ def installed(group):
 MODELS = {name: model for name, model in installed("rec.models").items() if issubclass(model, rec.BaseModel)}
 RETRIEVERS = [name for name, model in MODELS.items() if issubclass(model, rec.MatchModel)]
 USER, ITEM, TAGS, PRICE = JOB["features"]
+KNOWN = {"hash_bucket_size": None, "vocab_list": [f"i{number}" for number in range(20)]}
 REQUIRED_OPTIONS = {
     "grouping_key": "user",
     "num_classes": 3,
@@ -76,8 +79,14 @@ JOBS = {
     "weights": {"data": {"sample_weight_fields": ["weight"]}, "loss": {"type": "jrc", "grouping_key": "user"}},
     "missing numbers": {"features": [USER, ITEM, PRICE | {"expression": "discount"}]},
     "zero collision": {
-        "features": [USER, {"name": "item", "type": "id", "embedding_dim": 4, "zch": {"zch_size": 12}}]
+        "features": [USER, {"name": "item", "type": "id", "embedding_dim": 4, "zch": {"zch_size": 12, "eviction_interval": 3}}]
     },
+    "histories side by side": {
+        "features": [ITEM | KNOWN, HISTORY | KNOWN, HISTORY | {"name": "again", "embedding_name": "again"}],
+        "model": JOB["model"]
+        | {"sequences": [{"history": ["history", "again"], "encoder": "self_attention", "max_length": 2}]},
+    },
+    "sasrec with unknown items": retriever("sasrec") | {"features": [ITEM | KNOWN, HISTORY | KNOWN]},
     "clipping": {"train": {"max_gradient_norm": 0.1, "max_table_gradient": 0.01, "ema_decay": 0.9}},
     "accumulation": {"train": {"gradient_accumulation_steps": 2}},
     "fp16": {"train": {"mixed_precision": "fp16"}},
@@ -140,3 +149,50 @@ def test_it_trains_without_waiting_for_the_gpu_and_is_evaluated_there(project, n
     if trial.waits and "history" in str(JOBS[name]):
         pytest.xfail(f"shapes are read from the device: {dict(trial.waits)}")
     assert not trial.waits, list(trial.waits)
+
+
+@pytest.mark.parametrize("name", ["histories side by side", "sasrec with unknown items", "mind", "weights"])
+def test_shapes_that_are_found_on_the_host_give_what_the_cpu_does(project, name):
+    define(project, JOBS[name])
+    job = project.job(*["model.dropout=0"] * ("sasrec" in name))
+    on_gpu, on_cpu = (train_and_evaluate(job, on_gpu=on_gpu) for on_gpu in (True, False))
+    assert on_gpu.losses == pytest.approx(on_cpu.losses, rel=1e-4)
+    assert on_gpu.metrics == pytest.approx(on_cpu.metrics, rel=1e-3)
+
+
+@pytest.mark.parametrize("name", ["zero collision", "sasrec with unknown items"])
+def test_a_whole_run_resumes_and_its_export_scores_as_on_the_cpu(project, name, tmp_path):
+    define(project, JOBS[name])
+    with pretend_gpu():
+        project.run(f"model_dir={tmp_path}", "train.num_steps=3")
+        result = project.run(f"model_dir={tmp_path}", "train.num_steps=6")
+        model = rec.load_model(result.export_dir)
+        assert model.device == CUDA
+        on_gpu = model.predict(project.eval_rows)
+        lists = model.recommend(project.eval_rows, k=3) if "sasrec" in name else None
+    model = rec.load_model(result.export_dir)
+    np.testing.assert_allclose(on_gpu.column(0), model.predict(project.eval_rows).column(0), atol=1e-5)
+    if lists is not None:
+        assert lists.column(0) == model.recommend(project.eval_rows, k=3).column(0)
+
+
+@pytest.mark.parametrize(
+    ("operation", "waits"),
+    [
+        (lambda x: x.sum().item(), 1),
+        (lambda x: x[x > 0], 1),
+        (lambda x: x[: x.long().sum()], 1),
+        (lambda x: x.cpu().numpy(), 1),
+        (lambda x: x + torch.tensor([1.0, 2.0], device=x.device), 1),
+        (lambda x: x.repeat_interleave(x.long()), 1),
+        (lambda x: x.repeat_interleave(x.long(), output_size=2), 0),
+        (lambda x: x * torch.tensor(2.0) + torch.ones(2).to(x.device, non_blocking=True), 0),
+        (lambda x: x + torch.ones(2), DeviceError),
+        (lambda x: torch.ones(2)[x.long()], DeviceError),
+        (lambda x: x[:1].numpy(), DeviceError),
+    ],
+)
+def test_the_pretended_gpu_counts_waits_and_refuses_mixed_devices(operation, waits):
+    with pretend_gpu() as gpu, pytest.raises(waits) if waits is DeviceError else nullcontext():
+        operation(torch.ones(2, device="cuda"))
+        assert len(gpu.waits) == waits

@@ -59,6 +59,11 @@ class Embedded:
                 self._add_gathered(result)
             else:
                 self._add_sums(result)
+        if host := batch.on_host:
+            item_lists = host.sequence_dense_features | host.sequence_key_lengths
+            for name, items in self._sequences.items():
+                lists = item_lists.get(name) or _ids_in(host, name)
+                items.host_lengths = lists.lengths()[: len(items.lengths)]
         for (name, sequence), encoder in zip(layout.sequences.items(), encoders, strict=True):
             if sequence.history[0] not in self._sequences:
                 continue  # It is the other tower's.
@@ -93,11 +98,11 @@ class Embedded:
             first.values if name == lead else self._beside(first, lead, name, self._sequences[name])
             for name in features
         ]
-        return self._without_unknown(features, Jagged(_join(parts), first.lengths))
+        return self._without_unknown(features, first.with_values(_join(parts)))
 
     def history_ids(self, features: Sequence[str]) -> Jagged:
         """The same items, each as its id in the first feature that has ids: [items, 1]."""
-        ids = self._item_ids(self._layout.lead_of(features))
+        ids = self._item_ids(self._layout.lead_of(features), self._batch)
         return self._without_unknown(features, self._in_each_row(ids))
 
     def ids(self, feature: str) -> Jagged:
@@ -112,9 +117,9 @@ class Embedded:
         values, lengths = ids.values().unsqueeze(1), ids.lengths()
         if (per_item := self._batch.sequence_key_lengths.get(feature)) is not None:
             lengths = Jagged(per_item.values().unsqueeze(1), per_item.lengths()).sum()[:, 0].to(lengths.dtype)
-        if lengths.shape[0] > self._batch.size:  # Sampled items follow the rows' own.
-            lengths = lengths[: self._batch.size]
-            values = values[: int(lengths.sum())]
+        if lengths.shape[0] > (rows := self._batch.size):  # Sampled items follow the rows' own.
+            count = _ids_in(self._batch.on_host or self._batch, feature).lengths()[:rows].sum()
+            values, lengths = values[: int(count)], lengths[:rows]
         return self._in_each_row(Jagged(values, lengths))
 
     @property
@@ -154,22 +159,26 @@ class Embedded:
         largest = max(tables, key=lambda name: tables[name].rows, default=lead)
         if largest in tables and tables[largest].spare_rows:  # There a missing value looks unknown too.
             largest = lead
-        marks = []
+        # The items that are kept decide shapes, so they are found on the host.
+        marks, host = [], self._batch.on_host or self._batch
         for name in (name for name in dict.fromkeys([lead, largest]) if specs[name].skips_unknown):
-            ids = self._item_ids(name)
+            ids = self._item_ids(name, host)
+            if tables[name].zch:  # Its ids become rows only on the device.
+                ids = ids.with_values(self._ids(name).values().unsqueeze(1).cpu())
             known = Jagged(ids.values.ne(tables[name].unknown_row or 0).float(), ids.lengths)
-            if (ids_per_item := self._batch.sequence_key_lengths.get(name)) is not None:
+            if (ids_per_item := host.sequence_key_lengths.get(name)) is not None:
                 known = Jagged(Jagged(known.values, ids_per_item.values()).sum(), ids_per_item.lengths())
             unknown = Jagged((known.values == 0).float(), known.lengths)
-            marks.append(self._beside(items, lead, name, unknown)[:, 0])
+            marks.append(self._beside(items.on_host(), lead, name, unknown)[:, 0])
         if not marks:
             return items
         is_known = torch.stack(marks).sum(0) == 0
         return items if not torch.compiler.is_exporting() and is_known.all() else items.keep(is_known)
 
-    def _item_ids(self, sequence: str) -> Jagged:
-        ids = self._ids(sequence)
-        return Jagged(ids.values().unsqueeze(1), ids.lengths()[: self._sequences[sequence].lengths.shape[0]])
+    def _item_ids(self, sequence: str, batch: Batch) -> Jagged:
+        ids, rows = _ids_in(batch, sequence), self._sequences[sequence].lengths.shape[0]
+        host_lengths = _ids_in(batch.on_host, sequence).lengths()[:rows] if batch.on_host else None
+        return Jagged(ids.values().unsqueeze(1), ids.lengths()[:rows], host_lengths)
 
     def _beside(self, first: Jagged, first_name: str, name: str, items: Jagged) -> Tensor:
         """A vector of `items` for each item of `first`."""
@@ -185,7 +194,8 @@ class Embedded:
         """A tiled user's one history, repeated."""
         if items.lengths.shape[0] == (rows := self._batch.size):
             return items
-        return Jagged(items.values.repeat(rows, 1), items.lengths.expand(rows))
+        host_lengths = None if items.host_lengths is None else items.host_lengths.expand(rows)
+        return Jagged(items.values.repeat(rows, 1), items.lengths.expand(rows), host_lengths)
 
     def _mean_of(self, sequence: str) -> _Span:
         return _Span(self.history([sequence]).mean().unsqueeze(1), 0, 1)
@@ -270,7 +280,11 @@ class Embedded:
         return embedding is not None and embedding.pooling == "mean"
 
     def _ids(self, feature: str) -> Lists:
-        return next(ids[feature] for ids in self._batch.sparse_features.values() if feature in ids.keys())  # noqa: SIM118
+        return _ids_in(self._batch, feature)
+
+
+def _ids_in(batch: Batch, feature: str) -> Lists:
+    return next(ids[feature] for ids in batch.sparse_features.values() if feature in ids.keys())  # noqa: SIM118
 
 
 def _slices(spans: Iterable[_Span]) -> list[Tensor]:

@@ -20,6 +20,7 @@ def needs_aligning(first: Jagged, other: Jagged, names: tuple[str, str]) -> bool
     """Whether their lengths differ in some row. Lengths that are at odds are an error."""
     if torch.compiler.is_exporting():  # A graph can neither branch nor raise.
         return True
+    first, other = first.on_host(), other.on_host()
     if torch.equal(first.lengths, other.lengths):
         return False
     if len(unequal := are_at_odds(first.lengths, other.lengths).nonzero()):

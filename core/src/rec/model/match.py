@@ -96,10 +96,12 @@ class SequentialModel(MatchModel):
         return self._started(features.history_ids(self.history), torch.tensor([-1])).values[:, 0]
 
     def _started(self, history: Jagged, start: Tensor) -> Jagged:
-        is_empty = history.lengths == 0
-        if not self._keeps_empty or not is_empty.any():
+        found = history.on_host().lengths
+        if not self._keeps_empty or found.all():
             return history
-        lengths = history.lengths.clamp(min=1)
-        is_item = ~is_empty.repeat_interleave(lengths.long())
-        values = start.to(history.values).repeat(len(is_item), 1)
-        return Jagged(values.index_put((is_item,), history.values), lengths)
+        lengths, device = found.clamp(min=1), history.values.device
+        is_item = (found > 0).repeat_interleave(lengths.long())
+        sources = (is_item.cumsum(0) * is_item).to(device, non_blocking=True)  # The start is source 0.
+        start = start.to(device, history.values.dtype, non_blocking=True)
+        values = torch.cat([start.unsqueeze(0), history.values]).index_select(0, sources)
+        return Jagged(values, history.lengths.clamp(min=1), lengths)

@@ -16,6 +16,20 @@ class Jagged:
     """[items, dim]"""
     lengths: Tensor
     """[rows]"""
+    host_lengths: Tensor | None = None
+    """A copy of `lengths` on the CPU, if there is one. It gives shapes without a wait for a GPU."""
+
+    def with_values(self, values: Tensor) -> "Jagged":
+        """The same rows, with another vector for each item."""
+        return Jagged(values, self.lengths, self.host_lengths)
+
+    def on_host(self) -> "Jagged":
+        """The same rows on the CPU, for their lengths and positions. Items on a GPU leave their vectors."""
+        if self.lengths.is_cpu:
+            return self
+        if self.host_lengths is None:
+            self.host_lengths = self.lengths.cpu()
+        return Jagged(torch.empty(self.values.shape[0], 0), self.host_lengths)
 
     @cached_property
     def owners(self) -> Tensor:
@@ -61,10 +75,16 @@ class Jagged:
         """The first `limit` items of each row. None keeps all."""
         if limit is None:
             return self
+        if not self.lengths.is_cpu:
+            return self.keep(self.on_host().positions < limit)
         return Jagged(self.values[self.positions < limit], self.lengths.clamp(max=limit))
 
     def keep(self, mask: Tensor) -> "Jagged":
-        """The items that `mask`, [items], marks."""
+        """The items that `mask`, [items], marks. A mask on the CPU spares items on a GPU a wait."""
+        if mask.is_cpu and not self.lengths.is_cpu:
+            kept, device = Jagged(torch.arange(len(mask)), self.on_host().lengths).keep(mask), self.lengths.device
+            values = self.values.index_select(0, kept.values.to(device, non_blocking=True))
+            return Jagged(values, kept.lengths.to(device, non_blocking=True), kept.lengths)
         return Jagged(self.values[mask], self._sum(mask.to(self.lengths.dtype)))
 
     def padded(self) -> tuple[Tensor, Tensor]:
@@ -73,7 +93,7 @@ class Jagged:
             longest: Any = self.lengths.max().clamp(min=2).item()
             torch._check(longest >= 2)
         else:
-            longest = int(self.lengths.max()) if len(self.values) else 0
+            longest = int(self.on_host().lengths.max()) if len(self.values) else 0
         padded = self.values.new_zeros(self.lengths.shape[0], longest, self.values.shape[1])
         is_item = torch.arange(longest, device=self.lengths.device) < self.lengths.unsqueeze(1)
         return padded.index_put_((self.owners, self.positions), self.values), is_item

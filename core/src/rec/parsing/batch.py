@@ -79,6 +79,8 @@ class Batch:
     for a sequence. There is no entry where none is missing."""
     unknown: dict[str, int] = field(default_factory=dict)
     """By feature, how many values were outside its vocabulary, where their ids do not show it."""
+    on_host: "Batch | None" = None
+    """For a batch on a GPU, the one that it was copied from. Reading that does not wait for the GPU."""
 
     @property
     def all_ids(self) -> "KeyedJaggedTensor":
@@ -106,7 +108,10 @@ class Batch:
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> "Batch":
         """A batch with its tensors on `device`."""
-        return self._map(lambda part: part.to(torch.device(device), non_blocking=non_blocking))
+        device = torch.device(device)
+        moved = self._map(lambda part: part.to(device, non_blocking=non_blocking))
+        moved.on_host = None if device.type == "cpu" else self.on_host or self
+        return moved
 
     def pin_memory(self) -> "Batch":
         """A batch in page-locked memory, from which a copy to a GPU can overlap with compute."""

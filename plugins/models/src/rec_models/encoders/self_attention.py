@@ -42,7 +42,7 @@ class SelfAttention(SequenceEncoder):
         self.output = nn.Linear(config.attention_dim, config.attention_dim, bias=False)
 
     def forward(self, query: Tensor, history: Jagged) -> Tensor:
-        projected, is_item = Jagged(self.projections(history.values), history.lengths).padded()
+        projected, is_item = history.with_values(self.projections(history.values)).padded()
         # Each is [rows, heads, longest, head width].
         queries, keys, values = projected.unflatten(2, (3, self.num_heads, -1)).permute(2, 0, 3, 1, 4)
         # An empty row attends to its padding, since some kernels give NaN where nothing is visible.

@@ -65,10 +65,9 @@ class Capsules(nn.Module):
         config = self.config
         history = history.head(config.max_seq_len)
         items = self.bilinear(history.values)
-        places = torch.arange(config.max_k, device=items.device)
-        is_used = (
-            (history.lengths.unsqueeze(1) >= 2.0 ** (places + 1)) | (places == 0) | config.const_caps_num
-        )
+        lengths, places = history.on_host().lengths, torch.arange(config.max_k)
+        is_used_on_host = (lengths.unsqueeze(1) >= 2.0 ** (places + 1)) | (places == 0) | config.const_caps_num
+        is_used = is_used_on_host.to(items.device, non_blocking=True)
 
         def gathered(logits: Tensor) -> Tensor:
             shares = logits.softmax(1).unsqueeze(2) * items.unsqueeze(1)
@@ -83,7 +82,8 @@ class Capsules(nn.Module):
                 interests = history.spread(functional.normalize(gathered(logits), dim=2))
                 logits = logits + config.routing_logits_scale * (interests * directions).sum(2)
 
-        interests = gathered(logits)[is_used]
+        used = is_used_on_host.flatten().nonzero()[:, 0].to(items.device, non_blocking=True)
+        interests = gathered(logits).flatten(0, 1).index_select(0, used)
         squares = interests.square().sum(1, keepdim=True) + 1e-12
         squashed = interests * squares.rsqrt() * (squares / (1 + squares)) ** config.squash_pow
         return Jagged(squashed, is_used.sum(1))

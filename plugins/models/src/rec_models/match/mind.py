@@ -67,7 +67,7 @@ class MIND(MatchModel):
     def user_vectors(self, features: Embedded) -> Tensor:
         history = features.history(self.history)
         items = self.history_mlp(history.values.unflatten(1, (self.summands, -1)).sum(1))
-        interests: Jagged = self.capsules(Jagged(items, history.lengths))
+        interests: Jagged = self.capsules(history.with_values(items))
         parts = [interests.values]
         if self.user_mlp is not None:
             parts.append(interests.spread(self.user_mlp(features["user"])))
