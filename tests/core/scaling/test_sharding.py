@@ -2,10 +2,13 @@
 
 import json
 import re
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import pyarrow as pa
 import pytest
 import torch
+import torch.distributed as dist
 from cluster import run_on_ranks
 from core.scaling.watched import (
     TABLES,
@@ -15,8 +18,10 @@ from core.scaling.watched import (
     start_each,
     zero_collision,
 )
+from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 
 from rec import RecError
+from rec.train.placement import Placement
 
 BATCH = 8
 MIXED = {
@@ -137,6 +142,36 @@ def test_two_ranks_learn_what_one_does(twins, case):
         assert shards.keys() == ({(0, 0), (0, 4)} if sharding == "column_wise" else {(0, 0)})
         writers |= set(shards.values())
     assert kind == "data_parallel" or writers == {0, 1}
+
+
+def all_gather_by_broadcasts(parts, own, group=None, async_op=False):
+    """Unlike NCCL, gloo gathers only parts of one size."""
+    parts[dist.get_rank(group)].copy_(own)
+    for rank, part in enumerate(parts):
+        dist.broadcast(part, group=group, group_src=rank)
+    return SimpleNamespace(wait=lambda: True) if async_op else None
+
+
+def start_each_by_rows(project, runs):
+    """rec and TorchRec's planner allow on CPUs the shardings that they do on GPUs."""
+    on_gpus = EmbeddingBagCollectionSharder().sharding_types("cuda")
+    with (
+        patch.object(Placement, "_obstacle", return_value=None),
+        patch.object(EmbeddingBagCollectionSharder, "sharding_types", return_value=on_gpus),
+        patch.object(dist, "all_gather", all_gather_by_broadcasts),
+    ):
+        return start_each(project, runs)
+
+
+def test_two_cpu_ranks_with_half_of_the_rows_each_learn_what_one_does(tmp_path):
+    project = twin_project(tmp_path)
+    cases = [("zero_collision", "row_wise", "short", False), ("weights", "row_wise", "blank", True)]
+    runs = {name_of(case): on_two(project, case[0], {"*": case[1]}, *case[2:]) for case in cases}
+    results, _ = run_on_ranks(2, start_each_by_rows, project, runs, timeout=400)
+    for name, (recipe, _, last, _) in zip(runs, cases, strict=True):
+        assert_same_as_one_rank(project, name, results[name], recipe, last)
+        for table in ("tag_sum", "tag_mean", "item"):
+            assert project.shards(name, table) == {(0, 0): 0, (25, 0): 1}
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="TorchRec shards by rows only on GPUs")

@@ -62,6 +62,7 @@ def retriever(name, **retrieval):
     return {
         "features": [ITEM, HISTORY] if is_sequential else [USER, ITEM, HISTORY],
         "model": {"type": name} | ({"history": ["history"]} if is_sequential else {}),
+        "data": {"label_fields": []},
         "retrieval": {"item_id_field": "item", "user_id_field": "user", **retrieval},
     }
 
@@ -87,6 +88,7 @@ JOBS = {
         | {"sequences": [{"history": ["history", "again"], "encoder": "self_attention", "max_length": 2}]},
     },
     "sasrec with unknown items": retriever("sasrec") | {"features": [ITEM | KNOWN, HISTORY | KNOWN]},
+    "sasrec with labels": retriever("sasrec") | {"data": {}},
     "clipping": {"train": {"max_gradient_norm": 0.1, "max_table_gradient": 0.01, "ema_decay": 0.9}},
     "accumulation": {"train": {"gradient_accumulation_steps": 2}},
     "fp16": {"train": {"mixed_precision": "fp16"}},
@@ -146,8 +148,6 @@ def test_it_trains_without_waiting_for_the_gpu_and_is_evaluated_there(project, n
     trial = train_and_evaluate(project.job(), on_gpu=True)
     assert len(trial.losses) == 2
     assert trial.metrics
-    if trial.waits and "history" in str(JOBS[name]):
-        pytest.xfail(f"shapes are read from the device: {dict(trial.waits)}")
     assert not trial.waits, list(trial.waits)
 
 

@@ -17,7 +17,7 @@ from rec.model.optimizer import BaseOptimizer, FusedKernel, optimizer_state
 from rec.model.schedule import BaseLR
 from rec.train.cpu_optimizer import CpuOptimizer
 from rec.train.row_updates import RowUpdates, needs_row_updates
-from rec.train.sharding import fill_rows, local_shards
+from rec.train.sharding import fill_rows, local_shards, set_step_counter
 
 if TYPE_CHECKING:
     from rec.embedding.lookups import Lookups
@@ -68,6 +68,10 @@ class Optimizers:
                 group["lr"] = rates[name]
         for fused in self._fused:
             fused.step()  # A fused optimizer's step only passes the rate on to its kernel.
+
+    def begin_batch(self) -> None:
+        """Take back whatever an evaluation has added to the kernels' counts of batches."""
+        self._count_batches(self._batches_done)
 
     def step_tables(self, *, ends_step: bool) -> None:
         """Replicated tables step as fused ones do. With no kernel to match, they accumulate like layers."""
@@ -149,7 +153,10 @@ class Optimizers:
         """Tell the kernels how many batches they have learned, for Adam's correction of its bias."""
         self._batches_done = done
         for fused in self._fused:
-            fused.set_optimizer_step(done)
+            if isinstance(fused, CpuOptimizer):
+                fused.set_optimizer_step(done)
+            else:
+                set_step_counter(fused, done)
         if self._row_updates:
             self._row_updates.batches_done = done
 

@@ -37,6 +37,21 @@ def shard(root: nn.Module, placement: Placement, plans: dict[str, Any], device: 
     )
 
 
+def set_step_counter(fused_optimizer: Any, batches: int) -> None:
+    """Tell FBGEMM how many batches it has learned. By itself, it counts those of evaluations too."""
+    # Its `set_optimizer_step` waits for a GPU, and leaves the count on the host, which the kernels read.
+    for _, optimizer in fused_optimizer.optimizers:
+        optimizer._emb_module.iter.fill_(batches)
+        optimizer._emb_module.iter_cpu.fill_(batches)
+
+
+def empty_caches(collection: Any) -> None:
+    """A GPU caches rows of a table in host memory. They would hide a write to the table, and later undo it."""
+    for _, optimizer in collection.fused_optimizer.optimizers:
+        optimizer._emb_module.flush()
+        optimizer._emb_module.reset_cache_states()
+
+
 def local_shards(tensor: Any) -> Iterator[tuple[Tensor, list[int]]]:
     """This rank's parts of a table or of its optimizer's state, each with its offsets in the whole."""
     if isinstance(tensor, ShardedTensor):

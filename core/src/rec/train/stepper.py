@@ -143,6 +143,7 @@ class Stepper:
         self._micro_batch = micro_batch
         self._reseed(micro_batch)
         self._set_mode(micro_batch)
+        self._training.optimizers.begin_batch()
         loss, terms = self._training.objective(micro_batch)
         if not loss.requires_grad:
             raise RecError(

@@ -17,7 +17,7 @@ from rec.train.averaging import WeightAverage
 from rec.train.objective import Objective
 from rec.train.optimizers import Optimizers
 from rec.train.placement import Cluster, Placement
-from rec.train.sharding import fill_rows, local_shards, shard
+from rec.train.sharding import empty_caches, fill_rows, local_shards, shard
 from rec.train.task_state import fit_label_scales
 
 if TYPE_CHECKING:
@@ -68,8 +68,11 @@ class TrainingState:
                 dist.broadcast(buffer, src=0)
 
     def weights(self) -> dict[str, Any]:
+        """The tensors themselves, which may be read or written until the next look-up."""
         if isinstance(self._lookups, CpuTables):
             return self.network.layer_state() | self._lookups.weights
+        for collection in self._lookups.shardable().values():
+            empty_caches(collection)
         tables = {
             table.key: collection.state_dict()[weight] for table, collection, weight in self._lookups.places()
         }

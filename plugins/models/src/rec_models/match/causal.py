@@ -19,8 +19,7 @@ class Buckets:
     """
 
     def __init__(self, history: Jagged, heads: int) -> None:
-        # The blocks' shapes depend on the lengths, so this is the one wait for a GPU.
-        lengths = history.lengths.cpu().numpy().astype(np.int64)
+        lengths = history.on_host().lengths.numpy().astype(np.int64)
         ends, self.longest = lengths.cumsum(), int(lengths.max(initial=1))
         self._shapes: list[tuple[int, int, int]] = []
         sources, slots = [], np.empty((history.values.shape[0], heads), np.int64)
