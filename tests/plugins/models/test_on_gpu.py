@@ -77,10 +77,21 @@ JOBS = {
         for model in ("dssm", "sasrec")
         if "unseen" not in name or model == "dssm"
     },
-    "weights": {"data": {"sample_weight_fields": ["weight"]}, "loss": {"type": "jrc", "grouping_key": "user"}},
+    "weights": {
+        "data": {"sample_weight_fields": ["weight"]},
+        "loss": {"type": "jrc", "grouping_key": "user"},
+    },
     "missing numbers": {"features": [USER, ITEM, PRICE | {"expression": "discount"}]},
     "zero collision": {
-        "features": [USER, {"name": "item", "type": "id", "embedding_dim": 4, "zch": {"zch_size": 12, "eviction_interval": 3}}]
+        "features": [
+            USER,
+            {
+                "name": "item",
+                "type": "id",
+                "embedding_dim": 4,
+                "zch": {"zch_size": 12, "eviction_interval": 3},
+            },
+        ]
     },
     "histories side by side": {
         "features": [ITEM | KNOWN, HISTORY | KNOWN, HISTORY | {"name": "again", "embedding_name": "again"}],

@@ -82,7 +82,10 @@ class Jagged:
     def keep(self, mask: Tensor) -> "Jagged":
         """The items that `mask`, [items], marks. A mask on the CPU spares items on a GPU a wait."""
         if mask.is_cpu and not self.lengths.is_cpu:
-            kept, device = Jagged(torch.arange(len(mask)), self.on_host().lengths).keep(mask), self.lengths.device
+            kept, device = (
+                Jagged(torch.arange(len(mask)), self.on_host().lengths).keep(mask),
+                self.lengths.device,
+            )
             values = self.values.index_select(0, kept.values.to(device, non_blocking=True))
             return Jagged(values, kept.lengths.to(device, non_blocking=True), kept.lengths)
         return Jagged(self.values[mask], self._sum(mask.to(self.lengths.dtype)))

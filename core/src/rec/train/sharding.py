@@ -46,7 +46,7 @@ def set_step_counter(fused_optimizer: Any, batches: int) -> None:
 
 
 def empty_caches(collection: Any) -> None:
-    """A GPU caches rows of a table in host memory. They would hide a write to the table, and later undo it."""
+    """A GPU caches rows of a table in host memory. They would hide a write to it, and later undo it."""
     for _, optimizer in collection.fused_optimizer.optimizers:
         optimizer._emb_module.flush()
         optimizer._emb_module.reset_cache_states()

@@ -66,7 +66,9 @@ class Capsules(nn.Module):
         history = history.head(config.max_seq_len)
         items = self.bilinear(history.values)
         lengths, places = history.on_host().lengths, torch.arange(config.max_k)
-        is_used_on_host = (lengths.unsqueeze(1) >= 2.0 ** (places + 1)) | (places == 0) | config.const_caps_num
+        is_used_on_host = (
+            (lengths.unsqueeze(1) >= 2.0 ** (places + 1)) | (places == 0) | config.const_caps_num
+        )
         is_used = is_used_on_host.to(items.device, non_blocking=True)
 
         def gathered(logits: Tensor) -> Tensor:
