@@ -33,6 +33,12 @@ def _add(target: FloatsOut, at: int, source: Floats, start: int, size: int, scal
 
 
 @inlined
+def _put(target: FloatsOut, at: int, source: Floats, start: int, size: int, scale: np.float32) -> None:
+    for column in range(size):
+        target[np.uint64(at + column)] = source[np.uint64(start + column)] * scale
+
+
+@inlined
 def _clear(target: FloatsOut, at: int, size: int) -> None:
     for column in range(size):
         target[np.uint64(at + column)] = 0
@@ -100,16 +106,20 @@ def gather_feature(
     size, last = len(weights) // width, len(ids) - 1
     for row in range(len(bounds) - 1):
         cell = row * features + feature
-        _fetch(vectors, (cell + _AHEAD * features) * dim, dim)
-        _clear(vectors, cell * dim, dim)
-        _clear(first_order, cell * outputs, outputs)
+        if bounds[row] == bounds[row + 1]:
+            _clear(vectors, cell * dim, dim)
+            _clear(first_order, cell * outputs, outputs)
         for index in range(bounds[row], bounds[row + 1]):
             if not 0 <= ids[index] < size:
                 return False
             _fetch(weights, ids[min(index + _AHEAD, last)] * width, dim + outputs)
             at, scale = ids[index] * width, scales[index] if len(scales) else np.float32(1)
-            _add(vectors, cell * dim, weights, at, dim, scale)
-            _add(first_order, cell * outputs, weights, at + dim, outputs, scale)
+            if index == bounds[row]:  # Most bags hold one id, which then takes one pass.
+                _put(vectors, cell * dim, weights, at, dim, scale)
+                _put(first_order, cell * outputs, weights, at + dim, outputs, scale)
+            else:
+                _add(vectors, cell * dim, weights, at, dim, scale)
+                _add(first_order, cell * outputs, weights, at + dim, outputs, scale)
     return True
 
 
