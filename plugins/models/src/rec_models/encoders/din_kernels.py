@@ -67,12 +67,18 @@ def _run(kernel: Any, lengths: Tensor, inputs: Any, others: Callable[[int], tupl
     given = _arrays(*inputs)
     turned = _arrays(*(each.T for each in inputs[3:6]))
 
-    def do(start: int) -> None:
-        stop = min(start + _ROWS_AT_A_TIME, len(lengths))
-        kernel(start, stop, bounds, given, turned, others(start // _ROWS_AT_A_TIME))
+    starts = iter(range(0, len(lengths), _ROWS_AT_A_TIME))
+
+    def work() -> None:
+        for start in starts:  # Each thread takes the next part when it is free.
+            stop = min(start + _ROWS_AT_A_TIME, len(lengths))
+            kernel(start, stop, bounds, given, turned, others(start // _ROWS_AT_A_TIME))
 
     with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-        list(threads.map(do, range(0, len(lengths), _ROWS_AT_A_TIME)))
+        helpers = [threads.submit(work) for _ in range(torch.get_num_threads() - 1)]
+        work()
+    for helper in helpers:
+        helper.result()
 
 
 def _kernel(others: int) -> Callable[[Any], Any]:
