@@ -37,3 +37,8 @@ def test_second_derivatives_and_function_transforms_are_those_of_torchs_layer(mo
         return each.weight.grad, rows.grad, torch.func.grad(lambda rows: each(rows).tanh().sum())(inputs)
 
     torch.testing.assert_close(results(layer), results(plain), atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("rows", "padded"), [(0, 0), (1, 64), (768, 768), (769, 832), (8193, 8704)])
+def test_rows_are_padded_with_zeros_to_one_of_few_sizes(rows, padded):
+    assert linear.pad_rows(torch.ones(rows, 1)).flatten().tolist() == [1] * rows + [0] * (padded - rows)

@@ -6,7 +6,7 @@ from toy import HISTORY, JOB, Project
 
 from rec import RecError
 from rec.config.base import configure
-from rec.nn import MLP, Dropout, Jagged
+from rec.nn import MLP, Jagged
 from rec.plugins.registry import Plugins
 
 NAMES = Plugins().names("rec.encoders")
@@ -226,16 +226,3 @@ def test_dins_kernels_give_the_same_bits_on_any_number_of_threads(din_by_kernels
 def test_the_first_item_of_an_empty_row_is_zeros():
     history = Jagged(torch.arange(1.0, 6).unsqueeze(1), torch.tensor([0, 3, 0, 2, 0]))
     assert history.first().flatten().tolist() == [0, 1, 0, 4, 0]
-
-
-@pytest.mark.parametrize("share", [0.01, 0.5, 0.9])
-def test_dropout_drops_its_share_independently_and_keeps_the_mean(share):
-    torch.manual_seed(0)
-    ones = torch.ones(2001, 201, requires_grad=True)
-    outputs = Dropout(share)(ones)
-    is_dropped = (outputs == 0).float().flatten()
-    assert is_dropped.mean() == pytest.approx(share, abs=0.003)
-    assert (is_dropped[1:] * is_dropped[:-1]).mean() == pytest.approx(share**2, abs=0.003)
-    assert outputs.max().item() == pytest.approx(1 / (1 - share), rel=1e-3)
-    assert torch.equal(torch.autograd.grad(outputs.sum(), ones)[0], outputs)
-    assert torch.equal(Dropout(share).eval()(ones), ones)

@@ -30,7 +30,9 @@ def affine(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
 
 def pad_rows(values: Tensor) -> Tensor:
     """`values` and then rows of zeros, up to a number of rows that suits the faster library."""
-    if not (lacking := -len(values) % _ROWS_MULTIPLE):
+    # At most 16 sizes in each doubling, since oneDNN keeps half a megabyte for each shape.
+    multiple = max(_ROWS_MULTIPLE, (1 << len(values).bit_length()) // 32)
+    if not (lacking := -len(values) % multiple):
         return values
     return torch.cat([values, values.new_zeros(lacking, *values.shape[1:])])
 

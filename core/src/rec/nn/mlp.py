@@ -7,7 +7,6 @@ from pydantic import Field, PositiveInt, model_validator
 from torch import nn
 
 from rec.config.base import Config
-from rec.nn.dropout import Dropout
 from rec.nn.linear import Linear
 from rec.nn.norms import BatchNorm, Dice
 
@@ -72,6 +71,6 @@ class MLP(nn.Sequential):
         for units, dropout in zip(config.hidden_units, dropouts, strict=True):
             linear = Linear(width, units, bias=config.bias and config.norm != "batch")
             norm = _NORMS[config.norm](units) if config.norm else nn.Identity()
-            self.append(nn.Sequential(linear, norm, _ACTIVATIONS[config.activation](units), Dropout(dropout)))
+            self.append(nn.Sequential(linear, norm, _ACTIVATIONS[config.activation](units), nn.Dropout(dropout)))
             width = units
         self.width = width

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rec.nn import Dropout, Linear
+from rec.nn import Linear
 from rec_models.match.causal import Buckets, CausalAttention
 from rec_models.match.stack import CausalStack
 
@@ -23,7 +23,7 @@ class TransductionUnit(nn.Module):
         self.projections = nn.Sequential(nn.LayerNorm(dim), Linear(dim, 4 * dim), nn.SiLU())
         self.attention = CausalAttention(config.num_heads, config.max_distance, _pointwise)
         self.norm = nn.LayerNorm(dim)
-        self.dropout = Dropout(config.dropout)
+        self.dropout = nn.Dropout(config.dropout)
         self.output = Linear(dim, dim)
 
     def forward(self, states: Tensor, buckets: Buckets) -> Tensor:

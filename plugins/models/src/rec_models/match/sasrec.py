@@ -4,7 +4,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from rec.nn import Dropout, Linear
+from rec.nn import Linear
 from rec_models.match.causal import Buckets, CausalAttention
 from rec_models.match.stack import CausalStack
 
@@ -34,7 +34,7 @@ class TransformerBlock(nn.Module):
         self.feed_forward = nn.Sequential(
             nn.LayerNorm(dim), Linear(dim, hidden), nn.GELU(), Linear(hidden, dim)
         )
-        self.dropout = Dropout(config.dropout)
+        self.dropout = nn.Dropout(config.dropout)
 
     def forward(self, states: Tensor, buckets: Buckets) -> Tensor:
         attended = self.output(self.attention(self.projections(states), buckets))

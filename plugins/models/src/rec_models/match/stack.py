@@ -7,7 +7,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from rec import Layout, RecError, SequentialModel
-from rec.nn import Dropout, Jagged, pad_rows
+from rec.nn import Jagged, pad_rows
 from rec_models.match.causal import Buckets
 
 
@@ -45,7 +45,7 @@ class CausalStack(SequentialModel):
         self.num_heads = config.num_heads
         self.projection = nn.Linear(width, dim, bias=False) if config.output_dim else nn.Identity()
         self.input_norm = nn.LayerNorm(dim, eps=1e-8)
-        self.dropout = Dropout(config.dropout)
+        self.dropout = nn.Dropout(config.dropout)
         self.blocks = nn.ModuleList(self.block(dim, config) for _ in range(config.num_layers))
         self.output_norm = nn.LayerNorm(dim)
 
