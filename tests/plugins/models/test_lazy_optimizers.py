@@ -41,7 +41,7 @@ def sparse(name):
 
 @pytest.fixture
 def project(project):
-    """Four batches, in which ids repeat, come and go, and share a table. Rows of no weight have no gradient."""
+    """Four batches, whose ids repeat, come and go, and share a table. Some rows weigh nothing."""
     project.write("train", rows(32))
     data = {"train": "train.parquet", "eval": "eval.parquet", "batch_size": 8, "shuffle": False}
     project.define(
@@ -58,7 +58,9 @@ def update(weights, batch, rule, states, time):
     for table, features in {"user": ["user"], "item": ["item", "history"], "tags": ["tags"]}.items():
         weight = weights[f"tables.{table}"]
         for row in {row for feature in features for row in ids[feature].values().tolist()}:
-            weight[row] -= RATE * rule(weight[row], weight.grad[row], states.setdefault((table, row), {}), time)
+            weight[row] -= RATE * rule(
+                weight[row], weight.grad[row], states.setdefault((table, row), {}), time
+            )
     for name, weight in weights.items():
         if name.startswith("model."):
             weight -= RATE * weight.grad

@@ -12,6 +12,7 @@ import yaml
 
 import rec
 from rec_recommender.fitting import Fitting
+from rec_recommender.jobs import PartJob
 from rec_recommender.measures import list_intervals
 from rec_recommender.report import sections
 
@@ -257,6 +258,21 @@ def test_networks_are_trained_as_jobs_of_their_own(tmp_path):
     had = set(events[events["who"] == "u0"]["what"])
     assert set(found["what"].to_pylist()) == allowed & set(events["what"]) - had
     assert set(found["source"].to_pylist()) == {"sasrec"}
+
+
+@pytest.mark.parametrize(
+    ("items", "train", "optimizer"),
+    [
+        (1000, {}, "adam"),
+        (10**6, {}, "lazy_adam"),
+        (10**6, {"sparse_optimizer": {"weight_decay": 1}}, "adam"),
+    ],
+)
+def test_a_large_table_of_items_is_trained_lazily(tmp_path, items, train, optimizer):
+    model = {"type": "recommender", "sources": ["sasrec"], "jobs": {"sasrec": {"train": train}}}
+    job = rec.load_job(write_job(tmp_path, shop_events(4)), {"model": model})
+    part = PartJob(job, job.model.sources[0], "sasrec")
+    assert part._job(part._source_options(1000, items)).train.sparse_optimizer.type == optimizer
 
 
 @pytest.mark.parametrize(

@@ -298,6 +298,12 @@ def test_the_default_space_suits_a_network_and_trees(project):
         project.job_file, "features.item.hash_bucket_size=2000000", "model.hidden_units=[]"
     )
     assert not {"train.sparse_optimizer.weight_decay", "model.dropout"} & space.keys()
+    assert "train.sparse_optimizer.lookup_decay" in space
+    for change in ("train.sparse_optimizer=lazy_adam", "train.sparse_optimizer.lookup_decay=0.1"):
+        decays = [
+            key for key in default_space(project.job_file, change)[0] if "optimizer" in key and "decay" in key
+        ]
+        assert decays == ["train.sparse_optimizer.lookup_decay"]
     space, metric = default_space(project.job_file, "model=lightgbm", "train={}", "loss=l2")
     assert ("model.num_leaves" in space, metric) == (True, ("mse", False))
 

@@ -25,6 +25,11 @@ _MOST_ROWS = 500_000
 _STEPS_WANTED, _FEWEST_EPOCHS, _MOST_EPOCHS = 1500, 2, 20
 _MOST_RANKER_EPOCHS = 3
 _SOURCE_BATCH, _RANKER_BATCH = 256, 1024
+_SOURCE_WIDTH, _RANKER_WIDTH = 64, 8
+_MOST_WEIGHTS_FOR_ADAM = 2_000_000
+"""On a CPU, each of Adam's steps visits the whole table of items."""
+_LAZY_RATE_FACTOR = 2
+"""Adam's momentum moves a rare item for many steps after its batch. A higher rate makes up for that."""
 _ROWS_AT_A_TIME = 65_536
 _ID: dict[str, Any] = {"type": "id", "vocab": {"min_count": 1}}
 
@@ -41,7 +46,7 @@ class PartJob:
         """Refuse a mistake in the options now, since a run whose job has changed cannot resume."""
         is_source = "ranking" in self.model.component.kinds
         with self._naming_the_model():
-            self._job(self._source_options(1, 1) if is_source else self._ranker_options(1, [False]))
+            self._job(self._source_options(1, 1) if is_source else self._ranker_options(1, 1, [False]))
 
     def train_source(self, dataset: Dataset, events: Events, items: Int64s, folder: Path) -> None:
         """Learn to recommend these `items` from the events, and leave the export in `folder`."""
@@ -56,7 +61,7 @@ class PartJob:
     def train_ranker(self, rows: pa.Table, are_categories: list[bool], folder: Path) -> None:
         """Learn the `label` of rows that `ranker_rows` made, and leave the export in `folder`."""
         self._write("train", rows)
-        self._run(self._ranker_options(len(rows), are_categories), folder)
+        self._run(self._ranker_options(len(rows), len(rows["item"].unique()), are_categories), folder)
 
     def clear(self) -> None:
         """Remove the job's rows and checkpoints, once the recommender has saved its export."""
@@ -83,22 +88,37 @@ class PartJob:
                 "num_sample": min(items, 512),
                 "power": 0.5,
             }
-            options["features"] = _item_features(64, in_order=hasattr(towers[0], HISTORY))
-            options |= _training(rows, _SOURCE_BATCH, 0.003, _MOST_EPOCHS)
+            options["features"] = _item_features(_SOURCE_WIDTH, in_order=hasattr(towers[0], HISTORY))
+            options |= self._training(rows, items * _SOURCE_WIDTH, _SOURCE_BATCH, 0.003, _MOST_EPOCHS)
         if len(self._members) > 1 and self.model.weights is None:  # This job has no rows to choose them on.
             options["model"] = {"weights": [1] * len(self._members)}
         return options
 
-    def _ranker_options(self, rows: int, are_categories: list[bool]) -> dict[str, Any]:
+    def _ranker_options(self, rows: int, items: int, are_categories: list[bool]) -> dict[str, Any]:
         number = {"type": "raw", "boundaries": {"quantiles": 32}}
         features: list[dict[str, Any]] = [
             {"name": f"f{at}", "embedding_dim": 8, **(_ID if is_category else number)}
             for at, is_category in enumerate(are_categories)
         ]
-        features += _item_features(8, in_order=bool(getattr(self.model, "sequences", ())))
+        features += _item_features(_RANKER_WIDTH, in_order=bool(getattr(self.model, "sequences", ())))
         has_loop = issubclass(self.model.component, rec.BaseModel)
-        loop = _training(rows, _RANKER_BATCH, 0.002, _MOST_RANKER_EPOCHS) if has_loop else {}
+        weights = items * _RANKER_WIDTH
+        loop = self._training(rows, weights, _RANKER_BATCH, 0.002, _MOST_RANKER_EPOCHS) if has_loop else {}
         return _merged({"data": {"label_fields": ["label"]}, "features": features}, loop)
+
+    def _training(
+        self, rows: int, weights: int, batch_size: int, rate: float, most_epochs: int
+    ) -> dict[str, Any]:
+        """`weights` is the size of the table of items."""
+        epochs = int(np.clip(_STEPS_WANTED * batch_size // rows, _FEWEST_EPOCHS, most_epochs))
+        dense = sparse = {"type": "adam", "lr": rate}
+        # The user's own keys were checked against adam, and must mean the same for any number of items.
+        own = self.parent.model.jobs.get(self.model.type, {}).get("train")
+        is_users_choice = isinstance(own, Mapping) and own.keys() & {"sparse_optimizer", "sharding"}
+        if weights > _MOST_WEIGHTS_FOR_ADAM and not is_users_choice:
+            sparse = {"type": "lazy_adam", "lr": rate * _LAZY_RATE_FACTOR}
+        train = {"num_epochs": epochs, "dense_optimizer": dense, "sparse_optimizer": sparse}
+        return {"data": {"batch_size": batch_size}, "train": train}
 
     def _job(self, options: Mapping[str, Any]) -> rec.Job:
         parent = self.parent
@@ -149,13 +169,6 @@ def _item_features(width: int, *, in_order: bool) -> list[dict[str, Any]]:
     item = _ID | {"name": "item", "expression": "item:item", "embedding_name": "item", "embedding_dim": width}
     shape = {"sequence_length": _HISTORY_LENGTH} if in_order else {"pooling": "mean"}
     return [item, item | shape | {"name": HISTORY, "expression": f"user:{HISTORY}"}]
-
-
-def _training(rows: int, batch_size: int, rate: float, most_epochs: int) -> dict[str, Any]:
-    epochs = int(np.clip(_STEPS_WANTED * batch_size // rows, _FEWEST_EPOCHS, most_epochs))
-    optimizer = {"type": "adam", "lr": rate}
-    train = {"num_epochs": epochs, "dense_optimizer": optimizer, "sparse_optimizer": optimizer}
-    return {"data": {"batch_size": batch_size}, "train": train}
 
 
 def _rows_with_histories(events: Events, every: int, seed: int) -> pa.Table:

@@ -25,8 +25,8 @@ _NOT_TUNED = (
     *("metrics", "log", "data.train", "data.eval", "data.test", "data.holdout"),
     *("data.label_fields", "data.label_values", "data.sample_weight_fields"),
 )
-_MOST_ROWS_TO_DECAY = 1_000_000
-"""With weight decay, each step updates every row of the tables."""
+_MOST_ROWS_TO_DECAY = 300_000
+"""With `weight_decay`, each step updates every row of the tables."""
 
 
 def choose_metric(job: rec.Job, metric: str | None, direction: str | None) -> tuple[str, bool]:
@@ -124,6 +124,16 @@ def _is_whole(values: Range) -> bool:
     )
 
 
+def _table_decay(train: Any, *, is_large: bool) -> Iterator[tuple[str, Any]]:
+    """`weight_decay` for small tables, unless the job rules it out. Otherwise `lookup_decay`."""
+    options = dict(train.sparse_optimizer)
+    is_replicated = any("data_parallel" in kinds for kinds in train.sharding.values())
+    if "weight_decay" in options and not (is_large or options.get("lookup_decay")):
+        yield "train.sparse_optimizer.weight_decay", {"low": 1e-5, "high": 0.05, "log": True}
+    elif "lookup_decay" in options and not (is_replicated or options.get("weight_decay")):
+        yield "train.sparse_optimizer.lookup_decay", {"low": 1e-4, "high": 1.0, "log": True}
+
+
 def _network_space(job: rec.Job) -> Iterator[tuple[str, Any]]:
     """For a model of tables and layers: rates, regularisation and sizes, around the job's own."""
     if not issubclass(job.model.component, rec.BaseModel):
@@ -135,8 +145,7 @@ def _network_space(job: rec.Job) -> Iterator[tuple[str, Any]]:
     if tables:
         yield "train.sparse_optimizer.lr", {"low": sparse / 2, "high": sparse * 10.0, "log": True}
         sizes = (getattr(each, key, None) for each in tables for key in ("num_buckets", "hash_bucket_size"))
-        if sum(filter(None, sizes)) <= _MOST_ROWS_TO_DECAY:
-            yield "train.sparse_optimizer.weight_decay", {"low": 1e-5, "high": 0.05, "log": True}
+        yield from _table_decay(train, is_large=sum(filter(None, sizes)) > _MOST_ROWS_TO_DECAY)
     yield "train.ema_decay", list(dict.fromkeys([train.ema_decay, 0.99]))
     yield "data.batch_size", _around(job.data.batch_size)
     if not (train.early_stopping or train.num_steps or train.schedules):
