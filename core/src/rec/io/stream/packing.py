@@ -1,28 +1,35 @@
 """Packing the flat columns of a batch into one binary column, so that moving a row is one copy.
 
 Arrow reorders, slices, joins and writes one column at a time. With dozens of short columns, that costs
-several times as much as reading them. A packed row holds its cells one after another, each behind a
-header: a byte with the length and whether the cell is valid, followed by a word if the length is too great.
+several times as much as reading them. A packed row starts with a header byte for each cell, which holds its
+length and whether it is valid. Then come the lengths that are too great for a header, and then the cells.
+
+The kernels take all the columns of a few rows at a time, so that a row is fetched from memory only once.
+They find the columns in one buffer, by a layout that gives `_FIELDS` numbers for each.
 """
+
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
 from numpy import uint64
 
-from rec.columns.jit import Bytes, BytesOut, Ints, IntsOut, Kernel, inlined
+from rec.columns.jit import Bytes, BytesOut, Ints, IntsOut, Kernel, inlined, prefetch
 
 _LEAST_COLUMNS = 8
 """With fewer flat columns, packing costs more than it saves."""
 _LONG = 127
-"""The length in the header of a cell whose true length follows it."""
+"""The length in the header of a cell whose true length is stored apart."""
 _WORD = 8
-"""Cells are copied in whole words, so every row and every unpacked column ends with a spare one."""
-_OFFSET_TYPES = {
-    pa.string().id: np.int32,
-    pa.binary().id: np.int32,
-    pa.large_string().id: np.int64,
-    pa.large_binary().id: np.int64,
-}
+"""Bytes are copied in whole words, so every row and every buffer ends with a spare one."""
+_BLOCK_ROWS = 64
+"""This many rows fit in the nearest cache, and their validity fits in a word."""
+_LINE_BYTES, _MOST_FETCHED_BYTES = 64, 512
+_OFFSET_BYTES = {pa.string().id: 4, pa.binary().id: 4, pa.large_string().id: 8, pa.large_binary().id: 8}
+
+_FIELDS = 5
+_VALIDITY, _OFFSETS, _DATA, _WIDTH, _IS_TEXT = range(_FIELDS)
+"""Where a column's three buffers start, the bytes of a value (of an offset, for text), and its kind."""
 
 
 class Packer:
@@ -33,6 +40,11 @@ class Packer:
         flat = [index for index, kind in enumerate(schema.types) if _is_flat(kind)]
         self._flat = flat if is_enabled and len(flat) >= _LEAST_COLUMNS else []
         self._others = [index for index in range(len(schema)) if index not in self._flat]
+        self._types = [schema.field(index).type for index in self._flat]
+        self._is_text = np.array([kind.id in _OFFSET_BYTES for kind in self._types], np.int64)
+        self._widths = np.array(
+            [_OFFSET_BYTES.get(kind.id) or kind.byte_width for kind in self._types], np.int64
+        )
 
     def pack(self, rows: pa.RecordBatch, order: Ints) -> pa.RecordBatch:
         """Pack `rows.take(order)`, where `order` names no row twice."""
@@ -40,62 +52,75 @@ class Packer:
             return rows.take(order)
         if len(order) < rows.num_rows:
             rows, order = rows.take(order), np.arange(len(order))
-        columns = [_buffers(rows.column(index)) for index in self._flat]
-        sizes = np.full(rows.num_rows, _WORD, np.int64)
-        for _, offsets, _ in columns:
-            _add_sizes(offsets, sizes)
-        starts = np.concatenate([[0], sizes[order].cumsum()])
-        packed, cursors = pa.allocate_buffer(int(starts[-1])), np.empty_like(sizes)
-        cursors[order] = starts[:-1]
-        target = np.frombuffer(packed, np.uint8)
-        for data, offsets, is_valid in columns:
-            _pack(data, offsets, is_valid, cursors, target)
-        column = pa.Array.from_buffers(pa.large_binary(), rows.num_rows, [None, pa.py_buffer(starts), packed])
+        parts = [part for index in self._flat for part in _buffers(rows.column(index))]
+        places = np.array(list(accumulate(map(len, parts), initial=0)))
+        source = _allocated(places[-1] + _WORD)
+        np.concatenate(parts, out=source[:-_WORD])
+        layout = self._layout(places[:-1])
+        sizes, heads = np.empty(len(order), np.int64), np.empty(len(order), np.int64)
+        _measure_rows(source, layout, sizes, heads)
+        ends = np.concatenate([[0], sizes[order].cumsum()])
+        packed, starts = _allocated(ends[-1]), np.empty_like(sizes)
+        starts[order] = ends[:-1]
+        _pack(source, layout, starts, starts + len(self._flat), starts + heads, packed)
+        buffers = [None, pa.py_buffer(ends), pa.py_buffer(packed)]
+        column = pa.Array.from_buffers(pa.large_binary(), len(order), buffers)
         others = [rows.column(index).take(order) for index in self._others]
         return pa.record_batch([*others, column], names=[*map(str, self._others), "packed"])
 
-    def unpack(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        """Reverse `pack`, for any selection of packed rows."""
+    def unpack(self, rows: pa.RecordBatch, order: Ints) -> pa.RecordBatch:
+        """Unpack `rows.take(order)`, where `order` names each of some packed rows once."""
         if not self._flat:
-            return rows
-        columns = dict(zip(self._others, rows.columns, strict=False))
-        packed, starts, _ = _buffers(rows.column(len(self._others)))
-        count, cursors = rows.num_rows, starts[:-1].copy()
-        offsets, is_valid = np.zeros(count + 1, np.int64), np.empty(count, np.uint8)
-        room = int(starts[-1] - starts[0]) + _WORD * (len(self._flat) + 1)
-        free = np.frombuffer(pa.allocate_buffer(room), np.uint8)
-        for index in self._flat:
-            kind = self._schema.field(index).type
-            nulls = _unpack(packed, cursors, free, offsets, is_valid)
-            buffers = [pa.py_buffer(np.packbits(is_valid, bitorder="little")) if nulls else None]
-            if kind.id in _OFFSET_TYPES:
-                buffers.append(pa.py_buffer(offsets.astype(_OFFSET_TYPES[kind.id])))
-            size = int(offsets[-1])
-            columns[index] = pa.Array.from_buffers(kind, count, [*buffers, pa.py_buffer(free[:size])], nulls)
-            free = free[size + -size % _WORD :]
+            return rows.take(order)
+        columns = {index: rows.column(at).take(order) for at, index in enumerate(self._others)}
+        column, count = rows.column(len(self._others)), len(order)
+        starts = np.frombuffer(column.buffers()[1], np.int64, count, column.offset * _WORD)
+        packed = np.frombuffer(column.buffers()[2], np.uint8)
+        data_bytes, heads = np.zeros(len(self._flat), np.int64), np.empty(count, np.int64)
+        _measure_columns(packed, starts, data_bytes, heads)
+        bitmap_bytes = np.full_like(data_bytes, (count + 7) // 8)
+        sizes = np.column_stack(
+            [bitmap_bytes, self._is_text * self._widths * (count + 1), data_bytes]
+        ).ravel()
+        places = np.concatenate([[0], (sizes + -sizes % _WORD + _WORD).cumsum()])
+        target, starts = pa.allocate_buffer(places[-1]), starts[order]
+        layout, cursors = self._layout(places[:-1]), (starts + len(self._flat), starts + heads[order])
+        _unpack(packed, layout, starts, *cursors, np.zeros_like(data_bytes), np.frombuffer(target, np.uint8))
+        buffers = [target.slice(*span) for span in zip(places.tolist(), sizes.tolist(), strict=False)]
+        for at, (index, kind) in enumerate(zip(self._flat, self._types, strict=True)):
+            validity, offsets, data = buffers[3 * at : 3 * at + 3]
+            own = [validity, offsets, data] if self._is_text[at] else [validity, data]
+            columns[index] = pa.Array.from_buffers(kind, count, own)
         return pa.RecordBatch.from_arrays([columns[index] for index in sorted(columns)], schema=self._schema)
+
+    def _layout(self, places: Ints) -> Ints:
+        return np.column_stack([places.reshape(-1, 3), self._widths, self._is_text]).ravel()
 
 
 def _is_flat(kind: pa.DataType) -> bool:
     is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
-    return bool(is_number or pa.types.is_temporal(kind) or kind.id in _OFFSET_TYPES)
+    return bool(is_number or pa.types.is_temporal(kind) or kind.id in _OFFSET_BYTES)
 
 
-def _buffers(column: pa.Array) -> tuple[Bytes, Ints, Bytes]:
-    """A flat column's bytes, where each cell starts and the last one ends, and a 1 for each valid cell."""
-    (validity, *_, data), first, count = column.buffers(), column.offset, len(column)
-    if column.type.id in _OFFSET_TYPES:
-        stored = np.frombuffer(column.buffers()[1], _OFFSET_TYPES[column.type.id], first + count + 1)
-        offsets = stored[first:].astype(np.int64, copy=False)
+def _allocated(size: int) -> BytesOut:
+    """Arrow's pool keeps freed memory, where malloc would fault the pages of each run in anew."""
+    return np.frombuffer(pa.allocate_buffer(size), np.uint8)
+
+
+def _buffers(column: pa.Array) -> tuple[Bytes, Bytes, Bytes]:
+    """The parts of a flat column's validity, offsets and data that its own rows use."""
+    buffers, first, count = column.buffers(), column.offset, len(column)
+    if not column.null_count:
+        validity = np.full((count + 7) // 8, 255, np.uint8)
     else:
-        width = column.type.byte_width
-        offsets = np.arange(first * width, (first + count + 1) * width, width)
-    if column.null_count:
-        bits = np.frombuffer(validity, np.uint8)[first // 8 :]
-        is_valid = np.unpackbits(bits, count=first % 8 + count, bitorder="little")[first % 8 :]
-    else:
-        is_valid = np.ones(count, np.uint8)
-    return np.frombuffer(data or b"", np.uint8), offsets, is_valid
+        bitmap = column.is_valid().buffers()[1] if first % 8 else buffers[0].slice(first // 8)
+        validity = np.frombuffer(bitmap, np.uint8, (count + 7) // 8)
+    data = np.frombuffer(buffers[-1] or b"", np.uint8)
+    if width := _OFFSET_BYTES.get(column.type.id):
+        offsets = np.frombuffer(buffers[1], f"i{width}", count + 1, first * width)
+        return validity, offsets.view(np.uint8), data[offsets[0] : offsets[-1]]
+    width = column.type.byte_width
+    return validity, data[:0], data[first * width : (first + count) * width]
 
 
 @inlined
@@ -116,45 +141,113 @@ def _store(word: uint64, data: BytesOut, at: int) -> None:
 @inlined
 def _copy(source: Bytes, start: int, length: int, target: BytesOut, at: int) -> None:
     """This may overwrite up to a word of `target` after the cell."""
-    if length <= _WORD and start + _WORD <= len(source):
-        _store(_load(source, start), target, at)
-    else:
-        for k in range(length):
-            target[uint64(at + k)] = source[uint64(start + k)]
+    _store(_load(source, start), target, at)
+    done = _WORD
+    while done < length:
+        _store(_load(source, start + done), target, at + done)
+        done += _WORD
+
+
+@inlined
+def _fetch_rows(packed: Bytes, starts: Ints, first: int) -> None:
+    """Start to load a block's rows, which lie all over the buffer. Each is taken to be of average size."""
+    size = min(len(packed) // len(starts), _MOST_FETCHED_BYTES)
+    for row in range(first, min(first + _BLOCK_ROWS, len(starts))):
+        for at in range(starts[row], starts[row] + size + _LINE_BYTES - 1, _LINE_BYTES):
+            prefetch(packed, at)
+
+
+@inlined
+def _offset(source: Bytes, offsets: int, width: int, row: int) -> int:
+    word = _load(source, offsets + row * width) & (~uint64(0) >> uint64(64 - 8 * width))
+    return np.int64(word)  # type: ignore[return-value]
 
 
 @Kernel
-def _add_sizes(offsets: Ints, sizes: IntsOut) -> None:
-    for i in range(len(sizes)):
-        length = offsets[i + 1] - offsets[i]
-        sizes[i] += 1 + _WORD * (length >= _LONG) + length
+def _measure_rows(source: Bytes, layout: Ints, sizes: IntsOut, heads: IntsOut) -> None:
+    """The size of each packed row, and that of the part before its cells."""
+    heads[:], sizes[:], fixed = len(layout) // _FIELDS, 0, _WORD
+    for column in range(0, len(layout), _FIELDS):
+        offsets, width = layout[column + _OFFSETS], layout[column + _WIDTH]
+        if not layout[column + _IS_TEXT]:
+            fixed += width
+            continue
+        for row in range(len(sizes)):
+            length = _offset(source, offsets, width, row + 1) - _offset(source, offsets, width, row)
+            sizes[row] += length
+            if length >= _LONG:
+                heads[row] += _WORD
+    for row in range(len(sizes)):
+        sizes[row] += heads[row] + fixed
 
 
 @Kernel
-def _pack(data: Bytes, offsets: Ints, is_valid: Bytes, cursors: IntsOut, packed: BytesOut) -> None:
-    """Append one column's cell to each row, at that row's cursor."""
-    for i in range(len(cursors)):
-        start, length, at = offsets[i], offsets[i + 1] - offsets[i], cursors[i] + 1
-        packed[uint64(at - 1)] = 2 * min(length, _LONG) + is_valid[i]
-        if length >= _LONG:
-            _store(uint64(length), packed, at)
-            at += _WORD
-        _copy(data, start, length, packed, at)
-        cursors[i] = at + length
+def _pack(
+    source: Bytes, layout: Ints, starts: Ints, longs: IntsOut, cells: IntsOut, packed: BytesOut
+) -> None:
+    """For each row, `starts`, `longs` and `cells` say where its headers, great lengths and cells go."""
+    for first in range(0, len(starts), _BLOCK_ROWS):
+        last = min(first + _BLOCK_ROWS, len(starts))
+        _fetch_rows(packed, starts, last)
+        for index in range(len(layout) // _FIELDS):
+            column = index * _FIELDS
+            offsets, data, width = layout[column + _OFFSETS], layout[column + _DATA], layout[column + _WIDTH]
+            valid, is_text = _load(source, layout[column + _VALIDITY] + first // 8), layout[column + _IS_TEXT]
+            base = _offset(source, offsets, width, 0) if is_text else 0
+            start = _offset(source, offsets, width, first) - base if is_text else first * width
+            for each in range(first, last):
+                row = uint64(each)
+                length = _offset(source, offsets, width, each + 1) - base - start if is_text else width
+                at = cells[row]
+                packed[uint64(starts[row] + index)] = 2 * min(length, _LONG) + np.int64(valid & uint64(1))
+                if length >= _LONG:
+                    _store(uint64(length), packed, longs[row])
+                    longs[row] += _WORD
+                _copy(source, data + start, length, packed, at)
+                cells[row], start, valid = at + length, start + length, valid >> uint64(1)
 
 
 @Kernel
-def _unpack(packed: Bytes, cursors: IntsOut, data: BytesOut, offsets: IntsOut, is_valid: BytesOut) -> int:
-    """Take the next cell from each row. Returns how many are null."""
-    end = nulls = 0
-    for i in range(len(cursors)):
-        header, at = np.int64(packed[uint64(cursors[i])]), cursors[i] + 1
-        length = header >> 1
-        if length == _LONG:
-            length = np.int64(_load(packed, at))
-            at += _WORD
-        _copy(packed, at, length, data, end)  # type: ignore[arg-type]
-        end += length  # type: ignore[assignment]
-        cursors[i], offsets[i + 1], is_valid[i] = at + length, end, header & 1
-        nulls += 1 - (header & 1)  # type: ignore[assignment]
-    return nulls
+def _measure_columns(packed: Bytes, starts: Ints, sizes: IntsOut, heads: IntsOut) -> None:
+    """Add up the bytes of each column's cells, and find the size of the part before each row's cells."""
+    for row in range(len(starts)):
+        start, head, has_long = starts[row], len(sizes), False
+        for index in range(len(sizes)):
+            length = packed[uint64(start + index)] >> 1
+            sizes[index] += length
+            has_long |= length == _LONG
+        for index in range(len(sizes) if has_long else 0):
+            if packed[uint64(start + index)] >> 1 == _LONG:
+                sizes[index] += np.int64(_load(packed, start + head)) - _LONG
+                head += _WORD
+        heads[row] = head
+
+
+@Kernel
+def _unpack(
+    packed: Bytes, layout: Ints, starts: Ints, longs: IntsOut, cells: IntsOut, ends: IntsOut, target: BytesOut
+) -> None:
+    """Reverse `_pack`. `ends` counts the bytes that each column has so far."""
+    for first in range(0, len(starts), _BLOCK_ROWS):
+        last = min(first + _BLOCK_ROWS, len(starts))
+        _fetch_rows(packed, starts, last)
+        for index in range(len(ends)):
+            column = index * _FIELDS
+            offsets, data, width = layout[column + _OFFSETS], layout[column + _DATA], layout[column + _WIDTH]
+            valid, end, is_text = uint64(0), ends[index], layout[column + _IS_TEXT]
+            if is_text and not first:
+                _store(uint64(0), target, offsets)
+            for each in range(first, last):
+                row = uint64(each)
+                header, at = np.int64(packed[uint64(starts[row] + index)]), cells[row]
+                length = header >> 1
+                if length == _LONG:
+                    length = np.int64(_load(packed, longs[row]))
+                    longs[row] += _WORD
+                _copy(packed, at, length, target, data + end)
+                cells[row], end = at + length, end + length
+                valid |= uint64(header & 1) << uint64(each - first)
+                if is_text:
+                    _store(uint64(end), target, offsets + (each + 1) * width)
+            _store(valid, target, layout[column + _VALIDITY] + first // 8)
+            ends[index] = end

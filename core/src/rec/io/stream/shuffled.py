@@ -118,8 +118,10 @@ class ShuffledStream:
 
     def _sorted(self, rows: pa.RecordBatch) -> tuple[pa.RecordBatch, NDArray[np.int32], Keys]:
         """Rows from the spill in the order of their keys, with their splits and those keys."""
-        rows, width = rows.take(np.argsort(keys_of(rows))), rows.num_columns - 2
-        return self._packer.unpack(rows.select(range(width))), rows.column(width).to_numpy(), keys_of(rows)
+        keys, width = keys_of(rows), rows.num_columns - 2
+        order = np.argsort(keys)
+        splits = rows.column(width).to_numpy()
+        return self._packer.unpack(rows.select(range(width)), order), splits[order], keys[order]
 
     def _begun(self, reading: "_RoundRows | None") -> "_RoundRows | None":
         if reading:

@@ -5,7 +5,8 @@ import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import IO, NamedTuple
+from io import BufferedRandom
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -35,7 +36,7 @@ class Spill:
     def __init__(self) -> None:
         self._runs: list[_Run] = []
         self._row_bytes = 1.0
-        self._file: IO[bytes] | None = None
+        self._file: BufferedRandom | None = None
         self._lock = threading.Lock()
         self._is_closed = False
 
@@ -72,9 +73,6 @@ class Spill:
                     self._file.close()
 
     def _write(self, rows: pa.RecordBatch) -> _Stored:
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, rows.schema) as writer:
-            writer.write_batch(rows)
         with self._lock:
             if self._is_closed:
                 raise ValueError("the spill is closed")
@@ -82,7 +80,8 @@ class Spill:
                 # The file has no name, so even a killed process leaves nothing behind.
                 self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
                 offset = self._file.tell()
-                self._file.write(sink.getvalue())
+                with pa.ipc.new_stream(self._file, rows.schema) as writer:
+                    writer.write_batch(rows)
                 self._file.flush()
             except OSError as error:
                 raise RecError(
@@ -95,7 +94,9 @@ class Spill:
     def read(self, block: _Stored) -> pa.RecordBatch:
         assert self._file is not None
         self._file.seek(block.offset)
-        return pa.ipc.open_stream(self._file.read(block.size)).read_next_batch()
+        stored = pa.allocate_buffer(block.size)
+        self._file.readinto(stored)
+        return pa.ipc.open_stream(stored).read_next_batch()
 
 
 class _Run:
