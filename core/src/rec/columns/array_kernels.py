@@ -24,15 +24,28 @@ def _is_valid(bitmap: Bytes, bit: int) -> bool:
     return len(bitmap) == 0 or (bitmap[uint64(bit >> 3)] >> (bit & 7)) & 1 == 1
 
 
+@inlined
+def _valid_bits(bitmap: Bytes, bit: int) -> uint64:
+    """The 64 bits from `bit` on. A loop that shifts this word is several times as fast as `_is_valid`."""
+    if len(bitmap) == 0:
+        return ~uint64(0)
+    at, bits = bit >> 3, uint64(0)
+    for k in range(min(len(bitmap) - at - 1, 8), 0, -1):
+        bits = bits << uint64(8) | uint64(bitmap[uint64(at + k)])
+    return bits << uint64(8 - (bit & 7)) | uint64(bitmap[uint64(at)]) >> uint64(bit & 7)
+
+
 @Kernel
 def fill_floats(numbers: Floats, bitmap: Bytes, first: int, default: Floats, filled: FloatsOut) -> bool:
     """Copy, with `default[0]` for null and NaN. Returns whether no result is infinite."""
     are_finite, fill = True, default[0]
-    for i in range(len(numbers)):
-        number = numbers[i]
-        number = number if _is_valid(bitmap, first + i) & (number == number) else fill
-        filled[i] = number
-        are_finite &= abs(number) != np.inf
+    for block in range(0, len(numbers), 64):
+        valid = _valid_bits(bitmap, first + block)
+        for k in range(min(64, len(numbers) - block)):
+            number = numbers[uint64(block + k)]
+            number = number if (valid >> uint64(k) & uint64(1) != 0) & (number == number) else fill
+            filled[uint64(block + k)] = number
+            are_finite &= abs(number) != np.inf
     return are_finite
 
 
@@ -40,11 +53,16 @@ def fill_floats(numbers: Floats, bitmap: Bytes, first: int, default: Floats, fil
 def drop_nulls(numbers: Ints, bitmap: Bytes, first: int, kept: IntsOut, lengths: LengthsOut) -> None:
     """`kept` has room for exactly the numbers that are not null."""
     count = 0
-    for i in range(len(numbers)):
-        if count < len(kept):
-            kept[uint64(count)] = numbers[i]
-        lengths[i] = is_kept = _is_valid(bitmap, first + i)
-        count += is_kept
+    for block in range(0, len(numbers), 64):
+        valid = _valid_bits(bitmap, first + block)
+        for k in range(min(64, len(numbers) - block)):
+            lengths[uint64(block + k)] = valid >> uint64(k) & uint64(1)
+    rows = len(numbers)
+    while rows and not lengths[rows - 1]:  # A null is copied too, and then overwritten by the next number.
+        rows -= 1
+    for i in range(rows):
+        kept[uint64(count)] = numbers[i]
+        count += lengths[i]
 
 
 @Kernel
@@ -81,11 +99,14 @@ def filled_spans(
 ) -> int:
     """The strings that are neither null nor empty. Returns the count."""
     count = 0
+    for block in range(0, len(lengths), 64):
+        valid = _valid_bits(bitmap, first + block)
+        for k in range(min(64, len(lengths) - block)):
+            is_filled = offsets[uint64(block + k)] < offsets[uint64(block + k + 1)]
+            lengths[uint64(block + k)] = valid >> uint64(k) & uint64(is_filled)
     for i in range(len(lengths)):
-        start, end = offsets[i], offsets[i + 1]
-        starts[uint64(count)], ends[uint64(count)] = start, end
-        lengths[i] = is_kept = (start < end) & _is_valid(bitmap, first + i)
-        count += is_kept
+        starts[uint64(count)], ends[uint64(count)] = offsets[i], offsets[i + 1]
+        count += lengths[i]
     return count
 
 

@@ -10,7 +10,7 @@ from rec.columns.jit import Bytes, BytesOut, Flags, Ints, IntsOut, Kernel, Lengt
 
 NOT_AN_INTEGER = np.iinfo(np.int64).min
 
-_MINUS, _PLUS, _POINT, _ZERO, _NINE, _E = b"-+.09e"
+_MINUS, _PLUS, _POINT, _ZERO, _NINE, _E, _S, _U = b"-+.09esu"
 _MIDNIGHT = np.frombuffer(b"0000-00-00 00:00:00.000000000", np.uint8)
 _DATE_END, _SECONDS_END = 10, 19
 _LOWER_CASE = 0x20
@@ -146,7 +146,12 @@ def _truth(data: Bytes, start: int, end: int) -> int:
 
 @Kernel
 def holds_booleans(data: Bytes, starts: Ints, ends: Ints) -> bool:
-    for i in range(len(starts)):
+    # A search of the buffer for `ue` and `se` runs on whole vectors, and spares most text the loop below.
+    may_hold, lower = False, np.uint8(_LOWER_CASE)
+    for at in range(len(data) - 1):
+        letter, following = np.uint8(data[uint64(at)] | lower), np.uint8(data[uint64(at + 1)] | lower)
+        may_hold |= ((letter == np.uint8(_U)) | (letter == np.uint8(_S))) & (following == np.uint8(_E))
+    for i in range(len(starts) if may_hold else 0):
         # Few words end in an e, so this branch is easier to predict than one on their length.
         start, end = starts[i], ends[i]
         if end > start and data[uint64(end - 1)] | _LOWER_CASE == _E:  # noqa: SIM102

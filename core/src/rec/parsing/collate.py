@@ -219,7 +219,8 @@ def _without_nan(values: torch.Tensor, key: str, batch: Batch) -> torch.Tensor:
     if not (missing := np.isnan(numbers)).any():
         return values
     batch.missing[key] = torch.from_numpy(missing)
-    return torch.from_numpy(np.where(missing, np.float32(0), numbers))
+    # Multiplying the bits has no branch to mispredict, as `np.where` has.
+    return torch.from_numpy((numbers.view(f"i{numbers.itemsize}") * ~missing).view(numbers.dtype))
 
 
 def _joined(arrays: Sequence[Numbers], axis: int = 0) -> torch.Tensor:

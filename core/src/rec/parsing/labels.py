@@ -125,7 +125,7 @@ class LabelRange:
 
     def check(self, labels: NDArray[np.number]) -> None:
         wrong = (labels < self.low) | (labels > self.high)
-        if self.whole:
+        if self.whole and labels.dtype.kind == "f":
             wrong |= labels != np.floor(labels)
         if wrong.any():
             allowed = f"{'whole ' * self.whole}numbers from {self.low:g} to {self.high:g}"

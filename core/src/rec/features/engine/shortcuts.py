@@ -142,9 +142,12 @@ class _Ids:
     def _from_text(self, array: pa.Array, dtype: np.dtype[Any]) -> tuple[Int64s, Lengths] | None:
         bitmap, offset_buffer, data_buffer = array.buffers()
         rows, first, valid = len(array), array.offset, _bits(array, bitmap)
-        offsets = np.frombuffer(offset_buffer, dtype, rows + 1, first * dtype.itemsize).astype(np.int64)
-        data = np.frombuffer(data_buffer or b"", np.uint8)
-        cuts = array_kernels.count_cuts(data[offsets.item(0) : offsets.item(rows)], self.cut, self.foreign)
+        stored = np.frombuffer(offset_buffer, dtype, rows + 1, first * dtype.itemsize)
+        # A batch is a slice of a far larger chunk, and a search of the text must not cover all of that.
+        start, end = stored.item(0), stored.item(rows)
+        data = np.frombuffer(data_buffer or b"", np.uint8, end - start, start)
+        offsets = (stored - start).astype(np.int64, copy=False)
+        cuts = array_kernels.count_cuts(data, self.cut, self.foreign)
         if cuts < 0 or (cuts >= MAX_VALUES_PER_CELL and np.diff(offsets).max() >= MAX_VALUES_PER_CELL):
             return None
         room = rows + cuts
