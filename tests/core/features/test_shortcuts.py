@@ -99,6 +99,16 @@ def test_shortcuts_equal_full_steps(column, start):
             assert outcome(quick, form) == outcome(full, form), CASES[case]
 
 
+@pytest.mark.parametrize("kind", [pa.string(), pa.int64(), pa.float32()])
+def test_nulls_are_found_in_a_long_slice_at_any_bit(kind):
+    column = with_nulls_over_values(pa.array(np.arange(200) % 50).cast(kind), seed=0)
+    for start, size in [(0, 200), (0, 64), (3, 128), (7, 193), (8, 65), (71, 129)]:
+        for case in range(len(CASES)):
+            quick, full = parsers(case)
+            part = column.slice(start, size)
+            assert outcome(quick, part) == outcome(full, part), CASES[case]
+
+
 @pytest.mark.parametrize("case", range(len(CASES)))
 def test_a_usual_column_takes_the_shortcut(case):
     options = CASES[case][1]

@@ -154,7 +154,7 @@ def _fetch_rows(packed: Bytes, starts: Ints, first: int) -> None:
     size = min(len(packed) // len(starts), _MOST_FETCHED_BYTES)
     for row in range(first, min(first + _BLOCK_ROWS, len(starts))):
         for at in range(starts[row], starts[row] + size + _LINE_BYTES - 1, _LINE_BYTES):
-            prefetch(packed, at)
+            prefetch(packed, at)  # type: ignore[arg-type]
 
 
 @inlined
