@@ -18,10 +18,12 @@ _CHUNK_ROWS = 65_536
 _SHARED_CHUNK_ROWS = 16_384
 """Chunks are smaller while several splits are open, as each split holds one in memory."""
 _CHUNK_BYTES = 32 << 20
+_CHUNK_BYTES_PER_COLUMN = 1 << 20
+"""A few long columns decode no faster in larger chunks, which only push each other out of the cache."""
 _SAMPLE_ROWS = 32
 """The sample is small, because each row may hold a long history."""
 _WORST_CASE = 4
-"""How many times `_CHUNK_BYTES` a chunk may take if each of its histories is the longest."""
+"""How many times its usual bytes a chunk may take if each of its histories is the longest."""
 _COLUMN_BUFFER_BYTES = 1 << 18
 _SPLIT_ROWS = 50_000
 """Cutting between row groups is free and gives shuffling more to order, so it is done this often."""
@@ -121,7 +123,8 @@ class ParquetReader(FileReader):
             1,
         )
         most = _CHUNK_ROWS if len(self._open_reads) == 1 else _SHARED_CHUNK_ROWS
-        return min(most, 1 << max(int(_CHUNK_BYTES / row_bytes).bit_length() - 1, 0))
+        chunk_bytes = min(_CHUNK_BYTES, _CHUNK_BYTES_PER_COLUMN * max(len(columns), 8))
+        return min(most, 1 << max(int(chunk_bytes / row_bytes).bit_length() - 1, 0))
 
     @cached_property
     def _starts(self) -> dict[str, list[int]]:
