@@ -83,7 +83,11 @@ def bags_of(rows, sizes):
     counts = lengths.sum(1).tolist()
     ids = [torch.randint(size, (count,), generator=random) for size, count in zip(sizes, counts, strict=True)]
     keyed = KeyedLists(
-        [spec.name for spec in specs], torch.cat(ids), lengths=lengths.flatten(), stride=rows, length_per_key=counts
+        [spec.name for spec in specs],
+        torch.cat(ids),
+        lengths=lengths.flatten(),
+        stride=rows,
+        length_per_key=counts,
     )
     return tables, rec.Batch(rows, sparse_features={rec.BASE_DATA_GROUP: keyed})
 

@@ -131,7 +131,9 @@ class CpuTables(nn.Module):
                 if (table := self._tables[name].name) in self._trainable:
                     uses[table].append(_Use(bags, feature, *arrays))
         # The longest jobs go first, so that the threads finish together.
-        by_work = sorted(uses.values(), key=lambda own: (-sum(use.size for use in own), -self._table_of(own).rows))
+        by_work = sorted(
+            uses.values(), key=lambda own: (-sum(use.size for use in own), -self._table_of(own).rows)
+        )
         jobs = [partial(self._learn_table, own) for own in by_work]
         self._run(jobs, sum(len(bags.ids) for bags in all_bags))
 

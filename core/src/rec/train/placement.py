@@ -1,6 +1,6 @@
 """Where each table goes: the job's constraints, and TorchRec's planner.
 
-TorchRec takes seconds to import, and one process on a CPU seldom needs it, so it is imported where it is used.
+TorchRec is imported where it is used, since that takes seconds and one process on a CPU seldom needs it.
 """
 
 import io
@@ -118,7 +118,10 @@ class Placement:
         from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 
         fused = fbgemm_arguments(self.kernel, self._cluster.device) if self.kernel else {}
-        return [EmbeddingBagCollectionSharder(fused_params=fused), EmbeddingCollectionSharder(fused_params=fused)]
+        return [
+            EmbeddingBagCollectionSharder(fused_params=fused),
+            EmbeddingCollectionSharder(fused_params=fused),
+        ]
 
     def plan(self) -> dict[str, Any]:
         """TorchRec's plan for each collection that is sharded."""
@@ -192,9 +195,7 @@ class Placement:
         return EmbeddingShardingPlanner(
             topology,
             batch_size=self._job.data.batch_size,
-            constraints={
-                aliases[table.name]: self._constraints(table, narrow) for table in self._tables
-            },
+            constraints={aliases[table.name]: self._constraints(table, narrow) for table in self._tables},
             # `_free_memory` has made the reservation, which the planner would make only on GPUs.
             storage_reservation=FixedPercentageStorageReservation(0.0),
         )
