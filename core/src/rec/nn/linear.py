@@ -47,7 +47,7 @@ class OneDnnLinear(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (inputs, weight), wanted = context.saved_tensors, context.needs_input_grad
         return (
-            _product(gradient, weight.T) if wanted[0] else None,
+            _product(gradient, weight.T.contiguous()) if wanted[0] else None,
             _product(gradient.T, inputs.T) if wanted[1] else None,
             gradient.sum(0) if wanted[2] else None,
         )
