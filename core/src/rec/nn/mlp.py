@@ -71,6 +71,8 @@ class MLP(nn.Sequential):
         for units, dropout in zip(config.hidden_units, dropouts, strict=True):
             linear = Linear(width, units, bias=config.bias and config.norm != "batch")
             norm = _NORMS[config.norm](units) if config.norm else nn.Identity()
-            self.append(nn.Sequential(linear, norm, _ACTIVATIONS[config.activation](units), nn.Dropout(dropout)))
+            self.append(
+                nn.Sequential(linear, norm, _ACTIVATIONS[config.activation](units), nn.Dropout(dropout))
+            )
             width = units
         self.width = width

@@ -21,6 +21,7 @@ class Buckets:
     def __init__(self, history: Jagged, heads: int) -> None:
         lengths = history.on_host().lengths.numpy().astype(np.int64)
         ends, self.longest = lengths.cumsum(), int(lengths.max(initial=1))
+        self._count = history.values.shape[0]
         self._shapes: list[tuple[int, int, int]] = []
         sources, slots = [], np.empty((history.values.shape[0], heads), np.int64)
         each_head, taken, above, limit = np.arange(heads), 0, 0, SHORTEST_BUCKET
@@ -39,6 +40,10 @@ class Buckets:
         of_thirds = np.concatenate(sources) + heads * np.arange(3)[:, None]
         self._sources = torch.from_numpy(of_thirds).flatten().to(history.values.device, non_blocking=True)
         self._slots = pad_rows(torch.from_numpy(slots)).to(history.values.device, non_blocking=True)
+
+    def drop(self, dropout: nn.Dropout, padded: Tensor) -> Tensor:
+        """Dropout that draws nothing for the padding, so that a seed's masks do not depend on it."""
+        return pad_rows(dropout(padded[: self._count])) if dropout.training and dropout.p else padded
 
     def map(self, attend: Callable[[Tensor, Tensor, Tensor], Tensor], projected: Tensor) -> Tensor:
         """[items, 3 * dim] to [items, dim], where the items are padded by `pad_rows`.

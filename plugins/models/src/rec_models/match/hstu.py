@@ -30,7 +30,7 @@ class TransductionUnit(nn.Module):
         dim = states.shape[1]
         gates, projected = self.projections(states).split([dim, 3 * dim], dim=1)
         attended = self.norm(self.attention(projected, buckets))
-        change: Tensor = self.output(self.dropout(gates * attended))
+        change: Tensor = self.output(buckets.drop(self.dropout, gates * attended))
         return states + change
 
 

@@ -38,8 +38,8 @@ class TransformerBlock(nn.Module):
 
     def forward(self, states: Tensor, buckets: Buckets) -> Tensor:
         attended = self.output(self.attention(self.projections(states), buckets))
-        states = states + self.dropout(attended)
-        result: Tensor = states + self.dropout(self.feed_forward(states))
+        states = states + buckets.drop(self.dropout, attended)
+        result: Tensor = states + buckets.drop(self.dropout, self.feed_forward(states))
         return result
 
 

@@ -12,7 +12,7 @@ from rec_models.match.causal import Buckets
 
 
 class CausalStack(SequentialModel):
-    """A block takes [items, dim] and the batch's `Buckets`, and gives [items, dim]."""
+    """A block takes [items, dim], padded by `pad_rows`, and the batch's `Buckets`. It keeps the shape."""
 
     class Config(SequentialModel.Config):
         """The options of the stack."""
@@ -55,7 +55,7 @@ class CausalStack(SequentialModel):
 
     def states(self, history: Jagged) -> Tensor:
         buckets = Buckets(history, self.num_heads)
-        states = self.dropout(self.input_norm(pad_rows(self.item_vectors(history.values))))
+        states = pad_rows(self.dropout(self.input_norm(self.item_vectors(history.values))))
         for block in self.blocks:
             states = block(states, buckets)
         vectors: Tensor = self.output_norm(states[: len(history.values)])
