@@ -28,6 +28,7 @@ from rec.job.schema import EncodeJob, Job
 from rec.plugins.hooks import Evaluation, RunResult
 from rec.runtime.openmp import sharing_cores
 from rec.runtime.ranks import joined_world
+from rec.runtime.resources import release_freed_memory
 from rec.runtime.world import World
 from rec.task.base import BaseTask, Checked, Measured, Run, create_task
 from rec.train.learned_rows import require_unlearned
@@ -136,6 +137,7 @@ def _fit(store: CheckpointStore, start: Checkpoint | None, world: World, profile
         gc.collect()  # The export needs the memory that fitting held.
         _complete(running)
         result = _conclude(task, store, running.state, running.state.kept_evaluation, world)
+        release_freed_memory()  # Listeners may score rows for a report, on top of what the export has freed.
     finally:
         if running.has_begun:
             running.hooks.rec_run_end(job=task.job, result=result)
