@@ -92,7 +92,7 @@ class Kernel(Generic[P, R]):
         if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
             return self.function
         if cache:
-            compiled._cache = KernelCache(function)
+            compiled._cache = KernelCache(function)  # type: ignore[no-untyped-call]
         compiled.compile(signature)
         compiled.disable_compile()
         return compiled  # type: ignore[no-any-return]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numba.cpython.hashing  # noqa: F401 (It defines symbols that compiled code may use.)
 from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
+from numba.core.runtime.nrt import rtsys
 
 
 class KernelCache(FunctionCache):
@@ -12,4 +12,4 @@ class KernelCache(FunctionCache):
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         rtsys.initialize(target_context)
-        return self._load_overload(sig, target_context)
+        return self._load_overload(sig, target_context)  # type: ignore[no-untyped-call]
