@@ -96,7 +96,7 @@ def _kernel(others: int) -> Callable[[Any], Any]:
 
 
 # Without `_nrt=False`, each call would count references to its arrays. So none may return an array.
-_helper: Any = numba.njit(_nrt=False, error_model="numpy")  # type: ignore[call-overload]
+_helper: Callable[[Any], Any] = numba.njit(_nrt=False, error_model="numpy")  # type: ignore[call-overload]
 
 
 @numba.njit
