@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,7 +97,8 @@ class CpuTables(nn.Module):
     def forward(self, batch: Batch) -> list[Any]:
         all_bags = [bags for ids in batch.sparse_features.values() for bags in self._bags_of(ids)]
         # Autograd calls backward only for a function that has an input with a gradient.
-        tensors = _LookUp.apply(torch.empty(0, requires_grad=bool(self._trainable)), self, all_bags)
+        anchor = torch.empty(0, requires_grad=bool(self._trainable))
+        tensors = _LookUp.apply(anchor, self, all_bags)  # type: ignore[no-untyped-call]
         groups = {name: ids for ids in batch.sparse_features.values() for name in ids.keys()}  # noqa: SIM118
         return [
             {name: Lists(vectors.squeeze(1), lengths=groups[name][name].lengths())}
@@ -118,7 +119,7 @@ class CpuTables(nn.Module):
             parts = min(torch.get_num_threads(), -(-len(bags.ids) // _IDS_PER_THREAD)) or 1
             cuts = [bags.rows * part // parts for part in range(parts + 1)]
             arrays = [tensor.numpy().ravel() for tensor in pair]
-            jobs += [partial(self._gather, bags, *cuts[part : part + 2], *arrays) for part in range(parts)]
+            jobs += [partial(self._gather, bags, start, stop, *arrays) for start, stop in pairwise(cuts)]
         self._run(jobs, sum(len(bags.ids) for bags in all_bags))
         return tensors
 
