@@ -244,7 +244,7 @@ def _unpack(
                 if length == _LONG:
                     length = np.int64(_load(packed, longs[row]))
                     longs[row] += _WORD
-                _copy(packed, at, length, target, data + end)
+                _copy(packed, at, length, target, data + end)  # type: ignore[arg-type]
                 cells[row], end = at + length, end + length
                 valid |= uint64(header & 1) << uint64(each - first)
                 if is_text:
