@@ -19,9 +19,9 @@ class BatchNorm(nn.BatchNorm1d):
 class Dice(nn.Module):
     """A PReLU whose bend follows the data's mean and spread (Zhou et al., 2018)."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, eps: float = 1e-8) -> None:
         super().__init__()
-        self.norm = BatchNorm(width, eps=1e-8, affine=False)
+        self.norm = BatchNorm(width, eps=eps, affine=False)
         self.alpha = nn.Parameter(torch.zeros(width))
 
     def forward(self, values: Tensor) -> Tensor:

@@ -20,6 +20,8 @@ class MaskNetConfig(MLPConfig):
     """How many mask blocks there are."""
     block_units: PositiveInt = 64
     """The width of a block's output."""
+    block_bias: bool = False
+    """Whether a block's layer has a bias before its norm. In the paper it has none."""
     mask_units: PositiveInt | None = None
     """The width of the hidden layer that computes a mask."""
     mask_ratio: PositiveFloat | None = None
@@ -40,7 +42,9 @@ class MaskBlock(nn.Module):
         units = config.mask_units or max(1, int(width * (config.mask_ratio or 1)))
         self.mask = nn.Sequential(Linear(features_width, units), nn.ReLU(), Linear(units, width))
         self.hidden = nn.Sequential(
-            Linear(width, config.block_units, bias=False), nn.LayerNorm(config.block_units), nn.ReLU()
+            Linear(width, config.block_units, bias=config.block_bias),
+            nn.LayerNorm(config.block_units),
+            nn.ReLU(),
         )
 
     def forward(self, values: Tensor, features: Tensor) -> Tensor:

@@ -18,6 +18,8 @@ class DCN(RankModel):
         """Each raises the degree of the crosses by one."""
         final: MLPConfig | None = None
         """An MLP over both parts side by side, before the output layer."""
+        output_bias: bool = True
+        """Whether the output layer has a bias."""
 
     def __init__(self, config: Config, inputs: Layout, outputs: int) -> None:
         super().__init__(config, inputs, outputs)
@@ -25,7 +27,7 @@ class DCN(RankModel):
         self.cross = VectorCross(width, config.cross_layers)
         self.deep = MLP(width, config)
         self.final = MLP(width + self.deep.width, config.final or MLPConfig(hidden_units=[]))
-        self.output = nn.Linear(self.final.width, outputs)
+        self.output = nn.Linear(self.final.width, outputs, bias=config.output_bias)
 
     def predict(self, features: Embedded) -> Tensor:
         flat = features["deep"]

@@ -26,6 +26,8 @@ class DCNv2(RankModel):
         """An MLP between the features and the cross network."""
         final: MLPConfig | None = None
         """An MLP before the output layer."""
+        output_bias: bool = True
+        """Whether the output layer has a bias."""
 
     def __init__(self, config: Config, inputs: Layout, outputs: int) -> None:
         super().__init__(config, inputs, outputs)
@@ -36,7 +38,7 @@ class DCNv2(RankModel):
         self.deep = MLP(self.backbone.width if self.stacked else width, config)
         joined = self.deep.width if self.stacked else self.backbone.width + self.deep.width
         self.final = MLP(joined, config.final or no_layers)
-        self.output = nn.Linear(self.final.width, outputs)
+        self.output = nn.Linear(self.final.width, outputs, bias=config.output_bias)
 
     def predict(self, features: Embedded) -> Tensor:
         flat = features["deep"]

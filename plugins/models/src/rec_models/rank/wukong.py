@@ -32,6 +32,8 @@ class Wukong(RankModel):
         """Each doubles the degree of the interactions."""
         dense_mlp: DenseFieldConfig = DenseFieldConfig()
         """Turns the `dense` group, if it has features, into one more field."""
+        dense_first: bool = False
+        """Whether that field comes before the ids' fields, instead of after them."""
 
     @classmethod
     def groups(cls, config: Config) -> dict[str, GroupKind]:
@@ -55,7 +57,8 @@ class Wukong(RankModel):
     def predict(self, features: Embedded) -> Tensor:
         fields = features["sparse"]
         if self.dense is not None:
-            fields = torch.cat([fields, self.dense(features["dense"])], dim=1)
+            dense = self.dense(features["dense"])
+            fields = torch.cat([dense, fields] if self.config.dense_first else [fields, dense], dim=1)
         logits: Tensor = self.output(self.top(self.layers(fields).flatten(1)))
         return logits
 
