@@ -7,6 +7,7 @@ import shutil
 import signal
 from collections import Counter
 from functools import cache
+from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
@@ -282,7 +283,10 @@ def test_two_ranks_fetch_their_own_row_groups_and_save_to_the_store(oss, project
     status, _, printed = run_rec(project.folder, "run", project.job_file, saved, "--nproc", 2)
     assert status == 0, printed
     assert any(key.endswith("checkpoint.json") for key in oss.keys())  # noqa: SIM118
-    assert sum(each.fetched for each in oss.requests if each.key == "a.parquet") < 1.3 * len(content) * 2 / 21
+    # After the checkpoint, the export reads a sample for its statistics.
+    training = takewhile(lambda each: not each.key.endswith("checkpoint.json"), oss.requests)
+    fetched = sum(each.fetched for each in training if each.key == "a.parquet")
+    assert 0.99 < fetched / (len(content) * 2 / 21) < 1.3
 
 
 def test_a_driver_that_reads_ahead_is_asked_only_for_what_is_needed(bucket, monkeypatch):

@@ -3,6 +3,7 @@
 import json
 import re
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -71,7 +72,9 @@ class Watched(Project):
         own = f"*-{dist.get_rank() if dist.is_initialized() else 0}.rows"
         for path in self.folder.glob(own):
             path.unlink()
-        result = self.run_in(name, *overrides)
+        # The export would score a sample for its statistics, which the log cannot tell from an evaluation.
+        with mock.patch("rec.export.write.statistics_of", return_value=None):
+            result = self.run_in(name, *overrides)
         for path in self.folder.glob(own):
             path.rename(self.folder / f"{name}.log" / path.stem)
         return result

@@ -12,6 +12,7 @@ from toy import HISTORY, JOB, Project, exported_weights, rows
 
 import rec
 from rec.train.placement import Cluster, Placement
+from rec.train.row_updates import needs_row_updates
 
 RATE, EPS, DECAY = 0.1, 0.01, 0.3
 GPUS = Cluster("cuda", 2, 2, 2**34, 2**34)
@@ -130,6 +131,12 @@ def test_gpus_use_fbgemms_own_decay(project):
     assert adam == {"beta1": 0.5, "beta2": 0.6, "eps": EPS, "weight_decay": DECAY}
     rowwise = on_gpus(project, sparse("rowwise_adagrad")).sharders[0].fused_params
     assert (rowwise["weight_decay"], rowwise["weight_decay_mode"].name) == (DECAY, "L2")
+
+
+def test_a_plugins_kernel_with_options_that_rec_lacks_is_left_to_fbgemm():
+    plain = rec.FusedKernel("exact_row_wise_adagrad", {"weight_decay": DECAY})
+    clipped = rec.FusedKernel(plain.name, {**plain.options, "max_norm": 1.0})
+    assert [needs_row_updates(kernel, "cpu") for kernel in (plain, clipped)] == [True, False]
 
 
 @pytest.mark.parametrize("name", ["lamb", "partial_rowwise_lamb", "lars"])

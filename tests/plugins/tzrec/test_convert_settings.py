@@ -335,7 +335,7 @@ def test_the_rest_of_training(tmp_path):
             sparse="sgd_optimizer { gradient_clipping: true }",
             train="""num_steps: 2 save_checkpoints_epochs: 3 keep_checkpoint_max: 4 log_step_count_steps: 5
                 use_tensorboard: false mixed_precision: "BF16" gradient_accumulation_steps: 2
-                grad_clipping { clipping_type: "norm" max_gradient: 7 }
+                grad_clipping { clipping_type: "norm" max_gradient: 7 } cuda_matmul_allow_tf32: true
                 global_embedding_constraints { sharding_types: ["table_wise", "row_wise"] }""",
         ),
         tmp_path,
@@ -350,6 +350,7 @@ def test_the_rest_of_training(tmp_path):
         "max_gradient_norm": 7,
         "gradient_accumulation_steps": 2,
         "mixed_precision": "bf16",
+        "tf32": True,
         "sharding": {"*": ["table_wise", "row_wise"]},
         "checkpoint": {"every_epochs": 3, "keep": 4},
         "log_every_steps": 5,

@@ -20,6 +20,11 @@ print(own_kernels.total(numpy.arange(2, 5)), "numba.np.linalg" in sys.modules)
 def test_the_kernels_of_the_core_and_of_plugins_are_found():
     found = set(compiling.modules_with_kernels())
     assert found >= {"rec.columns.kernels", "rec.embedding.cpu_kernels", "rec_models.retrieval.filters"}
+    assert "rec_models.encoders.din_kernels" in found
+
+
+def test_kernels_that_numba_compiles_on_import_are_counted():
+    assert compiling.compile_module("rec_models.encoders.din_kernels") == 2
 
 
 def test_a_kernel_that_was_compiled_ahead_runs_without_the_compiler(tmp_path, monkeypatch, capsys):

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import re
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -10,6 +11,9 @@ from rec.columns.jit import Kernel
 from rec.errors import RecError
 from rec.plugins.installed import entry_points
 from rec.runtime.resources import usable_cores
+
+_KERNEL = re.compile(rb"^@Kernel$|njit\(\[.*cache=True", re.MULTILINE)
+"""rec's decorator, or numba's with a list of signatures, which it compiles when the module is imported."""
 
 
 def compile_kernels() -> int:
@@ -25,20 +29,20 @@ def modules_with_kernels() -> Iterator[str]:
         spec = importlib.util.find_spec(package)
         for folder in map(Path, (spec and spec.submodule_search_locations) or ()):
             for file in sorted(folder.rglob("*.py")):
-                if b"\n@Kernel\n" in file.read_bytes():
+                if _KERNEL.search(file.read_bytes()):
                     yield ".".join([package, *file.relative_to(folder).with_suffix("").parts])
 
 
 def compile_module(name: str) -> int:
-    kernels = [
-        each
-        for each in vars(importlib.import_module(name)).values()
-        if isinstance(each, Kernel) and each.function.__module__ == name
-    ]
+    from numba.extending import is_jitted  # type: ignore[attr-defined]
+
+    members = vars(importlib.import_module(name)).values()
+    kernels = [each for each in members if isinstance(each, Kernel) and each.function.__module__ == name]
     for kernel in kernels:
         try:
             kernel.compile(cache=True)
         except RuntimeError as error:
             remedy = "Set NUMBA_CACHE_DIR to a folder that you can write, here and wherever rec runs."
             raise RecError(str(error), remedy=remedy) from None
-    return len(kernels)
+    jitted = [each for each in members if is_jitted(each) and each.__module__ == name]
+    return len(kernels) + sum(bool(each.signatures and each.stats.cache_path) for each in jitted)

@@ -19,18 +19,22 @@ _RULES = {
 }
 """By the name of FBGEMM's kernel, the rule that does the same and the options that it knows."""
 _DEFAULTS = {"eps": 1e-8, "weight_decay": 0.0, "beta1": 0.9, "beta2": 0.999}
-"""They are FBGEMM's."""
 
 
 def has_cpu_rule(kernel: FusedKernel) -> bool:
     return kernel.name in _RULES and kernel.options.keys() <= _RULES[kernel.name][1]
 
 
+def options_of(kernel: FusedKernel) -> dict[str, float]:
+    """A kernel's options, with FBGEMM's defaults for those that it leaves out."""
+    return _DEFAULTS | dict(kernel.options)
+
+
 class CpuOptimizer:
     """Updates rows during backward. It has the methods of TorchRec's fused optimizers, and the same state."""
 
     def __init__(self, kernel: FusedKernel, lookups: CpuTables) -> None:
-        self._rule, self._options = _RULES[kernel.name][0], _DEFAULTS | dict(kernel.options)
+        self._rule, self._options = _RULES[kernel.name][0], options_of(kernel)
         self.param_groups = [{"lr": 0.0}]
         self._batches = 0
         self.state: dict[str, torch.Tensor] = {}

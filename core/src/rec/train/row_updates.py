@@ -15,11 +15,12 @@ from torch.distributed._shard.sharded_tensor import Shard, ShardedTensor
 from torch.nn import functional
 
 from rec.model.optimizer import FusedKernel
+from rec.train.cpu_optimizer import has_cpu_rule, options_of
 
 
 def needs_row_updates(kernel: FusedKernel | None, device_type: str) -> bool:
     """FBGEMM's plain Adagrad takes no decay. On CPUs it has no Adam, and may ignore the row-wise decay."""
-    if kernel is None:
+    if kernel is None or not has_cpu_rule(kernel):  # Only FBGEMM knows what any other option means.
         return False
     if kernel.name == "exact_adagrad":
         return kernel.lookup_decay > 0
@@ -102,9 +103,10 @@ class RowUpdates:
     def _update(self, weights: Tensor, rows: Tensor, gradient: Tensor, rate: float) -> None:
         kernel, states = self._kernel, self._states[weights.data_ptr()]
         own = {name: state.index_select(0, rows) for name, state in states.items()}
-        vectors, eps = weights.index_select(0, rows), kernel.options["eps"]
+        options = options_of(kernel)
+        vectors, eps = weights.index_select(0, rows), options["eps"]
         if kernel.name == "adam":
-            beta1, beta2, time = kernel.options["beta1"], kernel.options["beta2"], self.batches_done + 1
+            beta1, beta2, time = options["beta1"], options["beta2"], self.batches_done + 1
             mean = own["momentum1"].lerp_(gradient, 1 - beta1) / (1 - beta1**time)
             square = own["momentum2"].lerp_(gradient.square(), 1 - beta2) / (1 - beta2**time)
             step = mean.div_(square.sqrt_().add_(eps)).add_(vectors, alpha=kernel.lookup_decay)

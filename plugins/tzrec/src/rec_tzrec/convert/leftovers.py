@@ -33,7 +33,7 @@ _REASONS = {
     Kind.RUNTIME: {
         "is_profiling": "use rec run --profile",
         "tensorboard_summaries eval_config.log_step_count_steps": "rec logs in its own way",
-        "cudnn_allow_tf32 cuda_matmul_allow_tf32 kernel fused compute_kernels": "rec chooses its kernels",
+        "cudnn_allow_tf32 kernel fused compute_kernels": "rec chooses its kernels",
         "grad_scaler": "rec scales fp16 gradients by itself",
         "enable_global_grad_clip": "every rank has the same gradient of the layers",
         "save_checkpoints_timestamp_interval save_checkpoints_timestamps save_checkpoints_timestamp_quorum": (
@@ -41,7 +41,7 @@ _REASONS = {
         ),
         "delta_embedding_dump_config": "rec exports whole tables",
         "best_exporter_metric metric_larger_is_better": "train.early_stopping names the metric to watch",
-        "export_config.mixed_precision": "an export computes in float32",
+        "export_config.mixed_precision export_config.cuda_matmul_allow_tf32": "an export computes in float32",
         "pin_memory in_order force_base_data_group": "rec lays out and delivers batches in its own way",
         "odps_data_quota_name odps_data_compression is_orderby_partition": "no source is on MaxCompute",
         "data_config.delimiter with_header": "no source is delimited text",

@@ -24,6 +24,7 @@ def train_of(config: Block, features: Features, *, is_endless: bool) -> Options:
         "max_gradient_norm": _gradient_norm(block.block("grad_clipping")),
         "gradient_accumulation_steps": block.find("gradient_accumulation_steps", int) or None,
         "mixed_precision": block.choice("mixed_precision", _PRECISIONS, ""),
+        "tf32": block.find("cuda_matmul_allow_tf32", bool) or None,
         "sharding": sharding or None,
         "checkpoint": _checkpoint(block) or None,
         "log_every_steps": block.find("log_step_count_steps", int) or None,
