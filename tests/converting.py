@@ -43,7 +43,7 @@ class Converted:
     def __init__(self, text, folder):
         self.folder = folder
         (folder / "pipeline.config").write_text(text, "utf-8")
-        self.job, self.notes = convert_config(folder / "pipeline.config", folder)
+        self.job, self.notes, *_ = convert_config(folder / "pipeline.config", folder)
         self.loaded = self._load()
 
     def keys(self, kind):

@@ -33,11 +33,15 @@ _WORTH_A_COLLECTION = 32 << 20
 
 
 def export_checkpoint(
-    task: "BaseTask", checkpoint: "Checkpoint", folder: Path, source_changes: Callable[[], list[str]] = list
+    task: "BaseTask",
+    checkpoint: "Checkpoint",
+    folder: Path,
+    source_changes: Callable[[], list[str]] | None = list,
 ) -> None:
     """Export what a checkpoint holds. The caller holds the run's lock on exports.
 
-    `source_changes` names the files that are no longer as they were in training.
+    `source_changes` names the files that are no longer as they were in training. It is None for weights that
+    were trained elsewhere, on rows that are unknown.
     """
     task.restore(checkpoint.content)
     _replace_export(folder, lambda empty: _write_files(task, checkpoint, empty, folder, source_changes))
@@ -118,7 +122,7 @@ def _write_files(
     checkpoint: "Checkpoint",
     folder: Path,
     replaced: Path,
-    source_changes: Callable[[], list[str]],
+    source_changes: Callable[[], list[str]] | None,
 ) -> None:
     job, own_entries = task.job, task.export(checkpoint, folder) or {}
     reserved = (JOB, MANIFEST, MEASURES, STATISTICS, "plugins", "assets")
@@ -152,7 +156,9 @@ def _write_files(
         checksums=checksums,
         **own_entries,
     )
-    if statistics := statistics_of(task, Export(folder, manifest), replaced, source_changes):
+    if source_changes and (
+        statistics := statistics_of(task, Export(folder, manifest), replaced, source_changes)
+    ):
         (folder / STATISTICS).write_bytes(statistics)
         manifest.checksums[STATISTICS] = checksum_of(folder / STATISTICS)
     if sum(path.stat().st_size for path in files) > _WORTH_A_COLLECTION:

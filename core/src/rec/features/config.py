@@ -106,6 +106,9 @@ class FeatureConfig(ComponentConfig):
     """Whether it takes its default in the rows that `sample_mask_prob` picks in training."""
     fg_encoded_default_value: Word = ""
     """Stands in for an empty cell in `fg_mode: none`, already encoded."""
+    encoded_column: str | None = Field(None, min_length=1)
+    """The column that holds it in `fg_mode: none` and `bucketize`. Unset, the one of its name. Two features
+    that differ only in their tables can share one."""
     embedding_dim: PositiveInt | None = None
     """The width of its table's vectors."""
     embedding_name: str | None = None
@@ -146,6 +149,11 @@ class FeatureConfig(ComponentConfig):
     def short_name(self) -> str:
         """`name` as the job wrote it."""
         return self.name.removeprefix(f"{self._group.name}__") if self._group else self.name
+
+    @property
+    def encoded_name(self) -> str:
+        """The column that holds its values once they are encoded."""
+        return self.encoded_column or self.name
 
     def as_member(self, group: Group, length: int | None, delimiter: str) -> Self:
         """The options that it has inside a grouped sequence."""

@@ -39,7 +39,8 @@ def encode(job: EncodeJob, source: ReaderConfig, sink: WriterConfig) -> int:
             [name for name in names if name in present]
             for names in (job.data.label_fields, job.data.sample_weight_fields)
         )
-        features = [spec.name for spec in parser.specs]
+        outputs = (each.config for each in parser.features if not each.config.stub_type)
+        features = [each.encoded_name for each in outputs]
         keep = (
             [name for name in present if name not in features]
             if job.encode.keep == ALL_COLUMNS

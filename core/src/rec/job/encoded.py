@@ -33,6 +33,7 @@ _WITHOUT_EFFECT = {
     "name",
     "embedding_dim",
     "embedding_name",
+    "encoded_column",
     "fg_encoded_default_value",
     "out_of_range",
     "pooling",

@@ -56,12 +56,13 @@ class FeatureValues:
         operated = {} if is_encoded else engine.operate({name: rows[name] for name in engine.columns})
         for name in (spec.name for spec in engine.specs):
             try:
+                feature = self._features[name]
                 cells = (
-                    _encoded_cells(self._features[name], rows[name], engine.multival_sep)
+                    _encoded_cells(feature, rows[feature.config.encoded_name], engine.multival_sep)
                     if is_encoded
                     else operated[name].broadcast(len(rows)).merged()
                 )
-                values = _comparable(self._features[name], cells.values, is_encoded, engine.training)
+                values = _comparable(feature, cells.values, is_encoded, engine.training)
             except RecError as error:
                 raise error.within(f"feature {name!r}") from None
             lists[name] = pa.LargeListArray.from_arrays(offsets_of(cells.lengths), values)

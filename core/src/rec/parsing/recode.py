@@ -36,14 +36,18 @@ class Recoder:
             results.update(self._parser.engine.unscaled(columns, scalable))
         else:
             results = dict(self._parser.engine.operate(columns))
-        recoded = {}
+        recoded: dict[str, pa.Array] = {}
         for name, feature in self._features.items():
             try:
                 column = self._column(feature, *results[name])
             except RecError as error:
                 raise error.within(f"feature {name!r}") from None
             # A feature that reads only constants has one row.
-            recoded[name] = column if len(column) == len(rows) else column.take(np.zeros(len(rows), np.int64))
+            column = column if len(column) == len(rows) else column.take(np.zeros(len(rows), np.int64))
+            shared = recoded.setdefault(feature.config.encoded_name, column)
+            if shared is not column and not shared.equals(column):
+                what = "it gives other values than the feature whose encoded column it shares"
+                raise RecError(what, where=f"feature {name!r}", remedy="Remove encoded_column.")
         return recoded
 
     def _column(self, feature: BaseFeature, cells: Ragged[Values], items: Lengths | None) -> pa.Array:

@@ -45,6 +45,7 @@ from rec.parsing.parser import SAMPLE_MASK, SAMPLE_SEED, Columns, blank_batch
 from rec.runtime.resources import usable_cores, usable_memory
 from rec.task.commands import check, evaluate, export
 from rec.task.features import Rows
+from rec.task.imported import export_weights
 from rec.task.parser import PartialParser
 from rec.task.trial import run_trial, trial_basis
 from rec.train.measurement import Measurement
@@ -93,6 +94,7 @@ __all__ = [
     "check",
     "evaluate",
     "export",
+    "export_weights",
     "finished_run",
     "id_keys",
     "in_column",

@@ -118,7 +118,7 @@ class Decode:
 
     def run(self, workspace: Workspace) -> tuple[RowCells, int]:
         mask = workspace.mask if self._config.use_mask else None
-        return self.decoder.decode(workspace.column(self._config.name), mask), 0
+        return self.decoder.decode(workspace.column(self._config.encoded_name), mask), 0
 
 
 class Generate:

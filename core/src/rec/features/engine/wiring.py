@@ -153,7 +153,7 @@ def _own_column(feature: BaseFeature) -> Operand:
     is_one_number = feature.gives_numbers and feature.value_dim == 1
     separator = None if is_one_number else feature.config.separator
     source = Operand(
-        "column", feature.config.name, separator, gaps="keep" if feature.gives_numbers else "drop"
+        "column", feature.config.encoded_name, separator, gaps="keep" if feature.gives_numbers else "drop"
     )
     return _as_items(source, feature) if _reads_items(feature) else source
 

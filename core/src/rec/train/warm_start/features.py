@@ -19,6 +19,7 @@ Options = dict[str, Any]
 _OF_THE_TABLE = {"name", "embedding_dim", "embedding_name", "pretrained", "trainable", "vocab"}
 _OF_THE_CELLS = {
     "default_value",
+    "encoded_column",
     "fg_encoded_default_value",
     "out_of_range",
     "pooling",

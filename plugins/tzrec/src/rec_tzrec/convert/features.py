@@ -1,6 +1,10 @@
 """The `features` of a job."""
 
 import math
+import re
+from collections.abc import Collection
+from copy import deepcopy
+from itertools import count
 
 from rec_tzrec.convert.block import Block, Options, present
 from rec_tzrec.convert.bucketizers import BUCKETIZERS, settle_bucketizer
@@ -41,6 +45,18 @@ _KEYS = {
     for name in _TYPES
     for prefix in ("", "sequence_")
 }
+_INPUT_KEYS = (
+    "expression",
+    "variables",
+    "map",
+    "key",
+    "nested_map",
+    "pkey",
+    "skey",
+    "query",
+    "title",
+    "document",
+)
 _SEQUENCE_KEYS = ("sequence_length", "sequence_delim")
 _CUSTOM_KEYS = ("expression", "operator_name", "operator_lib_file", "operator_params", "is_op_thread_safe")
 
@@ -57,15 +73,54 @@ class Features:
         self._locations = locations
         self._shardings: dict[str, list[str]] = {}
         self.entries = [entry for block in config.blocks("feature_configs") if (entry := self._entry(block))]
-        self._name_tables()
+        self._as_written = deepcopy(self.outputs)
+        self._originals: dict[str, str] = {}
 
     def column(self, name: str) -> str | None:
         """The input column that a feature takes as it stands. Any other name is that of a column."""
         feature = self.outputs.get(name)
         if feature is None or self.is_encoded:
-            return name
+            return self.original(name)
         side, _, column = str(feature.get("expression", name)).rpartition(":")
         return column if feature["type"] in ("id", "raw") and side not in ("feature", "const") else None
+
+    def columns(self, name: str) -> set[str]:
+        """The input columns that a feature of the config reads."""
+        if self.is_encoded:
+            return {name}
+        given = [self._as_written[name].get(key, []) for key in _INPUT_KEYS]
+        inputs = [each for value in given for each in ([value] if isinstance(value, str) else value)]
+        prefix = name.removesuffix(self._as_written[name]["name"])
+        return {prefix + re.sub(r"^\w+:", "", each) for each in inputs}
+
+    def original(self, name: str) -> str:
+        """The config's name for one of the job's features."""
+        return self._originals.get(name, name)
+
+    def their_table(self, name: str) -> str | None:
+        """The name of a feature's table in TorchEasyRec, before any suffix, if it has a table."""
+        feature = self._as_written.get(name, {})
+        return feature.get("embedding_name", f"{name}_emb") if feature.keys() & BUCKETIZERS else None
+
+    def add_copy(self, name: str, suffix: str) -> str:
+        """Add a feature that gives the same values as this one, and so can have another table."""
+        endings = (f"_{suffix}{number if number > 1 else ''}" for number in count(1))
+        ending = next(each for each in endings if name + each not in self.outputs)
+        copy, siblings = deepcopy(self._as_written[name]), self._siblings(name)
+        copy |= {"name": copy["name"] + ending, "encoded_column": name}
+        siblings.append(copy)
+        self.outputs[name + ending], self._originals[name + ending] = copy, name
+        if name in self.sequences:
+            self.sequences.add(name + ending)
+        if name in self._shardings:
+            self._shardings[name + ending] = self._shardings[name]
+        return name + ending
+
+    def remove_copies(self, *, keep: Collection[str]) -> None:
+        for name in [name for name in self._originals if name not in keep]:
+            self._siblings(name).remove(self.outputs[name])
+            del self.outputs[name], self._originals[name]
+            self._shardings.pop(name, None)
 
     def sharding(self) -> dict[str, list[str]]:
         return {
@@ -74,6 +129,11 @@ class Features:
 
     def has_mask(self) -> bool:
         return any(feature.get("use_mask") for feature in self.outputs.values())
+
+    def _siblings(self, name: str) -> list[Options]:
+        """The list that holds a feature: the job's own, or that of a grouped sequence."""
+        lists = (self.entries, *(entry["features"] for entry in self.entries if "features" in entry))
+        return next(each for each in lists if any(feature is self.outputs[name] for feature in each))
 
     def _entry(self, holder: Block) -> Options | None:
         if "sequence_feature" not in holder:
@@ -145,13 +205,6 @@ class Features:
         name = prefix + block.get("feature_name", "")
         self.left_out.add(name)
         block.abandon(Kind.MODEL, f"{reason}, so the feature {name!r} is left out")
-
-    def _name_tables(self) -> None:
-        """Its own table is `<name>_emb` in TorchEasyRec and `<name>` in rec, and others may name it."""
-        named = {feature.get("embedding_name") for feature in self.outputs.values()}
-        for name, feature in self.outputs.items():
-            if "embedding_dim" in feature and named & {name, f"{name}_emb"}:
-                feature.setdefault("embedding_name", f"{name}_emb")
 
 
 def _read(block: Block, kinds: Options) -> Options:

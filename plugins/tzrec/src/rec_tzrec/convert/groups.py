@@ -1,30 +1,44 @@
 """The config's feature groups, under the names that rec's model has for them."""
 
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from itertools import count
 from statistics import mode
 
 from rec_tzrec.convert.block import Block, Options, present
+from rec_tzrec.convert.encoders import ENCODERS, WITHOUT_QUERY, encoder_of
 from rec_tzrec.convert.features import Features
-from rec_tzrec.convert.layers import mlp
 from rec_tzrec.convert.notes import Kind
+from rec_tzrec.convert.tables import TheirTable
 
-_ENCODERS = {
-    "din_encoder": "din",
-    "multi_window_din_encoder": "multi_window_din",
-    "simple_attention": "simple_attention",
-    "pooling_encoder": "pooling",
-    "self_attention_encoder": "self_attention",
-}
-_WITHOUT_QUERY = ("pooling", "self_attention")
+_ENCODERS = "_group_name_to_seq_encoders"
+_WIDE, _SEQUENCES = "WIDE", ("SEQUENCE", "JAGGED_SEQUENCE")
 
 
 class Groups:
-    """A model takes the groups that it needs, and the histories that are encoded in them come along."""
+    """A model takes the groups that it needs, and the histories that are encoded in them come along.
 
-    def __init__(self, model_config: Block, features: Features) -> None:
+    A feature of rec has one table. Where TorchEasyRec gives it several, as in a wide and a deep group, the
+    first group that is taken has the feature itself, and each other has a copy under a new name.
+    """
+
+    def __init__(self, model_config: Block, features: Features, sampled: Collection[str] = ()) -> None:
+        """`sampled` are the columns that a sampler of negatives gives."""
         self.chosen: dict[str, list[str]] = {}
         """The job's `feature_groups`."""
         self.sequences: list[Options] = []
         """The job's `model.sequences`."""
+        self.wide_dim = 4
+        """The width of a wide group's vectors."""
+        self.tables: dict[str, TheirTable] = {}
+        """By the job's names for the features that the model has taken."""
+        self.all_tables: set[TheirTable] = set()
+        """These also include the tables that a checkpoint has, and that no score depends on."""
+        self.encoder_sources: list[str] = []
+        """For each of `sequences`, the key of its encoder in a checkpoint."""
+        self.unused_encoders: list[str] = []
+        self._sampled = set(sampled)
+        self._users: dict[tuple[str, TheirTable], str] = {}
         self._config, self._features = model_config, features
         self._blocks: dict[str, Block] = {}
         for block in model_config.blocks("feature_groups"):
@@ -41,13 +55,13 @@ class Groups:
             raise self._config.error("feature_groups", "the model has no group of features", "Add one.")
         return next(name for name in (*names, *self._blocks) if name in self._blocks)
 
-    def members(self, name: str) -> list[str]:
+    def members(self, name: str, owner: str = "") -> list[str]:
+        """The job's names for a group's features. `owner` is the key of a tower with tables of its own."""
         if name not in self._blocks:
             remedy = f"Add it, or rename one of these: {', '.join(map(repr, self._blocks))}."
             raise self._config.error("feature_groups", f"the model needs the group {name!r}", remedy)
         self._used.add(name)
-        self._blocks[name].find("group_type", str)  # In rec, the model says what a group's form is.
-        return self._names(self._blocks[name])
+        return self._with_tables(self._blocks[name], self._blocks[name], owner)
 
     def of_one_width(self, name: str) -> list[str]:
         """Those of a group's features that have its commonest `embedding_dim`."""
@@ -58,14 +72,14 @@ class Groups:
             self._blocks[name].note(Kind.MODEL, "group_name", reason)
         return [x for x in widths if x not in others]
 
-    def take(self, name: str, target: str) -> None:
+    def take(self, name: str, target: str, owner: str = "") -> None:
         """Make the config's group `name` the job's group `target`."""
-        self.chosen[target] = self.members(name)
+        self.chosen[target] = self.members(name, owner)
         block = self._blocks[name]
         histories = {each.get("group_name", name): each for each in block.blocks("sequence_groups")}
         unused = dict(histories)
-        for holder in block.blocks("sequence_encoders"):
-            if key := holder.which(_ENCODERS):
+        for index, holder in enumerate(block.blocks("sequence_encoders")):
+            if key := holder.which(ENCODERS):
                 encoder = holder.block(key)
                 wanted = encoder.get("input", "") or (next(iter(histories)) if len(histories) == 1 else "")
                 if wanted not in histories:
@@ -74,36 +88,100 @@ class Groups:
                 unused.pop(wanted, None)
                 length = encoder.find("max_seq_length", int) or None
                 options = present({"max_length": length, "group": target})
-                self.encode(self._names(histories[wanted]), _encoder(_ENCODERS[key], encoder), options)
+                names = self._with_tables(histories[wanted], block, owner)
+                source = f"{_home(owner)}.{_ENCODERS}.{name}.{index}"
+                self.encode(names, encoder_of(ENCODERS[key], encoder), options, source)
         for history in unused.values():
             history.abandon(Kind.MODEL, "no encoder that rec has takes it")
 
-    def encode(self, names: list[str], encoder: Options, options: Options) -> None:
-        """Of these features, the sequences are the history and the others its query."""
+    def encode(self, names: list[str], encoder: Options, options: Options, source: str) -> None:
+        """Of these features, the sequences are the history and the others its query.
+
+        `source` is the key of the encoder in a checkpoint.
+        """
+        self.encoder_sources.append(source)
         history = [name for name in names if name in self._features.sequences]
-        query = [name for name in names if name not in history and encoder["type"] not in _WITHOUT_QUERY]
+        query = [name for name in names if name not in history and encoder["type"] not in WITHOUT_QUERY]
         self.sequences.append(
             present({"history": history, "query": query or None, "encoder": encoder}) | options
         )
 
-    def leave_unused(self) -> None:
+    def finish(self, model: Options) -> None:
+        """List the groups that the job's `model` has not taken, and name the features' tables."""
         for name, block in self._blocks.items():
             if name not in self._used:
-                block.abandon(Kind.MODEL, f"the model takes no group {name!r}")
+                for each in (block, *block.blocks("sequence_groups")):
+                    self.all_tables |= {self._table(x, each, block, "") for x in self._names(each)}
+                self.unused_encoders.append(f"{_home('')}.{_ENCODERS}.{name}")
+                block.abandon(Kind.LEARNING, f"the model takes no group {name!r}")
+        self._features.remove_copies(keep={*_words([self.chosen, self.sequences, model])})
+        self._name_tables()
 
     def _names(self, block: Block) -> list[str]:
         return [name for name in block.all("feature_names", str) if name not in self._features.left_out]
 
+    def _with_tables(self, block: Block, parent: Block, owner: str) -> list[str]:
+        """The job's names for the features of a group, which is `parent` or one of its sequence groups."""
+        names = []
+        for name in self._names(block):
+            table = self._table(name, block, parent, owner)
+            if name in self._features.outputs and (name, table) not in self._users:
+                is_wide = _last(block, "group_type") == _WIDE
+                suffix = (
+                    "wide"
+                    if is_wide
+                    else "query"
+                    if table.is_sequence and name not in self._features.sequences
+                    else "copy"
+                )
+                user = self._features.add_copy(name, suffix) if name in self.tables else name
+                self._users[name, table], self.tables[user] = user, table
+                self.all_tables.add(table)
+                if is_wide and table.name:
+                    self._features.outputs[user]["embedding_dim"] = self.wide_dim
+            names.append(self._users.get((name, table), name))
+        return names
 
-def _encoder(kind: str, block: Block) -> Options:
-    encoder: Options = {"type": kind}
-    if kind in ("din", "multi_window_din"):
-        encoder |= mlp(block.block("attn_mlp"))
-    if kind == "multi_window_din":
-        encoder["windows"] = block.all("windows_len", int)
-    if kind == "pooling":
-        encoder["method"] = block.get("pooling_type", "mean")
-    if kind == "self_attention":
-        encoder["attention_dim"] = block.get("multihead_attn_dim", 512)
-        encoder |= {"num_heads": block.get("num_heads", 8), **block.given({"dropout": float})}
-    return encoder
+    def _table(self, feature: str, block: Block, parent: Block, owner: str) -> TheirTable:
+        kind = _last(block, "group_type")
+        suffix = _last(block, "embedding_name_suffix") or _last(parent, "embedding_name_suffix")
+        if not (name := self._features.their_table(feature)):
+            return TheirTable(_home(owner))
+        return TheirTable(
+            _home(owner),
+            is_sequence=block is not parent or kind in _SEQUENCES,
+            data_group="__NEG__" if self._sampled & self._features.columns(feature) else "__BASE__",
+            name="_".join(filter(None, [name, "wide" * (kind == _WIDE), suffix])),
+        )
+
+    def _name_tables(self) -> None:
+        """Features share a table in the job exactly where they do in TorchEasyRec."""
+        sharing: dict[TheirTable, list[Options]] = defaultdict(list)
+        for name, feature in self._features.outputs.items():
+            feature.pop("embedding_name", None)
+            if name in self.tables and self.tables[name].name:
+                sharing[self.tables[name]].append(feature)
+        taken = set(self._features.outputs)
+        for table, features in sharing.items():
+            if len(features) > 1:
+                names = (table.name + (f"_{number}" if number > 1 else "") for number in count(1))
+                taken.add(name := next(each for each in names if each not in taken))
+                for feature in features:
+                    feature["embedding_name"] = name
+
+
+def _home(owner: str) -> str:
+    return f"{owner}.embedding_group".lstrip(".")
+
+
+def _last(block: Block, key: str) -> str:
+    return "".join(block.all(key, str)[-1:])
+
+
+def _words(options: object) -> Iterator[str]:
+    """All the text among the values of a part of a job."""
+    if isinstance(options, str):
+        yield options
+    elif isinstance(options, dict | list):
+        for value in options.values() if isinstance(options, dict) else options:
+            yield from _words(value)

@@ -1,5 +1,7 @@
 """A whole config as a job."""
 
+from collections.abc import Callable
+from copy import deepcopy
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +11,7 @@ from rec_tzrec.convert.block import Block, Options
 from rec_tzrec.convert.data import data_of, is_endless
 from rec_tzrec.convert.draft import Draft
 from rec_tzrec.convert.features import Features
+from rec_tzrec.convert.fine_tuning import fine_tune
 from rec_tzrec.convert.groups import Groups
 from rec_tzrec.convert.leftovers import leftovers
 from rec_tzrec.convert.locations import Locations
@@ -18,7 +21,11 @@ from rec_tzrec.convert.prototext import parse
 from rec_tzrec.convert.samplers import SAMPLERS
 from rec_tzrec.convert.training import train_of
 
-_MODELS = [*ranking.MODELS, *multi_task.MODELS, *matching.MODELS]
+_JOBS: dict[str, Callable[[str, Draft], Options]] = {
+    **dict.fromkeys(matching.MODELS, matching.matching_job),
+}
+"""For the models that are neither rankers nor multi-task ones, what gives `model` and the keys beside it."""
+_MODELS = [*ranking.MODELS, *multi_task.MODELS, *_JOBS]
 _BESIDE_THE_MODEL = ("feature_groups", "losses", "metrics", "train_metrics", "variational_dropout")
 
 
@@ -27,20 +34,24 @@ class Conversion(NamedTuple):
 
     job: Options
     notes: list[Note]
+    model_key: str
+    """The model's key in `model_config`."""
+    draft: Draft
+    config: Block
 
 
-def convert_config(path: Path, folder: Path) -> Conversion:
-    """Convert the config at `path`, for a job file in `folder`."""
+def convert_config(path: Path, folder: Path, export: Path | None = None) -> Conversion:
+    """Convert the config at `path`, for a job file in `folder`. `export` is where its weights will be."""
     config, locations = Block(parse(_text_of(path), str(path)), str(path), []), Locations(folder)
     model_config, data_config = config.block("model_config"), config.block("data_config")
     key = _model_key(model_config)
     data = data_of(config, data_config, locations)
     features = Features(config, data["fg_mode"], locations)
-    groups = Groups(model_config, features)
+    groups = Groups(model_config, features, _sampled_columns(data_config))
     draft = Draft(model_config, data_config, locations, data, features, groups)
 
     parts = _model_parts(key, draft)
-    groups.leave_unused()
+    groups.finish(parts)
     if groups.sequences:
         parts["model"]["sequences"] = groups.sequences
     _settle_data(parts, draft)
@@ -52,7 +63,8 @@ def convert_config(path: Path, folder: Path) -> Conversion:
         **parts,
         "train": train_of(config, features, is_endless=is_endless(data)),
     }
-    return Conversion(job, [*config.notes, *leftovers(config)])
+    fine_tune(config, job, locations, export)
+    return Conversion(job, [*config.notes, *leftovers(config)], key, draft, config)
 
 
 def _text_of(path: Path) -> str:
@@ -75,10 +87,19 @@ def _model_key(block: Block) -> str:
     raise RecError("the config names no model in model_config", where=block.source, remedy=remedy)
 
 
+def _sampled_columns(data_config: Block) -> list[str]:
+    """The features that read these columns have tables apart from the others'."""
+    if data_config.get("force_base_data_group", False):
+        return []
+    # A copy, so that the keys of a sampler which the model ignores still count as unread.
+    block = deepcopy(data_config)
+    return [name for key in SAMPLERS for name in block.block(key).all("attr_fields", str)]
+
+
 def _model_parts(key: str, draft: Draft) -> Options:
     """The job's `model`, and its `loss`, `metrics` and `retrieval` where it has them."""
-    if key in matching.MODELS:
-        return matching.matching_job(key, draft)
+    if key in _JOBS:
+        return _JOBS[key](key, draft)
     for option in (*SAMPLERS, "negative_sample_mask_prob"):
         kind = Kind.MODEL if option in SAMPLERS else Kind.RUNTIME
         draft.data_config.leave(kind, option, "only a retrieval model takes sampled negatives")

@@ -9,19 +9,18 @@ from rec_tzrec.convert.prototext import Scalar
 # A key is named by the end of its full name.
 _REASONS = {
     Kind.MODEL: {
-        "wide_embedding_dim wide_init_fn": "an id has one first-order weight for each output, from zero",
-        "init_fn": "tables start as normal with a deviation of 0.01, or from a `pretrained` file",
-        "data_type": "tables are trained in float32",
         "autodis raw_feature.mlp sequence_raw_feature.mlp": "the number enters the model as it is",
         "fg_value_type": "a feature's bucketizer decides whether its values are text or numbers",
-        "embedding_name_suffix": "a feature has one table, whichever groups it is in",
         "variational_dropout": "no feature is dropped; report.html ranks features by importance",
-        "use_pareto_loss_weight pareto_min_loss_weight": "each task's loss has its fixed weight",
-        "fine_tune_checkpoint fine_tune_ckpt_param_map": "rec cannot read TorchEasyRec's checkpoints",
         "sample_cost_field batch_cost_size": "every batch has batch_size rows",
         "exporter_type": "the last weights are exported, or with train.early_stopping the best",
         "losses.*": "rec has no such loss for this model",
         "tdm_sampler": "rec has no tree-based sampler",
+    },
+    Kind.LEARNING: {
+        "init_fn wide_init_fn": "tables start as normal with a deviation of 0.01, or as `pretrained`",
+        "data_type": "tables are trained in float32",
+        "use_pareto_loss_weight pareto_min_loss_weight": "each task's loss has its fixed weight",
     },
     Kind.MEASURE: {
         "eval_config.num_steps": "evaluation takes every row",
@@ -42,7 +41,7 @@ _REASONS = {
         "delta_embedding_dump_config": "rec exports whole tables",
         "best_exporter_metric metric_larger_is_better": "train.early_stopping names the metric to watch",
         "export_config.mixed_precision export_config.cuda_matmul_allow_tf32": "an export computes in float32",
-        "pin_memory in_order force_base_data_group": "rec lays out and delivers batches in its own way",
+        "pin_memory in_order": "rec lays out and delivers batches in its own way",
         "odps_data_quota_name odps_data_compression is_orderby_partition": "no source is on MaxCompute",
         "data_config.delimiter with_header": "no source is delimited text",
         "input_fields input_fields_str": "the sources have their own columns and types",

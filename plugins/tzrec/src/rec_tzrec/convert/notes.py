@@ -12,6 +12,8 @@ class Kind(Enum):
     """Each value is the heading of its notes."""
 
     MODEL = "Not carried over, and changes the model or what it learns"
+    LEARNING = "Changes only what the model learns"
+    """It is listed with `MODEL`. Trained weights still give the same scores."""
     MEASURE = "Changes only what is measured"
     RUNTIME = "Not carried over, and has no effect or concerns only TorchEasyRec's runtime"
     CHECK = "Check before you run"
@@ -26,12 +28,21 @@ class Note:
     reason: str
     line: int | None = None
 
+    @property
+    def changes_scores(self) -> bool:
+        """Whether the same weights might score otherwise."""
+        root, *path = self.key.split(".")
+        return (
+            self.kind is Kind.MODEL and root in ("feature_configs", "model_config") and "losses" not in path
+        )
+
 
 def report(notes: Iterable[Note]) -> list[str]:
     """Lines of text. A note that holds for a key in several places stands once, with all its lines."""
     places: dict[Kind, dict[tuple[str, str], list[int]]] = {kind: defaultdict(list) for kind in Kind}
     for note in sorted(dict.fromkeys(notes), key=lambda note: note.line or math.inf):
-        places[note.kind][note.key, note.reason] += [note.line] if note.line else []
+        kind = Kind.MODEL if note.kind is Kind.LEARNING else note.kind
+        places[kind][note.key, note.reason] += [note.line] if note.line else []
     text = []
     for kind, entries in places.items():
         text += [f"{kind.value}:"] if entries else []

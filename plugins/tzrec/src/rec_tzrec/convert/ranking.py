@@ -6,19 +6,7 @@ from rec_tzrec.convert.block import Block, Options, present
 from rec_tzrec.convert.groups import Groups
 from rec_tzrec.convert.layers import mask_net, mlp, optional_mlp
 from rec_tzrec.convert.notes import Kind
-
-
-def _wide_and_deep(block: Block, groups: Groups) -> Options:
-    groups.take("wide", "wide")
-    groups.take("deep", "deep")
-    return {"type": "wide_and_deep", **_deep_and_final(block)}
-
-
-def _deepfm(block: Block, groups: Groups) -> Options:
-    groups.take("wide", "wide")
-    groups.chosen["fm"] = groups.members(groups.first_of("fm", "deep"))
-    groups.take("deep", "deep")
-    return {"type": "deepfm", **_deep_and_final(block)}
+from rec_tzrec.convert.wide import deepfm, wide_and_deep
 
 
 def _xdeepfm(block: Block, groups: Groups) -> Options:
@@ -78,9 +66,9 @@ def _multi_tower(block: Block, groups: Groups) -> Options:
         else:
             groups.take(name, name)
             towers[name] = mlp(tower.block("mlp"))
-    for tower in block.blocks("din_towers"):
+    for index, tower in enumerate(block.blocks("din_towers")):
         encoder = {"type": "din", **mlp(tower.block("attn_mlp"))}
-        groups.encode(groups.members(tower.require("input", str)), encoder, {})
+        groups.encode(groups.members(tower.require("input", str)), encoder, {}, f"din_towers.{index}")
     if not towers:
         groups.chosen["deep"] = []
         return {"type": "din", **mlp(block.block("final"))}
@@ -102,8 +90,8 @@ def _fields(block: Block, groups: Groups) -> Options:
 
 
 MODELS: dict[str, Callable[[Block, Groups], Options]] = {
-    "wide_and_deep": _wide_and_deep,
-    "deepfm": _deepfm,
+    "wide_and_deep": wide_and_deep,
+    "deepfm": deepfm,
     "xdeepfm": _xdeepfm,
     "dcn_v1": _dcn,
     "dcn_v2": _dcn_v2,

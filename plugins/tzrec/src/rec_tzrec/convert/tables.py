@@ -1,6 +1,7 @@
 """The options of a feature that concern its table."""
 
 import re
+from typing import NamedTuple
 
 from rec_tzrec.convert.block import Block, Options, present
 from rec_tzrec.convert.notes import Kind
@@ -10,6 +11,17 @@ _FILTER = re.compile(
     r"lambda(\w+):(?:\w+\.)*(average|dynamic|probabilistic)_threshold_filter\(\1"
     r"(?:,(?:\w+=)?((?:\d+\.?\d*|\.\d+)(?:e-?\d+)?))?\)"
 )
+
+
+class TheirTable(NamedTuple):
+    """What tells one table from another in TorchEasyRec. A feature without a table has no `name`."""
+
+    home: str
+    """The key of its embedding group, of which a model has one, or one for each tower."""
+    is_sequence: bool = False
+    """Whether it serves groups of sequences, with their queries, or flat groups."""
+    data_group: str = ""
+    name: str = ""
 
 
 def table_options(block: Block) -> Options:
@@ -39,7 +51,9 @@ def zch_of(feature: Block) -> Options | None:
     if known := _FILTER.fullmatch(source):
         zch |= present({"admission": known[2], "admission_parameter": known[3] and float(known[3])})
     elif source:
-        block.note(Kind.MODEL, "threshold_filtering_func", "it is no filter of TorchRec, so all ids get in")
+        block.note(
+            Kind.LEARNING, "threshold_filtering_func", "it is no filter of TorchRec, so all ids get in"
+        )
     return zch
 
 

@@ -1,0 +1,1 @@
+"""TorchEasyRec's trained weights, as an export of rec."""

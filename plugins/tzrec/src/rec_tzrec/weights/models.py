@@ -1,0 +1,14 @@
+"""The map of each model's weights."""
+
+from collections.abc import Callable
+
+from rec_tzrec.weights import wide
+from rec_tzrec.weights.map import WeightMap
+
+MAPS: dict[str, Callable[[WeightMap], None]] = {
+    **wide.MAPS,
+}
+"""By the model's key in `model_config`."""
+
+FOR_EVERY_MODEL: list[Callable[[WeightMap], None]] = []
+"""The maps of what any model may have, besides its tables and its encoders."""
