@@ -80,6 +80,7 @@ from .model.embedded import Embedded as Embedded
 from .model.encoder import SequenceEncoder as SequenceEncoder
 from .model.layout import GroupKind as GroupKind
 from .model.layout import Layout as Layout
+from .model.loss import AuxiliaryOutputs as AuxiliaryOutputs
 from .model.loss import BaseLoss as BaseLoss
 from .model.match import MatchModel as MatchModel
 from .model.match import SequentialModel as SequentialModel

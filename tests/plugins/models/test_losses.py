@@ -78,29 +78,50 @@ def test_jrc_equals_a_loop_over_rows(alpha):
     labels, groups = [1, 0, 0, 1, 1, 0, 1, 1], [0, 1, 0, 1, 2, 3, 2, 0]
     rows, expected = logits.tolist(), []
     for row, label, group in zip(rows, labels, groups, strict=True):
-        rivals = sum(exp(other[label]) for other, its in zip(rows, groups, strict=True) if its == group)
+        others = zip(rows, labels, groups, strict=True)
         own = exp(row[label])
+        rivals = own + sum(exp(other[label]) for other, its, at in others if at == group and its != label)
         expected.append(-alpha * log(own / sum(map(exp, row))) - (1 - alpha) * log(own / rivals))
     assert jrc(logits, labels, groups, alpha=alpha).tolist() == pytest.approx(expected, abs=1e-6)
 
 
 def test_jrc_is_finite_at_extreme_logits():
     logits = torch.tensor([[0.0, 500.0], [0.0, -500.0], [-500.0, 0.0]], requires_grad=True)
-    losses = jrc(logits, [1, 1, 0], [0, 0, 1])
+    losses = jrc(logits, [0, 1, 0], [0, 0, 1])
     losses.sum().backward()
-    assert losses.tolist() == [0, 750, 250]
-    assert logits.grad.flatten().tolist() == pytest.approx([0, 0.5, 0.5, -1, -0.5, 0.5])
+    assert losses.tolist() == pytest.approx([250 + log(2) / 2, 750, 250])
+    assert logits.grad.flatten().tolist() == pytest.approx([-0.75, 1, 0.75, -1, -0.5, 0.5])
 
 
 def test_jrc_takes_a_batch_whose_square_would_not_fit_in_memory():
     rows = torch.arange(400_000)
     losses = jrc(torch.zeros(len(rows), 2), rows % 2, rows // 8)
-    torch.testing.assert_close(losses, torch.full_like(losses, (log(2) + log(8)) / 2))
+    torch.testing.assert_close(losses, torch.full_like(losses, (log(2) + log(5)) / 2))
+
+
+def test_a_sum_adds_its_losses_and_scores_as_the_first():
+    options = {"losses": ["binary_cross_entropy", "l2"], "weights": [2, 0.5]}
+    expected = [-2 * log(0.8) + (log(4) - 1) ** 2 / 2, -2 * log(0.2) + log(4) ** 2 / 2]
+    assert per_row("sum", LOGITS, [1, 0], **options) == pytest.approx(expected)
+    both = loss("sum", **options)
+    assert both.predictions(torch.tensor(LOGITS)).tolist() == pytest.approx([0.8, 0.8])
+    assert (both.kind, both.label_range, both.scales_labels) == ("probability", LabelRange(0, 1), False)
+
+
+def test_a_sum_hands_groups_to_the_loss_that_compares_them():
+    losses = [{"type": "softmax_cross_entropy", "num_classes": 2}, {"type": "jrc", "grouping_key": "s"}]
+    both, logits = loss("sum", losses=losses), torch.tensor([[1.0, 3.0], [4.0, 1.0]]).log()
+    found = both.per_row_in_groups(logits, torch.tensor([1, 0]), torch.tensor([0, 0]))
+    assert both.grouping_key == "s"
+    assert found.tolist() == pytest.approx([-2 * log(3 / 4), -2 * log(4 / 5)])
 
 
 @pytest.mark.parametrize(
     ("name", "options", "key"),
     [
+        ("sum", {"losses": ["l2", "focal"], "weights": [1]}, "1 values for 2 losses"),
+        ("sum", {"losses": ["l2", {"type": "jrc", "grouping_key": "s"}]}, "same number of outputs"),
+        ("sum", {"losses": [{"type": "jrc", "grouping_key": x} for x in "ab"]}, "same grouping_key"),
         ("binary_cross_entropy", {"label_smoothing": 1}, "label_smoothing"),
         ("softmax_cross_entropy", {}, "num_classes"),
         ("softmax_cross_entropy", {"num_classes": 1}, "num_classes"),

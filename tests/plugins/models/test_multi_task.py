@@ -234,7 +234,7 @@ def test_tasks_may_need_different_numbers_of_outputs(build, name):
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("mmoe", {"num_experts": 1}, "num_experts"),
+        ("mmoe", {"num_experts": 0}, "num_experts"),
         ("ple", {"levels": [{"shared": {"hidden_units": [3]}}]}, "a task's has 128 and a shared 3"),
         ("dbmtl", {"tasks": [{"name": "label", "depends_on": ["bought"]}, "bought"]}, "not an earlier task"),
         ("esmm", {"tasks": ["label"]}, "two tasks, not 1"),

@@ -30,6 +30,7 @@ KNOWN = {"hash_bucket_size": None, "vocab_list": [f"i{number}" for number in ran
 REQUIRED_OPTIONS = {
     "grouping_key": "user",
     "num_classes": 3,
+    "losses": ["binary_cross_entropy", "focal"],
     "num_sample": 4,
     "num_hard_sample": 2,
     "positive_edges": "eval.parquet",
@@ -169,6 +170,14 @@ def test_shapes_that_are_found_on_the_host_give_what_the_cpu_does(project, name)
     on_gpu, on_cpu = (train_and_evaluate(job, on_gpu=on_gpu) for on_gpu in (True, False))
     assert on_gpu.losses == pytest.approx(on_cpu.losses, rel=1e-4)
     assert on_gpu.metrics == pytest.approx(on_cpu.metrics, rel=1e-3)
+
+
+def test_pareto_weights_wait_once_and_give_what_the_cpu_does(project):
+    define(project, JOBS["mmoe"])
+    job = project.job("model.pareto_weights=true")
+    on_gpu, on_cpu = (train_and_evaluate(job, on_gpu=on_gpu) for on_gpu in (True, False))
+    assert on_gpu.losses == pytest.approx(on_cpu.losses, rel=1e-4)
+    assert on_gpu.waits.total() == 1
 
 
 @pytest.mark.parametrize("name", ["zero collision", "sasrec with unknown items"])

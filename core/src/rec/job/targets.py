@@ -10,7 +10,7 @@ from rec.metrics.base import MetricConfig
 from rec.metrics.evaluator import MetricSet
 from rec.model.base import MultiTaskRank, TaskConfig
 from rec.model.loss import check_declarations
-from rec.model.target import Target
+from rec.model.target import Target, pareto_floors
 from rec.parsing.labels import LabelRange
 from rec.plugins.registry import Plugins
 
@@ -42,7 +42,13 @@ def targets_of(job: "ModelJob") -> list[Target]:
     for name, count in Counter(config.name for config in job.model.tasks).items():
         if count > 1:
             raise RecError(f"{count} tasks are named {name!r}", where="model.tasks", remedy="Rename one.")
-    return [_target(job, config, f"model.tasks.{index}") for index, config in enumerate(job.model.tasks)]
+    targets = [_target(job, config, f"model.tasks.{index}") for index, config in enumerate(job.model.tasks)]
+    if (least := sum(pareto_floors(targets))) >= 1:
+        what = f"the losses' min_pareto_weight add up to {least:g}, which leaves no weight to share out"
+        raise RecError(what, where="model.tasks", remedy="Keep their sum below 1.")
+    if targets and not any(target.weight for target in targets):
+        raise RecError("every task has a weight of 0", where="model.tasks", remedy="Give one a weight.")
+    return targets
 
 
 def _target(job: "ModelJob", config: TaskConfig, where: str) -> Target:
@@ -58,6 +64,9 @@ def _target(job: "ModelJob", config: TaskConfig, where: str) -> Target:
             )
     if config.out_of_space_weight and not config.space:
         raise RecError("out_of_space_weight has no effect without a space", where=where, remedy="Set space.")
+    if config.min_pareto_weight and not job.model.pareto_weights:
+        remedy = "Set model.pareto_weights: true."
+        raise RecError("min_pareto_weight has no effect without pareto_weights", where=where, remedy=remedy)
     return Target(
         config.name,
         label,
@@ -66,6 +75,7 @@ def _target(job: "ModelJob", config: TaskConfig, where: str) -> Target:
         config.weight,
         config.space,
         config.out_of_space_weight,
+        min_pareto_weight=config.min_pareto_weight if job.model.pareto_weights else None,
     )
 
 

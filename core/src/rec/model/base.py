@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeFloat, model_validator
 from torch import Tensor, nn
 
 from rec.config.base import Component, ComponentConfig, Config
@@ -12,6 +12,7 @@ from rec.metrics.base import PredictionKind
 from rec.model.embedded import Embedded
 from rec.model.encoder import SequenceConfig
 from rec.model.layout import GroupKind, Layout
+from rec.model.loss import AuxiliaryOutputs
 
 
 class Model(ABC):
@@ -57,11 +58,11 @@ class BaseModel(nn.Module, Model):
     @abstractmethod
     def predict(self, features: Embedded) -> Any: ...
 
-    def loss_terms(self, features: Embedded, outputs: Any) -> Mapping[str, Tensor]:
+    def loss_terms(self, features: Embedded, outputs: Any) -> Mapping[str, Tensor | AuxiliaryOutputs]:
         """Extra terms of the training loss, by name. They are added to the job's loss, and logged.
 
-        A term is [rows], or one number that is a mean over the rows. This is called only in training, after
-        `predict`, with what that gave as `outputs`. Only here does `features` have labels.
+        A term is [rows], one number that is a mean over the rows, or `AuxiliaryOutputs`. This is called only
+        in training, after `predict`, with what that gave as `outputs`. Only here does `features` have labels.
         """
         return {}
 
@@ -94,8 +95,10 @@ class TaskConfig(Config):
     """Unset, the job's."""
     metrics: list[Annotated[Any, Component("rec.metrics")]] | None = None
     """Unset, the job's, or else the usual ones for the loss."""
-    weight: PositiveFloat = 1.0
-    """Multiplies its loss."""
+    weight: NonNegativeFloat = 1.0
+    """Multiplies its loss. At 0, the task is scored and measured, but not learned."""
+    min_pareto_weight: float = Field(0.0, ge=0, lt=1)
+    """With the model's `pareto_weights`, the least that its loss gets."""
     sample_weight: str | None = None
     """One of `data.sample_weight_fields`, to weigh its rows by."""
     space: str | None = None
@@ -115,6 +118,8 @@ class MultiTaskRank(BaseModel):
     class Config(BaseModel.Config):
         tasks: list[TaskConfig] = []
         """What it predicts. Unset, each of `data.label_fields`."""
+        pareto_weights: bool = False
+        """Weigh the tasks' losses anew for each batch, so that a step helps all of them."""
 
     def __init__(self, config: Any, inputs: Layout, outputs: Mapping[str, int]) -> None:
         """`outputs` is how many numbers per row each task needs, in the order of `config.tasks`."""

@@ -90,6 +90,10 @@ class Layout:
         """The width of a group's features side by side."""
         return sum(self.dim(name) for name in self.groups[group])
 
+    def is_listed(self, group: str) -> bool:
+        """Whether the job lists the group's features, instead of leaving it all that fit."""
+        return group in self._chosen
+
     def fields(self, group: str) -> tuple[int, int]:
         """How many vectors a group of fields has, and their width."""
         return len(self.groups[group]), self.dim(self.groups[group][0])

@@ -1,9 +1,9 @@
 """The contract for a loss."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,15 @@ from rec.config.base import ComponentConfig
 from rec.errors import RecError
 from rec.metrics.base import PredictionKind
 from rec.parsing.labels import LabelRange
+
+
+class AuxiliaryOutputs(NamedTuple):
+    """Among a model's `loss_terms`, stands for a task's own loss and row weights on further outputs."""
+
+    outputs: Tensor
+    """[rows, outputs], as `predict` gives them."""
+    task: int = 0
+    """The task's place among the model's."""
 
 
 class BaseLoss(ABC):
@@ -34,6 +43,10 @@ class BaseLoss(ABC):
     grouping_key: str | None = None
     """An input column whose equal values mark the rows that `per_row_in_groups` compares. An option of
     this name sets it."""
+    groups_weightless_rows: bool = False
+    """Whether a row of weight 0 stays in its group, where it sways the loss of the others."""
+    summands: Sequence[tuple[float, "BaseLoss"]] = ()
+    """If this loss is a sum, each factor and loss in it. Pareto weights treat each as a loss of its own."""
 
     def __init__(self, config: Any) -> None:
         if isinstance(self, nn.Module) and "_parameters" not in vars(self):
@@ -84,6 +97,8 @@ def without_learning(loss: BaseLoss) -> Iterator[None]:
 def check_declarations(loss: BaseLoss, config: Any) -> None:
     """Refuse whatever a loss declares that training would ignore."""
     where = f"loss {config.type!r}"
+    for _, summand in loss.summands:
+        check_declarations(summand, summand.config)
     compares_groups = type(loss).per_row_in_groups is not BaseLoss.per_row_in_groups
     if (key := getattr(config, "grouping_key", None)) and not loss.grouping_key:
         remedy = "Call super().__init__(config) in its constructor."

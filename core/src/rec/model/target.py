@@ -1,6 +1,7 @@
 """One thing that a model predicts: a label, with its loss and its weights."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -41,6 +42,8 @@ class Target:
     weight: float = 1.0
     space: str | None = None
     out_of_space_weight: float = 0.0
+    min_pareto_weight: float | None = field(default=None, kw_only=True)
+    """None unless training weighs the targets' losses by their gradients."""
 
     @cached_property
     def label_scale(self) -> LabelScale | None:
@@ -88,18 +91,27 @@ class Target:
 
     def total_loss(self, outputs: Any, batch: Batch) -> Tensor:
         """The weighted sum of the rows' losses. The target's own weight stays out of `total_weight`."""
+        return self._total_of(self.loss, outputs, batch)
+
+    def loss_summands(self, outputs: Any, batch: Batch) -> list[Tensor]:
+        """`total_loss`, in a part for each of the loss's `summands` if it has any."""
+        parts = [factor * self._total_of(loss, outputs, batch) for factor, loss in self.loss.summands]
+        return parts or [self.total_loss(outputs, batch)]
+
+    def _total_of(self, loss: BaseLoss, outputs: Tensor, batch: Batch) -> Tensor:
         weights, scale = self.row_weights(batch), self.label_scale
         outputs = scale(outputs) if scale else outputs
-        if key := self.loss.grouping_key:
+        if key := loss.grouping_key:
             assert batch.kept_columns is not None
-            groups = _number_groups(batch.kept_columns, key, weights, outputs.device)
-            losses = self.loss.per_row_in_groups(outputs, self.labels(batch), groups)
+            counted = None if loss.groups_weightless_rows else weights
+            groups = _number_groups(batch.kept_columns, key, counted, outputs.device)
+            losses = loss.per_row_in_groups(outputs, self.labels(batch), groups)
         else:
-            losses = self.loss.per_row(outputs, self.labels(batch))
+            losses = loss.per_row(outputs, self.labels(batch))
         if losses.shape != (batch.size,):
             raise RecError(
                 f"per_row gave shape {list(losses.shape)} for {batch.size} rows",
-                where=type(self.loss).__name__,
+                where=type(loss).__name__,
                 remedy="Return one number per row. Outputs are [rows, outputs] and labels [rows].",
             )
         losses = losses / scale.loss_unit if scale else losses
@@ -111,6 +123,16 @@ class Target:
             return weights
         by_space = torch.where(in_space, 1.0, self.out_of_space_weight)
         return by_space if weights is None else by_space * weights
+
+
+def pareto_floors(targets: Sequence[Target]) -> list[float]:
+    """The least weight of each of the targets' `loss_summands`. It is empty without Pareto weights."""
+    return [
+        target.min_pareto_weight
+        for target in targets
+        for _ in range(len(target.loss.summands) or 1)
+        if target.min_pareto_weight is not None
+    ]
 
 
 def _one_per_row(batch: Batch, label: str) -> Tensor:

@@ -14,6 +14,7 @@ from rec.features.engine.wiring import Side
 from rec.model.base import BaseModel, MultiTaskRank
 from rec.model.embedded import Embedded
 from rec.model.layout import Layout
+from rec.model.loss import AuxiliaryOutputs
 from rec.model.match import MatchModel
 from rec.parsing.batch import Batch
 from rec.parsing.parser import DataParser
@@ -86,4 +87,10 @@ class Bench:
             self.batch, labels=defaultdict(lambda: labels), sample_weights=defaultdict(lambda: ones)
         )
         features = self.embed(model, batch)
-        return model.loss_terms(features.with_labels(), model.predict(features))
+        terms = model.loss_terms(features.with_labels(), model.predict(features))
+        return {
+            name: (term.outputs - labels.unsqueeze(1)).square().mean(dim=1)
+            if isinstance(term, AuxiliaryOutputs)
+            else term
+            for name, term in terms.items()
+        }

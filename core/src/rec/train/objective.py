@@ -8,17 +8,21 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
 from rec.errors import RecError
+from rec.model.loss import AuxiliaryOutputs
 from rec.model.network import Head, Network, Outputs
+from rec.model.target import pareto_floors
+from rec.runtime.world import World
 from rec.train.lockstep import MicroBatch
+from rec.train.pareto import gradients_of, pareto_weights
 
 
 class Objective(nn.Module):
     """TorchRec's pipeline traces `forward` down to the tables, so it only passes values along."""
 
-    def __init__(self, network: Network, device: torch.device) -> None:
+    def __init__(self, network: Network, device: torch.device, world: World) -> None:
         super().__init__()
         self.network = network
-        self.criterion = Criterion(network.head)
+        self.criterion = Criterion(network.head, world)
         # DDP is told to expect parameters without a gradient, and prints a warning if there is none.
         self.unused = nn.Parameter(torch.zeros(1, device=device))
 
@@ -29,13 +33,14 @@ class Objective(nn.Module):
 class Criterion(nn.Module):
     """This micro-batch's share of the weighted mean loss over all of the step's rows."""
 
-    def __init__(self, head: Head) -> None:
+    def __init__(self, head: Head, world: World) -> None:
         super().__init__()
         # The head belongs to the network. As an attribute here, it would be registered a second time.
         self.targets, self._layers = head.targets, list(head.parameters())
         self._loss_terms = head.model.loss_terms if head.model.has_loss_terms else None
         self._in_training_precision = head.in_training_precision
         self._model_name = type(head.model).__name__
+        self._pareto_floors, self._world = pareto_floors(head.targets), world
         self._mutes: list[RemovableHandle] = []
 
     def forward(self, outputs: Outputs, micro_batch: MicroBatch) -> tuple[Tensor, dict[str, Tensor]]:
@@ -58,7 +63,11 @@ class Criterion(nn.Module):
         if not isinstance(terms, Mapping):
             what = f"loss_terms gave a {type(terms).__name__}"
             raise RecError(what, where=self._model_name, remedy='Name each term, as in {"mine": tensor}.')
+        shares = {}
         for name, term in terms.items():
+            if isinstance(term, AuxiliaryOutputs):
+                shares[str(name)] = self._of_auxiliary(name, term, micro_batch)
+                continue
             if not isinstance(term, Tensor) or term.shape not in ((), (rows,)):
                 found = f"has shape {list(term.shape)}" if isinstance(term, Tensor) else "is not a tensor"
                 raise RecError(
@@ -66,7 +75,18 @@ class Criterion(nn.Module):
                     where=self._model_name,
                     remedy="Give a tensor of one number for each row, or their mean.",
                 )
-        return {str(name): term.float().mean() * (rows / micro_batch.rows) for name, term in terms.items()}
+            shares[str(name)] = term.float().mean() * (rows / micro_batch.rows)
+        return shares
+
+    def _of_auxiliary(self, name: str, term: AuxiliaryOutputs, micro_batch: MicroBatch) -> Tensor:
+        target, batch = self.targets[term.task], micro_batch.batch
+        if list(term.outputs.shape) != (needed := [batch.size, target.loss.outputs]):
+            raise RecError(
+                f"the outputs of {name!r} have shape {list(term.outputs.shape)}, and the loss needs {needed}",
+                where=self._model_name,
+                remedy="Size their last layer by the constructor's `outputs`.",
+            )
+        return target.total_loss(term.outputs.float(), batch) / (micro_batch.total_weights[term.task] or 1)
 
     def _of_targets(self, outputs: list[Tensor], micro_batch: MicroBatch) -> Tensor:
         while self._mutes:
@@ -77,11 +97,25 @@ class Criterion(nn.Module):
             self._mutes = [
                 each.register_hook(torch.zeros_like) for each in self._layers if each.requires_grad
             ]
-            return torch.stack([output.sum() for output in outputs]).sum().nan_to_num() * 0
+            nothing = torch.stack([output.sum() for output in outputs]).sum().nan_to_num() * 0
+            if self._pareto_floors:  # The other ranks wait for this one's gradients.
+                self._pareto_weights([nothing.detach()] * len(self._pareto_floors), micro_batch)
+            return nothing
+        batch = micro_batch.batch
+        tasks = zip(self.targets, outputs, micro_batch.total_weights, strict=True)
+        if not self._pareto_floors:
+            shares = [target.total_loss(output, batch) / (weight or 1) for target, output, weight in tasks]
+            return torch.stack(shares).sum()
         shares = [
-            target.total_loss(output, micro_batch.batch) / (total_weight or 1)
-            for target, output, total_weight in zip(
-                self.targets, outputs, micro_batch.total_weights, strict=True
-            )
+            part / (weight or 1)
+            for target, output, weight in tasks
+            for part in target.loss_summands(output, batch)
         ]
-        return torch.stack(shares).sum()
+        weighted = zip(self._pareto_weights(shares, micro_batch), shares, strict=True)
+        return torch.stack([weight * share for weight, share in weighted]).sum()
+
+    def _pareto_weights(self, shares: list[Tensor], micro_batch: MicroBatch) -> list[float]:
+        # A common factor does not change the weights, and this one keeps fp16 gradients from vanishing.
+        scaled = [share * micro_batch.rows for share in shares]
+        gradients = gradients_of(scaled, [each for each in self._layers if each.requires_grad])
+        return pareto_weights(gradients, self._pareto_floors, self._world)

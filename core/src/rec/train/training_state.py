@@ -47,7 +47,7 @@ class TrainingState:
         self._lookups = CpuTables(self.tables) if placement.is_unsharded else placement.lookups
         torch.manual_seed(job.seed)
         self.network = task.create_network(self._lookups, self.device)
-        self.objective = Objective(self.network, self.device)
+        self.objective = Objective(self.network, self.device, world)
         if not placement.is_unsharded:
             self.objective = shard(self.objective, placement, plans, self.device)
         self.optimizers = Optimizers(job.train, self.network.head, self._lookups, self.device)

@@ -1,7 +1,5 @@
 """Joint optimization of ranking and calibration (Sheng et al., 2023)."""
 
-import math
-
 import torch
 from pydantic import Field
 from torch import Tensor
@@ -9,12 +7,15 @@ from torch.nn import functional
 
 from rec import BaseLoss, LabelRange
 
+_NO_RIVAL = -1e30
+"""A logit that adds nothing to a softmax. Infinity would make NaN of a group with one label."""
+
 
 class JRC(BaseLoss):
     """A logit for no click and one for a click. The score is the probability of a click.
 
     The logit of a row's label competes twice: with the row's other logit, which calibrates, and with the
-    same logit of all the rows of its group in the batch, which ranks.
+    same logit of its group's rows in the batch that have the other label, which ranks.
     """
 
     class Config(BaseLoss.Config):
@@ -41,15 +42,17 @@ class JRC(BaseLoss):
         return self.config.alpha * functional.cross_entropy(outputs, labels.long(), reduction="none")
 
     def per_row_in_groups(self, outputs: Tensor, labels: Tensor, groups: Tensor) -> Tensor:
-        logits = outputs.float()
-        ranking = functional.nll_loss(_log_softmax_within(groups, logits), labels.long(), reduction="none")
+        logits, own = outputs.float(), labels.long().unsqueeze(1)
+        # In the column of a row's own label, it is no rival of the others.
+        rivals = _log_sum_exp_within(groups, logits.scatter(1, own, _NO_RIVAL))
+        ranking = functional.softplus((rivals - logits).gather(1, own)[:, 0])
         return self.per_row(logits, labels) + (1 - self.config.alpha) * ranking
 
 
-def _log_softmax_within(groups: Tensor, logits: Tensor) -> Tensor:
+def _log_sum_exp_within(groups: Tensor, logits: Tensor) -> Tensor:
     """[rows, 2] to [rows, 2], each column over the rows of each group. There are no more groups than rows."""
     places = groups[:, None].expand_as(logits)
-    peaks = torch.full_like(logits, -math.inf).scatter_reduce(0, places, logits.detach(), "amax")
-    shifted = logits - peaks.gather(0, places)
-    totals = torch.zeros_like(logits).scatter_add(0, places, shifted.exp())
-    return shifted - totals.gather(0, places).log()
+    highest = torch.full_like(logits, _NO_RIVAL).scatter_reduce(0, places, logits.detach(), "amax")
+    peaks = highest.gather(0, places)
+    totals = torch.zeros_like(logits).scatter_add(0, places, (logits - peaks).exp())
+    return peaks + totals.gather(0, places).log()

@@ -24,7 +24,7 @@ class GateConfig(MLPConfig):
 class MixtureConfig(ExpertConfig):
     """Experts of one shape, and a gate for each task."""
 
-    num_experts: int = Field(3, ge=2)
+    num_experts: PositiveInt = 3
     """How many experts the tasks share."""
     gate: GateConfig = GateConfig()
     """The MLP of each task's gate."""

@@ -14,8 +14,8 @@ from rec_models.multi_task.towers import TowerTask, tower
 class GateUnitConfig(Config):
     """Two layers that give a factor for each of another layer's units."""
 
-    hidden_dim: PositiveInt = 64
-    """The width of the first."""
+    hidden_dim: PositiveInt | None = 64
+    """The width of the first. Null makes it as wide as what the gate scales."""
     gamma: PositiveFloat = 2.0
     """The largest factor."""
 
@@ -57,7 +57,9 @@ class PEPNet(MultiTaskRank):
         _check(config, inputs)
         width = inputs.width("deep")
         self.same_as_shared = {
-            group for group, names in inputs.groups.items() if names == inputs.groups["deep"]
+            group
+            for group, names in inputs.groups.items()
+            if names == inputs.groups["deep"] and not inputs.is_listed(group)
         }
         self.num_domains, self.has_prior = config.num_domains, config.ppnet is not None
         self.epnet = GateUnit(inputs.width("domain") + width, width, config.epnet) if config.epnet else None
@@ -125,9 +127,8 @@ class GateUnit(nn.Module):
     def __init__(self, width: int, units: int, config: GateUnitConfig) -> None:
         super().__init__()
         self.gamma = config.gamma
-        self.layers = nn.Sequential(
-            nn.Linear(width, config.hidden_dim), nn.ReLU(), nn.Linear(config.hidden_dim, units)
-        )
+        hidden = config.hidden_dim or units
+        self.layers = nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, units))
 
     def forward(self, values: Tensor) -> Tensor:
         return self.gamma * torch.sigmoid(self.layers(values))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from rec import Embedded, Layout, MultiTaskRank
@@ -16,7 +16,7 @@ class LevelConfig(ExpertConfig):
 
     experts_per_task: PositiveInt = 1
     """How many experts each task has to itself."""
-    shared_experts: PositiveInt = 2
+    shared_experts: NonNegativeInt = 2
     """How many experts all tasks use."""
     shared: ExpertConfig | None = None
     """The MLP of a shared expert. Unset, like a task's."""
