@@ -103,5 +103,5 @@ def test_models(name):
     if "history" in Plugins().load("rec.models", name).Config.model_fields:
         check_model({"type": name, "history": ["history"]})
     else:
-        query = "user" if name == "dssm" else "item"
+        query = "user" if name in ("dssm", "dat") else "item"
         check_model({"type": name, "sequences": [{"history": ["history"], "query": [query]}]})

@@ -40,6 +40,7 @@ class Embedded:
         self._batch = batch
         self._shows_labels = False
         self._given_groups: Mapping[str, Tensor] = {}
+        self._row_weights: Tensor | None = None
         self._tables = {spec.name: table for table in layout.tables for spec in table.features}
         self._vectors: dict[str, _Span] = {}
         self._first_order: dict[str, _Span] = {}
@@ -132,10 +133,16 @@ class Embedded:
         """[rows] for each of `data.sample_weight_fields`. Only a model's `loss_terms` may read them."""
         return self._labelled_batch().sample_weights
 
-    def with_labels(self, **groups: Tensor) -> "Embedded":
+    @property
+    def row_weights(self) -> Tensor:
+        """[rows]: how much each row counts in a retrieval job's loss, and otherwise 1. For `loss_terms`."""
+        rows = self._labelled_batch().size
+        return self.tensors()[0].new_ones(rows) if self._row_weights is None else self._row_weights
+
+    def with_labels(self, row_weights: Tensor | None = None, /, **groups: Tensor) -> "Embedded":
         """The same features as `loss_terms` is given them. `groups` are any that were embedded apart."""
         labelled = copy.copy(self)
-        labelled._shows_labels, labelled._given_groups = True, groups
+        labelled._shows_labels, labelled._given_groups, labelled._row_weights = True, groups, row_weights
         return labelled
 
     def tensors(self) -> list[Tensor]:

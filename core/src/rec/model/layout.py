@@ -37,12 +37,14 @@ class Layout:
         sequences: Sequence[SequenceConfig] = (),
         sides: Mapping[str, Side] | None = None,
         history: Sequence[str] = (),
+        item_groups: Sequence[str] = ("item",),
     ) -> None:
         """`kinds` are the groups that the model takes, and `chosen` those whose features the job lists.
 
-        A retrieval model's features have `sides`, and it may read those of a `history` by name.
+        A retrieval model's features have `sides`, and it may read those of a `history` by name. Its
+        `item_groups` are the item's.
         """
-        self.sides, self.history = sides or {}, list(history)
+        self.sides, self.history, self._item_groups = sides or {}, list(history), item_groups
         self.specs = {spec.name: spec for spec in specs}
         self.kinds = dict(kinds)
         self._chosen = set(chosen)
@@ -132,7 +134,8 @@ class Layout:
 
     def _group_of(self, sequence: SequenceConfig) -> str | None:
         # In a retrieval model, the item's tower takes a history only when told to.
-        return sequence.group or next((x for x in self._takers() if not self.sides or x != "item"), None)
+        takers = (x for x in self._takers() if not self.sides or x not in self._item_groups)
+        return sequence.group or next(takers, None)
 
     def _require_feature(self, name: str, where: str) -> None:
         if name not in self.specs:
@@ -140,10 +143,10 @@ class Layout:
 
     def _members(self, group: str, listed: Sequence[str] | None) -> list[str]:
         kind, where = self.kinds[group], f"feature_groups.{group}"
+        side = "item" if group in self._item_groups else "user"
         if listed is None:
             # Left to itself, a flat group takes a sequence that nothing encodes as the mean of its items.
             encoded = {name for sequence in self.sequences.values() for name in sequence.history}
-            side = "item" if group == "item" else "user"
             listed = [
                 name
                 for name, spec in self.specs.items()
@@ -163,7 +166,7 @@ class Layout:
             raise RecError(
                 f"the model's group {group!r} has no features",
                 where=where if group in self._chosen else "features",
-                remedy=f"Give it a feature that reads {'item' if group == 'item' else 'user'}:<column>."
+                remedy=f"Give it a feature that reads {side}:<column>."
                 if self.sides
                 else "It needs at least one id feature, or a raw one with boundaries.",
             )

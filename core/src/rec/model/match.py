@@ -1,7 +1,7 @@
 """The contracts for retrieval models: a vector for each user, and one for each item."""
 
 from abc import abstractmethod
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from pydantic import Field, PositiveFloat
@@ -24,10 +24,12 @@ class MatchModel(BaseModel):
 
     task = "retrieval"
     kinds = ("ranking",)
+    item_groups: ClassVar[tuple[str, ...]] = ("item",)
+    """The flat groups that are the item tower's input, side by side in this order."""
 
     @classmethod
     def groups(cls, config: Any) -> dict[str, GroupKind]:
-        """The group `item` is the item tower's input. Any other is the user tower's.
+        """A group that is not among `item_groups` is the user tower's.
 
         So are the sequences that an option named `history` lists, which no group takes by default.
         """
@@ -50,15 +52,24 @@ class MatchModel(BaseModel):
 
     @abstractmethod
     def item_vectors(self, items: Tensor) -> Tensor:
-        """The group `item`, [items, width], to [items, dim]."""
+        """The `item_groups`, [items, width], to [items, dim]."""
 
     def attend(self, interests: Tensor, items: Tensor) -> Tensor:
         """[rows, interests, dim] and each row's own item to the [rows, dim] that training scores with."""
         best = (interests * items.unsqueeze(1)).sum(2).argmax(1)
         return interests[torch.arange(len(interests), device=interests.device), best]
 
+    def queries(self, features: Embedded, interests: Tensor, items: Tensor) -> Tensor:
+        """The [rows, dim] that each row's own item is scored with. Outside training, the best interest."""
+        return self.attend(interests, items) if self.training else MatchModel.attend(self, interests, items)
+
+    def item_inputs(self, features: Embedded) -> Tensor:
+        """What `item_vectors` takes."""
+        parts = [features[group] for group in self.item_groups]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+
     def predict(self, features: Embedded) -> tuple[Tensor, Tensor]:
-        return self.user_vectors(features), self.item_vectors(features["item"])
+        return self.user_vectors(features), self.item_vectors(self.item_inputs(features))
 
 
 class SequentialModel(MatchModel):

@@ -53,6 +53,7 @@ class Bench:
             config.sequences,
             sides if self.is_match else None,
             (getattr(config, "history", None) or ()) if self.is_match else (),
+            config.component.item_groups if self.is_match else (),
         )
         self.tables = {
             table.name: (0.3 * torch.randn(table.rows, table.width)).requires_grad_()

@@ -30,7 +30,7 @@ def build(tmp_path):
             pq.write_table(pa.table(content), path := tmp_path / f"{name}.parquet")
         return str(path)
 
-    def build(kind, weights=(1,) * 6, user_id_field="user", **options):
+    def build(kind, weights=(1,) * 6, user_id_field="user", log_q=True, **options):
         sampler = {
             key: written(key, each) if key.endswith("edges") else each for key, each in options.items()
         }
@@ -39,6 +39,7 @@ def build(tmp_path):
             "user_id_field": user_id_field,
             "items": written("items", {"item": 100 + np.arange(len(weights)), "weight": weights}),
             "weight_field": "weight",
+            "log_q": log_q,
             "sampler": {"type": kind, **sampler},
         }
         config = validate(RetrievalConfig, block, PLUGINS)
@@ -208,3 +209,11 @@ def test_unusable_edges_are_counted_in_one_warning(build, caplog, monkeypatch):
 def test_bad_input(build, options, message):
     with pytest.raises(RecError, match=message):
         build("hard_negative", **{"num_hard_sample": 1, "hard_edges": "user\titem\na\t100\n", **options})
+
+
+def test_an_item_of_the_batch_stays_only_if_it_is_drawn_four_times_running(build):
+    sampler = build("negative", num_sample=16_000, avoid_batch_items=True, log_q=False)
+    shared = sampler.sample(np.array([0, 1, 2, -1]), None, np.random.default_rng(0)).shared
+    assert np.bincount(shared) / 16_000 == pytest.approx([1 / 48] * 3 + [15 / 48] * 3, abs=0.01)
+    with pytest.raises(RecError, match="log_q cannot correct"):
+        build("negative", avoid_batch_items=True)

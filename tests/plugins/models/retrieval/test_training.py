@@ -57,6 +57,9 @@ def tables_after_a_step(job):
             scores = items @ query / job.model.temperature
             negatives = negatives_of(row, options.softmax, bool(options.sampler), options.log_q)
             logits = [scores[place] - log_q for place, log_q in negatives if place != target]
+            if not options.mask_own_item:
+                repeats = [scores[place] - log_q for place, log_q in negatives if place == target]
+                logits += repeats[options.softmax == "in_batch" :]
             logits += [scores[place] for place in HARD.get(row, []) if options.sampler and not position]
             total += weight * (torch.stack([scores[target], *logits]).logsumexp(0) - scores[target])
             count += weight
@@ -84,6 +87,27 @@ def test_a_step_follows_the_softmax_with_accidental_hits_masked(shop, overrides,
     found = exported_weights(rec.run(job).export_dir)
     for name, expected in tables_after_a_step(job).items():
         torch.testing.assert_close(found[name][: len(expected)], expected, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("overrides", [[], [SAMPLER], [SAMPLER, "retrieval.softmax=in_batch"]])
+def test_the_own_item_can_count_as_a_negative_too(shop, overrides):
+    job = shop.job("retrieval.mask_own_item=false", *overrides)
+    found = exported_weights(rec.run(job).export_dir)
+    for name, expected in tables_after_a_step(job).items():
+        torch.testing.assert_close(found[name][: len(expected)], expected, atol=1e-5, rtol=1e-4)
+    shop.make_sequential()
+    with pytest.raises(rec.RecError, match="always masks"):
+        shop.job("retrieval.mask_own_item=false")
+
+
+def test_a_row_can_describe_its_own_item_even_if_the_catalogue_lacks_it(shop):
+    shop.write("train", pa.table(ROWS | {"price": [str(50 + row) for row in range(8)]}))
+    shop.define(features=[USER, {"name": "price", "type": "raw", "default_value": 0}])
+    task = rec.create_task(shop.job("retrieval.own_item_features=row", SAMPLER))
+    (batch,) = task.loader()
+    prices = batch.dense_features[rec.NEG_DATA_GROUP].values()[:, 0]
+    assert prices.tolist() == [*range(50, 58), *SHARED, *HARD[0], *HARD[3]]
+    assert task.create_targets()[0].total_weight(batch) == 8
 
 
 OWN_LOSS = """

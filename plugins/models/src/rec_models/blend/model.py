@@ -19,6 +19,8 @@ _OF_GRADIENTS: dict[str, dict[str, Any]] = {
         "sampler": None,
         "softmax": "in_batch",
         "log_q": True,
+        "mask_own_item": True,
+        "own_item_features": "catalogue",
         "weight_field": None,
         "negative_sample_mask_prob": 0.0,
     },

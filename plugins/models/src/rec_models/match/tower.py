@@ -13,8 +13,7 @@ class TowerConfig(MLPConfig):
     """The width of each layer."""
 
 
-def tower(width: int, config: MLPConfig, output_dim: int) -> nn.Sequential:
-    """The last layer is linear, since after a ReLU no two vectors could point apart."""
+def tower(width: int, config: MLPConfig, output_dim: int | None, *, bias: bool = False) -> nn.Sequential:
+    """An MLP, and then a linear layer if there is an `output_dim`."""
     mlp = MLP(width, config)
-    # A bias would at first outweigh the tables' small vectors, and make all cosines alike.
-    return nn.Sequential(mlp, nn.Linear(mlp.width, output_dim, bias=False))
+    return nn.Sequential(mlp, nn.Linear(mlp.width, output_dim, bias) if output_dim else nn.Identity())

@@ -57,6 +57,11 @@ class RetrievalConfig(RetrievalColumns):
     Unset, `sampled` if there is a sampler, else `in_batch`."""
     log_q: bool = True
     """Correct each negative's logit by how often it is drawn, so that the loss estimates the full one."""
+    mask_own_item: bool = True
+    """Leave out of a row's loss each negative that is the row's own item once more."""
+    own_item_features: Literal["catalogue", "row"] = "catalogue"
+    """Where training takes the features of a row's own item from. With `row`, a feature that changes over
+    time can give away which item is the row's."""
     negative_sample_mask_prob: float = Field(0.0, ge=0, le=1)
     """The share of negatives in which the features with `use_mask` take their default."""
     positive_histories: bool = False
@@ -82,6 +87,7 @@ class RetrievalConfig(RetrievalColumns):
         for option, has_effect, needs in [
             ("sampler", self.softmax != "full", "with softmax: full"),
             ("log_q", self.softmax != "full", "with softmax: full"),
+            ("mask_own_item", self.softmax != "full", "with softmax: full"),
             ("weight_field", self.items and self.sampler, "without items and a sampler"),
             ("weight_field", not self.attr_fields, "with attr_fields"),
             ("attr_fields", self.items, "without items"),
@@ -90,6 +96,8 @@ class RetrievalConfig(RetrievalColumns):
         ]:
             if not has_effect and getattr(self, option) != type(self).model_fields[option].default:
                 raise ValueError(f"{option} has no effect {needs}")
+        if self.log_q and getattr(self.sampler, "avoid_batch_items", False):
+            raise ValueError("log_q cannot correct the draws of avoid_batch_items, so turn one of them off")
         if self.eval_negatives and self.is_filtered:
             raise ValueError("a sample of eval_negatives cannot measure a filter, so remove one of them")
         if self.sampler and self.sampler.needs_user and not self.user_id_field:

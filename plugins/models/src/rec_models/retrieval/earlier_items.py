@@ -28,6 +28,8 @@ def earlier_items(task: "RetrievalTask", source: WarmSource) -> pa.Table | None:
         return None
     columns = list(dict.fromkeys([task.config.item_id_field, *task.towers.item_columns]))
     items = _saved_items(source.uri)
+    if items is None and not source.checkpoint:  # The export is of weights that came without items.
+        return None
     if items is None or not {*columns[1:]} <= {*items.column_names}:
         items = _recovered(task, source.uri, columns, items)
     if items is None:

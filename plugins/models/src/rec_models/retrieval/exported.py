@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from safetensors.torch import load_file
 
-from rec import Batch, DataParser, Export, InputColumn, Measuring, Query, RecError
+from rec import Batch, Catalogue, DataParser, Export, InputColumn, Measuring, Query, RecError
 from rec.task import Int64s, NetworkExport, Results, inputs_of, suggest, to_arrow
 from rec_models.retrieval.approximate import PROBES, Clusters
 from rec_models.retrieval.catalogue import ITEMS
@@ -132,12 +132,16 @@ class TowerExport(NetworkExport):
     network: MatchNetwork
 
     def __init__(self, task: "RetrievalTask", export: Export) -> None:
-        super().__init__(task, export, [ITEM_VECTORS])
+        has_catalogue = ITEMS in export.names
+        super().__init__(task, export, [ITEM_VECTORS] if has_catalogue else [])
         config, towers, conventions = task.config, self.parser, task.job.data.conventions
         assert isinstance(towers, TowerParser)
         self.targets, self.excludes_seen = (), config.exclude_seen
-        self.user_id_field, self.item_id_field = config.user_id_field, config.item_id_field
+        self.user_id_field = config.user_id_field
         self._task, self._parsers = task, {"user": towers.users, "item": towers.items}
+        self._evaluation_items = EvaluationItems.load(export)
+        if not has_catalogue:
+            return
         if ITEM_TABLE in export.names:
             table = ItemTable.load(export, conventions)
         else:  # An older export has only the columns that its features read.
@@ -145,8 +149,7 @@ class TowerExport(NetworkExport):
                 pa.ipc.open_file(pa.memory_map(str(export.file(ITEMS)))).read_all(), None, conventions
             )
         self._items = _Vectors(load_file(export.file(ITEM_VECTORS))["vectors"].to(self.device))
-        self.item_ids, self._recommender = table.ids, Recommender(task, table)
-        self._evaluation_items = EvaluationItems.load(export)
+        self._offer(table)
 
     @cached_property
     def recommend_inputs(self) -> dict[str, InputColumn]:
@@ -199,6 +202,8 @@ class TowerExport(NetworkExport):
 
     def with_items(self, rows: pa.Table) -> Self:
         """Items get new vectors from the table's columns. New items need all that the item tower reads."""
+        if self.item_id_field is None:
+            return self._with_first_items(rows)
         old, parser, fresh = self._recommender.table, self._parsers["item"], copy.copy(self)
         described = {*parser.columns} - {old.id_field}
         lacking = sorted(described - {*rows.column_names})
@@ -218,7 +223,7 @@ class TowerExport(NetworkExport):
             vectors = torch.cat([self._items.plain, own.new_empty(len(table) - len(old), own.shape[1])])
             vectors[listed] = own
             fresh._items = _Vectors(vectors)
-        fresh.item_ids, fresh._recommender = table.ids, Recommender(cast("CatalogueTask", self._task), table)
+        fresh._offer(table)
         return fresh
 
     def measuring(self, metrics: Sequence[Any] | None = None) -> Measuring:
@@ -241,6 +246,37 @@ class TowerExport(NetworkExport):
 
     def item_vectors(self) -> NDArray[Any]:
         return self._items.plain.cpu().numpy()
+
+    @cached_property
+    def _recommender(self) -> Recommender:
+        """This and `_items` are set where there is a catalogue."""
+        raise self._no_catalogue()
+
+    @cached_property
+    def _items(self) -> _Vectors:
+        raise self._no_catalogue()
+
+    def _no_catalogue(self) -> RecError:
+        return RecError(
+            "the export's weights came without a table of items, so it only scores pairs",
+            remedy="To recommend, give a row for each item with --items, or call with_items.",
+        )
+
+    def _offer(self, table: ItemTable) -> None:
+        self.item_id_field, self.item_ids = table.id_field, table.ids
+        self._recommender = Recommender(cast("CatalogueTask", self._task), table)
+
+    def _with_first_items(self, rows: pa.Table) -> Self:
+        name, parser, fresh = self.job.retrieval.item_id_field, self._parsers["item"], copy.copy(self)
+        for lacking in (each for each in (name, *parser.columns) if each not in rows.column_names):
+            remedy = suggest(lacking, rows.column_names)
+            raise RecError(f"the items have no column {lacking!r}", remedy=remedy)
+        rows = rows.select(list(dict.fromkeys([name, *rows.column_names])))
+        items = Catalogue(name, rows, origin="the table of items", conventions=self.job.data.conventions)
+        fresh._items = _Vectors(catalogue_vectors(self.network, parser, items.rows, self.device))
+        _require_finite(fresh._items.plain, "item")
+        fresh._offer(ItemTable(items.rows, items.index, is_listed=True))
+        return fresh
 
     @torch.no_grad()
     def _vectors(self, side: str, batch: Batch) -> torch.Tensor:

@@ -26,14 +26,19 @@ def read_attrs(
             raise RecError(what, where="retrieval.attr_fields", remedy=suggest(name, config.attr_fields))
     header = {name.partition(":")[0].strip().lower(): name for name in schema_of(config.items, _HEADER).names}
     id_name, weight_name, attrs_name = (header.get(name, name) for name in _HEADER)
-    lists = {field.name for field in schema_of(train, names) if _is_flat_list(field.type)}
-    batches, weights = [], []
+    batches, weights, unread = [], [], None
+    try:
+        lists = {field.name for field in schema_of(train, names) if _is_flat_list(field.type)}
+    except RecError as error:  # The training rows are needed only if an item has several values.
+        lists, unread = set(), error
     for rows in read_batches(config.items, [id_name, weight_name, attrs_name], [weight_name]):
         with in_column(origin, id_name):
             ids = _as_declared(rows[id_name], id_name)
         with in_column(origin, attrs_name):
             attrs = _split(rows[attrs_name], config.attr_fields, config.attr_delimiter)
             _check_same_ids(ids, attrs.get(names[0], ids))
+        if unread and any(pc.match_substring(attrs[name], _LIST_SEPARATOR).true_count for name in names[1:]):
+            raise unread
         columns = [
             pc.split_pattern(attrs[name], _LIST_SEPARATOR) if name in lists else attrs[name]
             for name in names[1:]

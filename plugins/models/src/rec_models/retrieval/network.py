@@ -111,7 +111,7 @@ class MatchHead(Head):
         users = self.side(batch, looked_up, BASE_DATA_GROUP, batch.size)
         count = len(candidates.item_index) if candidates else batch.size
         with self.in_training_precision():
-            item_inputs = self.side(batch, looked_up, NEG_DATA_GROUP, count)["item"]
+            item_inputs = model.item_inputs(self.side(batch, looked_up, NEG_DATA_GROUP, count))
             items = self.item_vectors(item_inputs)
             rows, step_ids = torch.arange(batch.size, device=items.device), None
             if isinstance(model, SequentialModel) and candidates and candidates.learns_history:
@@ -124,10 +124,13 @@ class MatchHead(Head):
             else:
                 interests, targets = self.user_vectors(users), items[: batch.size]
                 is_newest = torch.ones_like(rows, dtype=torch.bool)
-                queries = interests[:, 0] if interests.shape[1] == 1 else model.attend(interests, targets)
+                queries = self.queries(users, interests, targets)
                 per_row = interests.squeeze(1)
         self._require_one_width(queries, items)
-        features, vectors = users.with_labels(item=item_inputs[: batch.size]), (per_row, items[: batch.size])
+        own = item_inputs[: batch.size].split([self.layout.width(name) for name in model.item_groups], dim=1)
+        weights = self.targets[0].row_weights(batch) if candidates and model.has_loss_terms else None
+        features = users.with_labels(weights, **dict(zip(model.item_groups, own, strict=True)))
+        vectors = per_row, items[: batch.size]
         if not candidates:  # A blank batch needs only something that depends on both towers.
             return Outputs([queries.sum() + items.sum()], features, vectors)
         queries = queries.float() / model.temperature
@@ -140,6 +143,9 @@ class MatchHead(Head):
 
     def item_vectors(self, items: Tensor) -> Tensor:
         return self._finished(self.model.item_vectors(items))
+
+    def queries(self, features: Embedded, interests: Tensor, items: Tensor) -> Tensor:
+        return interests[:, 0] if interests.shape[1] == 1 else self.model.queries(features, interests, items)
 
     def side(self, batch: Batch, looked_up: Sequence[Any], group: str, rows: int) -> Embedded:
         """One data group's features, less the rows that padded it to the other's size."""
@@ -208,7 +214,7 @@ class MatchNetwork(Network):
 
     def item_vectors(self, batch: Batch) -> Tensor:
         """[rows, dim], for a batch of `TowerParser.items`."""
-        return self.head.item_vectors(self._side(batch, NEG_DATA_GROUP)["item"])
+        return self.head.item_vectors(self.head.model.item_inputs(self._side(batch, NEG_DATA_GROUP)))
 
     def for_metrics(self, batch: Batch) -> list[Tensor]:
         return [self.user_vectors(batch)]
@@ -219,9 +225,8 @@ class MatchNetwork(Network):
         features = Embedded(
             head.layout, batch, head.arrived(self.lookups(batch)), head.model.sequence_encoders
         )
-        return [
-            (head.user_vectors(features) * head.item_vectors(features["item"]).unsqueeze(1)).sum(2).amax(1)
-        ]
+        items = head.item_vectors(head.model.item_inputs(features))
+        return [(head.queries(features, head.user_vectors(features), items) * items).sum(1)]
 
     def _side(self, batch: Batch, group: str) -> Embedded:
         batch = self.id_maps.remap(batch)

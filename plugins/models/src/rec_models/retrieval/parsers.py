@@ -88,7 +88,7 @@ class TowerParser(DataParser):
 
 
 class SamplingParser(TowerParser):
-    """Parses training rows. Every item's features come from the catalogue, those of a row's own item too.
+    """Parses training rows. Items' features come from the catalogue, by default those of a row's item too.
 
     Otherwise the model could tell a row's item from its negatives by where the features came from.
     """
@@ -116,7 +116,8 @@ class SamplingParser(TowerParser):
         self._shares = catalogue.counts.clip(min=1) / max(1, catalogue.counts.sum()) if is_corrected else None
         self._user_field = config.user_id_field if config.sampler and config.sampler.needs_user else None
         self._paired = [name for name in (self.pairs or self.items).columns if name not in self.item_columns]
-        ids = [config.item_id_field, *filter(None, [self._user_field]), *self._paired]
+        self._own_columns = self.item_columns if config.own_item_features == "row" else []
+        ids = [config.item_id_field, *filter(None, [self._user_field]), *self._paired, *self._own_columns]
         self.columns = list(dict.fromkeys([*self.users.columns, *ids]))
         self.text_columns = {*self.users.text_columns, *ids}
         keys = {config.item_id_field, self._user_field}
@@ -137,7 +138,7 @@ class SamplingParser(TowerParser):
             mask[: len(own)] = rows[SAMPLE_MASK] if SAMPLE_MASK in names else False
             items = items.append_column(SAMPLE_MASK, pa.array(mask))
 
-        tensors = self.users.parse(rows) | self.items.parse(items)
+        tensors = self.users.parse(rows) | self._parse_items(rows, items)
         if self.pairs:
             of_user, of_item = _pairs(len(own), len(drawn.shared), hard_rows)
             users = {name: rows[name].take(of_user) for name in self._paired}
@@ -145,7 +146,7 @@ class SamplingParser(TowerParser):
                 {name: items[name].take(of_item) for name in items.column_names} | users
             )
         arrays = {
-            "item_index": item_index,
+            "item_index": self._identities(item_index, len(own)),
             "log_q": self._log_q(own, drawn.shared),
             "excluded": drawn.excluded,
         }
@@ -168,13 +169,31 @@ class SamplingParser(TowerParser):
         )
         return batch
 
+    def _parse_items(self, rows: pa.Table, items: pa.RecordBatch) -> dict[str, torch.Tensor]:
+        """`items` begins with the rows' own. Rows and catalogue may give one column different types."""
+        if not self._own_columns:
+            return self.items.parse(items)
+        tensors = self.items.parse(rows)
+        if len(items) > len(rows):
+            for key, more in self.items.parse(items.slice(len(rows))).items():
+                first = tensors.get(key, 0)  # Counts of odd values are single numbers, and may be absent.
+                tensors[key] = torch.cat([tensors[key], more]) if more.ndim else first + more
+        return tensors
+
+    def _identities(self, item_index: Int64s, rows: int) -> Int64s:
+        """Equal numbers mask a negative, and -1 leaves a row out. So an item may get a number of its own."""
+        is_apart = np.arange(len(item_index)) < rows
+        is_known = (item_index >= 0) | bool(self._own_columns)
+        is_apart &= is_known & ((item_index < 0) | (not self._config.mask_own_item))
+        return np.where(is_apart, len(self._catalogue) + np.arange(len(item_index)), item_index)
+
     def _find(self, ids: pa.ChunkedArray) -> Int64s:
         field = self._config.item_id_field
         if pa.types.is_nested(ids.type):
             remedy = "Give each training row one item. Only evaluation takes several."
             raise RecError("it holds lists", where=f"column {field!r}", remedy=remedy)
         item_index: Int64s = self._catalogue.index.find(ids)
-        if not self._has_warned and item_index.min(initial=0) < 0:
+        if not (self._has_warned or self._own_columns) and item_index.min(initial=0) < 0:
             self._has_warned = True
             logger.warning(
                 "Training rows whose %s is not in the catalogue, such as %r, are left out of the loss.",
@@ -195,7 +214,10 @@ class SamplingParser(TowerParser):
             expected = self._sampler.expected_counts(known) if self._sampler else np.zeros(len(known))
             if self._shares is not None:
                 expected = expected + len(own) * self._shares[known]
-        return np.where(negatives < 0, np.inf, np.log(expected)).astype(np.float32)
+        # An item that only its row describes is a negative once.
+        return np.where(negatives < 0, 0 if self._own_columns else np.inf, np.log(expected)).astype(
+            np.float32
+        )
 
 
 def _pairs(rows: int, shared: int, hard_rows: Int64s) -> tuple[Int64s, Int64s]:

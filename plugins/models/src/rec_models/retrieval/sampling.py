@@ -35,7 +35,8 @@ _FEWEST_PAIRS_TO_JUDGE = 10
 def sampling_parser(task: "RetrievalTask") -> SamplingParser:
     """The parser of the training rows. Every rank reads the same rows here, and so decides alike."""
     job, config, catalogue, survey = task.job, task.config, task.catalogue, task.survey
-    report_lacking_items(catalogue, survey)
+    if config.own_item_features == "catalogue":
+        report_lacking_items(catalogue, survey)
     sampler = None
     if config.sampler:
         sources = {

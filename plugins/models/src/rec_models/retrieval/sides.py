@@ -33,9 +33,10 @@ def sides_of(job: Any) -> dict[str, Side]:
         ("user", history_of(job)),
     ]
     claimed: dict[str, Side] = {}
+    item_groups = job.model.component.item_groups
     for group, names in listed:
         for name in side_of.keys() & names:
-            side: Side = "item" if group == "item" else "user"
+            side: Side = "item" if group in item_groups else "user"
             if side_of[name] == "cross" or claimed.setdefault(name, side) != side:
                 raise RecError(
                     f"{name!r} depends on both the user and the item, and each tower sees only one of them",
@@ -44,7 +45,7 @@ def sides_of(job: Any) -> dict[str, Side]:
                 )
     side_of |= claimed
     for index, each in enumerate(job.model.sequences):
-        side = "item" if each.group == "item" else "user"
+        side = "item" if each.group in item_groups else "user"
         for name in (name for name in each.query if side_of.get(name, side) != side):
             raise RecError(
                 f"{name!r} is not a feature of the {side}, whose tower sees nothing else",

@@ -63,6 +63,9 @@ class RetrievalTask(CatalogueTask, NetworkTask):
 
     network_class = MatchNetwork
 
+    exports_catalogue = True
+    """Weights that were trained elsewhere may come without items. Their export only scores pairs."""
+
     _earlier: pa.Table | None = None
     """The items of a resumed run or of a warm start, which keep their order."""
 
@@ -101,6 +104,9 @@ class RetrievalTask(CatalogueTask, NetworkTask):
         if self.job.export.network:
             what = "a retrieval model has no portable network"
             raise RecError(what, where="export.network", remedy="Remove it. Use the export's item vectors.")
+        if self.learned_history and not getattr(self.config, "mask_own_item", True):
+            what = "a sequential model always masks the item that it predicts"
+            raise RecError(what, where="retrieval.mask_own_item", remedy="Remove it.")
         if self.create_targets()[0].loss.grouping_key:
             what = "a retrieval loss compares a row's item with its negatives, and not with other rows"
             raise RecError(what, where="loss", remedy="Remove its grouping_key.")
@@ -123,7 +129,8 @@ class RetrievalTask(CatalogueTask, NetworkTask):
         return TowerParser(self.job.features, self.sides, **parser_options(self.job, self.fitted), **options)
 
     def create_layout(self, specs: Sequence[FeatureSpec], **options: Any) -> Layout:
-        return super().create_layout(specs, sides=self.sides, history=history_of(self.job), **options)
+        options |= {"history": history_of(self.job), "item_groups": self.job.model.component.item_groups}
+        return super().create_layout(specs, sides=self.sides, **options)
 
     def loader_parser(self, rows: Rows, weight_fields: Sequence[str]) -> DataParser:
         if rows == "train":
@@ -142,7 +149,10 @@ class RetrievalTask(CatalogueTask, NetworkTask):
         return super().first_rows(source, columns, limit, [*as_text, self.config.item_id_field])
 
     def training_rows(self, columns: Sequence[str], limit: int | None) -> Iterator[pa.RecordBatch]:
-        """The columns of a row's item come from the catalogue."""
+        """The columns of a row's item come from where training takes them."""
+        if self.config.own_item_features == "row":
+            yield from super().training_rows(columns, limit)
+            return
         items = self.catalogue
         own = [name for name in columns if name not in items.rows.column_names]
         for rows in super().training_rows([*own, items.id_field], limit):
@@ -184,8 +194,10 @@ class RetrievalTask(CatalogueTask, NetworkTask):
 
     def export(self, checkpoint: Checkpoint, folder: Path) -> Mapping[str, Any]:
         """The items' vectors come from the tables as they were just written, in their precision."""
-        entries, cpu, items = super().export(checkpoint, folder), torch.device("cpu"), self.catalogue
-        network = open_network(self, folder, entries["tables"], cpu)
+        entries, cpu = super().export(checkpoint, folder), torch.device("cpu")
+        if not self.exports_catalogue:
+            return entries
+        network, items = open_network(self, folder, entries["tables"], cpu), self.catalogue
         assert isinstance(network, MatchNetwork)
         vectors = catalogue_vectors(network, self.towers.items, items.rows, cpu)
         if len(broken := (~vectors.isfinite().all(1)).nonzero()):
@@ -198,6 +210,9 @@ class RetrievalTask(CatalogueTask, NetworkTask):
         self.item_table.save(folder)
         EvaluationItems(self._popularity_if_readable(), self.eval_sample).save(folder)
         return entries
+
+    def prepared_files(self) -> dict[str, bytes]:
+        return super().prepared_files() if self.exports_catalogue else NetworkTask.prepared_files(self)
 
     def open(self, export: Export) -> ExportedModel:
         return TowerExport(self, export)

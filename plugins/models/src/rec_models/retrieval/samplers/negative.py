@@ -10,6 +10,8 @@ from rec import BaseSampler, Catalogue, Negatives
 from rec.task import Floats, Int64s
 from rec_models.retrieval.samplers.kernels import pair_aliases
 
+_REDRAWS = 3
+
 
 class NegativeSampler(BaseSampler):
     """Draws negatives that a batch shares, by weight and with replacement."""
@@ -21,6 +23,8 @@ class NegativeSampler(BaseSampler):
         """How many negatives a batch shares."""
         power: float = Field(1.0, ge=0, allow_inf_nan=False)
         """Draw by each weight to this power. With 0, all items whose weight is above 0 are equally likely."""
+        avoid_batch_items: bool = False
+        """Draw again, up to three times, in place of an item that a row of the batch has."""
 
     def __init__(self, config: Any, catalogue: Catalogue) -> None:
         super().__init__(config, catalogue)
@@ -30,11 +34,18 @@ class NegativeSampler(BaseSampler):
         self._shares, self._aliases = _alias_table(self._chances)
 
     def sample(self, items: Int64s, users: pa.Array | None, rng: np.random.Generator) -> Negatives:
-        slots = rng.integers(len(self._shares), size=self.config.num_sample)
-        return Negatives(np.where(rng.random(len(slots)) < self._shares[slots], slots, self._aliases[slots]))
+        drawn = self._draw(self.config.num_sample, rng)
+        for _ in range(_REDRAWS if self.config.avoid_batch_items else 0):
+            again = np.flatnonzero(np.isin(drawn, items))
+            drawn[again] = self._draw(len(again), rng)
+        return Negatives(drawn)
 
     def expected_counts(self, items: Int64s) -> Floats:
         return self._chances[items] * float(self.config.num_sample)
+
+    def _draw(self, count: int, rng: np.random.Generator) -> Int64s:
+        slots = rng.integers(len(self._shares), size=count)
+        return np.where(rng.random(count) < self._shares[slots], slots, self._aliases[slots])
 
 
 def _alias_table(chances: Floats) -> tuple[Floats, Int64s]:
