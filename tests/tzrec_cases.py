@@ -13,6 +13,7 @@ import torch
 import rec
 from rec.cli.main import main
 from rec.embedding.plain_lookups import PlainLookups
+from rec.runtime.world import World
 from rec.train.lockstep import MicroBatch
 from rec.train.objective import Criterion
 from rec_tzrec.convert.job import convert_config
@@ -73,7 +74,8 @@ class Case:
         """What a training step minimises. The model's own terms count in either mode."""
         batch = batch or self.batch()
         totals = [target.total_weight(batch) for target in network.targets]
-        return Criterion(network.head)(network(batch), MicroBatch(batch, False, 0, 0, batch.size, totals))[0]
+        criterion = Criterion(network.head, World())
+        return criterion(network(batch), MicroBatch(batch, False, 0, 0, batch.size, totals))[0]
 
     @staticmethod
     def close(actual, expected, name=""):
