@@ -244,6 +244,7 @@ def test_what_cannot_be_exported_is_refused_before_anything_is_written(refused):
     assert "there is no such folder" in refused()
     assert "Add --export" in refused("--checkpoint", "run")
     assert "Add --checkpoint" in refused("--export", "export")
+    assert "cannot be a URI" in refused("--checkpoint", "run", "--export", "memory://bucket/export")
     save(drawn())
     assert "deepfm.novelty" in refused(edit=("wide_embedding_dim", "novelty: 1 wide_embedding_dim"))
     assert "there is no feature 'lost'" in refused(edit=("['u', 'i']", "['u', 'lost']"))

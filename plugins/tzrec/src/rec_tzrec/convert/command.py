@@ -44,6 +44,10 @@ def convert(
     _check_output(output, config, force=force)
     if checkpoint and not export:
         raise rec.RecError("the weights need a place", where="--checkpoint", remedy="Add --export FOLDER.")
+    for option, folder in (("--checkpoint", checkpoint), ("--export", export)):
+        if folder and re.match(r"[\w+]{2,}:/", str(folder)):  # A path has lost the URI's second slash.
+            remedy = "Copy the files with the store's own tool, and name a folder on a mounted disk."
+            raise rec.RecError("this cannot be a URI", where=option, remedy=remedy)
     if config.suffix.lower() == ".json":
         if export:
             remedy = "Convert the pipeline.config that lies beside the checkpoint."

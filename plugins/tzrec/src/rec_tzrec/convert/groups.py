@@ -12,6 +12,7 @@ from rec_tzrec.convert.notes import Kind
 from rec_tzrec.convert.tables import TheirTable
 
 _ENCODERS = "_group_name_to_seq_encoders"
+_BASE = "__BASE__"
 _WIDE, _SEQUENCES = "WIDE", ("SEQUENCE", "JAGGED_SEQUENCE")
 
 
@@ -150,23 +151,24 @@ class Groups:
         return TheirTable(
             _home(owner),
             is_sequence=block is not parent or kind in _SEQUENCES,
-            data_group="__NEG__" if self._sampled & self._features.columns(feature) else "__BASE__",
+            data_group="__NEG__" if self._sampled & self._features.columns(feature) else _BASE,
             name="_".join(filter(None, [name, "wide" * (kind == _WIDE), suffix])),
         )
 
     def _name_tables(self) -> None:
         """Features share a table in the job exactly where they do in TorchEasyRec."""
+        features = self._features
         sharing: dict[TheirTable, list[Options]] = defaultdict(list)
-        for name, feature in self._features.outputs.items():
-            feature.pop("embedding_name", None)
-            if name in self.tables and self.tables[name].name:
-                sharing[self.tables[name]].append(feature)
-        taken = set(self._features.outputs)
-        for table, features in sharing.items():
-            if len(features) > 1:
-                names = (table.name + (f"_{number}" if number > 1 else "") for number in count(1))
+        for name, feature in features.outputs.items():
+            if table := features.their_table(features.original(name)):
+                unused = TheirTable(_home(""), name in features.sequences, _BASE, table)
+                sharing[self.tables.get(name, unused)].append(feature)
+        taken = set(features.outputs)
+        for theirs, users in sharing.items():
+            if len(users) > 1 or "embedding_name" in users[0]:
+                names = (theirs.name + (f"_{number}" if number > 1 else "") for number in count(1))
                 taken.add(name := next(each for each in names if each not in taken))
-                for feature in features:
+                for feature in users:
                     feature["embedding_name"] = name
 
 

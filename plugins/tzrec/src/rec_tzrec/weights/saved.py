@@ -1,7 +1,7 @@
 """Reading a checkpoint of TorchEasyRec as data, with none of its code and none that the files name."""
 
 import io
-import itertools
+import logging
 import math
 import pickle
 import re
@@ -14,6 +14,8 @@ import torch
 from torch import Tensor
 
 from rec import RecError
+
+logger = logging.getLogger("rec.tzrec")
 
 _PREFIX = "model."
 _MOST_SHOWN = 20
@@ -135,6 +137,8 @@ class SavedWeights:
         self.folder = find_checkpoint(path)
         self.step = _step_of(self.folder) or 0
         self.is_averaged = averaged and (self.folder / "dense_ema").is_dir()
+        if averaged and not self.is_averaged:
+            logger.warning("%s has no dense_ema, so the layers are taken as they were trained.", self.folder)
         folders = [_Folder(self.folder / name) for name in ("model", "dense_ema")[: 1 + self.is_averaged]]
         self._homes = {key.removeprefix(_PREFIX): (each, key) for each in folders for key in each.shapes}
         self._homes.pop("__n_averaged__", None)
@@ -196,10 +200,14 @@ def _step_of(folder: Path) -> int | None:
 
 
 def _any_overlap(boxes: list[tuple[slice, ...]]) -> bool:
-    return any(
-        all(one.start < other.stop and other.start < one.stop for one, other in zip(*pair, strict=True))
-        for pair in itertools.combinations(boxes, 2)
-    )
+    reaching: list[tuple[slice, ...]] = []
+    for box in sorted(boxes, key=lambda box: [side.start for side in box]):
+        reaching = [other for other in reaching if not box or other[0].stop > box[0].start]
+        for other in reaching:
+            if all(a.start < b.stop and b.start < a.stop for a, b in zip(box, other, strict=True)):
+                return True
+        reaching.append(box)
+    return False
 
 
 @contextmanager

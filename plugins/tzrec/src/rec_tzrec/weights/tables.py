@@ -15,19 +15,18 @@ from rec_tzrec.weights.map import WeightMap
 
 def map_tables(weights: WeightMap, tables: Sequence[Any], groups: Groups) -> dict[str, tuple[int, int]]:
     """Map the tables of a layout, and give the shape that each of their keys must have."""
-    shapes = {}
+    shapes, keys = {}, weights.names()
     for table in tables:
         assert not table.first_order, "A wide group has tables of its own."
-        key = _weight_key(groups.tables[table.features[0].name], table.dim, weights.names(), bool(table.zch))
+        key = _weight_key(groups.tables[table.features[0].name], table.dim, keys, bool(table.zch))
         weights.copy(f"/{table.key}", key, partial(_padded, width=table.width))
         shapes[key] = table.rows, table.dim
         if table.zch:
             _map_ids(weights, table.name, key)
     # A table that only an unused group has, or the query of an encoder that takes none.
     for theirs in groups.all_tables - {groups.tables[table.features[0].name] for table in tables}:
-        for key in weights.names():
-            if _pattern(theirs, re.escape(theirs.data_group)).fullmatch(key):
-                weights.drop(key)
+        for key in filter(_pattern(theirs).fullmatch, keys):
+            weights.drop(key)
     return shapes
 
 
@@ -56,15 +55,16 @@ def _weight_key(table: TheirTable, dim: int, keys: Sequence[str], is_mapped: boo
         holder = "mc_ebc._embedding_module" if is_mapped else "ebc"
         path = f"emb_impls.{table.data_group}.{holder}.embedding_bags"
     key = f"{table.home}.{path}.{table.name}.weight"
-    found = [each for each in keys if each.endswith(".weight") and _pattern(table, r"\w+").fullmatch(each)]
+    found = [each for each in filter(_pattern(table).fullmatch, keys) if each.endswith(".weight")]
     return found[0] if len(found) == 1 else key
 
 
-def _pattern(table: TheirTable, data_group: str) -> re.Pattern[str]:
+def _pattern(table: TheirTable) -> re.Pattern[str]:
+    """The keys of a table and of its map of ids, in any data group."""
     kind = "seq_emb_impls" if table.is_sequence else "emb_impls"
     holders = "embeddings|embedding_bags|_managed_collision_modules"
     return re.compile(
-        rf"{re.escape(table.home)}\.{kind}\.{data_group}\..+\.({holders})\.{re.escape(table.name)}\.\w+"
+        rf"{re.escape(table.home)}\.{kind}\.\w+\..+\.({holders})\.{re.escape(table.name)}\.\w+"
     )
 
 
