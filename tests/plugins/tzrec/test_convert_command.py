@@ -24,15 +24,13 @@ def convert(cli, tmp_path, monkeypatch):
 
 
 def test_what_is_left_behind_is_listed_by_kind_on_the_terminal_and_in_the_job(convert):
-    model = group("wide", "u") + group("deep", "u i") + "deepfm { wide_embedding_dim: 8 }" + LOSS
+    model = group("wide", "u") + group("deep", "u i") + "deepfm { oddity: 8 }" + LOSS
     text = "eval_config { num_steps: 5 }\nnovelty { a: 1 }\n" + config(model, data="pin_memory: false")
     status, printed = convert(text, "--output", "jobs/a.yaml")
     listed = [
         "Not carried over, and changes the model or what it learns:",
         "  - novelty (line 2): rec does not know this key here, nor its effect",
-        "  - model_config.deepfm.wide_embedding_dim (line 14): an id has one first-order weight"
-        " for each output, from",
-        "    zero",
+        "  - model_config.deepfm.oddity (line 14): rec does not know this key here, nor its effect",
         "Changes only what is measured:",
         "  - eval_config.num_steps (line 1): evaluation takes every row",
         "Not carried over, and has no effect or concerns only TorchEasyRec's runtime:",
@@ -40,7 +38,7 @@ def test_what_is_left_behind_is_listed_by_kind_on_the_terminal_and_in_the_job(co
     ]
     assert (status, printed.splitlines()) == (0, [*listed, "Wrote jobs/a.yaml. Next: rec check jobs/a.yaml"])
     assert Path("jobs/a.yaml").read_text().splitlines()[2:10] == [f"# {line}" for line in listed]
-    assert rec.load_job("jobs/a.yaml").model.type == "deepfm"
+    assert rec.load_job("jobs/a.yaml").model.type == "tzrec_deepfm"
 
 
 def test_a_key_is_listed_wherever_it_is_unknown(convert):

@@ -22,8 +22,16 @@ ATTENDED = [{"history": ["s__i"], "query": ["i"], "encoder": units(3, type="din"
 ONLY_DEEP = {"deep": ["u", "i", "x"]}
 
 RANKING = {
-    "wide_and_deep": (WIDE + "wide_and_deep { deep { hidden_units: 8 } }", units(8), {"wide": ["u"]}),
-    "deepfm": (WIDE + f"deepfm {{ {DEEP_AND_FINAL} }}", units(8, 6, final=units(5)), {"fm": ["u", "i"]}),
+    "tzrec_wide_and_deep": (
+        WIDE + "wide_and_deep { deep { hidden_units: 8 } }",
+        units(8),
+        {"wide": ["u_wide"]},
+    ),
+    "tzrec_deepfm": (
+        WIDE + f"deepfm {{ {DEEP_AND_FINAL} }}",
+        units(8, 6, final=units(5), fields="deep"),
+        {"deep": ["u", "i"]},
+    ),
     "xdeepfm": (
         WIDE + f"xdeepfm {{ cin {{ cin_layer_size: [3, 2] }} {DEEP_AND_FINAL} }}",
         units(8, 6, final=units(5), cin_layers=[3, 2]),
@@ -309,7 +317,7 @@ def test_mind_with_in_batch_negatives_on_encoded_rows(tmp_path):
         ),
         (ALL, "names no model"),
         (ALL + "dlrm {} deepfm {}", "dlrm is set too"),
-        (ALL + "deepfm {}", "needs the group 'wide'"),
+        (ALL + "deepfm {}", "needs the group 'deep'"),
         (ALL + "mask_net { mask_net_module {} }", "mask_net_module.n_mask_blocks: this key is missing"),
     ],
 )

@@ -11,7 +11,7 @@ from rec_tzrec.convert.notes import Kind
 # Each sample's model, its number of features, and its metrics.
 SAMPLES = {
     "dbmtl_taobao_seq": ("dbmtl", 17, {"auc_ctr", "auc_cvr"}),
-    "deepfm_criteo": ("deepfm", 39, {"auc"}),
+    "deepfm_criteo": ("tzrec_deepfm", 65, {"auc"}),
     "dlrm_criteo": ("dlrm", 39, {"auc"}),
     "dssm_taobao": ("dssm", 17, {"sampled_recall@1", "sampled_recall@5"}),
     "masknet_criteo": ("masknet", 39, {"auc"}),

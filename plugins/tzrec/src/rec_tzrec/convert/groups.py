@@ -127,21 +127,19 @@ class Groups:
         for name in self._names(block):
             table = self._table(name, block, parent, owner)
             if name in self._features.outputs and (name, table) not in self._users:
-                is_wide = _last(block, "group_type") == _WIDE
-                suffix = (
-                    "wide"
-                    if is_wide
-                    else "query"
-                    if table.is_sequence and name not in self._features.sequences
-                    else "copy"
-                )
-                user = self._features.add_copy(name, suffix) if name in self.tables else name
-                self._users[name, table], self.tables[user] = user, table
-                self.all_tables.add(table)
-                if is_wide and table.name:
-                    self._features.outputs[user]["embedding_dim"] = self.wide_dim
+                self._add_user(name, table, is_wide=_last(block, "group_type") == _WIDE)
             names.append(self._users.get((name, table), name))
         return names
+
+    def _add_user(self, feature: str, table: TheirTable, *, is_wide: bool) -> None:
+        """Give the table to the feature, or to a copy if the feature already has one."""
+        is_query = table.is_sequence and feature not in self._features.sequences
+        suffix = "wide" if is_wide else "query" if is_query else "copy"
+        user = self._features.add_copy(feature, suffix) if feature in self.tables else feature
+        self._users[feature, table], self.tables[user] = user, table
+        self.all_tables.add(table)
+        if is_wide and table.name:
+            self._features.outputs[user]["embedding_dim"] = self.wide_dim
 
     def _table(self, feature: str, block: Block, parent: Block, owner: str) -> TheirTable:
         kind = _last(block, "group_type")

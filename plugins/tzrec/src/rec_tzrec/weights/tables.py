@@ -63,9 +63,7 @@ def _pattern(table: TheirTable) -> re.Pattern[str]:
     """The keys of a table and of its map of ids, in any data group."""
     kind = "seq_emb_impls" if table.is_sequence else "emb_impls"
     holders = "embeddings|embedding_bags|_managed_collision_modules"
-    return re.compile(
-        rf"{re.escape(table.home)}\.{kind}\.\w+\..+\.({holders})\.{re.escape(table.name)}\.\w+"
-    )
+    return re.compile(rf"{re.escape(table.home)}\.{kind}\.\w+\..+\.({holders})\.{re.escape(table.name)}\.\w+")
 
 
 def _padded(vectors: Tensor, width: int) -> Tensor:
