@@ -201,7 +201,8 @@ def test_a_feature(key, keys, options, left, tmp_path):
         config(extra=f"feature_configs {{ {key} {{ feature_name: 'f' {keys} }} }}"), tmp_path
     )
     assert converted.job["features"][-1] == {"name": "f", **options}
-    assert converted.keys(Kind.MODEL) == {f"feature_configs.{key}.{each}" for each in left}
+    listed = converted.keys(Kind.MODEL) | converted.keys(Kind.LEARNING)
+    assert listed == {f"feature_configs.{key}.{each}" for each in left}
 
 
 def test_files_are_found_from_the_working_directory(tmp_path, monkeypatch):
