@@ -34,7 +34,7 @@ def modules_with_kernels() -> Iterator[str]:
 
 
 def compile_module(name: str) -> int:
-    from numba.extending import is_jitted  # type: ignore[attr-defined]
+    from numba.core.extending import is_jitted
 
     members = vars(importlib.import_module(name)).values()
     kernels = [each for each in members if isinstance(each, Kernel) and each.function.__module__ == name]
