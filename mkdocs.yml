@@ -40,6 +40,7 @@ nav:
       - recommender.md
       - retrieval.md
       - retrieval-models.md
+      - tdm.md
       - samplers.md
       - recommend.md
   - Training:

@@ -4,6 +4,7 @@ A line of SRC_FILE is a user and then that user's items in time order, with spac
 
     test.csv      each user's last item
     valid.csv     the one before it
+    *_sample.csv  the rows of those two for 4,000 users who are drawn at random, for a model that is slow
     train.csv     the earlier items in windows, for models that learn from every position of a history
     prefixes.csv  the same items with a row each, for models that learn only a row's own
     items.csv     every item, with its title, its attributes, and a weight to draw negatives by: one more
@@ -22,12 +23,14 @@ import argparse
 import csv
 import html
 import json
+import random
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 WINDOW = 50
 """The `sequence_length` of job.yaml."""
+SAMPLED_USERS = 4000
 COLUMNS = ["user", "item", "history"]
 
 
@@ -72,6 +75,9 @@ def main(source: Path, target: Path, titles: Path | None = None, attributes: Pat
     write(target / "prefixes.csv", COLUMNS, training_rows(users, 1))
     write(target / "valid.csv", COLUMNS, held_out_rows(users, 2))
     write(target / "test.csv", COLUMNS, held_out_rows(users, 1))
+    sample = random.Random(0).sample(users, min(SAMPLED_USERS, len(users)))
+    write(target / "valid_sample.csv", COLUMNS, held_out_rows(sample, 2))
+    write(target / "test_sample.csv", COLUMNS, held_out_rows(sample, 1))
     weights = Counter({item: 1 for _, *items in users for item in items})
     weights.update(item for _, item, _ in training_rows(users, 1))
     write(

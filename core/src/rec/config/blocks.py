@@ -8,7 +8,7 @@ from rec.config.mistakes import Mistake, mistakes_of
 from rec.errors import RecError, suggest
 from rec.plugins.registry import BLOCKS, Plugins
 
-_PACKAGES = {"mlflow": "rec-mlflow", "retrieval": "rec-models"}
+_PACKAGES = {"mlflow": "rec-mlflow", "retrieval": "rec-models", "tree": "rec-models"}
 """The top-level keys that rec's own packages own, for the remedy when one is not installed."""
 
 

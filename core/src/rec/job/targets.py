@@ -110,7 +110,7 @@ def metrics_of(job: "Job", target: Target) -> MetricSet:
         configs = read_metrics(target.default_metrics, job.registry)
     try:
         metrics = MetricSet(configs)
-        metrics.check_kind(target.loss.kind)
+        metrics.check_kind(target.measured_kind)
     except RecError as error:
         error.where = where
         raise

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from rec.errors import RecError
+from rec.metrics.base import PredictionKind
 from rec.metrics.groups import Groups
 from rec.metrics.outcome import Outcome, qualified
 from rec.model.loss import BaseLoss
@@ -48,6 +49,11 @@ class Target:
     @cached_property
     def label_scale(self) -> LabelScale | None:
         return LabelScale() if self.loss.scales_labels else None
+
+    @property
+    def measured_kind(self) -> PredictionKind:
+        """What its metrics are given. A task may learn from single scores, and be measured on ranked lists."""
+        return self.loss.kind
 
     @property
     def default_metrics(self) -> tuple[str, ...]:

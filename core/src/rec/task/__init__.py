@@ -39,13 +39,14 @@ from rec.metrics.ranking import as_ranking, as_truth, ranking_outcome
 from rec.model.network import Head, Network, Outputs
 from rec.model.target import Target
 from rec.parsing.batch import Candidates
-from rec.parsing.containers import KeyedVectors, Lists
+from rec.parsing.containers import KeyedLists, KeyedVectors, Lists
 from rec.parsing.labels import named_labels, read_labels
 from rec.parsing.parser import SAMPLE_MASK, SAMPLE_SEED, Columns, blank_batch
 from rec.runtime.resources import usable_cores, usable_memory
 from rec.task.commands import check, evaluate, export
 from rec.task.features import Rows
 from rec.task.imported import export_weights
+from rec.task.network import SetRows
 from rec.task.parser import PartialParser
 from rec.task.trial import run_trial, trial_basis
 from rec.train.measurement import Measurement
@@ -67,6 +68,7 @@ __all__ = [
     "ItemIndex",
     "JobFile",
     "Kernel",
+    "KeyedLists",
     "KeyedVectors",
     "ListMeasuring",
     "Lists",
@@ -80,6 +82,7 @@ __all__ = [
     "PreparedFeatures",
     "Results",
     "Rows",
+    "SetRows",
     "Side",
     "Sides",
     "Target",

@@ -4,7 +4,7 @@ The methods that train import the loop themselves. It needs TorchRec, which open
 """
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from rec.checkpoint.checkpoint import Checkpoint
+from rec.embedding.tables import Table
 from rec.errors import RecError
 from rec.export.format import Export
 from rec.export.load import ExportedModel
@@ -35,6 +36,9 @@ from rec.train.measurement import Measurement
 from rec.train.warm_start.base import WarmSource
 
 logger = logging.getLogger(__name__)
+
+SetRows = Callable[[Table, torch.Tensor, torch.Tensor], None]
+"""Gives some rows of a table new vectors, [rows, dim], and clears their optimizer's state."""
 
 
 class NetworkTask(FeatureTask):
@@ -95,6 +99,13 @@ class NetworkTask(FeatureTask):
 
     def start_from(self, source: WarmSource) -> None:
         """Take over from the source of a warm start whatever is neither a weight nor a fitted feature."""
+
+    def begin_epoch(self, done: int, network: Network, device: torch.device, set_rows: SetRows) -> None:
+        """Renew what the task derives from the weights, before the rows after `done` epochs are read.
+
+        Every rank calls this, and again when a run resumes within that epoch. So keep the result in
+        `prepared_files`, with a note of the epoch that it is for.
+        """
 
     def check_machine(self, world: World) -> None:
         from rec.train.check import check_placement

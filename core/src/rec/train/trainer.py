@@ -79,6 +79,7 @@ class Trainer:
             try:
                 self._begin()
                 while not state.is_finished(self._train):
+                    self._begin_epoch()
                     if self._job.data.train.is_endless:
                         self._follow()
                     else:
@@ -98,6 +99,10 @@ class Trainer:
         # A stop may have cut this step's evaluation short. A warm start may be the best that the run has.
         if state.step or (self._train.warm_start and self._train.early_stopping):
             self._pause(set())
+
+    def _begin_epoch(self) -> None:
+        training = self.training
+        self._task.begin_epoch(self._state.epochs_done, training.network, training.device, training.set_rows)
 
     def _run_epoch(self) -> None:
         self._has_learned = self._feed.position is not None
@@ -322,9 +327,12 @@ class Trainer:
             self._write()
         self._saver.finish()
         self._stepper.pause()
-        training.load_weights(self._store.at(state.kept_step))
+        kept, present = self._store.at(state.kept_step), self._store.at(state.step)
+        self._task.restore(kept.content)
+        training.load_weights(kept)
         evaluation = self._measure(state.kept_step)
-        training.restore(self._store.at(state.step))
+        self._task.restore(present.content)
+        training.restore(present)
         return evaluation
 
     def _export(self) -> None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.nn.functional import pad
 
 from rec.checkpoint.checkpoint import Checkpoint
 from rec.embedding.cpu_tables import CpuTables
@@ -97,6 +98,10 @@ class TrainingState:
 
     def reset_rows(self, table: Table, rows: Tensor, step: int) -> None:
         """A row that has passed to another id starts afresh."""
-        fresh = table.draw(len(rows), f"{self._seed}/step {step}").to(self.device)
-        fill_rows(self.weights()[table.key], rows, fresh)
+        self.set_rows(table, rows, table.draw(len(rows), f"{self._seed}/step {step}"))
+
+    @torch.no_grad()
+    def set_rows(self, table: Table, rows: Tensor, vectors: Tensor) -> None:
+        rows, whole = rows.to(self.device), pad(vectors.to(self.device), (0, table.width - vectors.shape[1]))
+        fill_rows(self.weights()[table.key], rows, whole)
         self.optimizers.reset_rows(table, rows)

@@ -38,6 +38,7 @@ class WindowAttention(SequenceEncoder):
                 remedy="Query only by features that the history has too.",
             )
         self.limit, self.padding = sum(config.windows), item_width - query_width
+        self.output_width = self.width(config, query_width, item_width)
         self.register_buffer("sizes", torch.tensor(config.windows), persistent=False)
         self.mlp = MLP(3 * item_width, config)
         self.linear = nn.Linear(self.mlp.width, 1)

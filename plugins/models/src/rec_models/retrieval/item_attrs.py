@@ -25,6 +25,8 @@ def read_attrs(
             what = f"an item feature reads {name!r}, which is not listed"
             raise RecError(what, where="retrieval.attr_fields", remedy=suggest(name, config.attr_fields))
     header = {name.partition(":")[0].strip().lower(): name for name in schema_of(config.items, _HEADER).names}
+    # TorchEasyRec's tables of tree nodes have other names for the last column.
+    header = {"attrs": header[name] for name in ("feature", "features") if name in header} | header
     id_name, weight_name, attrs_name = (header.get(name, name) for name in _HEADER)
     batches, weights, unread = [], [], None
     try:

@@ -15,7 +15,7 @@ _REASONS = {
         "sample_cost_field batch_cost_size": "every batch has batch_size rows",
         "exporter_type": "the last weights are exported, or with train.early_stopping the best",
         "losses.*": "rec has no such loss for this model",
-        "tdm_sampler": "rec has no tree-based sampler",
+        "tdm_sampler": "only tdm samples from a tree",
     },
     Kind.LEARNING: {
         "init_fn wide_init_fn": "tables start as normal with a deviation of 0.01, or as `pretrained`",

@@ -1,0 +1,1 @@
+"""Retrieval by walking down a tree of the items. Begin with `task.py`."""
