@@ -17,8 +17,8 @@ retrieval:
 
 tree:
   branching: 12
-  cluster_after: [1, 2]
-  negatives: [1, 3, 8, 10]
+  cluster_after: [1, 2, 3]
+  negatives: [1, 2, 8, 10]
   beam: 100
 
 features:
@@ -38,10 +38,16 @@ model:
       query: [item]
       encoder: {type: window_attention, windows: [1, 2, 7], hidden_units: [16]}
   hidden_units: [96, 32]
+  norm: batch
 
 metrics: [hit_rate@10, ndcg@10, hit_rate@50]
 
 train:
-  num_epochs: 4
-  dense_optimizer: {type: adam, lr: 0.003}
-  sparse_optimizer: {type: adagrad, lr: 0.1}
+  num_epochs: 5
+  eval_every_steps: 100000  # Only at the end.
+  report: false
+  dense_optimizer:
+    type: adam
+    lr: 0.004
+    schedule: &cosine {type: cosine, period: 5, by_epoch: true}
+  sparse_optimizer: {type: adam, lr: 0.01, schedule: *cosine}

@@ -113,10 +113,11 @@ class TreeTask(RetrievalTask):
         """Whether each feature is the user's, or a node's."""
         config, features = self.config, build_features(self.job.features)
         sides, found = Sides(features, self.job.data.fg_mode), dict[str, Side]()
+        of_items = self._tree.rows.column_names if self._tree else config.attr_fields
         for name in (feature.config.name for feature in features if not feature.config.stub_type):
             # A bare column counts as the item's, unless it cannot be.
             columns = {*sides.columns([name], "item")} - {config.user_id_field, config.seen_field}
-            is_users = columns.isdisjoint([config.item_id_field, *(config.attr_fields or columns)])
+            is_users = columns.isdisjoint([config.item_id_field, *(of_items or columns)])
             found[name] = "user" if is_users else sides.of(name)
         return found
 
