@@ -142,7 +142,8 @@ def test_an_empty_history_gives_zeros_and_finite_gradients(name, options, length
     with torch.autocast("cpu", dtype, enabled=dtype is not None):
         encoded = encoder(query, history)
     assert encoded.shape == (len(lengths), encoder.width(config, 4, 4))
-    assert not encoded[history.lengths == 0].any()
+    of_history = encoded[:, :-4] if "window_attention" in name else encoded  # The query follows the windows.
+    assert not of_history[history.lengths == 0].any()
     # Ranks wait for one another's gradients, so none may be missing.
     gradients = torch.autograd.grad(encoded.sum(), [history.values, *encoder.parameters()])
     assert all(each.isfinite().all() for each in (encoded, *gradients, *encoder.buffers()))

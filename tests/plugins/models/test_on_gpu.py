@@ -70,6 +70,7 @@ def retriever(name, **retrieval):
 
 JOBS = {
     **{name: retriever(name) if name in RETRIEVERS else ranker(name) for name in MODELS},
+    "tdm": retriever("tdm") | {"model": ranker("tdm")["model"], "tree": {"branching": 3, "beam": 2}},
     **{f"encoder {name}": with_encoder(name) for name in installed("rec.encoders")},
     **{f"loss {name}": {"loss": block(name, each)} for name, each in installed("rec.losses").items()},
     **{

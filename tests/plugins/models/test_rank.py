@@ -19,7 +19,7 @@ SEQUENCES = [{"history": ["history"], "query": ["item"]}]
 NAMES = [
     name
     for name in Plugins().names("rec.models")
-    if issubclass(Plugins().load("rec.models", name), RankModel)
+    if issubclass(Plugins().load("rec.models", name), RankModel) and name != "tdm"  # It needs a tree.
 ]
 
 

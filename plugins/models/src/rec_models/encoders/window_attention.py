@@ -5,8 +5,9 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rec import RecError, SequenceEncoder
+from rec import SequenceEncoder
 from rec.nn import MLP, Jagged, MLPConfig
+from rec_models.encoders.query import query_projection
 
 
 class WindowAttention(SequenceEncoder):
@@ -31,13 +32,9 @@ class WindowAttention(SequenceEncoder):
 
     def __init__(self, config: Config, query_width: int, item_width: int) -> None:
         super().__init__(config, query_width, item_width)
-        if query_width > item_width:
-            raise RecError(
-                f"the query has {query_width} numbers, and an item of the history only {item_width}",
-                where="sequences",
-                remedy="Query only by features that the history has too.",
-            )
-        self.limit, self.padding = sum(config.windows), item_width - query_width
+        # A narrower query is padded with zeros, so that it still meets the numbers that an item begins with.
+        self.query = query_projection(max(query_width, item_width), item_width)
+        self.limit, self.padding = sum(config.windows), max(item_width - query_width, 0)
         self.output_width = self.width(config, query_width, item_width)
         self.register_buffer("sizes", torch.tensor(config.windows), persistent=False)
         self.mlp = MLP(3 * item_width, config)
@@ -46,10 +43,14 @@ class WindowAttention(SequenceEncoder):
         nn.init.ones_(self.linear.bias)  # Each window starts as the plain mean of its items.
 
     def forward(self, query: Tensor, history: Jagged) -> Tensor:
-        query, history = functional.pad(query, (0, self.padding)), history.head(self.limit)
+        query, history = functional.pad(self.query(query), (0, self.padding)), history.head(self.limit)
+        return self.pool(query, history, self.weights(query, history))
+
+    def pool(self, query: Tensor, history: Jagged, weights: Tensor) -> Tensor:
+        """The output, from a query of an item's width, the items within the windows, and their weights."""
         starts = self.sizes.cumsum(0) - self.sizes
         lengths = (history.lengths.unsqueeze(1) - starts).clamp(min=0).minimum(self.sizes)  # [rows, windows]
-        means = Jagged(history.values, lengths.flatten()).mean(self.weights(query, history))
+        means = Jagged(history.values, lengths.flatten()).mean(weights)
         return torch.cat([means.view(*lengths.shape, history.values.shape[1]).flatten(1), query], dim=1)
 
     def weights(self, query: Tensor, history: Jagged) -> Tensor:
