@@ -47,10 +47,16 @@ def recommend(
     ] = None,
     index: Annotated[
         Index | None,
-        typer.Option(help="faiss is faster on a large catalogue, but may miss items. Unset, exact, or for tdm its beam search."),
+        typer.Option(
+            help="faiss is faster on a large catalogue, but may miss items. Unset, exact, or for tdm its beam search."
+        ),
     ] = None,
     probes: Annotated[
-        int | None, typer.Option(min=1, help="More miss less: the clusters that faiss searches (unset, 128), or the width of tdm's beam.")
+        int | None,
+        typer.Option(
+            min=1,
+            help="More miss less: the clusters that faiss searches (unset, 128), or the width of tdm's beam.",
+        ),
     ] = None,
     only: Only = None,
     exclude: Exclude = None,

@@ -34,7 +34,12 @@ def shop_in(folder, rows=1280):
     encoder = {"type": "window_attention", "windows": [3], "hidden_units": [8]}
     project.define(
         data={"train": "train.parquet", "eval": "eval.parquet", "batch_size": 32},
-        retrieval={"item_id_field": "item", "seen_field": "history", "exclude_seen": True, "items": "items.parquet"},
+        retrieval={
+            "item_id_field": "item",
+            "seen_field": "history",
+            "exclude_seen": True,
+            "items": "items.parquet",
+        },
         tree={"branching": 4, "negatives": 3, "beam": 2, "cluster_after": [2]},
         features=[
             {"name": "item", "expression": "item:item", **ID},
@@ -126,7 +131,11 @@ def test_a_run_that_dies_before_during_or_after_a_clustering_ends_as_a_whole_one
         raise InterruptedError
 
     # Each attempt gets a little further: to a clustering, to its first step, and into the epoch after it.
-    for owner, name, count in [(TreeTask, "_item_vectors", 1), (Trainer, "_end_step", 1), (Trainer, "_end_step", 2)]:
+    for owner, name, count in [
+        (TreeTask, "_item_vectors", 1),
+        (Trainer, "_end_step", 1),
+        (Trainer, "_end_step", 2),
+    ]:
         with monkeypatch.context() as patch, pytest.raises(InterruptedError):  # noqa: PT012
             on_call(patch, owner, name, count, die)
             small.run(*options)
@@ -163,7 +172,10 @@ def given(project, edges):
     edges = [("root", "left"), ("root", "right"), *edges]
     project.write("edges", pa.table(list(zip(*edges, strict=True)), names=["parent", "child"]))
     project.write("nodes", pa.table({"item": ["root", "left", "right", *(f"i{item}" for item in ITEMS)]}))
-    return [f"tree={{edges: {project.folder}/edges.parquet}}", f"retrieval.items={project.folder}/nodes.parquet"]
+    return [
+        f"tree={{edges: {project.folder}/edges.parquet}}",
+        f"retrieval.items={project.folder}/nodes.parquet",
+    ]
 
 
 HALVES = [("left" if item < 32 else "right", f"i{item}") for item in ITEMS]

@@ -64,7 +64,9 @@ def test_an_inner_node_has_the_mean_number_and_the_commonest_value_of_its_items(
 
 def test_clustering_finds_clusters_within_clusters():
     random, names = np.random.default_rng(0), np.random.default_rng(1).permutation(64)
-    vectors = sum(scale * random.normal(size=(64, 16))[names // size] for size, scale in [(16, 30), (4, 5), (1, 0.2)])
+    vectors = sum(
+        scale * random.normal(size=(64, 16))[names // size] for size, scale in [(16, 30), (4, 5), (1, 0.2)]
+    )
     tree = tree_of(64, 4, clustered_order(torch.tensor(vectors).float(), 4, seed=0))
     for items in items_under(tree).values():
         assert len(set(names[items] // len(items))) == 1
@@ -137,8 +139,15 @@ def test_pairs_hold_what_parsing_the_repeated_rows_gives():
     found, expected = Nodes(rec.Batch(4), 4, {}).paired(taken, users, taken), parser.parse(rows.take(taken))
 
     def tensors(batch):
-        parts = (batch.sparse_features, batch.dense_features, batch.sequence_dense_features, batch.sequence_key_lengths)
-        held = [x for part in parts for each in part.values() for x in vars(each).values() if torch.is_tensor(x)]
+        parts = (
+            batch.sparse_features,
+            batch.dense_features,
+            batch.sequence_dense_features,
+            batch.sequence_key_lengths,
+        )
+        held = [
+            x for part in parts for each in part.values() for x in vars(each).values() if torch.is_tensor(x)
+        ]
         return held, batch.missing
 
     torch.testing.assert_close(tensors(found), tensors(parser.to_batch(expected)))
@@ -152,6 +161,9 @@ def test_window_attention_averages_weighted_items_in_each_window_and_appends_the
         queries, items.split([4, 0, 2]), encoder(queries, Jagged(items, torch.tensor([4, 0, 2]))), strict=True
     ):
         query = torch.cat([query, torch.zeros(1)])
-        weighted = [x * encoder.activation(encoder.linear(encoder.mlp(torch.cat([x, x * query, query])[None])))[0] for x in own]
+        weighted = [
+            x * encoder.activation(encoder.linear(encoder.mlp(torch.cat([x, x * query, query])[None])))[0]
+            for x in own
+        ]
         means = [sum(part, torch.zeros(3)) / max(len(part), 1) for part in (weighted[:1], weighted[1:3])]
         torch.testing.assert_close(found, torch.cat([*means, query]))

@@ -94,7 +94,10 @@ def balanced_tree(
     for above in _shape(count, branching)[:0:-1]:
         size, groups = int(above[-1]) + 1, above[groups]
         parents[-1][nodes] = first + above
-        columns = [_summary(items[name].combine_chunks(), groups, size, name in numbers) for name in items.column_names]
+        columns = [
+            _summary(items[name].combine_chunks(), groups, size, name in numbers)
+            for name in items.column_names
+        ]
         tables.append(pa.table(columns, schema=items.schema))
         parents.append(np.full(size, -1))
         nodes, first = np.arange(size), first + size

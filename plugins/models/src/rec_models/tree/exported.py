@@ -54,8 +54,12 @@ class TreeExport(NetworkExport):
         """`probes` is the width of the beam, and the index `exact` scores every item."""
         if index not in (None, "exact"):
             remedy = "Leave it out for beam search, or choose exact to score every item."
-            raise RecError(f"{self.job.model.type} searches a tree, and has no index {index!r}", remedy=remedy)
-        if probes is not None and (isinstance(probes, bool) or not isinstance(probes, Integral) or probes < 1):
+            raise RecError(
+                f"{self.job.model.type} searches a tree, and has no index {index!r}", remedy=remedy
+            )
+        if probes is not None and (
+            isinstance(probes, bool) or not isinstance(probes, Integral) or probes < 1
+        ):
             raise RecError(f"probes must be a whole number above 0, not {probes!r}")
         if probes and index:
             raise RecError("probes has no effect on an exact search", remedy="Leave out the index.")

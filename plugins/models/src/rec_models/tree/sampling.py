@@ -100,7 +100,9 @@ class PairParser(TowerParser):
             weights *= tensors[self._target.sample_weight].numpy()
         # A batch must have rows, so if none counts, the first stays with its weight of 0.
         kept = np.flatnonzero(weights) if weights.any() else np.zeros(1, np.int64)
-        rng = np.random.default_rng(rows[SAMPLE_SEED][0].as_py() if SAMPLE_SEED in rows.column_names else None)
+        rng = np.random.default_rng(
+            rows[SAMPLE_SEED][0].as_py() if SAMPLE_SEED in rows.column_names else None
+        )
         nodes, labels = draw_pairs(task.tree, items[kept], task.job.tree, rng)
         users = kept.repeat(len(labels))
         pairs = {

@@ -133,7 +133,9 @@ class TreeTask(RetrievalTask):
             raise RecError(what, where="features", remedy=f"Let it read item:{config.item_id_field}.")
         if not any(spec.embedding for spec in self._item_specs):
             remedy = f"Add an id feature that reads item:{config.item_id_field}."
-            raise RecError("the model reads no feature that gives an item a vector", where="features", remedy=remedy)
+            raise RecError(
+                "the model reads no feature that gives an item a vector", where="features", remedy=remedy
+            )
         if loss.grouping_key or loss.outputs != {"probability": 1, "classes": 2}.get(loss.kind):
             remedy = "Remove it, or choose one for two classes without a grouping_key."
             raise RecError("each pair of a user and a node is labelled 0 or 1", where="loss", remedy=remedy)
@@ -142,7 +144,9 @@ class TreeTask(RetrievalTask):
             for key in _ONLY_FOR_TOWERS
         } | {"retrieval.softmax": config.softmax == "full", "export.network": job.export.network}
         for feature in self.towers.items.features:
-            unused[f"features.{feature.config.name}.use_mask"] = feature.config.use_mask and job.data.sample_mask_prob
+            unused[f"features.{feature.config.name}.use_mask"] = (
+                feature.config.use_mask and job.data.sample_mask_prob
+            )
         for key in (key for key, is_set in unused.items() if is_set):
             raise RecError(f"{job.model.type} does not take this", where=key, remedy="Remove it.")
         if job.tree.edges and not config.items:
@@ -233,7 +237,9 @@ class TreeTask(RetrievalTask):
         return NetworkTask.create_layout(self, [with_nodes(spec) for spec in specs], **options)
 
     def create_model(self, layout: Layout) -> BaseModel:
-        model: BaseModel = self.job.model.component(self.job.model, layout, self.create_targets()[0].loss.outputs)
+        model: BaseModel = self.job.model.component(
+            self.job.model, layout, self.create_targets()[0].loss.outputs
+        )
         return model
 
     def loader_parser(self, rows: Rows, weight_fields: Sequence[str]) -> DataParser:
@@ -256,7 +262,9 @@ class TreeTask(RetrievalTask):
         tables = {spec.name: table for table in self.layout.tables for spec in table.features}
         for name, first in self._first_inner_rows(self.towers.items.specs).items():
             if name in vectors:
-                set_rows(tables[name], first + torch.arange(tree.inner_count), _inner_means(tree, vectors[name]))
+                set_rows(
+                    tables[name], first + torch.arange(tree.inner_count), _inner_means(tree, vectors[name])
+                )
         self.nodes  # noqa: B018 (They are parsed before the loader's threads and workers start.)
         logger.info("Clustered the items into a new tree of %d levels.", len(tree.levels))
 
@@ -286,7 +294,9 @@ class TreeTask(RetrievalTask):
 
     def _reads_only_id(self, spec: FeatureSpec) -> bool:
         reads = self.towers.sides.columns([spec.name], "item")
-        return self.sides[spec.name] == "item" and not spec.is_sequence and reads == [self.config.item_id_field]
+        return (
+            self.sides[spec.name] == "item" and not spec.is_sequence and reads == [self.config.item_id_field]
+        )
 
     def _first_inner_rows(self, specs: Sequence[FeatureSpec]) -> dict[str, int]:
         """The features in which each inner node gets a row of its own, each with the first of those rows.
@@ -297,7 +307,9 @@ class TreeTask(RetrievalTask):
         return {
             spec.name: spec.embedding.rows
             for spec in specs
-            if spec.embedding and self._reads_only_id(spec) and (not self.tree.is_given or spec.name in learned)
+            if spec.embedding
+            and self._reads_only_id(spec)
+            and (not self.tree.is_given or spec.name in learned)
         }
 
     @torch.no_grad()
@@ -307,7 +319,9 @@ class TreeTask(RetrievalTask):
         nobody, count, parts = users_of(self.blank_batch()), self.tree.item_count, []
         for items in np.split(np.arange(count), range(_ITEMS_AT_A_TIME, count, _ITEMS_AT_A_TIME)):
             batch = network.id_maps.remap(self.nodes.paired(items, nobody, np.zeros_like(items)).to(device))
-            features = Embedded(head.layout, batch, head.arrived(network.lookups(batch)), head.model.sequence_encoders)
+            features = Embedded(
+                head.layout, batch, head.arrived(network.lookups(batch)), head.model.sequence_encoders
+            )
             parts.append([features.flat([name]).float().cpu() for name in names])
         return dict(zip(names, map(torch.cat, zip(*parts, strict=True)), strict=True))
 
