@@ -15,8 +15,17 @@ ALL = group("all", "u i x")
 WIDE = group("wide", "u", "group_type: WIDE") + group("deep", "u i")
 FIELDS = group("dense", "x") + group("sparse", "u i")
 DEEP_AND_FINAL = "deep { hidden_units: [8, 6] } final { hidden_units: 5 }"
-MASK = "n_mask_blocks: 2 use_parallel: false mask_block { aggregation_dim: 7 hidden_dim: 6 }"
-MASKED = {"structure": "serial", "blocks": 2, "block_units": 6, "mask_units": 7, **units()}
+MASK = (
+    "n_mask_blocks: 2 use_parallel: false mask_block { reduction_ratio: 0 aggregation_dim: 7 hidden_dim: 6 }"
+)
+MASKED = {
+    "structure": "serial",
+    "blocks": 2,
+    "block_units": 6,
+    "block_bias": True,
+    "mask_units": 7,
+    **units(),
+}
 DIN = "din_towers { input: 'seq' attn_mlp { hidden_units: 3 } } final { hidden_units: 5 }"
 ATTENDED = [{"history": ["s__i"], "query": ["i"], "encoder": units(3, type="din")}]
 ONLY_DEEP = {"deep": ["u", "i", "x"]}
@@ -32,24 +41,33 @@ RANKING = {
         units(8, 6, final=units(5), fields="deep"),
         {"deep": ["u", "i"]},
     ),
-    "xdeepfm": (
+    "tzrec_xdeepfm": (
         WIDE + f"xdeepfm {{ cin {{ cin_layer_size: [3, 2] }} {DEEP_AND_FINAL} }}",
         units(8, 6, final=units(5), cin_layers=[3, 2]),
-        {"cin": ["u"]},
+        {"cin": ["u_wide"], "deep": ["u", "i"]},
     ),
     "dcn": (
         ALL + f"dcn_v1 {{ cross {{ cross_num: 2 }} {DEEP_AND_FINAL} }}",
-        units(8, 6, final=units(5), cross_layers=2),
+        units(8, 6, final=units(5), cross_layers=2, output_bias=False),
         ONLY_DEEP,
     ),
     "dcn_v2": (
         ALL + f"dcn_v2 {{ backbone {{ hidden_units: 7 }} cross {{ low_rank: 2 }} {DEEP_AND_FINAL} }}",
-        units(8, 6, final=units(5), structure="parallel", backbone=units(7), cross_layers=3, low_rank=2),
+        units(
+            8,
+            6,
+            final=units(5),
+            structure="parallel",
+            backbone=units(7),
+            cross_layers=3,
+            low_rank=2,
+            output_bias=False,
+        ),
         ONLY_DEEP,
     ),
     "dcn_v2 without deep": (
         ALL + "dcn_v2 { cross {} final { hidden_units: 5 } }",
-        units(5, structure="stacked", cross_layers=3, low_rank=32),
+        units(5, structure="stacked", cross_layers=3, low_rank=32, output_bias=False),
         ONLY_DEEP,
     ),
     "dlrm": (
@@ -64,10 +82,14 @@ RANKING = {
     ),
     "wukong": (
         FIELDS + "wukong { wukong_layers { lcb_feature_num: 2 fmb_feature_num: 3 feature_num_mlp {} } }",
-        units(dense_mlp=units(), layers=[units(fm_fields=3, linear_fields=2, rank=16)]),
+        units(dense_mlp=units(), dense_first=True, layers=[units(fm_fields=3, linear_fields=2, rank=16)]),
         {"dense": ["x"]},
     ),
-    "masknet": (ALL + f"mask_net {{ mask_net_module {{ {MASK} }} }}", MASKED, ONLY_DEEP),
+    "masknet": (
+        ALL + f"mask_net {{ mask_net_module {{ {MASK} }} }}",
+        MASKED | {"output_bias": False},
+        ONLY_DEEP,
+    ),
     "multi_tower": (
         ALL + group("seq", "i s__i") + f"multi_tower_din {{ towers {{ input: 'all' mlp {{}} }} {DIN} }}",
         units(5, towers={"all": units()}, sequences=ATTENDED),
@@ -95,7 +117,7 @@ def test_a_ranking_model(case, tmp_path):
     [
         (
             "dropout_ratio: 0.1 use_bn: true activation: 'Dice'",
-            {"dropout": 0.1, "norm": "batch", "activation": "dice"},
+            {"dropout": 0.1, "norm": "batch", "activation": "dice", "activation_options": {"eps": 1e-5}},
             [],
         ),
         (
@@ -104,24 +126,48 @@ def test_a_ranking_model(case, tmp_path):
             [],
         ),
         ("activation: ''", {"activation": "none"}, []),
-        ("activation: 'nn.LeakyReLU(0.2)'", {"activation": "leaky_relu"}, ["activation"]),
-        ("activation: 'nn.Softplus' use_bn: true use_ln: true", {"norm": "batch"}, ["activation", "use_ln"]),
+        ("activation: 'torch.nn.ReLU(inplace=True)'", {}, []),
+        ("activation: 'nn.PReLU'", {"activation": "prelu", "activation_options": {"num_parameters": 1}}, []),
+        (
+            "activation: 'nn.LeakyReLU(negative_slope=0.2)'",
+            {"activation": "leaky_relu", "activation_options": {"negative_slope": 0.2}},
+            [],
+        ),
+        ("activation: 'nn.ELU(alpha=1/2)'", {"activation": "elu"}, ["activation"]),
+        ("activation: 'mine.ReLU' use_bn: true use_ln: true", {"norm": "batch"}, ["activation", "use_ln"]),
     ],
 )
 def test_an_mlp(keys, options, left, tmp_path):
     converted = Converted(config(ALL + f"dcn_v1 {{ deep {{ hidden_units: [8, 6] {keys} }} }}"), tmp_path)
-    assert converted.job["model"] == units(8, 6, type="dcn", cross_layers=3, **options)
+    assert converted.job["model"] == units(8, 6, type="dcn", cross_layers=3, output_bias=False, **options)
     assert converted.keys(Kind.MODEL) == {f"model_config.dcn_v1.deep.{key}" for key in left}
 
 
 BIGGER = "feature_configs { id_feature { feature_name: 'f' hash_bucket_size: 20 embedding_dim: 8 } }"
 
 
-def test_xdeepfm_crosses_the_commonest_width(tmp_path):
-    model = group("wide", "f u i") + group("deep", "f u i") + "xdeepfm { cin { cin_layer_size: 2 } }" + LOSS
-    converted = Converted(config(model, extra=BIGGER), tmp_path)
-    assert converted.job["feature_groups"]["cin"] == ["u", "i"]
-    assert [(note.kind, note.reason.endswith("not f")) for note in converted.notes] == [(Kind.MODEL, True)]
+def test_xdeepfm_crosses_wide_tables_of_one_width(tmp_path):
+    model = (
+        group("wide", "f u", "group_type: WIDE")
+        + group("deep", "f u")
+        + "xdeepfm { cin { cin_layer_size: 2 } }"
+    )
+    converted = Converted(config(model + LOSS, extra=BIGGER), tmp_path)
+    widths = {feature.name: getattr(feature, "embedding_dim", None) for feature in converted.loaded.features}
+    assert [[widths[name] for name in names] for names in converted.job["feature_groups"].values()] == [
+        [8, 4],
+        [16, 16],
+    ]
+    assert converted.notes == []
+
+
+@pytest.mark.parametrize(("keys", "ratio"), [("reduction_ratio: 2", 2), ("", 1)])
+def test_a_masks_ratio_overrules_its_aggregation_dim(keys, ratio, tmp_path):
+    module = f"n_mask_blocks: 1 mask_block {{ {keys} aggregation_dim: 3 hidden_dim: 4 }}"
+    model = Converted(
+        config(ALL + f"mask_net {{ mask_net_module {{ {module} }} }}" + LOSS), tmp_path
+    ).loaded.model
+    assert (model.mask_ratio, model.mask_units) == (ratio, None)
 
 
 def test_encoders_join_their_group(tmp_path):
@@ -139,10 +185,10 @@ def test_encoders_join_their_group(tmp_path):
         {"history": ["s__i"], "group": "deep", "query": ["i"]},
     )
     assert converted.job["model"]["sequences"] == [
-        queried | {"encoder": units(3, type="multi_window_din", windows=[1, 4])},
+        queried | {"encoder": units(3, type="window_attention", windows=[1, 4])},
         queried | {"encoder": {"type": "simple_attention"}, "max_length": 2},
         plain | {"encoder": {"type": "pooling", "method": "sum"}},
-        plain | {"encoder": {"type": "self_attention", "attention_dim": 512, "num_heads": 8}},
+        plain | {"encoder": {"type": "tzrec_self_attention", "attention_dim": 512, "num_heads": 8}},
     ]
 
 

@@ -1,8 +1,11 @@
 """Data, features and training."""
 
+from types import SimpleNamespace
+
 import pytest
 from converting import LOSS, Converted, config, group
 
+from rec.train.optimizers import learning_rate
 from rec_tzrec.convert.notes import Kind
 
 TYPED = [{"name": "y", "type": "int64"}, "uid"]
@@ -19,6 +22,13 @@ TYPED = [{"name": "y", "type": "int64"}, "uid"]
             "input_fields { input_name: 'uid' }",
             {"uri": "/a", "type": "csv", "delimiter": ",", "with_header": False, "input_fields": TYPED},
         ),
+        (
+            "/a",
+            "dataset_type: 'CsvDataset' input_fields { field_name: 'y' field_type: INT64 }"
+            "input_fields { field_name: 'uid' }",
+            {"uri": "/a", "type": "csv", "delimiter": ",", "with_header": False, "input_fields": TYPED},
+        ),
+        ("/a", 'dataset_type: "ParquetDataset"', {"uri": "/a", "type": "parquet"}),
         (
             "odps://p/tables/t/ds=1&ds=2",
             "odps_data_quota_name: 'q' odps_data_compression: 'ZSTD' is_orderby_partition: true",
@@ -66,7 +76,16 @@ def test_a_source_without_a_path_keeps_its_options(keys, source, tmp_path):
     assert [note.key for note in converted.notes] == ["train_input_path"]
 
 
-@pytest.mark.parametrize(("keys", "mode"), [("", "none"), ("fg_encoded: false", "dag")])
+@pytest.mark.parametrize(
+    ("keys", "mode"),
+    [
+        ("", "none"),
+        ("fg_encoded: false", "dag"),
+        ("fg_encoded: false fg_mode: FG_NONE", "dag"),
+        ("fg_encoded: false fg_threads: 0", "normal"),
+        ("fg_encoded: true fg_mode: FG_DAG", "none"),
+    ],
+)
 def test_the_mode_is_written_out(keys, mode, tmp_path):
     assert Converted(config().replace("fg_mode: FG_DAG", keys), tmp_path).loaded.data.fg_mode == mode
 
@@ -186,6 +205,24 @@ ADMITTING = {
             "bool_mask_feature",
             "expression: ['a', 'b'] num_buckets: 5",
             {"type": "bool_mask", "expression": ["a", "b"], "num_buckets": 5},
+            [],
+        ),
+        (
+            "sequence_bool_mask_feature",
+            "expression: ['a', 'b'] num_buckets: 5 sequence_length: 3",
+            {
+                "type": "bool_mask",
+                "expression": ["a", "b"],
+                "num_buckets": 5,
+                "sequence_length": 3,
+                "value_dim": 0,
+            },
+            [],
+        ),
+        (
+            "id_feature",
+            "num_buckets: 5 sequence_length: 3 sequence_delim: '|'",
+            {"type": "id", "num_buckets": 5},
             [],
         ),
         (
@@ -315,11 +352,11 @@ STEPS = "manual_step_learning_rate { schedule_sizes: [2, 5] learning_rates: [0.5
             1,
             {"type": "cosine_restarts", "period": 9, "period_factor": 2},
         ),
-        (STEPS + "}", 1, {"type": "manual", "milestones": [2, 5], "rates": [0.5, 0.1]}),
+        (STEPS + "}", 1, {"type": "manual", "milestones": [3, 6], "rates": [0.5, 0.1]}),
         (
             STEPS + " warmup: true }",
             0.5,
-            {"type": "manual", "milestones": [3], "rates": [0.1], "warmup": 2, "warmup_lr": 1},
+            {"type": "manual", "milestones": [4], "rates": [0.1], "warmup": 2, "warmup_lr": 1},
         ),
     ],
 )
@@ -328,13 +365,55 @@ def test_a_schedule(keys, lr, schedule, tmp_path):
     assert train["dense_optimizer"] == {"type": "adam", "lr": lr, "schedule": schedule}
 
 
+@pytest.mark.parametrize("by_epoch", [False, True])
+@pytest.mark.parametrize(
+    ("keys", "rates"),
+    [
+        ("schedule_sizes: [1, 3]", [1, 1, 0.5, 0.5, 0.1, 0.1]),
+        ("schedule_sizes: [0, 1]", [1, 0.5, 0.1, 0.1, 0.1, 0.1]),
+        ("schedule_sizes: [2, 2]", [1, 1, 1, 0.1, 0.1, 0.1]),
+        ("schedule_sizes: [2, 3] warmup: true", [1, 0.75, 0.5, 0.5, 0.1, 0.1]),
+    ],
+)
+def test_a_manual_rate_changes_once_its_size_is_exceeded(keys, rates, by_epoch, tmp_path):
+    schedule = f"manual_step_learning_rate {{ {keys} learning_rates: [0.5, 0.1] by_epoch: {by_epoch} }}"
+    optimizer = Converted(
+        config(dense=f"adam_optimizer {{ lr: 1 }} {schedule}"), tmp_path
+    ).loaded.train.dense_optimizer
+    states = [SimpleNamespace(epochs_done=time * by_epoch, step=time * (not by_epoch)) for time in range(6)]
+    assert [learning_rate(optimizer, state, {}) for state in states] == rates
+
+
+def test_steps_count_updates_when_gradients_accumulate(tmp_path):
+    dense = "adam_optimizer {} cosine_annealing_learning_rate { T_max: 80 warmup_size: 18 }"
+    sparse = "sgd_optimizer {} cosine_annealing_learning_rate { T_max: 8 by_epoch: true }"
+    keys = "gradient_accumulation_steps: 4 num_steps: 100"
+    converted = Converted(config(dense=dense, sparse=sparse, train=keys), tmp_path)
+    train = converted.loaded.train
+    assert (train.num_steps, train.checkpoint.every_steps) == (25, 250)
+    assert (train.dense_optimizer.schedule.period, train.dense_optimizer.schedule.warmup) == (20, 5)
+    assert train.sparse_optimizer.schedule.period == 8
+    assert converted.keys(Kind.LEARNING) == {"train_config.dense_optimizer.cosine_annealing_learning_rate"}
+
+
+def test_saving_by_epochs_replaces_saving_by_steps(tmp_path):
+    converted = Converted(config(train="save_checkpoints_steps: 50 save_checkpoints_epochs: 2"), tmp_path)
+    assert converted.job["train"]["checkpoint"] == {"every_epochs": 2}
+    assert converted.keys(Kind.RUNTIME) == {"train_config.save_checkpoints_steps"}
+
+
+def test_a_users_own_code_is_pointed_to_plugins(tmp_path):
+    (note,) = Converted(config(extra="user_define_path: 'mine'"), tmp_path).notes
+    assert (note.kind, note.key, "plugins" in note.reason) == (Kind.CHECK, "user_define_path", True)
+
+
 def test_the_rest_of_training(tmp_path):
     converted = Converted(
         config(
             dense="""adam_optimizer {} ema {}
                 part_optimizers { adam_optimizer { lr: 1 } regex_pattern: '.*bias' }""",
             sparse="sgd_optimizer { gradient_clipping: true }",
-            train="""num_steps: 2 save_checkpoints_epochs: 3 keep_checkpoint_max: 4 log_step_count_steps: 5
+            train="""num_steps: 4 save_checkpoints_epochs: 3 keep_checkpoint_max: 4 log_step_count_steps: 10
                 use_tensorboard: false mixed_precision: "BF16" gradient_accumulation_steps: 2
                 grad_clipping { clipping_type: "norm" max_gradient: 7 } cuda_matmul_allow_tf32: true
                 global_embedding_constraints { sharding_types: ["table_wise", "row_wise"] }""",

@@ -34,15 +34,15 @@ def data_of(config: Block, block: Block, locations: Locations) -> Options:
         train = ["odps://PROJECT/tables/TABLE" if is_table else _PLACEHOLDERS.get(reader, "train.parquet")]
         config.note(Kind.CHECK, "train_input_path", f"it is empty, so replace {train[0]} with your rows")
     evaluation = locations.several(config, "eval_input_path")
-    older_mode = "FG_NONE" if block.get("fg_encoded", True) else "FG_DAG"
+    threads = block.get("fg_threads", 1)
     data = {
         "train": _source(train, reader, block),
         "eval": _source(evaluation, reader, block) if evaluation else None,
         "label_fields": block.all("label_fields", str),
         "sample_weight_fields": block.all("sample_weight_fields", str) or None,
         "conventions": "pyfg",
-        "fg_mode": block.choice("fg_mode", _MODES, older_mode),
-        "fg_threads": unless(block.get("fg_threads", 1) or 1, 1),
+        "fg_mode": _fg_mode(block, threads),
+        "fg_threads": unless(threads or 1, 1),
         "shuffle": False,
         **block.given(_AS_THEY_ARE),
     }
@@ -63,6 +63,13 @@ def source_of(uris: list[str], options: Options) -> object:
     """In its shortest form."""
     uri = uris[0] if len(uris) == 1 else uris
     return {"uri": uri, **present(options)} if present(options) else uri
+
+
+def _fg_mode(block: Block, threads: int) -> str:
+    if (is_encoded := block.find("fg_encoded", bool)) is None:
+        return block.choice("fg_mode", _MODES, "FG_NONE")
+    block.leave(Kind.RUNTIME, "fg_mode", "the older fg_encoded overrules it")
+    return "none" if is_encoded else "dag" if threads else "normal"
 
 
 def _source(uris: list[str], reader: str, block: Block) -> object:
@@ -98,7 +105,10 @@ def _quota(block: Block, *, is_tunnel: bool) -> str | None:
 
 def _input_fields(block: Block) -> list[object] | None:
     fields = [
-        (field.require("input_name", str), field.get("input_type", ""))
+        (
+            field.require(field.which(("input_name", "field_name")) or "input_name", str),
+            field.get(field.which(("input_type", "field_type")) or "input_type", ""),
+        )
         for field in block.blocks("input_fields")
     ]
     if text := block.get("input_fields_str", ""):

@@ -164,14 +164,17 @@ class Features:
         if prefix:
             for option in _SEQUENCE_KEYS:
                 block.leave(Kind.RUNTIME, option, "the sequence's own counts")
+        elif not key.startswith("sequence_") and "tokens_as_sequence" not in feature:
+            for option in _SEQUENCE_KEYS:
+                block.leave(Kind.RUNTIME, option, f"only a sequence_{key} is a sequence")
         else:
             feature |= _read(block, {"sequence_length": int, "sequence_delim": str})
             if key.startswith("sequence_") and feature.keys().isdisjoint(_SEQUENCE_KEYS):
                 feature["sequence_delim"] = ";"
         if prefix or feature.keys() & {*_SEQUENCE_KEYS, "tokens_as_sequence"}:
             self.sequences.add(name)
-            if kind == "combo":
-                feature.setdefault("value_dim", 0)  # Unset, rec would keep an item's first combination.
+            if kind in ("combo", "bool_mask"):
+                feature.setdefault("value_dim", 0)  # Unset, rec would keep only an item's first value.
         if feature.keys() & BUCKETIZERS:
             feature |= block.given({"default_bucketize_value": int}) | table_options(block)
             if kinds := shardings_of(block.block("embedding_constraints")):

@@ -3,10 +3,9 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from itertools import count
-from statistics import mode
 
 from rec_tzrec.convert.block import Block, Options, present
-from rec_tzrec.convert.encoders import ENCODERS, WITHOUT_QUERY, encoder_of
+from rec_tzrec.convert.encoders import ENCODERS, WITHOUT_QUERY, encoder_of, with_padding
 from rec_tzrec.convert.features import Features
 from rec_tzrec.convert.notes import Kind
 from rec_tzrec.convert.tables import TheirTable
@@ -64,15 +63,6 @@ class Groups:
         self._used.add(name)
         return self._with_tables(self._blocks[name], self._blocks[name], owner)
 
-    def of_one_width(self, name: str) -> list[str]:
-        """Those of a group's features that have its commonest `embedding_dim`."""
-        widths = {x: self._features.outputs.get(x, {}).get("embedding_dim") for x in self.members(name)}
-        usual = mode(widths.values()) if widths else None
-        if others := [x for x, width in widths.items() if width != usual]:
-            reason = f"only vectors of one width are crossed, here {usual}, so not {', '.join(others)}"
-            self._blocks[name].note(Kind.MODEL, "group_name", reason)
-        return [x for x in widths if x not in others]
-
     def take(self, name: str, target: str, owner: str = "") -> None:
         """Make the config's group `name` the job's group `target`."""
         self.chosen[target] = self.members(name, owner)
@@ -103,6 +93,8 @@ class Groups:
         self.encoder_sources.append(source)
         history = [name for name in names if name in self._features.sequences]
         query = [name for name in names if name not in history and encoder["type"] not in WITHOUT_QUERY]
+        outputs = self._features.outputs
+        encoder = with_padding(encoder, [outputs.get(x, {}) for x in query], [outputs[x] for x in history])
         self.sequences.append(
             present({"history": history, "query": query or None, "encoder": encoder}) | options
         )

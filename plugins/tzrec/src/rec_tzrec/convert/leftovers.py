@@ -29,6 +29,9 @@ _REASONS = {
         "metrics.*": "rec has no such metric for this model",
         "train_metrics": "training reports its loss, and metrics come from evaluation",
     },
+    Kind.CHECK: {
+        "user_define_path": "rec runs no code written for TorchEasyRec; port it, and list it under plugins",
+    },
     Kind.RUNTIME: {
         "is_profiling": "use rec run --profile",
         "tensorboard_summaries eval_config.log_step_count_steps": "rec logs in its own way",

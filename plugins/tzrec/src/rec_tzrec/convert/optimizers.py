@@ -47,24 +47,24 @@ _SCHEDULES = {
 _PERIODS = {"exponential": "decay_size", "cosine": "T_max", "cosine_restarts": "T_0"}
 
 
-def dense_options(holder: Block) -> Options:
+def dense_options(holder: Block, batches_per_step: int) -> Options:
     """The keys of `train` that come from `dense_optimizer`."""
     groups = []
     for part in holder.blocks("part_optimizers"):
-        optimizer = _dense(part, part if part.which(_SCHEDULES) else holder)
+        optimizer = _dense(part, part if part.which(_SCHEDULES) else holder, batches_per_step)
         groups.append({"pattern": part.require("regex_pattern", str), "optimizer": optimizer})
         advice = "rec's layers have other names, which a run lists if this matches none"
         part.note(Kind.CHECK, "regex_pattern", advice)
     ema = holder.block("ema")
     options = {
-        "dense_optimizer": _dense(holder, holder),
+        "dense_optimizer": _dense(holder, holder, batches_per_step),
         "parameter_groups": groups or None,
         "ema_decay": ema.get("decay", 0.999) if ema else None,
     }
     return present(options)
 
 
-def sparse_options(holder: Block, *, replicates: bool) -> Options:
+def sparse_options(holder: Block, batches_per_step: int, *, replicates: bool) -> Options:
     """The keys of `train` that come from `sparse_optimizer`. `replicates`: some table is `data_parallel`."""
     name, block = _chosen(holder, _SPARSE, "adagrad")
     optimizer = {"type": name.removesuffix("_sgd"), "lr": block.get("lr", _LR), **block.given(_SPARSE[name])}
@@ -77,11 +77,16 @@ def sparse_options(holder: Block, *, replicates: bool) -> Options:
         optimizer |= present({"lookup_decay": _table_decay(name, block) or None})
     elif name not in ("sgd", "adagrad"):
         optimizer |= _for_every_row(name, holder, block)
-    options = {"sparse_optimizer": optimizer | _schedule(holder, optimizer["lr"])}
+    options = {"sparse_optimizer": optimizer | _schedule(holder, optimizer["lr"], batches_per_step)}
     if block.get("gradient_clipping", False):
         return options | {"max_table_gradient": block.get("max_gradient", 1.0)}
     block.leave(Kind.RUNTIME, "max_gradient", "gradient_clipping is off")
     return options
+
+
+def in_steps(batches: int, batches_per_step: int) -> int:
+    """TorchEasyRec counts each batch as a step, and rec each update of the layers."""
+    return -(-batches // batches_per_step)
 
 
 def _chosen(holder: Block, known: dict[str, Options], default: str) -> tuple[str, Block]:
@@ -91,11 +96,11 @@ def _chosen(holder: Block, known: dict[str, Options], default: str) -> tuple[str
     return key.removesuffix("_optimizer"), holder.block(key)
 
 
-def _dense(holder: Block, scheduled: Block) -> Options:
+def _dense(holder: Block, scheduled: Block, batches_per_step: int) -> Options:
     name, block = _chosen(holder, _DENSE, "adam")
     optimizer = {"type": name, "lr": block.get("lr", _LR), **_DENSE_DEFAULTS.get(name, {})}
     optimizer |= block.given(_DENSE[name] | {"weight_decay": float})
-    return optimizer | _schedule(scheduled, optimizer["lr"])
+    return optimizer | _schedule(scheduled, optimizer["lr"], batches_per_step)
 
 
 def _table_decay(name: str, block: Block) -> float:
@@ -123,39 +128,48 @@ def _for_every_row(name: str, holder: Block, block: Block) -> Options:
     return {"type": "adamw" if name == "adam" else name, "weight_decay": decay}
 
 
-def _schedule(holder: Block, lr: float) -> Options:
+def _schedule(holder: Block, lr: float, batches_per_step: int) -> Options:
     """The options that a schedule adds to its optimizer."""
     key = holder.which(_SCHEDULES) or "constant_learning_rate"
     kind, block = _SCHEDULES[key], holder.block(key)
     if kind == "constant":
         return {}
+    if not lr:
+        block.abandon(Kind.RUNTIME, "a rate of 0 stays 0 under any schedule")
+        return {}
     by_epoch = block.get("by_epoch", False) or None
+    unit = 1 if by_epoch else batches_per_step
+    if unit > 1:
+        reason = f"the rate changes only between steps of {unit} batches, to which its sizes are rounded up"
+        holder.note(Kind.LEARNING, key, reason)
     if kind == "manual":
-        return _manual(block, lr, by_epoch)
-    schedule: Options = {"type": kind, "period": block.require(_PERIODS[kind], int)}
+        return _manual(block, lr, by_epoch, unit)
+    schedule: Options = {"type": kind, "period": in_steps(block.require(_PERIODS[kind], int), unit)}
     if kind == "exponential":
         schedule |= {"factor": block.find("decay_factor", float), **block.given({"staircase": bool})}
     if kind == "cosine_restarts":
         schedule["period_factor"] = block.find("T_mult", int)
     schedule["min_lr"] = block.find("min_learning_rate", float)
     if warmup := block.get("warmup_size", 0):
-        schedule |= {"warmup": warmup, "warmup_lr": block.get("warmup_learning_rate", 0.0)}
+        schedule |= {"warmup": in_steps(warmup, unit), "warmup_lr": block.get("warmup_learning_rate", 0.0)}
     else:
         block.leave(Kind.RUNTIME, "warmup_learning_rate", "there is no warmup_size")
     return {"schedule": present(schedule | {"by_epoch": by_epoch})}
 
 
-def _manual(block: Block, lr: float, by_epoch: bool | None) -> Options:
+def _manual(block: Block, lr: float, by_epoch: bool | None, unit: int) -> Options:
     sizes, rates = block.all("schedule_sizes", int), block.all("learning_rates", float)
     if len(sizes) != len(rates):
         raise block.error("learning_rates", f"there are {len(rates)} for {len(sizes)} schedule_sizes")
     options: Options = {}
     schedule: Options = {"by_epoch": by_epoch}
-    has_warmup = block.get("warmup", False)
-    if sizes and (has_warmup or not sizes[0]):
+    warmup = 0
+    if block.get("warmup", False) and sizes and sizes[0]:
         # The rate moves in a line from `lr` to the first of the rates, and rec counts time from there.
-        options["lr"] = rates[0]
-        schedule |= {"warmup": sizes[0], "warmup_lr": lr} if sizes[0] else {}
-        sizes, rates = [size - sizes[0] for size in sizes[1:]], rates[1:]
-    steps = {"type": "manual", "milestones": sizes, "rates": rates} if sizes else {"type": "constant"}
-    return options | {"schedule": present(steps | schedule)}
+        warmup, options["lr"] = in_steps(sizes.pop(0), unit), rates.pop(0)
+        schedule |= {"warmup": warmup, "warmup_lr": lr}
+    # TorchEasyRec changes the rate once a size is exceeded, and rec once a milestone is reached.
+    milestones = [max(1, in_steps(size + 1, unit) - warmup) for size in sizes]
+    changes = dict(zip(milestones, rates, strict=True))
+    steps: Options = {"type": "manual", "milestones": [*changes], "rates": [*changes.values()]}
+    return options | {"schedule": present((steps if changes else {"type": "constant"}) | schedule)}

@@ -10,16 +10,17 @@ from rec_tzrec.convert.wide import deepfm, wide_and_deep
 
 
 def _xdeepfm(block: Block, groups: Groups) -> Options:
-    groups.take("wide", "wide")
-    groups.chosen["cin"] = groups.of_one_width(groups.first_of("cin", "wide"))
+    groups.wide_dim = block.get("wide_embedding_dim", 16)
     groups.take("deep", "deep")
+    groups.take("wide", "cin")
     layers = block.block("cin").all("cin_layer_size", int)
-    return {"type": "xdeepfm", "cin_layers": layers, **_deep_and_final(block)}
+    return {"type": "tzrec_xdeepfm", "cin_layers": layers, **_deep_and_final(block)}
 
 
 def _dcn(block: Block, groups: Groups) -> Options:
     groups.take(groups.first_of(), "deep")
-    return {"type": "dcn", "cross_layers": block.block("cross").get("cross_num", 3), **_deep_and_final(block)}
+    model = {"type": "dcn", "cross_layers": block.block("cross").get("cross_num", 3), "output_bias": False}
+    return model | _deep_and_final(block)
 
 
 def _dcn_v2(block: Block, groups: Groups) -> Options:
@@ -31,12 +32,13 @@ def _dcn_v2(block: Block, groups: Groups) -> Options:
         "backbone": optional_mlp(block.block("backbone")),
         "cross_layers": cross.get("cross_num", 3),
         "low_rank": cross.get("low_rank", 32),
+        "output_bias": False,
     }
     return present(model) | (_deep_and_final(block) if "deep" in block else mlp(block.block("final")))
 
 
 def _dlrm(block: Block, groups: Groups) -> Options:
-    model = {"type": "dlrm", **_fields(block, groups), "keep_fields": block.get("arch_with_sparse", True)}
+    model = {**_fields("dlrm", block, groups), "keep_fields": block.get("arch_with_sparse", True)}
     return model | mlp(block.block("final"))
 
 
@@ -50,12 +52,14 @@ def _wukong(block: Block, groups: Groups) -> Options:
         }
         for layer in block.blocks("wukong_layers")
     ]
-    return {"type": "wukong", **_fields(block, groups), "layers": layers, **mlp(block.block("final"))}
+    model = _fields("wukong", block, groups)
+    order = {"dense_first": True} if "dense_mlp" in model else {}
+    return {**model, **order, "layers": layers, **mlp(block.block("final"))}
 
 
 def _mask_net(block: Block, groups: Groups) -> Options:
     groups.take(groups.first_of(), "deep")
-    return {"type": "masknet", **mask_net(block.block("mask_net_module"))}
+    return {"type": "masknet", **mask_net(block.block("mask_net_module")), "output_bias": False}
 
 
 def _multi_tower(block: Block, groups: Groups) -> Options:
@@ -79,14 +83,16 @@ def _deep_and_final(block: Block) -> Options:
     return mlp(block.block("deep")) | present({"final": optional_mlp(block.block("final"))})
 
 
-def _fields(block: Block, groups: Groups) -> Options:
-    groups.take(groups.first_of("sparse"), "sparse")
-    if "dense" in groups:
+def _fields(kind: str, block: Block, groups: Groups) -> Options:
+    """The type of a model that turns its dense group into one more field, and the MLP that does so."""
+    groups.take(sparse := groups.first_of("sparse"), "sparse")
+    if "dense" in groups and sparse != "dense":
         groups.take("dense", "dense")
-        return {"dense_mlp": mlp(block.block("dense_mlp"))}
+        has_ids = any(groups.tables[name].name for name in groups.chosen["dense"] if name in groups.tables)
+        return {"type": f"tzrec_{kind}" if has_ids else kind, "dense_mlp": mlp(block.block("dense_mlp"))}
     groups.chosen["dense"] = []  # Unlisted, it would hold every number.
     block.leave(Kind.RUNTIME, "dense_mlp", "there is no group 'dense'")
-    return {}
+    return {"type": kind}
 
 
 MODELS: dict[str, Callable[[Block, Groups], Options]] = {

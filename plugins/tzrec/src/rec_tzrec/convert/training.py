@@ -1,9 +1,9 @@
 """The `train` block."""
 
-from rec_tzrec.convert.block import Block, Options, present
+from rec_tzrec.convert.block import Block, Options, present, unless
 from rec_tzrec.convert.features import Features
 from rec_tzrec.convert.notes import Kind
-from rec_tzrec.convert.optimizers import dense_options, sparse_options
+from rec_tzrec.convert.optimizers import dense_options, in_steps, sparse_options
 from rec_tzrec.convert.tables import shardings_of
 
 _PRECISIONS = {"": None, "BF16": "bf16", "FP16": "fp16", "bf16": "bf16", "fp16": "fp16"}
@@ -16,18 +16,19 @@ def train_of(config: Block, features: Features, *, is_endless: bool) -> Options:
     others = shardings_of(block.block("global_embedding_constraints"))
     sharding = features.sharding() | ({"*": others} if others else {})
     replicates = any("data_parallel" in kinds for kinds in sharding.values())
+    batches = block.get("gradient_accumulation_steps", 1) or 1
     train = {
         "num_epochs": None if is_endless else block.find("num_epochs", int) or None,
-        "num_steps": block.find("num_steps", int) or None,
-        **dense_options(block.block("dense_optimizer")),
-        **sparse_options(block.block("sparse_optimizer"), replicates=replicates),
+        "num_steps": in_steps(block.get("num_steps", 0), batches) or None,
+        **dense_options(block.block("dense_optimizer"), batches),
+        **sparse_options(block.block("sparse_optimizer"), batches, replicates=replicates),
         "max_gradient_norm": _gradient_norm(block.block("grad_clipping")),
-        "gradient_accumulation_steps": block.find("gradient_accumulation_steps", int) or None,
+        "gradient_accumulation_steps": unless(batches, 1),
         "mixed_precision": block.choice("mixed_precision", _PRECISIONS, ""),
         "tf32": block.find("cuda_matmul_allow_tf32", bool) or None,
         "sharding": sharding or None,
-        "checkpoint": _checkpoint(block) or None,
-        "log_every_steps": block.find("log_step_count_steps", int) or None,
+        "checkpoint": _checkpoint(block, batches) or None,
+        "log_every_steps": in_steps(block.get("log_step_count_steps", 0), batches) or None,
         "tensorboard": block.find("use_tensorboard", bool),
     }
     for key, kind in (("eval_config", Kind.MEASURE), ("export_config", Kind.MODEL)):
@@ -48,9 +49,11 @@ def _gradient_norm(block: Block) -> float | None:
     return limit if kind == "norm" else None
 
 
-def _checkpoint(block: Block) -> Options:
+def _checkpoint(block: Block, batches_per_step: int) -> Options:
     epochs = block.find("save_checkpoints_epochs", int) or None
     if (keep := block.find("keep_checkpoint_max", int)) == 0:
         block.note(Kind.RUNTIME, "keep_checkpoint_max", "rec keeps the newest train.checkpoint.keep, not all")
-    steps = block.get("save_checkpoints_steps", 0 if epochs else 1000)
+    if epochs:
+        block.leave(Kind.RUNTIME, "save_checkpoints_steps", "save_checkpoints_epochs replaces it")
+    steps = 0 if epochs else in_steps(block.get("save_checkpoints_steps", 1000), batches_per_step)
     return present({"every_steps": steps or None, "every_epochs": epochs, "keep": keep or None})

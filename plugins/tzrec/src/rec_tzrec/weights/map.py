@@ -81,12 +81,16 @@ class WeightMap:
         """The layers of an MLP. In each, the steps that have weights are paired in order."""
         inner = self.under(ours, f"{theirs}.mlp".lstrip("."))
         for index, layer in enumerate(inner.ours if inner.ours is not None else ()):
-            pair = inner.under(str(index), f"{index}.perceptron")
-            # Their numbers skip a norm that is absent, and count the transposes around one.
-            numbers = iter(sorted({key.partition(".")[0] for key in pair.names()}))
-            for name, step in layer.named_children():
-                if step.state_dict():
-                    pair._step(name, next(numbers, name), step)
+            steps = [name for name, _ in layer.named_children()]
+            inner.under(str(index), f"{index}.perceptron").steps(steps)
+
+    def steps(self, ours: Sequence[str]) -> None:
+        """These modules of ours, from the numbered steps of the layer in their scope."""
+        # Their numbers skip a norm that is absent, and count the transposes around one.
+        numbers = iter(sorted({key.partition(".")[0] for key in self.names()}))
+        for place, name in enumerate(ours):
+            if (step := self.under(name, "").ours).state_dict():
+                self._step(name, next(numbers, str(place)), step)
 
     def fill(self, ours: str, value: float) -> None:
         """A tensor that they lack, with this value throughout."""

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 
-from rec_tzrec.weights import wide
+from rec_tzrec.weights import ranking, wide
 from rec_tzrec.weights.map import WeightMap
 
 MAPS: dict[str, Callable[[WeightMap], None]] = {
+    **ranking.MAPS,
     **wide.MAPS,
 }
 """By the model's key in `model_config`."""
