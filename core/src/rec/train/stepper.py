@@ -33,7 +33,7 @@ class _Losses:
     def __init__(self, loss: Tensor, terms: dict[str, Tensor]) -> None:
         self._names = list(terms)
         self._values = torch.stack([loss.detach(), *terms.values()]).to("cpu", non_blocking=True)
-        self._copied: Any = torch.cuda.Event() if loss.is_cuda else None  # type: ignore[no-untyped-call]
+        self._copied: Any = torch.cuda.Event() if loss.is_cuda else None
         if self._copied:
             self._copied.record()
 
