@@ -1,4 +1,4 @@
-"""Train the four retrieval models with the job of examples/beauty, beside a most-popular baseline.
+"""Train the retrieval models with the job of examples/beauty, beside a most-popular baseline.
 
     python benchmarks/retrieval.py [--source FILE] [--only sasrec,mind] [KEY=VALUE ...]
 

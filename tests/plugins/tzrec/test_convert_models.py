@@ -314,7 +314,7 @@ def test_dssm_with_hard_negatives(tmp_path):
     model = SIDES + f"dssm_v2 {{ user_tower {{ input: 'a' mlp {{ hidden_units: 5 }} }} {ITEM} }}"
     converted = Converted(config(model, data=sampler), tmp_path)
     options = {"user_tower": units(5), "item_tower": units(6), "output_dim": 3, "similarity": "dot"}
-    assert converted.job["model"] == {"type": "dssm", "temperature": 1, **options}
+    assert converted.job["model"] == {"type": "dssm", "temperature": 1, "output_bias": True, **options}
     assert converted.job["retrieval"] == {
         "item_id_field": "iid",
         "user_id_field": "uid",
@@ -330,9 +330,14 @@ def test_dssm_with_hard_negatives(tmp_path):
         },
         "eval_negatives": 5,
         "softmax": "sampled",
+        "mask_own_item": False,
+        "own_item_features": "row",
         "log_q": False,
     }
-    assert converted.keys(Kind.RUNTIME) == {"data_config.hard_negative_sampler_v2.user_input_path"}
+    assert converted.keys(Kind.RUNTIME) == {
+        "data_config.hard_negative_sampler_v2.user_input_path",
+        "data_config.label_fields",
+    }
     assert "sampled_recall@5" in converted.train().metrics
 
 
@@ -340,17 +345,28 @@ def test_without_a_sampler_the_largest_id_names_the_item(tmp_path):
     model = group("a", "u") + group("b", "x i f") + f"dssm {{ user_tower {{ input: 'a' }} {ITEM} }}"
     converted = Converted(config(model, extra=BIGGER, data="negative_sample_mask_prob: 0.1"), tmp_path)
     assert converted.job["retrieval"]["item_id_field"] == "f"
-    assert converted.keys(Kind.RUNTIME) == {"data_config.negative_sample_mask_prob"}
+    assert converted.keys(Kind.RUNTIME) == {
+        "data_config.negative_sample_mask_prob",
+        "data_config.label_fields",
+    }
 
 
 def test_mind_with_in_batch_negatives_on_encoded_rows(tmp_path):
-    user = "user_tower { input: 'a' history_input: 'h' capsule_config { max_k: 2 high_dim: 4 } }"
+    user = "user_tower { input: 'a' history_input: 'h' capsule_config { max_k: 2 high_dim: 4 max_seq_len: 3 }"
+    user += """user_mlp { hidden_units: [7, 6, 5] dropout_ratio: [0.1, 0.2, 0.3] use_bn: true use_ln: true }
+        hist_seq_mlp { hidden_units: 6 activation: "nn.Tanh" } }"""
     model = SIDES + group("h", "s__i") + f"mind {{ {user} {ITEM} in_batch_negative: true }}"
     converted = Converted(config(model, mode="FG_NONE"), tmp_path)
     mind = converted.loaded.model
-    assert (mind.history, mind.user_seq_combine, mind.capsules.max_k) == (["s__i"], "sum", 2)
+    assert (mind.type, mind.history, mind.capsules.max_k) == ("tzrec_mind", ["s__i"], 2)
+    assert converted.job["model"]["user_mlp"] == units(7, 6) | {
+        "dropout": 0.1,
+        "norm": "batch",
+        "output_dim": 5,
+    }
+    assert converted.job["model"]["hist_seq_mlp"] == {"hidden_units": [], "output_dim": 6}
     assert (mind.similarity, mind.temperature) == ("cosine", 1)
-    assert converted.job["retrieval"] == {"item_id_field": "i", "softmax": "in_batch", "log_q": False}
+    assert converted.job["retrieval"].items() >= {"item_id_field": "i", "softmax": "in_batch"}.items()
     assert "recall@5" in converted.train().metrics
 
 

@@ -15,7 +15,7 @@ SAMPLES = {
     "dlrm_criteo": ("dlrm", 39, {"auc"}),
     "dssm_taobao": ("dssm", 17, {"sampled_recall@1", "sampled_recall@5"}),
     "masknet_criteo": ("masknet", 39, {"auc"}),
-    "mind_taobao": ("mind", 19, {"sampled_recall@1", "sampled_recall@5"}),
+    "mind_taobao": ("tzrec_mind", 19, {"sampled_recall@1", "sampled_recall@5"}),
     "mmoe_taobao": ("mmoe", 16, {"auc_ctr", "auc_cvr"}),
     "multi_tower_din_taobao": ("multi_tower", 17, {"auc"}),
     "pepnet_taobao": ("pepnet", 17, {"auc_ctr", "auc_cvr"}),

@@ -17,14 +17,25 @@ def retrieval_of(model: Block, draft: Draft) -> Options:
     is_in_batch = model.get("in_batch_negative", False)
     if key := draft.data_config.which(SAMPLERS):
         retrieval = _sampled(SAMPLERS[key], draft.data_config.block(key), draft)
+        if is_in_batch and "hard" in key:
+            reason = "a hard negative counts only for its own row, and not for the whole batch"
+            model.note(Kind.LEARNING, "in_batch_negative", reason)
     else:
         draft.data_config.leave(Kind.RUNTIME, "negative_sample_mask_prob", "there is no sampler")
         column = _likely_id(draft)
         retrieval = {"item_id_field": column}
         advice = f"with no sampler, {column!r} is taken to be the item's id, and evaluation ranks all items"
         model.note(Kind.CHECK, "in_batch_negative", advice)
-    # TorchEasyRec does not correct a negative's logit for how often it is drawn.
-    return retrieval | {"softmax": "sampled" if key and not is_in_batch else "in_batch", "log_q": False}
+        if not is_in_batch:
+            model.note(Kind.LEARNING, "in_batch_negative", "there is no sampler, so it is switched on")
+    # TorchEasyRec neither corrects nor masks a negative, and reads a row's item from the row.
+    softmax = "sampled" if key and not is_in_batch else "in_batch"
+    return retrieval | {
+        "softmax": softmax,
+        "log_q": False,
+        "mask_own_item": False,
+        "own_item_features": "row",
+    }
 
 
 def _likely_id(draft: Draft) -> str:
@@ -45,13 +56,18 @@ def _sampled(kind: str, block: Block, draft: Draft) -> Options:
     if "unseen" in kind:
         sampler["power"] = 0  # These samplers draw evenly, whatever their documentation says.
         sampler["positive_edges"] = _edges(block, "pos_edge_input_path", draft)
+        reason = "a user's positive is masked for that user, where TorchEasyRec avoids it in drawing"
+        block.note(Kind.LEARNING, "pos_edge_input_path", reason)
+    else:
+        sampler["avoid_batch_items"] = True
     if "hard" in kind:
         sampler["num_hard_sample"] = block.require("num_hard_sample", int)
         sampler["hard_edges"] = _edges(block, "hard_neg_edge_input_path", draft)
+        reason = "of a user's more numerous edges rec draws this many, where TorchEasyRec takes the first"
+        block.note(Kind.LEARNING, "num_hard_sample", reason)
     masked = draft.data_config.get("negative_sample_mask_prob", 0.0)
-    if masked and not any(
-        draft.features.outputs.get(x, {}).get("use_mask") for x in draft.groups.chosen["item"]
-    ):
+    of_items = [*draft.groups.chosen["item"], *draft.groups.chosen.get("item_augment", ())]
+    if masked and not any(draft.features.outputs.get(x, {}).get("use_mask") for x in of_items):
         draft.data_config.note(Kind.RUNTIME, "negative_sample_mask_prob", "no item feature has use_mask")
         masked = 0
     block.note(Kind.MEASURE, "num_eval_sample", "all rows are ranked among one uniform sample")

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 
-from rec_tzrec.weights import ranking, wide
+from rec_tzrec.weights import matching, ranking, wide
 from rec_tzrec.weights.map import WeightMap
 
 MAPS: dict[str, Callable[[WeightMap], None]] = {
+    **matching.MAPS,
     **ranking.MAPS,
     **wide.MAPS,
 }

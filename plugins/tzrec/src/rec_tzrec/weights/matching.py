@@ -1,0 +1,34 @@
+"""The weights of the models with a tower for the user and one for the item."""
+
+from rec_tzrec.weights.map import WeightMap
+
+
+def _two_towers(weights: WeightMap) -> None:
+    for name in ("user_tower", "item_tower"):
+        _tower(weights, name, f"{name}.mlp", f"{name}.output")
+    export_listed_items(weights)
+
+
+def _mind(weights: WeightMap) -> None:
+    _tower(weights, "item_tower", "item_tower.mlp", "item_tower.output")
+    _tower(weights, "user_tower", "user_tower._concat_mlp", "user_tower.output")
+    for ours, theirs in [("user_mlp", "user_tower.user_mlp"), ("history_mlp", "user_tower._hist_seq_mlp")]:
+        if ours == "user_mlp" or weights.job.model.hist_seq_mlp:
+            # A single layer may stand under the MLP's own name.
+            _tower(weights, ours, theirs, theirs if weights.has(f"{theirs}.weight") else f"{theirs}_out")
+    weights.copy("capsules.bilinear", "user_tower._capsule_layer.bilinear_matrix")
+    weights.keep("capsules.first_logits")
+    export_listed_items(weights)
+
+
+def _tower(weights: WeightMap, ours: str, mlp: str, output: str) -> None:
+    weights.mlp(f"{ours}.0", mlp)
+    weights.module(f"{ours}.1", output)
+
+
+def export_listed_items(weights: WeightMap) -> None:
+    """A checkpoint holds no items, so its export has a catalogue only if the config names their table."""
+    weights.task.exports_catalogue = bool(weights.job.retrieval.items)
+
+
+MAPS = {"dssm": _two_towers, "dssm_v2": _two_towers, "dat": _two_towers, "mind": _mind}
