@@ -1,15 +1,20 @@
 """TorchEasyRec's two-tower checkpoints give its vectors, scores, losses and gradients."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
+import torch.distributed.checkpoint as checkpoint
 from safetensors.torch import load_file
 
 import rec
 from rec_models.retrieval.samplers.negative import NegativeSampler
+from rec_serve.version import Source, load_version
 from rec_tzrec.models.mind import Routing, RoutingConfig
+from rec_tzrec.weights.saved import SavedWeights
 
 
 def check_vectors(case, model):
@@ -47,6 +52,23 @@ def test_with_sampled_negatives_and_their_table_of_items(case, monkeypatch):
     assert case.model.recommend(case.rows, k=1)["item_id"].to_pylist() == scores.argmax(1).tolist()
 
 
+@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+def test_dssm_v2_has_one_set_of_tables_and_its_training_rows_need_not_be_there(case):
+    case = case("dssm_negatives")
+    saved, config = SavedWeights(case.folder / "model.ckpt-1"), case.folder / "pipeline.config"
+    tensors = {
+        "model." + re.sub(r"^\w+\.(?=embedding_group)", "", key): saved.read(key) for key in saved.keys
+    }
+    checkpoint.save(tensors, checkpoint_id=case.folder / "model.ckpt-2/model", no_dist=True)
+    config.write_text(
+        config.read_text().replace("dssm {", "dssm_v2 {").replace("rows.parquet", "gone.parquet")
+    )
+    case.run("convert", config, "--output", "v2.yaml", "--checkpoint", "model.ckpt-2", "--export", "v2")
+    model = rec.load_model(case.folder / "v2")
+    case.close(model.predict(case.rows)["score"], case.expected["outputs"]["score"])
+    assert model.recommend(case.rows).equals(case.model.recommend(case.rows))
+
+
 def test_mind_with_given_first_logits(case, monkeypatch):
     case = case("mind_routed")
     logits = torch.tensor(case.expected["routing_logits"])
@@ -70,6 +92,9 @@ def test_an_export_without_items_recommends_once_it_is_given_them_and_can_be_tra
     case.run("recommend", "export", *flags)
     users, items = (np.array(case.expected["outputs"][f"{side}_vector"]) for side in ("user", "item"))
     case.close(pq.read_table(case.folder / "top.parquet")["score"], (users @ items[firsts].T).max(1))
+
+    served = load_version(Source(case.export, str(case.folder / "items.parquet")), case.model)
+    assert len(served.model.item_ids) == len(firsts)
 
     overrides = [f"train.warm_start={case.export}", "data.num_workers=0", "train.dense_optimizer.lr=1e-9"]
     overrides += ["train.report=false", "train.tensorboard=false"]

@@ -110,8 +110,14 @@ def _with_items(
         items = model.encode_items(rows, id_column)
         supplied = ", ".join(dict.fromkeys([id_column, *items.columns]))
         logger.info("%s items, by %s, supply: %s.", f"{len(items):,}", id_column, supplied)
-        if not model.item_id_field or type(model).with_items is rec.ExportedModel.with_items:
+        if type(model).with_items is rec.ExportedModel.with_items:
             return model, items
+        if not model.item_id_field:  # It can recommend only if this table describes its items in full.
+            try:
+                return model.with_items(rows), items
+            except rec.RecError as error:
+                logger.warning("Pairs are scored, but nothing can be recommended: %s", error)
+                return model, items
     if model.item_id_field and id_column != model.item_id_field:
         if id_column not in rows.column_names:
             remedy = suggest(id_column, rows.column_names)

@@ -89,6 +89,8 @@ class TzrecMIND(MatchModel):
 
         similarity: Literal["dot", "cosine"] = "cosine"
         """How an interest and an item's vector make a score."""
+        temperature: PositiveFloat = 0.1
+        """Divides the scores in the loss."""
         history: list[str] = Field(min_length=1)
         """Sequence features over the same items, whose vectors are joined."""
         hist_seq_mlp: EndedMLPConfig | None = None
