@@ -37,7 +37,7 @@ def test_what_is_left_behind_is_listed_by_kind_on_the_terminal_and_in_the_job(co
         "  - data_config.pin_memory (line 6): rec lays out and delivers batches in its own way",
     ]
     assert (status, printed.splitlines()) == (0, [*listed, "Wrote jobs/a.yaml. Next: rec check jobs/a.yaml"])
-    assert Path("jobs/a.yaml").read_text().splitlines()[2:10] == [f"# {line}" for line in listed]
+    assert Path("jobs/a.yaml").read_text().splitlines()[2:9] == [f"# {line}" for line in listed]
     assert rec.load_job("jobs/a.yaml").model.type == "tzrec_deepfm"
 
 
