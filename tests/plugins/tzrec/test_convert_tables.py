@@ -70,3 +70,18 @@ def test_features_that_share_an_encoded_column_are_written_once_and_must_agree(c
     assert pq.read_table(tmp_path / "out0.parquet").column_names == ["a"]
     status, printed = encode(vocab_list=["y", "x"])
     assert (status, "encoded column" in printed) == (2, True)
+
+
+def test_an_fm_group_may_have_a_history_of_its_own(tmp_path):
+    fields = group("fm", "u", f"sequence_groups {{ feature_names: 's__i' }} {POOLED}")
+    model = group("wide", "u", "group_type: WIDE") + group("deep", "x") + fields + "deepfm {}" + LOSS
+    converted = Converted(config(model), tmp_path)
+    assert rec.create_task(converted.loaded).layout.fields("fm") == (2, 4)
+    assert converted.train().step == 3
+
+
+def test_deepfm_refuses_fields_of_several_widths(tmp_path):
+    model = group("wide", "u", "group_type: WIDE") + group("deep", "u x") + "deepfm {}" + LOSS
+    task = rec.create_task(Converted(config(model), tmp_path).loaded)
+    with pytest.raises(rec.RecError, match="'u' has 4 and 'x' has 1"):
+        task.create_model(task.layout)

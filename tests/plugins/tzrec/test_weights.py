@@ -14,6 +14,7 @@ import torch
 import torch.distributed.checkpoint as dcp
 import yaml
 from converting import LOSS, config, group
+from plugins.serve.served import serving
 from torch.distributed.checkpoint import metadata
 from torch.distributed.checkpoint.filesystem import _StorageInfo
 
@@ -131,6 +132,14 @@ def test_raw_rows_reach_a_feature_and_its_copy(convert):
     assert convert(*EXPORT, mode="FG_DAG")[0] == 0
     rows = pa.table({"uid": ROWS["u"], "iid": ROWS["i"], "x": ROWS["x"], "s__iid": ROWS["s__i"]})
     assert rec.load_model("export").predict(rows)["score"].to_pylist() == scores_of(weights)
+
+
+def test_the_export_is_served(convert):
+    save(weights := drawn())
+    convert(*EXPORT)
+    with serving(Path("export")) as client:
+        answer = client.post("/v1/predict", json={"rows": pa.table(ROWS).to_pylist()})
+    assert answer.json()["score"] == scores_of(weights)
 
 
 def test_a_model_dir_stands_for_its_newest_checkpoint(convert):

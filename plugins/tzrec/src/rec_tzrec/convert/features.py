@@ -108,6 +108,8 @@ class Features:
         ending = next(each for each in endings if name + each not in self.outputs)
         copy, siblings = deepcopy(self._as_written[name]), self._siblings(name)
         copy |= {"name": copy["name"] + ending, "encoded_column": name}
+        if copy["type"] in ("id", "raw", "combine", "tokenize"):  # Unset, the input follows the name.
+            copy.setdefault("expression", self._as_written[name]["name"])
         siblings.append(copy)
         self.outputs[name + ending], self._originals[name + ending] = copy, name
         if name in self.sequences:

@@ -56,7 +56,10 @@ class DeepFM(WideAndDeep):
 
     @classmethod
     def groups(cls, config: Config) -> dict[str, GroupKind]:  # type: ignore[override]
-        return super().groups(config) | {config.fields: GroupKind.FLAT}
+        if config.fields == "deep":
+            return super().groups(config)
+        has_histories = any(sequence.group == "fm" for sequence in config.sequences)
+        return super().groups(config) | {"fm": GroupKind.FLAT if has_histories else GroupKind.FIELDS}
 
     def __init__(self, config: Config, inputs: Layout, outputs: int) -> None:
         first, *others = inputs.groups[config.fields]
@@ -71,5 +74,5 @@ class DeepFM(WideAndDeep):
         self._shape = inputs.fields(config.fields)
 
     def shallow(self, features: Embedded) -> Tensor:
-        pairs = pairwise_products(features[self.config.fields].unflatten(1, self._shape))
+        pairs = pairwise_products(features[self.config.fields].flatten(1).unflatten(1, self._shape))
         return torch.cat([super().shallow(features), pairs], dim=1)
