@@ -55,7 +55,7 @@ def recommend(
         int | None,
         typer.Option(
             min=1,
-            help="More miss less: the clusters that faiss searches (unset, 128), or the width of tdm's beam.",
+            help="Clusters that faiss searches (unset, 128), or the width of tdm's beam.",
         ),
     ] = None,
     only: Only = None,

@@ -52,7 +52,7 @@ class Target:
 
     @property
     def measured_kind(self) -> PredictionKind:
-        """What its metrics are given. A task may learn from single scores, and be measured on ranked lists."""
+        """What its metrics are given. A task may learn from single scores, and be measured on lists."""
         return self.loss.kind
 
     @property

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from rec import Catalogue, ReaderConfig, RecError
 from rec.task import Int64s, in_column, name_of, read_batches, schema_of
@@ -60,6 +61,9 @@ def _halved(vectors: Tensor, bounds: Int64s, middles: Int64s, generator: torch.G
     centred = vectors - run_sums(vectors) / sizes[runs].unsqueeze(1)
     is_right = torch.arange(len(runs)) >= torch.from_numpy(middles)[runs]
     direction = torch.randn(len(sizes), vectors.shape[1], generator=generator)[runs]
+    # From a random start k-means often gets stuck, so it starts from each run's direction of most variance.
+    for _ in range(_ROUNDS_OF_A_SPLIT):
+        direction = normalize(run_sums(centred * (centred * direction).sum(1, keepdim=True)))
     for _ in range(_ROUNDS_OF_A_SPLIT):
         order = (centred * direction).sum(1).argsort(stable=True)
         order = order[runs[order].argsort(stable=True)]

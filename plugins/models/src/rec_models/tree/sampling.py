@@ -1,4 +1,4 @@
-"""Training rows: each becomes its item's ancestors as positives, and other nodes of their levels as negatives."""
+"""Training pairs: a row's item and its ancestors are positives, and others of their levels negatives."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -75,7 +75,7 @@ def _distinct(size: int, count: int, rows: int, rng: np.random.Generator) -> Int
 
 
 class PairParser(TowerParser):
-    """Parses training rows into pairs. A row counts if its item is known and its label, if any, is above 0."""
+    """Parses training rows into pairs. A row counts if its item is known and any label is above 0."""
 
     takes_seed = True
 

@@ -100,7 +100,7 @@ class Beam:
 
 
 def _ranks(owners: Int64s, scores: NDArray[Any], nodes: Int64s) -> Int64s:
-    """Each pair's rank among those of its owner, from 0. The owners ascend, and of equals the first node wins."""
+    """Each pair's rank among its owner's, from 0. The owners ascend. Of equal scores, the first node wins."""
     ranks = np.empty(len(owners), np.int64)
     ranks[np.lexsort([nodes, -scores, owners])] = np.arange(len(owners)) - np.searchsorted(owners, owners)
     return ranks

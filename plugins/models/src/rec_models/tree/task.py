@@ -301,7 +301,7 @@ class TreeTask(RetrievalTask):
     def _first_inner_rows(self, specs: Sequence[FeatureSpec]) -> dict[str, int]:
         """The features in which each inner node gets a row of its own, each with the first of those rows.
 
-        A given tree's inner nodes have ids, which serve unless a vocabulary is learned from the training rows.
+        A given tree's inner nodes have ids, which serve unless the feature learns a vocabulary.
         """
         learned = self.fitted or {}
         return {
