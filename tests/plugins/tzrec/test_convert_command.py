@@ -98,7 +98,7 @@ def test_a_job_that_does_not_validate_is_kept_and_reported(convert):
     assert Path("job.yaml").exists()
 
 
-@pytest.mark.parametrize("text", ["", "model_config {", "model_config { tdm {} }"])
+@pytest.mark.parametrize("text", ["", "model_config {", "model_config { dc2vr {} }"])
 def test_nothing_is_written_for_a_config_that_cannot_be_converted(text, convert):
     status, printed = convert(text)
     assert (status, Path("job.yaml").exists()) == (2, False)

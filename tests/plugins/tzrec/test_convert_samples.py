@@ -5,7 +5,6 @@ import math
 import pytest
 from converting import Converted
 
-import rec
 from rec_tzrec.convert.notes import Kind
 
 # Each sample's model, its number of features, and its metrics.
@@ -36,7 +35,8 @@ def test_a_sample_keeps_its_architecture_and_trains(name, shared, tmp_path):
     assert all(math.isfinite(value) for value in result.metrics.values())
 
 
-def test_the_only_other_sample_has_a_model_that_rec_lacks(shared, tmp_path):
-    [other] = [path for path in shared.glob("data/tzrec-configs/*.config") if path.stem not in SAMPLES]
-    with pytest.raises(rec.RecError, match="no equivalent of the model tdm"):
-        Converted(other.read_text("utf-8"), tmp_path)
+def test_the_sample_of_tdm_builds_its_own_tree_where_the_files_of_one_are_absent(shared, tmp_path):
+    converted = Converted((shared / "data/tzrec-configs/tdm_taobao.config").read_text("utf-8"), tmp_path)
+    assert converted.keys(Kind.MODEL) == {"model_config.tdm"}
+    assert converted.job["tree"] == {"branching": 2, "negatives": 25, "beam": 400}
+    assert converted.train().metrics == {"recall@200": 1}

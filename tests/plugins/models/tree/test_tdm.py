@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from interruptions import assert_same_export, on_call
-from toy import Project
+from toy import Project, exported_weights
 
 import rec
 import rec.testing
@@ -40,7 +40,7 @@ def shop_in(folder, rows=1280):
             "exclude_seen": True,
             "items": "items.parquet",
         },
-        tree={"branching": 4, "negatives": 3, "beam": 2, "cluster_after": [2]},
+        tree={"branching": 4, "negatives": 3, "beam": 2, "cluster_after": [1, 2]},
         features=[
             {"name": "item", "expression": "item:item", **ID},
             {"name": "history", "expression": "user:history", "sequence_length": 3, **ID},
@@ -49,13 +49,14 @@ def shop_in(folder, rows=1280):
             "type": "tdm",
             "sequences": [{"history": ["history"], "query": ["item"], "encoder": encoder}],
             "hidden_units": [48],
+            "norm": "batch",
         },
         metrics=["hit_rate@1"],
         train={
             "num_epochs": 4,
             "report": False,
             "dense_optimizer": {"type": "adam", "lr": 0.01},
-            "sparse_optimizer": {"type": "adagrad", "lr": 0.3},
+            "sparse_optimizer": {"type": "adagrad", "lr": 0.1},
         },
     )
     return project
@@ -85,9 +86,9 @@ def share_on_their_shelf(tree):
     return (shelves[:, None] == shelves)[are_siblings].mean()
 
 
-def test_it_clusters_the_shelves_and_a_narrow_beam_then_finds_the_item(shop):
-    assert share_on_their_shelf(tree_in(shop.export)) > 0.8
+def test_a_beam_over_a_quarter_of_the_items_finds_the_one_that_the_history_points_to(shop):
     assert shop.result.metrics["hit_rate@1"] > 0.9
+    assert shop.result.eval.baselines["popular"]["hit_rate@1"] < 0.1
 
 
 def test_the_first_tree_is_shuffled_or_sorted(small):
@@ -152,9 +153,26 @@ def test_the_best_weights_are_exported_with_their_own_tree(small):
     assert tree_in(small.export).clustered_after == -1
 
 
-def test_a_warm_start_begins_by_clustering_the_vectors_that_it_takes_over(shop, small):
-    small.run(f"train.warm_start={shop.export}", "train.num_steps=1")
-    assert share_on_their_shelf(tree_in(small.export)) > 0.8
+def test_pretrained_or_warm_vectors_are_clustered_and_a_node_starts_from_the_mean_of_its_items(small):
+    random = np.random.default_rng(0)
+    vectors = random.normal(size=(SHELVES, 16))[ITEMS // ON_A_SHELF] + random.normal(
+        0, 0.01, (len(ITEMS), 16)
+    )
+    np.save(small.folder / "vectors.npy", np.vstack([np.zeros((2, 16)), vectors]))
+    listed = f"[{', '.join(f'i{item}' for item in ITEMS)}]"
+    options = ["train.num_steps=1", "train.sparse_optimizer.lr=1e-9"]
+    for name in ("item", "history"):
+        options += [f"features.{name}.vocab=null", f"features.{name}.vocab_list={listed}"]
+    small.run(*options, f"features.item.pretrained={small.folder}/vectors.npy", "tree.cluster_after=[0]")
+    tree = tree_in(small.export)
+    assert share_on_their_shelf(tree) == 1
+    of_parents = exported_weights(small.export)["tables.item"][2 + tree.parents[ITEMS]]
+    np.testing.assert_allclose(
+        of_parents, vectors.reshape(SHELVES, -1, 16).mean(1).repeat(ON_A_SHELF, 0), atol=1e-5
+    )
+
+    warm = small.run_in("warm", *options, f"train.warm_start={small.export}", "seed=1")
+    assert share_on_their_shelf(tree_in(warm.export_dir)) == 1
 
 
 def test_only_rows_with_a_known_item_and_a_label_above_0_become_pairs(small):

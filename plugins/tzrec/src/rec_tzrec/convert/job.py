@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rec import RecError
-from rec_tzrec.convert import matching, multi_task, ranking
+from rec_tzrec.convert import matching, multi_task, ranking, tdm
 from rec_tzrec.convert.block import Block, Options
 from rec_tzrec.convert.data import data_of, is_endless
 from rec_tzrec.convert.draft import Draft
@@ -23,6 +23,7 @@ from rec_tzrec.convert.training import train_of
 
 _JOBS: dict[str, Callable[[str, Draft], Options]] = {
     **dict.fromkeys(matching.MODELS, matching.matching_job),
+    "tdm": tdm.tdm_job,
 }
 """For the models that are neither rankers nor multi-task ones, what gives `model` and the keys beside it."""
 _MODELS = [*ranking.MODELS, *multi_task.MODELS, *_JOBS]

@@ -75,7 +75,7 @@ def _sampled(kind: str, block: Block, draft: Draft) -> Options:
     retrieval = {
         "item_id_field": id_field,
         **block.given({"user_id_field": str, "item_id_delim": str}),
-        "items": _table(block, "input_path" if kind == "negative" else "item_input_path", draft),
+        "items": table_of(block, "input_path" if kind == "negative" else "item_input_path", draft),
         "attr_fields": attributes or [id_field],
         **block.given({"attr_delimiter": str}),
         "sampler": sampler,
@@ -90,10 +90,10 @@ def _edges(block: Block, key: str, draft: Draft) -> object:
         block.note(
             Kind.CHECK, key, "if its columns are not named as the rows' are, tell the sampler their names"
         )
-    return _table(block, key, draft)
+    return table_of(block, key, draft)
 
 
-def _table(block: Block, key: str, draft: Draft) -> object:
+def table_of(block: Block, key: str, draft: Draft) -> object:
     if not (uris := draft.locations.several(block, key)):
         uris = [f"{key.removesuffix('_path')}.tsv"]
         block.note(Kind.CHECK, key, f"it is empty, so replace {uris[0]} with your table")

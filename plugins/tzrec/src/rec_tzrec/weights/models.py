@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 
-from rec_tzrec.weights import matching, ranking, wide
+from rec_tzrec.weights import matching, ranking, tdm, wide
 from rec_tzrec.weights.map import WeightMap
 
 MAPS: dict[str, Callable[[WeightMap], None]] = {
     **matching.MAPS,
     **ranking.MAPS,
+    **tdm.MAPS,
     **wide.MAPS,
 }
 """By the model's key in `model_config`."""
