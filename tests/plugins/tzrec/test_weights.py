@@ -138,8 +138,7 @@ def test_the_export_is_served(convert):
     save(weights := drawn())
     convert(*EXPORT)
     with serving(Path("export")) as client:
-        answer = client.post("/v1/predict", json={"rows": pa.table(ROWS).to_pylist()})
-    assert answer.json()["score"] == scores_of(weights)
+        assert client.scores({"rows": pa.table(ROWS).to_pylist()})["score"] == scores_of(weights)
 
 
 def test_a_model_dir_stands_for_its_newest_checkpoint(convert):

@@ -182,9 +182,9 @@ def find_checkpoint(path: Path) -> Path:
     """The folder that holds `model/.metadata`."""
     if path.name == "model" and (path / ".metadata").is_file():
         return path.parent
-    if (path / "model").is_dir():
-        return path
     steps = {step: each for each in path.glob("model.ckpt-*") if (step := _step_of(each)) is not None}
+    if not steps and (path / "model").is_dir():
+        return path
     if not steps:
         raise RecError(
             "there is no checkpoint of TorchEasyRec here" if path.exists() else "there is no such folder",
