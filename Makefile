@@ -49,6 +49,7 @@ bench: setup
 	$(BIN)/python benchmarks/intervals.py
 	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/kills.py
+	$(BIN)/python benchmarks/increments.py
 	$(BIN)/python benchmarks/search.py
 	$(BIN)/python benchmarks/samplers.py
 	$(BIN)/python benchmarks/recommender.py

@@ -148,6 +148,24 @@ def test_exports_follow_the_rows_and_are_measured_on_the_newest_evaluation_data(
     assert measured == [(1, 20), (2, 30)]
 
 
+def publish_each_step(folder):
+    overrides = ["train.num_steps=2", "train.export_every_steps=1", f"export.uri={folder / 'published'}"]
+    rec.run(load_written(folder / "job.yaml", *overrides))
+
+
+def test_ranks_on_an_endless_source_publish_increments_by_default(tmp_path):
+    send(tmp_path / "topic", 0, 1, 50)
+    send(tmp_path / "topic", 1, 51, 100)
+    write_job(tmp_path, SOURCE, 100)
+    run_on_ranks(2, publish_each_step, tmp_path)
+    assert len(json.loads((tmp_path / "published/export.json").read_text())["chain"]) == 1
+    published, whole = (
+        rec.load_model(tmp_path / name, trust_plugins=True).predict(numbered_rows(1, 100))
+        for name in ("published", "run/export")
+    )
+    assert published.equals(whole)
+
+
 @pytest.mark.parametrize(("minutes", "steps"), [(1e-9, list(range(1, 11))), (60, [10])])
 def test_evaluation_on_a_timer(project, capsys, minutes, steps):
     project.run(f"train.eval_every_minutes={minutes}")

@@ -438,3 +438,18 @@ def test_the_rest_of_training(tmp_path):
     }
     checks = {"train_config.dense_optimizer.part_optimizers.regex_pattern"}
     assert converted.keys(Kind.CHECK) == checks | {"train_config.global_embedding_constraints.sharding_types"}
+
+
+@pytest.mark.parametrize(
+    ("keys", "interval"),
+    [
+        ("", {"export_every_steps": 1000}),
+        ("dump_interval_steps: 50", {"export_every_steps": 50}),
+        ("dump_interval_minutes: 5 output_dir: 'dump'", {"export_every_minutes": 5}),
+    ],
+)
+def test_a_delta_dump_becomes_incremental_exports(keys, interval, tmp_path):
+    converted = Converted(config(train=f"delta_embedding_dump_config {{ {keys} }}"), tmp_path)
+    assert {key: x for key, x in converted.job["train"].items() if key.startswith("export")} == interval
+    assert converted.job["export"] == {"increments": 20}
+    assert [note.kind for note in converted.notes] == [Kind.RUNTIME] * ("output_dir" in keys)

@@ -50,6 +50,7 @@ def versions(
         typer.echo(f"version  {'export':12}  {'step':>9}  {'published':20}  state")
         for each in kept:
             state = "in service" if each.folder == present.folder else "rolled back" * each.rolled_back
+            state = ", ".join(filter(None, [state, "increment" * each.is_increment]))
             typer.echo(
                 f"{each.number:7}  {each.export_id}  {each.step:9}  {each.published}  {state}".rstrip()
             )

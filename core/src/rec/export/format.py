@@ -3,11 +3,12 @@
 import hashlib
 import json
 import os
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -26,6 +27,7 @@ MANIFEST = "export.json"
 JOB = "job.yaml"
 STATISTICS = "statistics.json"
 LAYERS = "layers.safetensors"
+INCREMENT = "increment"
 VERSION_FOLDER = r"versions/[0-9]{6,}-[0-9a-f]{8}"
 
 
@@ -49,6 +51,52 @@ class ExportedNetwork(BaseModel):
     outputs: list[str]
 
 
+class Increment(BaseModel):
+    """What turns an earlier export into this one."""
+
+    base: str
+    """The id of that export."""
+    files: dict[str, str]
+    """The checksum of each file that is new, or of its `rows_file` if only some of its rows are."""
+
+
+class Link(Increment):
+    """A published version in a chain. The first is whole, and has an empty `base`."""
+
+    folder: str | None = Field(pattern=f"^{VERSION_FOLDER}$")
+
+    def piece(self, name: str) -> "Piece":
+        return Piece(f"{self.folder}/{name}" if self.folder else name, self.files[name])
+
+
+class Piece(NamedTuple):
+    """A stored file, by its path from the folder that the export is published in."""
+
+    path: str
+    checksum: str
+
+
+def rows_file(name: str) -> str:
+    """Where an increment keeps the changed rows of a file."""
+    return f"{INCREMENT}/{name}"
+
+
+def pieces_of(name: str, links: Sequence[Link]) -> tuple[Piece | None, list[Piece]]:
+    """The last whole form of a file among some links, if any, and the changed rows that follow it."""
+    whole, changes = None, list[Piece]()
+    for link in links:
+        if name in link.files:
+            whole, changes = link.piece(name), []
+        elif rows_file(name) in link.files:
+            changes.append(link.piece(rows_file(name)))
+    return whole, changes
+
+
+def size_of(checksums: Mapping[str, str]) -> int:
+    """The bytes of some files, with which their checksums begin."""
+    return sum(int(checksum.partition(":")[0]) for checksum in checksums.values())
+
+
 class Manifest(BaseModel):
     format_version: int
     step: int
@@ -61,6 +109,10 @@ class Manifest(BaseModel):
     checksums: dict[str, str]
     folder: str | None = Field(None, pattern=f"^{VERSION_FOLDER}$")
     """Where a published export keeps its files. Those of any other lie beside the manifest."""
+    increment: Increment | None = None
+    """What has changed since the run's export before it."""
+    chain: list[Link] = []
+    """The versions that it builds on, oldest first, if it was published as its increment alone."""
 
     @property
     def export_id(self) -> str:
@@ -68,9 +120,33 @@ class Manifest(BaseModel):
         return hashlib.blake2b(repr(sorted(self.checksums.items())).encode(), digest_size=6).hexdigest()
 
     @property
+    def stored(self) -> dict[str, str]:
+        """The checksums of the files in its own folder."""
+        return ({} if self.chain else self.checksums) | (self.increment.files if self.increment else {})
+
+    @property
+    def links(self) -> list[Link]:
+        """What a reader builds the export from: a whole one, and then any increments."""
+        if self.chain and self.increment:
+            return [*self.chain, Link(folder=self.folder, **dict(self.increment))]
+        return [Link(folder=self.folder, base="", files=self.checksums)]
+
+    def links_after(self, export_id: str) -> list[Link]:
+        """The increments that lead from an earlier export to this one, or none if there is a gap."""
+        links = [*self.chain, Link(folder=self.folder, **dict(self.increment))] if self.increment else []
+        starts = [index for index, link in enumerate(links) if link.base == export_id]
+        return links[starts[-1] :] if starts else []
+
+    @property
+    def pieces(self) -> list[Piece]:
+        """The files of all its `links`."""
+        return [link.piece(name) for link in self.links for name in link.files]
+
+    @property
     def paths(self) -> list[str]:
         """The path of each file, as seen from the manifest's folder."""
-        return [f"{self.folder}/{name}" if self.folder else name for name in self.checksums]
+        own = Link(folder=self.folder, base="", files=self.stored)
+        return [link.piece(name).path for link in (*self.chain, own) for name in link.files]
 
 
 @dataclass(frozen=True)
@@ -81,6 +157,8 @@ class Export:
     manifest: Manifest
     input_tile: int = 3
     """Whether one user's ids are to be looked up once (3), or for each item (2)."""
+    held_tables: Mapping[str, Any] = field(default_factory=dict)
+    """By file, the tables that come from a model in memory. The folder lacks those files."""
 
     @property
     def step(self) -> int:
@@ -124,8 +202,11 @@ def export_files(folder: str | os.PathLike[str]) -> list[str]:
     with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
         if (local / MANIFEST).is_file():
             fields = json.loads((local / MANIFEST).read_bytes())
-            version = f"{fields['folder']}/" if fields.get("folder") else ""
-            names += [version + name for name in fields["checksums"]]
+            if fields.get("increment"):
+                names += Manifest.model_validate(fields).paths
+            else:
+                version = f"{fields['folder']}/" if fields.get("folder") else ""
+                names += [version + name for name in fields["checksums"]]
     for name in names:
         require_inside(local, name)
     return names
@@ -193,8 +274,11 @@ def parse_manifest(content: bytes, folder: str) -> Manifest:
     ]
     if len(manifest.checksums.keys() & used) < len(used):
         raise damaged(where)
-    for name in manifest.checksums:
-        _require_relative(name, where)
+    if manifest.chain and not (manifest.increment and manifest.folder):
+        raise damaged(where)
+    for files in (manifest.checksums, manifest.stored, *(link.files for link in manifest.chain)):
+        for name in files:
+            _require_relative(name, where)
     return manifest
 
 

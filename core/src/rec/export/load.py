@@ -3,7 +3,6 @@
 import inspect
 import logging
 import os
-import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -86,6 +85,7 @@ class ExportedModel:
     """The items that it can recommend."""
     excludes_seen = False
     """Whether `recommend` leaves out a user's seen items unless told otherwise."""
+    _copy: LocalCopy | None = None
 
     def __init__(self, job: ModelJob, export: Export, fitted: Fitted | None = None) -> None:
         self.job = job
@@ -339,9 +339,7 @@ def load_model(
         folder = Path(locate(uri)[1])
         return _open(Export(folder, read_manifest(folder), input_tile), trust_plugins)
     local = fetch(uri, World())
-    model = _open_copy(local, trust_plugins, input_tile)
-    weakref.finalize(model, LocalCopy.close, local)
-    return model
+    return open_copy(local, Export(local.folder, local.manifest, input_tile), trust_plugins)
 
 
 @contextmanager
@@ -355,14 +353,17 @@ def loaded_on_ranks(uri: str, *, trust_plugins: bool) -> Iterator[ExportedModel]
     with joined_world() as world:
         local = fetch(uri, world)
     try:
-        yield _open_copy(local, trust_plugins, 3)
+        yield open_copy(local, Export(local.folder, local.manifest), trust_plugins)
     finally:
         local.close()
 
 
-def _open_copy(local: LocalCopy, trust_plugins: bool, input_tile: int) -> ExportedModel:
+def open_copy(local: LocalCopy, export: Export, trust_plugins: bool) -> ExportedModel:
+    """The model of a private copy, which lasts as long as the model does."""
     with local.opening():
-        return _open(Export(local.folder, local.manifest, input_tile), trust_plugins)
+        model = _open(export, trust_plugins)
+    model._copy = local
+    return model
 
 
 def _open(export: Export, trust_plugins: bool) -> ExportedModel:

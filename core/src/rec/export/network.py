@@ -1,8 +1,6 @@
 """A network's tables and layers in an export: writing them, and scoring with them."""
 
 import logging
-import os
-import re
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from pathlib import Path
@@ -10,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from rec.embedding.plain_lookups import PlainLookups
@@ -20,6 +17,7 @@ from rec.export.format import LAYERS, MANIFEST, Export, ExportedTable, damaged
 from rec.export.load import Answer, ExportedModel, Query, Results
 from rec.export.portable import write_portable
 from rec.export.precision import StoredTable, narrowed
+from rec.export.tensors import save_tensors
 from rec.model.network import LAYER_PREFIXES, Network
 from rec.model.unknown import UnknownCounts, count_unknown
 from rec.parsing.batch import Batch
@@ -41,9 +39,17 @@ class NetworkExport(ExportedModel):
         super().__init__(task.job, export, task.fitted)
         self._task, tables = task, export.manifest.tables
         files = [*(table.file for table in tables.values()), *large_files]
-        self.device = _device_for(sum(export.file(name).stat().st_size for name in files))
+        if held := export.held_tables:
+            self.device: torch.device = next(next(iter(held.values())).buffers()).device
+        else:
+            self.device = _device_for(sum(export.file(name).stat().st_size for name in files))
         export.file(LAYERS)
-        self.network = open_network(task, export.folder, tables, self.device)
+        unread = {name: table for name, table in tables.items() if table.file not in held}
+        self._stored_tables = open_tables(export.folder, unread, self.device)
+        self._stored_tables |= {
+            name: held[table.file] for name, table in tables.items() if table.file in held
+        }
+        self.network = _network_over(task, export.folder, self._stored_tables, self.device)
         self.targets = self.network.targets
         self.schema = pa.schema(
             (
@@ -113,27 +119,18 @@ def open_network(
     task: "NetworkTask", folder: Path, tables: Mapping[str, ExportedTable], device: torch.device
 ) -> Network:
     """The network of the weights in an export's folder."""
+    return _network_over(task, folder, open_tables(folder, tables, device), device)
+
+
+def _network_over(
+    task: "NetworkTask", folder: Path, tables: Mapping[str, StoredTable], device: torch.device
+) -> Network:
     if any(table.name not in tables for table in task.layout.tables):
         raise damaged(folder / MANIFEST)
-    weights = {
-        name: stored.weight if tables[name].precision == "fp32" and stored.weight is not None else stored
-        for name, stored in open_tables(folder, tables, device).items()
-    }
+    weights = {name: stored.for_lookups() for name, stored in tables.items()}
     network = task.create_network(PlainLookups(task.layout.tables, weights), device).eval()
     network.load_layer_state(load_file(folder / LAYERS), str(folder))
     return network
-
-
-def save_tensors(tensors: dict[str, Tensor], path: Path) -> None:
-    """Write a safetensors file. A full disk raises an `OSError`, as it does for other files."""
-    try:
-        save_file(tensors, path)
-    except SafetensorError as error:
-        # The library gives the system's error only as text.
-        if found := re.search(r"os error (\d+)|Os \{ code: (\d+)", str(error)):
-            code = int(found[1] or found[2])
-            raise OSError(code, os.strerror(code)) from None
-        raise
 
 
 def _device_for(table_bytes: int) -> torch.device:

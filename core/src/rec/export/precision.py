@@ -12,6 +12,8 @@ from rec.job.schema import Precision
 
 _ROWS_AT_A_TIME = 65536
 _LARGEST_CODE = 127
+_MOST_APART = 1 / 4
+"""The share of a table's rows that may be kept apart from it, before the two are joined in a copy."""
 
 
 def narrowed(table: Table, weight: Tensor, precision: Precision) -> dict[str, Tensor]:
@@ -56,7 +58,21 @@ class StoredTable(nn.Module):
     @property
     def shape(self) -> tuple[int, int]:
         """As in training."""
-        return len(next(self.buffers())), self(torch.arange(0)).shape[1]
+        first = next(self.buffers())
+        return len(first), self(torch.arange(0, device=first.device)).shape[1]
+
+    def for_lookups(self) -> "Tensor | StoredTable":
+        """The weight itself where it needs no widening, since look-ups in a tensor are faster."""
+        return self.weight if self.weight is not None and self.weight.dtype == torch.float32 else self
+
+    def with_rows(self, numbers: Tensor, rows: Mapping[str, Tensor]) -> "StoredTable":
+        """A table in which some rows, given in order, are replaced. This one stays as it is."""
+        tensors = dict(self.named_buffers())
+        device = next(self.buffers()).device
+        numbers, rows = numbers.to(device), {name: rows[name].to(device) for name in tensors}
+        if self.shape[0] > _ROWS_AT_A_TIME and len(numbers) < _MOST_APART * self.shape[0]:
+            return _ChangedTable(tensors, numbers, rows)
+        return StoredTable({name: each.index_copy(0, numbers, rows[name]) for name, each in tensors.items()})
 
     def forward(self, ids: Tensor) -> Tensor:
         """[ids, width], laid out as in training."""
@@ -66,3 +82,32 @@ class StoredTable(nn.Module):
         if self.first_order is not None:
             rows = torch.cat([rows, embedding(ids, self.first_order)], dim=1)
         return pad(rows, (0, -rows.shape[1] % 4))
+
+
+class _ChangedTable(StoredTable):
+    """A table that earlier models may still be reading, with its changed rows kept apart from it."""
+
+    numbers: Tensor
+
+    def __init__(self, tensors: Mapping[str, Tensor], numbers: Tensor, rows: Mapping[str, Tensor]) -> None:
+        super().__init__(tensors)
+        self.register_buffer("numbers", numbers)
+        self.changed = StoredTable(rows)
+
+    def for_lookups(self) -> StoredTable:
+        return self
+
+    def with_rows(self, numbers: Tensor, rows: Mapping[str, Tensor]) -> StoredTable:
+        device, earlier = self.numbers.device, dict(self.changed.named_buffers())
+        joined, places = torch.cat([self.numbers, numbers.to(device)]).unique(return_inverse=True)
+        old_places, new_places = places.split([len(self.numbers), len(numbers)])
+        merged = {name: each.new_empty(len(joined), each.shape[1]) for name, each in earlier.items()}
+        for name, each in merged.items():
+            each[old_places] = earlier[name]
+            each[new_places] = rows[name].to(device)
+        return StoredTable({name: self.get_buffer(name) for name in earlier}).with_rows(joined, merged)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        places = torch.searchsorted(self.numbers[:-1], ids)
+        is_changed = (self.numbers[places] == ids).unsqueeze(-1)
+        return torch.where(is_changed, self.changed(places), super().forward(ids))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rec.errors import RecError
 from rec.export.fetch import fetch
-from rec.export.format import MANIFEST, Manifest, is_remote, read_manifest
+from rec.export.format import MANIFEST, Manifest, checksum_of, is_remote, read_manifest, size_of
 from rec.export.versions import Published, Version, Versions
 from rec.io.file_systems import locate, reporting
 from rec.io.overlap import require_outside_data
@@ -50,10 +50,11 @@ def note_destination(job: Job) -> None:
                 claim.allow(present.folder if present else None)
 
 
-def publish(folder: Path, uri: str | None, *, by_run: bool = False) -> None:
+def publish(folder: Path, uri: str | None, *, by_run: bool = False, most_increments: int = 0) -> None:
     """Publish a run's export, if there is a `uri`. The caller holds the run's lock on exports.
 
     With `by_run`, the same export is not sent twice, and a later one of another run is not replaced.
+    Up to `most_increments` exports in a row are sent as their increment alone.
     """
     if uri is None:
         return
@@ -74,6 +75,7 @@ def publish(folder: Path, uri: str | None, *, by_run: bool = False) -> None:
             if by_run and present and _is_in_service(manifest, present, versions):
                 claim.allow(present.folder)
             else:
+                manifest = _to_send(folder, manifest, present, versions, most_increments)
                 _add(folder, manifest, present, versions, approve)
     except RecError as error:
         error.remedy = error.remedy or f"It is safe in {folder}. Run the same command again to publish it."
@@ -145,6 +147,30 @@ def roll_back(uri: str, to: str | None = None) -> None:
     )
 
 
+def _to_send(
+    folder: Path, manifest: Manifest, present: Published | None, versions: Versions, most_increments: int
+) -> Manifest:
+    """The manifest with the chain that its increment can extend, or as it is if the export must go whole."""
+    if not (increment := manifest.increment):
+        return manifest
+    if not all(
+        (folder / name).is_file() and checksum_of(folder / name) == expected
+        for name, expected in increment.files.items()
+    ):
+        return manifest.model_copy(update={"increment": None})
+    if not present or present.export_id != increment.base or len(present.links) > most_increments:
+        return manifest
+    links = present.links
+    if sum(size_of(each.files) for each in (*links[1:], increment)) >= size_of(manifest.checksums):
+        return manifest  # A chain takes at most twice the room, and the download, of a whole export.
+    # Nothing is built on a broken chain. Each increment is read back once, before the next one follows it.
+    unread = map(links[-1].piece, links[-1].files) if present.chain else ()
+    if not (versions.holds(present) and all(map(versions.is_sound, unread))):
+        logger.warning("The version in service lacks sound files, so the next one is published whole.")
+        return manifest
+    return manifest.model_copy(update={"chain": links})
+
+
 def _add(
     folder: Path,
     manifest: Manifest,
@@ -157,7 +183,11 @@ def _add(
     version = versions.upload(folder, manifest, present)
     approve(present := _to_replace(versions), version)
     versions.add(version, manifest, present)
-    logger.info("Published export %s to %s as version %d.", version.export_id, versions.where, version.number)
+    share = size_of(manifest.stored) / size_of(manifest.checksums)
+    form = f", an increment of {share:.1%} of its size" if manifest.chain else ""
+    logger.info(
+        "Published export %s to %s as version %d%s.", version.export_id, versions.where, version.number, form
+    )
 
 
 def _prune(versions: Versions, earlier: Published | None, uri: str) -> None:

@@ -10,13 +10,14 @@ import re
 import uuid
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import filterfalse
 from pathlib import Path
 
 from fsspec.implementations.local import LocalFileSystem
 from pydantic import BaseModel, Field, ValidationError
 
 from rec.errors import RecError
-from rec.export.format import MANIFEST, VERSION_FOLDER, Manifest, damaged, parse_manifest
+from rec.export.format import MANIFEST, VERSION_FOLDER, Manifest, Piece, damaged, parse_manifest
 from rec.io.file_systems import locate
 from rec.runtime.files import checksum, write_whole
 from rec.runtime.secrets import without_credentials
@@ -33,6 +34,7 @@ class Version(BaseModel):
     step: int
     published: str
     rolled_back: bool = False
+    is_increment: bool = False
 
     @property
     def number(self) -> int:
@@ -86,26 +88,44 @@ class Versions:
         return [each for each in present.history if self._fs.exists(f"{self._path}/{each.folder}/{MANIFEST}")]
 
     def holds(self, manifest: Manifest) -> bool:
-        """Whether all the files of a published manifest are here at full size."""
+        """Whether all the files that a published manifest needs are here at full size."""
         self._fs.invalidate_cache()
         with suppress(FileNotFoundError):
             return manifest.folder is not None and all(
                 expected.startswith(f"{self._fs.size(f'{self._path}/{path}')}:")
-                for path, expected in zip(manifest.paths, manifest.checksums.values(), strict=True)
+                for path, expected in manifest.pieces
             )
         return False
 
+    def is_sound(self, piece: Piece) -> bool:
+        """Whether a published file is as it was written, which takes reading it."""
+        with suppress(FileNotFoundError), self._fs.open(f"{self._path}/{piece.path}", "rb") as file:
+            return checksum(file) == piece.checksum
+        return False
+
     def upload(self, export: Path, manifest: Manifest, present: Published | None) -> Version:
-        """Copy an export to a new version, which no reader finds yet."""
+        """Copy an export, or with a `chain` only its increment, to a version that no reader finds yet."""
         taken = [*self._folders(), *(each.folder for each in (present.history if present else ()))]
         folder = f"versions/{1 + max(map(_number, taken), default=0):06d}-{uuid.uuid4().hex[:8]}"
         # The version's own manifest goes first, so that pruning knows the files of one that was cut short.
-        for name in (MANIFEST, *manifest.checksums):
+        placed = manifest.model_copy(update={"folder": folder})
+        self._fs.makedirs(f"{self._path}/{folder}", exist_ok=True)
+        if manifest.chain:  # Its paths begin two folders up, which a reader can tell from `folder`.
+            write_whole(f"{self._path}/{folder}/{MANIFEST}", placed.model_dump_json(indent=1), self._fs)
+        else:
+            self._upload_file(export / MANIFEST, f"{self._path}/{folder}/{MANIFEST}")
+        for name in manifest.stored:
             self._upload_file(export / name, f"{self._path}/{folder}/{name}")
-        if not self.holds(manifest.model_copy(update={"folder": folder})):
+        if not self.holds(placed):
             raise RecError("some of its files were removed while they were published", where=self.where)
         now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
-        return Version(folder=folder, export_id=manifest.export_id, step=manifest.step, published=now)
+        return Version(
+            folder=folder,
+            export_id=manifest.export_id,
+            step=manifest.step,
+            published=now,
+            is_increment=bool(manifest.chain),
+        )
 
     def add(self, version: Version, manifest: Manifest, present: Published | None) -> None:
         """Put an uploaded version into service."""
@@ -131,13 +151,19 @@ class Versions:
         """Remove the versions that no rollback needs.
 
         `earlier` stays, since someone may be reading it. So do the newest folders, since someone may be
-        writing them.
+        writing them, and the versions that any of these build on.
         """
         if not (present := self.current()):
             return
         needed = {each.folder for each in present.history if not each.rolled_back}
         needed |= {manifest.folder for manifest in (earlier, present) if manifest and manifest.folder}
-        for folder in sorted(self._folders(), key=_number)[:-_KEPT]:
+        newest_first = sorted(self._folders(), key=_number, reverse=True)
+        for folder in needed | {*newest_first[:_KEPT]}:
+            manifest = self._manifest_in(f"{self._path}/{folder}")
+            needed |= {folder, *(link.folder for link in (manifest.chain if manifest else ()) if link.folder)}
+        needed |= {link.folder for link in present.chain if link.folder}
+        # In this order, pruning that is cut short leaves no increment without its base.
+        for folder in newest_first:
             if folder not in needed:
                 self._remove(f"{self._path}/{folder}")
 
@@ -148,13 +174,10 @@ class Versions:
     def _verified(self, folder: str) -> Manifest:
         path, where = f"{self._path}/{folder}", f"{self.where}/{folder}"
         manifest = parse_manifest(self._fs.cat_file(f"{path}/{MANIFEST}"), where)
-        for name, expected in manifest.checksums.items():
-            with suppress(FileNotFoundError), self._fs.open(f"{path}/{name}", "rb") as file:
-                if checksum(file) == expected:
-                    continue
+        for piece in filterfalse(self.is_sound, manifest.model_copy(update={"folder": folder}).pieces):
             raise RecError(
                 "this file of the version is missing or damaged",
-                where=f"{where}/{name}",
+                where=f"{self.where}/{piece.path}",
                 remedy="Choose another version with --to, or publish that export again with --force.",
             )
         return manifest
@@ -175,16 +198,22 @@ class Versions:
             with Path(path).open("rb") as written:
                 os.fsync(written.fileno())
 
+    def _manifest_in(self, version: str) -> Manifest | None:
+        """None if it is missing or damaged. A store that fails to answer is an error."""
+        with suppress(FileNotFoundError):
+            content = self._fs.cat_file(f"{version}/{MANIFEST}")
+            with suppress(RecError):
+                return parse_manifest(content, self.where)
+        return None
+
     def _remove(self, version: str) -> None:
         """Remove the files that a version's manifest lists, and the folders that this empties."""
-        try:
-            manifest = parse_manifest(self._fs.cat_file(f"{version}/{MANIFEST}"), self.where)
-        except (FileNotFoundError, RecError):
+        if not (manifest := self._manifest_in(version)):
             return
-        for name in (*manifest.checksums, MANIFEST):
+        for name in (*manifest.stored, MANIFEST):
             with suppress(FileNotFoundError):
                 self._fs.rm_file(f"{version}/{name}")
-        folders = {folder for name in manifest.checksums for folder in Path(name).parents}
+        folders = {folder for name in manifest.stored for folder in Path(name).parents}
         self._fs.invalidate_cache()
         for path in ("/".join([version, *folder.parts]) for folder in sorted(folders, reverse=True)):
             if self._fs.isdir(path) and not self._fs.ls(path):

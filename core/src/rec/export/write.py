@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 
 from rec.config.blocks import keys_not_exported
 from rec.errors import RecError
-from rec.export.format import JOB, MANIFEST, STATISTICS, Export, Manifest, checksum_of
+from rec.export.format import INCREMENT, JOB, MANIFEST, STATISTICS, Export, Manifest, checksum_of
+from rec.export.increments import write_increment
 from rec.export.saved_measures import MEASURES, save_measures
 from rec.export.statistics import statistics_of
 from rec.job.compare import needed_plugins
@@ -92,7 +93,8 @@ def _beside(folder: Path) -> tuple[Path, Path]:
 def _written_in(folder: Path) -> set[str]:
     """The files of the export in `folder`, or none if its manifest is damaged."""
     try:
-        listed = json.loads((folder / MANIFEST).read_bytes())["checksums"]
+        fields = json.loads((folder / MANIFEST).read_bytes())
+        listed = [*fields["checksums"], *(fields.get("increment") or {"files": ()})["files"]]
         return {MANIFEST, *listed} & {path.relative_to(folder).as_posix() for path in folder.rglob("*")}
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return set()
@@ -125,7 +127,7 @@ def _write_files(
     source_changes: Callable[[], list[str]] | None,
 ) -> None:
     job, own_entries = task.job, task.export(checkpoint, folder) or {}
-    reserved = (JOB, MANIFEST, MEASURES, STATISTICS, "plugins", "assets")
+    reserved = (JOB, MANIFEST, MEASURES, STATISTICS, INCREMENT, "plugins", "assets")
     for name in (name for name in reserved if (folder / name).exists()):
         what = f"its export writes {name}, which is one of rec's own names"
         raise RecError(what, where=type(task).__name__, remedy="Choose another name, or use a subfolder.")
@@ -161,6 +163,8 @@ def _write_files(
     ):
         (folder / STATISTICS).write_bytes(statistics)
         manifest.checksums[STATISTICS] = checksum_of(folder / STATISTICS)
+    if job.most_increments:
+        manifest.increment = write_increment(folder, manifest, replaced)
     if sum(path.stat().st_size for path in files) > _WORTH_A_COLLECTION:
         gc.collect()  # The model that gave the statistics would keep its tables in memory.
     (folder / MANIFEST).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")

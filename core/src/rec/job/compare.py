@@ -52,6 +52,7 @@ _HOUSEKEEPING = {
     "data.test",
     "train.checkpoint",
     "train.export_every_minutes",
+    "train.export_every_steps",
     "train.log_every_steps",
     "train.pipeline",
     "train.report",

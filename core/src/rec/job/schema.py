@@ -167,6 +167,14 @@ class ExportConfig(Config):
     """Also write the network for other runtimes, as a `torch.export` program or as ONNX."""
     uri: Location | None = None
     """A URI or folder to which each export is also published. Its readers always find one whole version."""
+    increments: NonNegativeInt | None = None
+    """How many exports in a row may be published as increments. Unset, 20 with an endless source."""
+
+    @model_validator(mode="after")
+    def _check_increments(self) -> Self:
+        if self.increments and self.network:
+            raise ValueError("a network's file holds all the tables, so it cannot be sent in increments")
+        return self
 
 
 class Job(ModelJob):
@@ -184,6 +192,13 @@ class Job(ModelJob):
     """How to train."""
     export: ExportConfig = {}  # type: ignore[assignment]
     """The form of the export, and where it is published."""
+
+    @property
+    def most_increments(self) -> int:
+        """`export.increments`, or its default for this job."""
+        if self.export.increments is not None:
+            return self.export.increments
+        return 20 if self.data.train and self.data.train.is_endless and not self.export.network else 0
 
     @model_validator(mode="after")
     def _check_across_keys(self) -> Self:

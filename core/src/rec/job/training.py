@@ -80,7 +80,9 @@ class TrainConfig(Config):
     eval_every_minutes: PositiveFloat | None = None
     """Minutes between evaluations, besides those of `eval_every_steps`."""
     export_every_minutes: PositiveFloat | None = None
-    """Minutes between exports during training. Unset, none, or 10 with an endless source."""
+    """Minutes between exports during training. An endless source with no interval set gets 10."""
+    export_every_steps: PositiveInt | None = None
+    """Steps between exports during training."""
     early_stopping: EarlyStopping | None = None
     """When to stop sooner."""
     dense_optimizer: LayerOptimizer = "adam"

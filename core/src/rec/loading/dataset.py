@@ -1,17 +1,23 @@
 """A reader and a parser, joined."""
 
-from collections.abc import Iterator, Sequence
-from typing import ClassVar, Literal
+import multiprocessing
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Literal
 
 import pyarrow as pa
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
+from rec.errors import RecError
 from rec.io.reader import ALL_COLUMNS, BaseReader, ReaderConfig
+from rec.io.stream.position import Position
 from rec.loading.long_histories import HistoryShortener
 from rec.parsing.batch import Batch
 from rec.parsing.parser import DataParser
 from rec.runtime.world import World
+
+_IN_WORKERS = "Use torchdata's StatefulDataLoader, which keeps each worker's state, or num_workers=0."
 
 
 class BaseDataset(IterableDataset[Batch]):
@@ -32,6 +38,9 @@ class BaseDataset(IterableDataset[Batch]):
         self.parser = parser
         self.batch_size = batch_size
         self.world = world
+        self._loaded_by: int | None = None
+        """The process that has loaded a state, until a pass goes on from it."""
+        self._is_read_by_workers = multiprocessing.RawValue("b", False)
         self._keep = None if keep == ALL_COLUMNS else list(dict.fromkeys(keep))
         reader_cls: type[BaseReader] = getattr(self, "reader_cls", None) or source.component
         # Told the job's names, a reader lists the columns under them, however its header spells them.
@@ -69,6 +78,40 @@ class BaseDataset(IterableDataset[Batch]):
         return batch
 
     def __iter__(self) -> Iterator[Batch]:
-        """This reader's share, in source order."""
-        for rows in self.reader.to_batches(self.batch_size, world=World(*self.get_worker_info())):
-            yield self.to_batch(rows, self.parse(rows))
+        """This reader's share, in source order: from its start, or from a state that was just loaded."""
+        if self._loaded_by is None:
+            self.reader.load_state_dict({})
+        elif self._loaded_by != os.getpid():  # Its copy would go on from the same place in every epoch.
+            raise RecError("a DataLoader's worker cannot take over the dataset's state", remedy=_IN_WORKERS)
+        self._loaded_by, self._is_read_by_workers.value = None, get_worker_info() is not None
+        batches = self.reader.to_batches(self.batch_size, world=World(*self.get_worker_info()))
+        return (self.to_batch(rows, self.parse(rows)) for rows in batches)
+
+    def state_dict(self) -> dict[str, Any]:
+        """This reader's place after the last batch that it gave, as values that JSON can hold."""
+        if self._is_read_by_workers.value and not get_worker_info():
+            raise RecError("only the DataLoader's workers know how far they have read", remedy=_IN_WORKERS)
+        return {"reader": list(self.get_worker_info()), "position": self.reader.state_dict()}
+
+    def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None) -> None:
+        """Make the next pass give just the rows that were left. A source that has changed is refused.
+
+        `state` is this reader's own. With a list of the states of all readers, their number may change.
+        """
+        states = [] if not state else [state] if isinstance(state, Mapping) else list(state)
+        if not all(isinstance(each, Mapping) and each.keys() == {"reader", "position"} for each in states):
+            raise RecError("this is not the state of a dataset", remedy="Give what state_dict returned.")
+        readers = sorted(tuple(each["reader"]) for each in states)
+        if readers not in ([self.get_worker_info()], [(index, len(states)) for index in range(len(states))]):
+            saved = ", ".join(f"{index} of {count}" for index, count in readers)
+            raise RecError(
+                "the state is that of reader {}, and this is reader {} of {}".format(
+                    saved, *self.get_worker_info()
+                ),
+                remedy="Give each reader its own state, or a list of the states of all.",
+            )
+        positions = [Position.from_json(each["position"]) for each in states if each["position"]]
+        if any(each.plan != positions[0].plan for each in positions):
+            raise RecError("these states are of different sources", remedy="Give the states of one pass.")
+        self.reader.load_state_dict(Position.merge(positions).to_json() if positions else {})
+        self._loaded_by, self._is_read_by_workers.value = os.getpid() if positions else None, False

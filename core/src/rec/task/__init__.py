@@ -14,7 +14,9 @@ from rec.export.columns import to_arrow
 from rec.export.inputs import inputs_of
 from rec.export.load import Results, read_items
 from rec.export.measuring_lists import ListMeasuring
-from rec.export.network import NetworkExport, open_network, save_tensors
+from rec.export.network import NetworkExport, open_network
+from rec.export.tensors import save_tensors
+from rec.export.updating import update_model
 from rec.features.engine.wiring import Side, Sides, Wiring
 from rec.features.graph import build_features
 from rec.features.item_index import ItemIndex, id_keys
@@ -122,6 +124,7 @@ __all__ = [
     "suggest",
     "to_arrow",
     "trial_basis",
+    "update_model",
     "usable_cores",
     "usable_memory",
     "validate",

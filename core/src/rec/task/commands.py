@@ -83,7 +83,7 @@ def _published(result: RunResult, job: Job, world: World) -> RunResult:
 
     def send() -> None:
         with folder.exporting():
-            publish(folder.export, job.export.uri, by_run=True)
+            publish(folder.export, job.export.uri, by_run=True, most_increments=job.most_increments)
 
     if job.export.uri:
         world.from_leader(send)

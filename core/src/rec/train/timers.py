@@ -24,7 +24,7 @@ class Timers:
         self._minutes: dict[TimedAction, float] = {
             "save": train.checkpoint.every_minutes or default,
             "evaluate": train.eval_every_minutes or math.inf,
-            "export": train.export_every_minutes or default,
+            "export": train.export_every_minutes or (math.inf if train.export_every_steps else default),
         }
         self._started = dict.fromkeys(TIMED_ACTIONS, time.monotonic())
         self._train = train

@@ -201,6 +201,8 @@ class Trainer:
         due = self._timers.due(timers)
         if _due(state.step, self._train.checkpoint.every_steps):
             due.add("save")
+        if _due(state.step, self._train.export_every_steps):
+            due.add("export")
         self._pause(due)
         self._saver.expect(self._timers.seconds_to_save(state, fraction), self.training.state)
 
@@ -347,10 +349,10 @@ class Trainer:
 
     def _publish(self) -> bool:
         """An outage of the store may pass, and learning need not end with it."""
-        folder = ModelDir(self._job)
+        job, folder = self._job, ModelDir(self._job)
         try:
             with folder.exporting():
-                publish(folder.export, self._job.export.uri, by_run=True)
+                publish(folder.export, job.export.uri, by_run=True, most_increments=job.most_increments)
         except OutageError as error:
             logger.warning(
                 "The export is not published, and will be tried again. %s: %s", error.where, error.what

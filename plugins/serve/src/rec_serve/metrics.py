@@ -53,6 +53,7 @@ class Metrics:
             "export_rejected", "1 while a new export or table of items cannot be used.", "livemax"
         )
         self.loads = counter("model_loads", "Exports tried.", "result")
+        self.increments = counter("model_increments", "Exports that were taken by their increment.")
         self.item_loads = counter("item_loads", "Changed tables of items tried.", "result")
         self._unknown_items = counter("unknown_items", "Ids that the table of items lacks.")
         self._rows = counter("rows", "Rows, items or users scored.")

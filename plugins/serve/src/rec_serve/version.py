@@ -13,7 +13,7 @@ from typing import Any
 import pyarrow as pa
 
 import rec
-from rec.task import read_items, suggest
+from rec.task import read_items, suggest, update_model
 
 logger = logging.getLogger("rec.serve")
 
@@ -77,6 +77,15 @@ class Version:
 
 def load_export(source: Source) -> rec.ExportedModel:
     return rec.load_model(source.export, trust_plugins=source.trust_plugins, copy=True)
+
+
+def update_export(source: Source, served: rec.ExportedModel) -> rec.ExportedModel | None:
+    """The newest export, if its increments lead to it from the one in service."""
+    try:
+        return update_model(served, source.export, trust_plugins=source.trust_plugins)
+    except rec.RecError as error:
+        logger.info("The export is loaded in full. %s: %s.", error.where, error.what)
+        return None
 
 
 def load_version(source: Source, export: rec.ExportedModel) -> Version:

@@ -12,7 +12,7 @@ from prometheus_client import Counter
 import rec
 from rec.task import accessing, locate
 from rec_serve.metrics import Metrics
-from rec_serve.version import Source, Version, load_export, load_version
+from rec_serve.version import Source, Version, load_export, load_version, update_export
 
 logger = logging.getLogger("rec.serve")
 
@@ -146,8 +146,11 @@ class Watcher:
         self._metrics.rejected.set(bool(self.problem))
 
     def _load_export(self) -> None:
-        self._serve(load_version(self._source, load_export(self._source)))
-        logger.info("Now serving %s.", self.current.name)
+        updated = update_export(self._source, self.current.export)
+        self._serve(load_version(self._source, updated or load_export(self._source)))
+        if updated:
+            self._metrics.increments.inc()
+        logger.info("Now serving %s%s.", self.current.name, ", by its increment" if updated else "")
 
     def _load_items(self) -> None:
         self._serve(load_version(self._source, self.current.export))

@@ -19,7 +19,7 @@ from rec_tzrec.convert.notes import Kind, Note
 from rec_tzrec.convert.objectives import objective
 from rec_tzrec.convert.prototext import parse
 from rec_tzrec.convert.samplers import SAMPLERS
-from rec_tzrec.convert.training import train_of
+from rec_tzrec.convert.training import export_of, train_of
 
 _JOBS: dict[str, Callable[[str, Draft], Options]] = {
     **dict.fromkeys(matching.MODELS, matching.matching_job),
@@ -63,6 +63,7 @@ def convert_config(path: Path, folder: Path, export: Path | None = None) -> Conv
         "feature_groups": groups.chosen,
         **parts,
         "train": train_of(config, features, is_endless=is_endless(data)),
+        **export_of(config),
     }
     fine_tune(config, job, locations, export)
     return Conversion(job, [*config.notes, *leftovers(config)], key, draft, config)

@@ -41,7 +41,11 @@ _REASONS = {
         "save_checkpoints_timestamp_interval save_checkpoints_timestamps save_checkpoints_timestamp_quorum": (
             "rec saves by steps, epochs or train.checkpoint.every_minutes"
         ),
-        "delta_embedding_dump_config": "rec exports whole tables",
+        "delta_embedding_dump_config.output_dir delta_embedding_dump_config.file_prefix": (
+            "increments are in rec's own format, in the run's export and at any export.uri"
+        ),
+        "delta_embedding_dump_config.quant_type": "export.tables sets the precision of increments too",
+        "feature_store_config": "rec does not write to FeatureStore; rec serve applies the increments",
         "best_exporter_metric metric_larger_is_better": "train.early_stopping names the metric to watch",
         "export_config.mixed_precision export_config.cuda_matmul_allow_tf32": "an export computes in float32",
         "pin_memory in_order": "rec lays out and delivers batches in its own way",

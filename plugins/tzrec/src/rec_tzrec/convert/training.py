@@ -6,6 +6,7 @@ from rec_tzrec.convert.notes import Kind
 from rec_tzrec.convert.optimizers import dense_options, in_steps, sparse_options
 from rec_tzrec.convert.tables import shardings_of
 
+_DUMP = "delta_embedding_dump_config"
 _PRECISIONS = {"": None, "BF16": "bf16", "FP16": "fp16", "bf16": "bf16", "fp16": "fp16"}
 
 
@@ -29,12 +30,29 @@ def train_of(config: Block, features: Features, *, is_endless: bool) -> Options:
         "sharding": sharding or None,
         "checkpoint": _checkpoint(block, batches) or None,
         "log_every_steps": in_steps(block.get("log_step_count_steps", 0), batches) or None,
+        **_export_interval(block, batches),
         "tensorboard": block.find("use_tensorboard", bool),
     }
     for key, kind in (("eval_config", Kind.MEASURE), ("export_config", Kind.MODEL)):
         if config.block(key).find("use_dense_ema", bool) is False and "ema_decay" in train:
             config.block(key).note(kind, "use_dense_ema", "with ema_decay, rec always takes the average")
     return present(train)
+
+
+def export_of(config: Block) -> Options:
+    """The `export` block. A dump of changed rows becomes incremental exports."""
+    return {"export": {"increments": 20}} if _DUMP in config.block("train_config") else {}
+
+
+def _export_interval(train: Block, batches: int) -> Options:
+    if _DUMP not in train:
+        return {}
+    dump = train.block(_DUMP)
+    if minutes := dump.find("dump_interval_minutes", float):
+        if "dump_interval_steps" in dump:
+            raise dump.error("dump_interval_steps", "dump_interval_minutes is set too", "Keep only one.")
+        return {"export_every_minutes": minutes}
+    return {"export_every_steps": in_steps(dump.get("dump_interval_steps", 1000), batches)}
 
 
 def _gradient_norm(block: Block) -> float | None:
