@@ -62,6 +62,7 @@ FEATURES = {
 WORDS = {"type": "WordLevel", "unk_token": "?", "vocab": {"?": 0, "red": 1, "shoes": 2}}
 LOSS_OPTIONS = {
     "jrc": {"grouping_key": "session"},
+    "tzrec_jrc": {"grouping_key": "session"},
     "softmax_cross_entropy": {"num_classes": 3},
     "sum": {"losses": ["binary_cross_entropy", "focal"]},
 }

@@ -197,7 +197,7 @@ def test_encoders_join_their_group(tmp_path):
     [
         (
             "losses { binary_focal_loss { gamma: 3 } } metrics { accuracy { threshold: 0.3 top_k: 1 } }",
-            {"type": "focal", "gamma": 3},
+            {"type": "tzrec_focal", "gamma": 3},
             [{"type": "accuracy", "threshold": 0.3}],
         ),
         (
@@ -279,12 +279,9 @@ def test_a_task_keeps_its_weights_and_relations(weights, ratio, tmp_path):
     )
     task = converted.loaded.model.tasks[1]
     assert (task.weight, task.sample_weight, task.space, task.out_of_space_weight) == (2, "w", "y", ratio)
-    assert (task.depends_on, task.relation.hidden_units, task.loss.type) == (
-        ["a"],
-        [2],
-        "binary_cross_entropy",
-    )
-    assert converted.keys(Kind.MODEL) == {"model_config.dbmtl.task_towers.losses.l2_loss"}
+    assert (task.depends_on, task.relation.hidden_units) == (["a"], [2])
+    assert [each.type for each in task.loss.losses] == ["binary_cross_entropy", "l2"]
+    assert converted.keys(Kind.MODEL) == set()
 
 
 def test_pepnet_takes_its_domain_as_a_feature(tmp_path):
@@ -292,7 +289,7 @@ def test_pepnet_takes_its_domain_as_a_feature(tmp_path):
         ppnet_hidden_units: [6, 4] ppnet_activation: "nn.GELU" ppnet_gamma: 3"""
     model = group("domain", "u") + group("uia", "u i") + ALL + f"pepnet {{ {keys} {towers()} }}"
     job = Converted(config(model, data="label_fields: ['z', 'uid']"), tmp_path).job
-    gates = {"epnet": {"hidden_dim": 5, "gamma": 2}, "ppnet": {"gamma": 3}}
+    gates = {"epnet": {"hidden_dim": 5, "gamma": 2}, "ppnet": {"hidden_dim": None, "gamma": 3}}
     assert units(6, 4, activation="gelu", num_domains=3, **gates).items() <= job["model"].items()
     assert job["feature_groups"] == ONLY_DEEP | {
         "domain": ["u"],
@@ -374,8 +371,8 @@ def test_mind_with_in_batch_negatives_on_encoded_rows(tmp_path):
     ("model", "message"),
     [
         (
-            ALL + "rocket_launching {}",
-            r"\d, model_config.rocket_launching: rec has no equivalent of the model",
+            ALL + "dc2vr {}",
+            r"\d, model_config.dc2vr: rec has no equivalent of the model",
         ),
         (ALL, "names no model"),
         (ALL + "dlrm {} deepfm {}", "dlrm is set too"),

@@ -16,7 +16,7 @@ from rec_tzrec.convert.groups import Groups
 from rec_tzrec.convert.leftovers import leftovers
 from rec_tzrec.convert.locations import Locations
 from rec_tzrec.convert.notes import Kind, Note
-from rec_tzrec.convert.objectives import objective
+from rec_tzrec.convert.objectives import compares_rows, objective
 from rec_tzrec.convert.prototext import parse
 from rec_tzrec.convert.samplers import SAMPLERS
 from rec_tzrec.convert.training import export_of, train_of
@@ -108,7 +108,8 @@ def _model_parts(key: str, draft: Draft) -> Options:
     if key in multi_task.MODELS:
         return {"model": multi_task.multi_task_model(key, draft)}
     model = ranking.MODELS[key](draft.model_config.block(key), draft.groups)
-    return {"model": model, **objective(draft.model_config, draft.features)}
+    is_weighted = bool(draft.data.get("sample_weight_fields"))
+    return {"model": model, **objective(draft.model_config, draft.features, has_weightless_rows=is_weighted)}
 
 
 def _settle_data(parts: Options, draft: Draft) -> None:
@@ -120,7 +121,7 @@ def _settle_data(parts: Options, draft: Draft) -> None:
         block.note(Kind.RUNTIME, "sample_mask_prob", "no feature has use_mask")
 
     tasks = parts["model"].get("tasks", [])
-    if data.get("shuffle") and any("grouping_key" in each.get("loss", ()) for each in (parts, *tasks)):
+    if data.get("shuffle") and any(compares_rows(each.get("loss")) for each in (parts, *tasks)):
         data["shuffle"] = False
         block.note(Kind.MODEL, "shuffle", "a loss that compares a session's rows needs them in order")
     learned = {name for task in tasks for name in (task.get("label", task["name"]), task.get("space"))}

@@ -20,7 +20,6 @@ _REASONS = {
     Kind.LEARNING: {
         "init_fn wide_init_fn": "tables start as normal with a deviation of 0.01, or as `pretrained`",
         "data_type": "tables are trained in float32",
-        "use_pareto_loss_weight pareto_min_loss_weight": "each task's loss has its fixed weight",
     },
     Kind.MEASURE: {
         "eval_config.num_steps": "evaluation takes every row",
@@ -33,6 +32,8 @@ _REASONS = {
         "user_define_path": "rec runs no code written for TorchEasyRec; port it, and list it under plugins",
     },
     Kind.RUNTIME: {
+        "use_pareto_loss_weight": "it applies only to a model with task_towers",
+        "pareto_min_loss_weight": "use_pareto_loss_weight is not set",
         "is_profiling": "use rec run --profile",
         "tensorboard_summaries eval_config.log_step_count_steps": "rec logs in its own way",
         "cudnn_allow_tf32 kernel fused compute_kernels": "rec chooses its kernels",
@@ -68,8 +69,6 @@ _BY_KEY = {
 _HARMLESS = {
     "data_type": {"fp32"},
     "exporter_type": {"latest"},
-    "use_pareto_loss_weight": {"false", "f", "0"},
-    "pareto_min_loss_weight": {"0", "0.0"},
     "eval_config.num_steps": {"0"},
 }
 

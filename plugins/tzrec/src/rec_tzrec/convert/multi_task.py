@@ -17,6 +17,9 @@ def multi_task_model(key: str, draft: Draft) -> Options:
     tasks = [_task(tower, position, draft) for position, tower in enumerate(towers)]
     if key == "dbmtl":
         tasks = [task | _relation(tower) for task, tower in zip(tasks, towers, strict=True)]
+    if is_pareto := draft.model_config.get("use_pareto_loss_weight", False):
+        for task, tower in zip(tasks, towers, strict=True):
+            task |= present({"min_pareto_weight": tower.find("pareto_min_loss_weight", float) or None})
     for option in ("num_class", "losses", "metrics"):
         draft.model_config.leave(Kind.RUNTIME, option, "each task has its own")
 
@@ -25,19 +28,21 @@ def multi_task_model(key: str, draft: Draft) -> Options:
     if not any("sample_weight" in task for task in tasks) and data.pop("sample_weight_fields", None):
         draft.data_config.note(Kind.RUNTIME, "sample_weight_fields", "no task has a sample_weight_name")
     draft.groups.take(draft.groups.first_of("all") if key == "pepnet" else draft.groups.first_of(), "deep")
-    return MODELS[key](block, draft) | {"tasks": tasks}
+    return MODELS[key](block, draft) | present({"pareto_weights": is_pareto or None, "tasks": tasks})
 
 
 def _task(block: Block, position: int, draft: Draft) -> Options:
     name, labels = block.require("tower_name", str), draft.data["label_fields"]
     label = block.get("label_name", labels[position] if position < len(labels) else name)
+    space, sample_weight = _space(block), block.find("sample_weight_name", str) or None
+    has_weightless_rows = bool(sample_weight or (space and not space["out_of_space_weight"]))
     task = {
         "name": name,
         "label": unless(label, name),
-        **objective(block, draft.features),
+        **objective(block, draft.features, has_weightless_rows=has_weightless_rows),
         "weight": unless(block.get("weight", 1.0), 1.0),
-        "sample_weight": block.find("sample_weight_name", str) or None,
-        **_space(block),
+        "sample_weight": sample_weight,
+        **space,
         "tower": mlp(block.block("mlp")),
     }
     return present(task)
@@ -51,7 +56,7 @@ def _space(block: Block) -> Options:
         return {}
     inside, outside = block.get("in_task_space_weight", 1.0), block.get("out_task_space_weight", 1.0)
     if inside <= 0:
-        block.note(Kind.MODEL, key, "rows in a task's space must count, so all rows count alike")
+        block.note(Kind.LEARNING, key, "rows in a task's space must count, so all rows count alike")
         return {}
     block.note(Kind.MEASURE, key, f"the task is measured only on rows where {space!r} is above 0")
     # The loss is a weighted mean, so only the ratio matters.
@@ -59,11 +64,10 @@ def _space(block: Block) -> Options:
 
 
 def _relation(block: Block) -> Options:
-    causes, relation = block.all("relation_tower_names", str), block.block("relation_mlp")
-    if causes and not relation:
-        advice = "with no relation_mlp, the output layer takes these tasks' last layers as they are"
-        block.note(Kind.CHECK, "relation_tower_names", advice)
-    return present({"depends_on": causes, "relation": mlp(relation) if causes or relation else None})
+    if not (relation := block.block("relation_mlp")):
+        block.leave(Kind.RUNTIME, "relation_tower_names", "there is no relation_mlp")
+        return {"depends_on": []}
+    return {"depends_on": block.all("relation_tower_names", str), "relation": mlp(relation)}
 
 
 def _experts(block: Block) -> Options:
@@ -97,11 +101,9 @@ def _ple(block: Block, draft: Draft) -> Options:
     levels = []
     for network in block.blocks("extraction_networks"):
         own, shared = mlp(network.block("task_expert_net")), optional_mlp(network.block("share_expert_net"))
-        count = network.require("expert_num_per_task", int)
-        if not (shared_count := network.get("share_num", 0)):
-            network.note(Kind.CHECK, "share_num", "it is not set, so it is taken to be expert_num_per_task")
-        counts = {"experts_per_task": count, "shared_experts": shared_count or count}
-        levels.append(present(own | counts | {"shared": unless(shared, own)}))
+        count, shared_count = network.require("expert_num_per_task", int), network.get("share_num", 0)
+        counts = {"experts_per_task": count, "shared_experts": shared_count}
+        levels.append(present(own | counts | {"shared": unless(shared, own) if shared_count else None}))
     return {"type": "ple", "levels": levels}
 
 
@@ -110,16 +112,12 @@ def _pepnet(block: Block, draft: Draft) -> Options:
     if "domain" in draft.groups:
         draft.groups.take("domain", "domain")
         width = block.find("epnet_hidden_unit", int)
-        model["epnet"] = present({"hidden_dim": width, "gamma": block.get("epnet_gamma", 2.0)})
-        if not width:
-            block.note(
-                Kind.CHECK, "epnet_hidden_unit", "it is not set, so model.epnet.hidden_dim is rec's 64"
-            )
+        model["epnet"] = {"hidden_dim": width, "gamma": block.get("epnet_gamma", 2.0)}
     if "uia" in draft.groups:
         draft.groups.take("uia", "prior")
-        model |= stack(block, "ppnet_") | {"ppnet": {"gamma": block.get("ppnet_gamma", 2.0)}}
-        advice = "no key gives the hidden width of their gates, so model.ppnet.hidden_dim is rec's 64"
-        block.note(Kind.CHECK, "ppnet_hidden_units", advice)
+        model |= stack(block, "ppnet_") | {
+            "ppnet": {"hidden_dim": None, "gamma": block.get("ppnet_gamma", 2.0)}
+        }
     for gate, group in (("epnet", "domain"), ("ppnet", "uia")):
         for key in {field.key for field in block.fields if field.key.startswith(gate) and not model[gate]}:
             block.leave(Kind.RUNTIME, key, f"there is no group {group!r}")
@@ -127,14 +125,14 @@ def _pepnet(block: Block, draft: Draft) -> Options:
     column, domains = block.get("domain_input_name", ""), block.get("task_domain_num", 1)
     if column and domains > 1:
         model["num_domains"] = domains
-        draft.groups.chosen["domain_index"] = [_domain_index(column, block, draft)]
+        draft.groups.chosen["domain_index"] = [_domain_index(column, draft)]
         block.note(Kind.MEASURE, "task_domain_num", "for each domain's metrics, give a metric a slice_by")
     elif domains > 1:
         block.note(Kind.RUNTIME, "task_domain_num", "there is no domain_input_name")
     return model
 
 
-def _domain_index(column: str, block: Block, draft: Draft) -> str:
+def _domain_index(column: str, draft: Draft) -> str:
     """TorchEasyRec reads a row's domain as a label. rec reads it as a feature, as it must in serving."""
     features, name = draft.features, column
     draft.data["label_fields"] = [label for label in draft.data["label_fields"] if label != column]
@@ -147,9 +145,7 @@ def _domain_index(column: str, block: Block, draft: Draft) -> str:
             (x for x in inputs if x.partition(":")[2] == column), f"context:{column}"
         )
     elif name != column:
-        block.note(
-            Kind.CHECK, "domain_input_name", f"encoded rows need a copy of this column, named {name!r}"
-        )
+        feature["encoded_column"] = column
     features.entries.append(feature)
     return name
 

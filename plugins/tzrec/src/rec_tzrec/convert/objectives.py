@@ -1,8 +1,9 @@
 """The loss and the metrics of a model, or of one of its tasks."""
 
 from collections import Counter
+from typing import Any
 
-from rec_tzrec.convert.block import Block, Options, present
+from rec_tzrec.convert.block import Block, Options, present, unless
 from rec_tzrec.convert.features import Features
 from rec_tzrec.convert.notes import Kind
 
@@ -11,7 +12,7 @@ _LOSSES: dict[str, tuple[str, dict[str, type]]] = {
     "softmax_cross_entropy": ("softmax_cross_entropy", {"label_smoothing": float}),
     "l2_loss": ("l2", {}),
     "jrc_loss": ("jrc", {"alpha": float}),
-    "binary_focal_loss": ("focal", {"gamma": float, "alpha": float}),
+    "binary_focal_loss": ("tzrec_focal", {"gamma": float, "alpha": float}),
 }
 # Each metric's name in rec, and the predictions that it measures.
 _METRICS = {
@@ -26,15 +27,22 @@ _METRICS = {
 _PREDICTIONS = {"softmax_cross_entropy": "classes", "l2": "number"}
 
 
-def objective(block: Block, features: Features) -> Options:
+def objective(block: Block, features: Features, *, has_weightless_rows: bool = False) -> Options:
     """The keys `loss` and `metrics`, which a job and a task both have."""
-    loss = _loss(block, features)
+    whole, loss = _losses(block, features, has_weightless_rows)
     asked = [metric for holder in block.blocks("metrics") if (metric := _metric(holder, loss, features))]
     metrics = distinct(asked)
     counts = Counter(metric["type"] for metric in metrics)
     for metric in (metric for metric in metrics if counts[metric["type"]] > 1 and len(metric) > 1):
         metric.setdefault("name", "_".join(map(str, metric.values())))
-    return present({"loss": short(loss), "metrics": [short(metric) for metric in metrics] or None})
+    return present({"loss": short(whole), "metrics": [short(metric) for metric in metrics] or None})
+
+
+def compares_rows(loss: Any) -> bool:
+    """Whether a loss, as `objective` writes it, compares the rows of a group."""
+    return isinstance(loss, dict) and (
+        "grouping_key" in loss or any(map(compares_rows, loss.get("losses", ())))
+    )
 
 
 def distinct(metrics: list[Options]) -> list[Options]:
@@ -47,25 +55,44 @@ def short(component: Options) -> object:
     return component["type"] if len(component) == 1 else component
 
 
-def _loss(block: Block, features: Features) -> Options:
-    known = [(holder, key) for holder in block.blocks("losses") if (key := holder.which(_LOSSES))]
+def _losses(block: Block, features: Features, has_weightless_rows: bool) -> tuple[Options, Options]:
+    """The whole loss, and the part of it that gives the score."""
+    holders: dict[str, Block] = {}
+    for holder in block.blocks("losses"):
+        if key := holder.which(_LOSSES):
+            if key in holders:
+                holders[key].abandon(Kind.RUNTIME, f"a later {key} replaces it")
+            holders[key] = holder
     classes = block.get("num_class", 1)
-    if not known:
+    if not holders:
         key = "softmax_cross_entropy" if classes > 1 else "binary_cross_entropy"
         block.note(Kind.CHECK, "losses", f"there is none that rec has, so the loss is {key}")
-        return {"type": key} | ({"num_classes": classes} if classes > 1 else {})
-    for holder, key in known[1:]:
-        holder.leave(Kind.MODEL, key, "a task has one loss, the first")
-    holder, key = known[0]
-    (kind, kinds), options = _LOSSES[key], holder.block(key)
-    loss: Options = {"type": kind}
+        usual: Options = {"type": key} | ({"num_classes": classes} if classes > 1 else {})
+        return usual, usual
+    # The first gives the score, and beside a loss of probabilities the squared error has only their logit.
+    keys = sorted(holders, key=lambda key: key == "l2_loss")
+    losses = [_loss(key, holders[key].block(key), classes, features, has_weightless_rows) for key in keys]
+    if classes != 1 and (single := [key for key in keys if key not in ("softmax_cross_entropy", "jrc_loss")]):
+        block.note(Kind.MODEL, "num_class", f"{single[0]} has one output")
+    if len(keys) > 1 and "l2_loss" in keys:
+        holders["l2_loss"].note(
+            Kind.MEASURE, "l2_loss", "the score is the probability, and all metrics measure that"
+        )
+    weights = [holders[key].get("weight", 1.0) for key in keys]
+    if weights == [1]:
+        return losses[0], losses[0]
+    whole = {"type": "sum", "losses": list(map(short, losses)), "weights": unless(weights, [1.0] * len(keys))}
+    return present(whole), losses[0]
+
+
+def _loss(key: str, block: Block, classes: int, features: Features, has_weightless_rows: bool) -> Options:
+    kind, kinds = _LOSSES[key]
+    loss: Options = {"type": "tzrec_jrc" if kind == "jrc" and has_weightless_rows else kind}
     if kind == "softmax_cross_entropy":
         loss["num_classes"] = classes
     elif kind == "jrc":
-        loss["grouping_key"] = _grouping_key(options, "session_name", features)
-    elif classes != 1:
-        block.note(Kind.MODEL, "num_class", f"{kind} has one output")
-    return loss | options.given(kinds)
+        loss["grouping_key"] = _grouping_key(block, "session_name", features)
+    return loss | block.given(kinds)
 
 
 def _metric(holder: Block, loss: Options, features: Features) -> Options | None:

@@ -79,6 +79,23 @@ def _multi_tower(block: Block, groups: Groups) -> Options:
     return {"type": "multi_tower", "towers": towers, **mlp(block.block("final"))}
 
 
+def _rocket_launching(block: Block, groups: Groups) -> Options:
+    groups.take(groups.first_of(), "deep")
+    light, booster = mlp(block.block("light_mlp")), mlp(block.block("booster_mlp"))
+    is_cosine = block.get("feature_distillation_function", "COSINE") in ("COSINE", "0")
+    is_paired = block.get("feature_based_distillation", False) and (
+        {*light["hidden_units"]} & {*booster["hidden_units"]}
+    )
+    model = {
+        "type": "rocket_launching",
+        **light,
+        "booster": booster,
+        "shared": optional_mlp(block.block("share_mlp")),
+        "layer_distillation": ("cosine" if is_cosine else "euclidean") if is_paired else None,
+    }
+    return present(model)
+
+
 def _deep_and_final(block: Block) -> Options:
     return mlp(block.block("deep")) | present({"final": optional_mlp(block.block("final"))})
 
@@ -106,4 +123,5 @@ MODELS: dict[str, Callable[[Block, Groups], Options]] = {
     "mask_net": _mask_net,
     "multi_tower": _multi_tower,
     "multi_tower_din": _multi_tower,
+    "rocket_launching": _rocket_launching,
 }

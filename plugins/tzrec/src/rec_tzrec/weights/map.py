@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from rec import Job
 from rec_tzrec.convert.block import Block
@@ -89,8 +89,13 @@ class WeightMap:
         # Their numbers skip a norm that is absent, and count the transposes around one.
         numbers = iter(sorted({key.partition(".")[0] for key in self.names()}))
         for place, name in enumerate(ours):
-            if (step := self.under(name, "").ours).state_dict():
-                self._step(name, next(numbers, str(place)), step)
+            if self.under(name, "").ours.state_dict():
+                self.step(name, next(numbers, str(place)))
+
+    def step(self, ours: str, theirs: str) -> None:
+        """One step of an MLP's layer: its linear map, its norm or its activation."""
+        for name in self.under(ours, theirs).ours.state_dict():  # Only Dice has a norm within it.
+            self.copy(f"{ours}.{name}", f"{theirs}.{name.replace('norm.', 'bn.')}")
 
     def fill(self, ours: str, value: float) -> None:
         """A tensor that they lack, with this value throughout."""
@@ -125,10 +130,6 @@ class WeightMap:
     def part(self, name: str, write: Callable[[Path], None]) -> None:
         """For a task without a network: what fills the empty folder of one of its saved parts."""
         self.plan.parts[name] = write
-
-    def _step(self, ours: str, theirs: str, step: nn.Module) -> None:
-        for name in step.state_dict():  # Only Dice has a norm within it.
-            self.copy(f"{ours}.{name}", f"{theirs}.{name.replace('norm.', 'bn.')}")
 
     def _our(self, name: str) -> str:
         return name[1:] if name.startswith("/") else f"{self.our_scope}.{name}".strip(".")

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 
-from rec_tzrec.weights import matching, ranking, tdm, wide
+from rec_tzrec.weights import matching, multi_task, ranking, tdm, wide
 from rec_tzrec.weights.map import WeightMap
 
 MAPS: dict[str, Callable[[WeightMap], None]] = {
     **matching.MAPS,
+    **multi_task.MAPS,
     **ranking.MAPS,
     **tdm.MAPS,
     **wide.MAPS,
