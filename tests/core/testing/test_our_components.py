@@ -94,6 +94,14 @@ def test_losses(name):
     check_loss({"type": name, **LOSS_OPTIONS.get(name, {})})
 
 
+EVENTS = {"history": ["history"], "times": "numbers", "actions": {"feature": "numbers", "masks": [1, 2]}}
+TRANSDUCERS = {
+    "dlrm_hstu": {"candidates": ["candidates"], **EVENTS},
+    "ultra_hstu": {"candidates": ["candidates"], "channels": [EVENTS, {"history": ["history"]}]},
+    "hstu_match": EVENTS,
+}
+
+
 def is_network(name):
     """The other models are checked through their tasks."""
     return issubclass(Plugins().load("rec.models", name), rec.BaseModel)
@@ -101,7 +109,9 @@ def is_network(name):
 
 @pytest.mark.parametrize("name", list(filter(is_network, Plugins().names("rec.models"))))
 def test_models(name):
-    if "history" in Plugins().load("rec.models", name).Config.model_fields:
+    if name in TRANSDUCERS:
+        check_model({"type": name, **TRANSDUCERS[name]})
+    elif "history" in Plugins().load("rec.models", name).Config.model_fields:
         check_model({"type": name, "history": ["history"]})
     else:
         query = "user" if name in ("dssm", "dat") else "item"

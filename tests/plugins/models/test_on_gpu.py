@@ -68,9 +68,31 @@ def retriever(name, **retrieval):
     }
 
 
+def transducer(name):
+    numbers = {"name": "times", "type": "raw", "expression": "user:times", "sequence_length": 5}
+    events = {
+        "history": ["history"],
+        "times": "times",
+        "periods": [{"unit": 2, "units": 3}],
+        "actions": {"feature": "times", "masks": [1], "projection": {"units": 4, "from_context": True}},
+        "truncation": {"after_layers": 1, "keep": 2},
+    }
+    if name == "hstu_match":
+        return retriever(name) | {
+            "features": [USER, ITEM, HISTORY, numbers],
+            "model": {"type": name, **events},
+        }
+    histories = {"channels": [events | {"interleave": True}]} if name == "ultra_hstu" else events
+    return {
+        "features": [USER, ITEM | {"sequence_delim": ";"}, HISTORY, numbers],
+        "model": {"type": name, "candidates": ["item"], **histories},
+    }
+
+
 JOBS = {
     **{name: retriever(name) if name in RETRIEVERS else ranker(name) for name in MODELS},
     "tdm": retriever("tdm") | {"model": ranker("tdm")["model"], "tree": {"branching": 3, "beam": 2}},
+    **{name: transducer(name) for name in ("dlrm_hstu", "ultra_hstu", "hstu_match")},
     **{f"encoder {name}": with_encoder(name) for name in installed("rec.encoders")},
     **{f"loss {name}": {"loss": block(name, each)} for name, each in installed("rec.losses").items()},
     **{
@@ -113,6 +135,7 @@ def project(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("gpu"))
     for seed, part in enumerate(["train", "eval"]):
         table = rows(24, seed).append_column("bought", [[0, 0, 1] * 8])
+        table = table.append_column("times", [[x.as_py().replace("i", "") for x in table["history"]]])
         project.write(part, table.append_column("discount", [[0.5, None, 0.1] * 8]))
     return project
 

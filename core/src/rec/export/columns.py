@@ -1,9 +1,8 @@
-"""From a caller's rows to Arrow columns, and from arrays back to them."""
+"""From a caller's rows to Arrow columns."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from rec.columns.column import ArrowColumn
@@ -54,22 +53,6 @@ def slices_of(
         raise RecError(f"some columns have {count} rows, and others {others[0]}")
     for start in range(0, count, size):
         yield {name: column.slice(start, size) for name, column in columns.items()} | shared
-
-
-def to_arrow(numbers: np.ndarray) -> pa.Array:
-    """A number for each row, or a list."""
-    if numbers.ndim == 1:
-        return _flat_to_arrow(numbers)
-    offsets = np.arange(0, numbers.size + 1, numbers.shape[1], dtype=np.int32)
-    return pa.ListArray.from_arrays(_flat_to_arrow(offsets), _flat_to_arrow(numbers.ravel()))
-
-
-def _flat_to_arrow(numbers: np.ndarray) -> pa.Array:
-    if numbers.dtype.kind not in "fiu":
-        return pa.array(numbers)
-    # `pa.array` would import pandas, which takes longer than scoring a small file.
-    data = pa.py_buffer(np.ascontiguousarray(numbers))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), [None, data])
 
 
 def _one_row(name: str, value: Any) -> ArrowColumn:

@@ -158,8 +158,7 @@ class ScoreMeasuring(QueryMeasuring):
         for target, column in zip(
             self._targets, self.query.answer(batch, batch.kept_columns)[1].columns, strict=True
         ):
-            is_flat = target.loss.kind != "classes"
-            scores = np.array(column) if is_flat else np.array(column.flatten()).reshape(len(column), -1)
+            scores = target.from_column(column)
             if not np.isfinite(scores).all():
                 remedy = "Look for extreme values among the numbers in the input."
                 raise RecError("some scores are NaN or infinite", remedy=remedy)
@@ -177,6 +176,7 @@ def _measured(model: "ExportedModel", target: Target, with_metrics: bool) -> Mea
         target.sample_weight,
         target.space,
         {name: values[name] for name in (target.label, target.space) if name in values},
+        target.rule,
         metrics=model.saved_measures.metrics_of(target.name, target.default_metrics) if with_metrics else (),
     )
 

@@ -12,7 +12,6 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from rec.embedding.plain_lookups import PlainLookups
-from rec.export.columns import to_arrow
 from rec.export.format import LAYERS, MANIFEST, Export, ExportedTable, damaged
 from rec.export.load import Answer, ExportedModel, Query, Results
 from rec.export.portable import write_portable
@@ -51,13 +50,7 @@ class NetworkExport(ExportedModel):
         }
         self.network = _network_over(task, export.folder, self._stored_tables, self.device)
         self.targets = self.network.targets
-        self.schema = pa.schema(
-            (
-                target.qualify("score"),
-                pa.list_(pa.float32()) if target.loss.kind == "classes" else pa.float32(),
-            )
-            for target in self.targets
-        )
+        self.schema = pa.schema((target.qualify("score"), target.score_type) for target in self.targets)
         self._scoring = Query(
             task.parser("predict", export.input_tile),
             self.schema,
@@ -74,7 +67,8 @@ class NetworkExport(ExportedModel):
     @torch.inference_mode()
     def _score(self, network: Network, batch: Batch, columns: Any) -> Results:
         predictions = network.predictions(batch if self.device.type == "cpu" else batch.to(self.device))
-        return None, pa.record_batch([to_arrow(scores.cpu().numpy()) for scores in predictions], self.schema)
+        scored = zip(network.targets, predictions, strict=True)
+        return None, pa.record_batch([x.to_column(scores.cpu(), batch) for x, scores in scored], self.schema)
 
     def _second(self) -> Answer | None:
         """A scorer with the same tables and a copy of the layers, which may keep state during a call."""

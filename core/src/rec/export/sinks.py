@@ -14,8 +14,8 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from rec.columns.arrays import to_arrow
 from rec.errors import RecError
-from rec.export.columns import to_arrow
 from rec.export.load import Answer, ExportedModel, Query, Results
 from rec.io.overlap import require_apart
 from rec.io.reader import ALL_COLUMNS, ReaderConfig

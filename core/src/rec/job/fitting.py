@@ -103,7 +103,9 @@ def _default_scalings(
         training=True,
         threads=1,
     )
-    scalings = fit_scalings(engine, lambda columns: prepared.training_rows(columns, limit), previous)
+    scalings = fit_scalings(
+        engine, lambda columns: prepared.training_rows(columns, limit), previous, prepared.unscaled_features()
+    )
     for name, other in prepared.shared_scales(engine.specs).items():
         if name in scalings and other in scalings:
             scalings[name] = scalings[other]

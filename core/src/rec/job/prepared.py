@@ -105,6 +105,10 @@ class PreparedFeatures:
         """For each feature that must be scaled as another is, the name of that other."""
         return {}
 
+    def unscaled_features(self) -> Collection[str]:
+        """The dense features that get no default scaling."""
+        return ()
+
     def feature_rows(self, limit: int) -> dict[str, FeatureRows]:
         """The first rows of each source with the features that read them, for statistics."""
         features = self.create_parser().features

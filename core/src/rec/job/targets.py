@@ -83,7 +83,7 @@ def label_ranges(targets: Sequence[Target]) -> dict[str, LabelRange]:
     """For each label, the values that every loss on it can learn from."""
     ranges: dict[str, LabelRange] = {}
     for target in targets:
-        own, other = target.loss.label_range, ranges.get(target.label, LabelRange())
+        own, other = target.label_range, ranges.get(target.label, LabelRange())
         low, high = max(own.low, other.low), min(own.high, other.high)
         ranges[target.label] = LabelRange(low, high, own.whole or other.whole)
     return ranges

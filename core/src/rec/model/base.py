@@ -48,6 +48,16 @@ class BaseModel(nn.Module, Model):
         """The feature groups that the model takes."""
         return {"deep": GroupKind.FLAT}
 
+    @classmethod
+    def reads(cls, config: Any) -> list[str]:
+        """The features that the model reads by name. A group takes one of them only if the job lists it."""
+        return []
+
+    @classmethod
+    def unscaled(cls, config: Any) -> list[str]:
+        """The dense features whose numbers it needs as they are, such as times. None is scaled by default."""
+        return []
+
     def __init__(self, inputs: Layout) -> None:
         super().__init__()
         self.sequence_encoders = nn.ModuleList(

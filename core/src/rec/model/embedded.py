@@ -94,12 +94,16 @@ class Embedded:
 
     def history(self, features: Sequence[str]) -> Jagged:
         """The known items that these sequences share, each with their vectors side by side."""
-        first = self._items_of(lead := self._layout.lead_of(features))
+        return self._without_unknown(features, self.items(features, self._layout.lead_of(features)))
+
+    def items(self, features: Sequence[str], lead: str | None = None) -> Jagged:
+        """The same with the unknown items too. `lead`, or else the first, says which items there are."""
+        first = self._items_of(lead := lead or features[0])
         parts = [
             first.values if name == lead else self._beside(first, lead, name, self._sequences[name])
             for name in features
         ]
-        return self._without_unknown(features, first.with_values(_join(parts)))
+        return first.with_values(_join(parts))
 
     def history_ids(self, features: Sequence[str]) -> Jagged:
         """The same items, each as its id in the first feature that has ids: [items, 1]."""

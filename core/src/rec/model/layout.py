@@ -38,16 +38,19 @@ class Layout:
         sides: Mapping[str, Side] | None = None,
         history: Sequence[str] = (),
         item_groups: Sequence[str] = ("item",),
+        named: Sequence[str] = (),
     ) -> None:
         """`kinds` are the groups that the model takes, and `chosen` those whose features the job lists.
 
         A retrieval model's features have `sides`, and it may read those of a `history` by name. Its
-        `item_groups` are the item's.
+        `item_groups` are the item's. Any model may read the `named` features.
         """
         self.sides, self.history, self._item_groups = sides or {}, list(history), item_groups
         self.specs = {spec.name: spec for spec in specs}
         self.kinds = dict(kinds)
-        self._chosen = set(chosen)
+        self._chosen, self._named = set(chosen), {*history, *named}
+        for name in named:
+            self._require_feature(name, "model")
         for group in chosen.keys() - kinds.keys():
             where = f"feature_groups.{group}"
             raise RecError("the model takes no such group", where=where, remedy=suggest(group, kinds))
@@ -62,7 +65,7 @@ class Layout:
                 raise RecError(f"{name!r} is not a sequence", where="model.history", remedy=remedy)
         self.groups = {group: self._members(group, chosen.get(group)) for group in kinds}
 
-        used = {name for names in (*self.groups.values(), history) for name in names}
+        used = {name for names in (*self.groups.values(), self._named) for name in names}
         used |= {name for sequence in sequences for name in (*sequence.query, *sequence.history)}
         self.unused = [name for name in self.specs if name not in used]
         first_order = {
@@ -151,7 +154,7 @@ class Layout:
                 name
                 for name, spec in self.specs.items()
                 if (name not in encoded if kind is GroupKind.FLAT else not _misfit(spec, kind))
-                and name not in self.history
+                and name not in self._named
                 and self.sides.get(name, side) == side
             ]
         else:

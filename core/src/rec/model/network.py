@@ -127,7 +127,7 @@ class Head(nn.Module):
             what = f"predict gave {len(outputs)} outputs for {len(self.targets)} tasks"
             raise RecError(what, where=type(self.model).__name__, remedy="Give a tensor for each, in order.")
         pairs = zip(outputs, self.targets, strict=True)
-        checked = [self._checked(each, target, batch.size) for each, target in pairs]
+        checked = [self._checked(each, target, target.size(batch)) for each, target in pairs]
         return Outputs(checked, features.with_labels(), predicted)
 
     def arrived(self, pending: Sequence[Any]) -> list[Any]:

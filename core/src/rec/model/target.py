@@ -3,19 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from rec.columns.arrays import to_arrow
 from rec.errors import RecError
 from rec.metrics.base import PredictionKind
 from rec.metrics.groups import Groups
 from rec.metrics.outcome import Outcome, qualified
 from rec.model.loss import BaseLoss
 from rec.parsing.batch import Batch
+from rec.parsing.labels import LabelRange
 
 
 class LabelScale(nn.Module):
@@ -36,6 +39,7 @@ class LabelScale(nn.Module):
 class Target:
     """A label, its loss, and the weight of each row. The target of a single-task model has no name."""
 
+    has_one_score_per_row: ClassVar[bool] = True
     name: str
     label: str
     loss: BaseLoss
@@ -62,6 +66,34 @@ class Target:
 
     def predictions(self, outputs: Tensor) -> Tensor:
         return self.loss.predictions(self.label_scale(outputs) if self.label_scale else outputs)
+
+    @property
+    def label_range(self) -> LabelRange:
+        """The values that the label's column may hold."""
+        return self.loss.label_range
+
+    @property
+    def rule(self) -> str:
+        """Whatever else than its fields decides what is measured, in words."""
+        return ""
+
+    def size(self, batch: Batch) -> int:
+        """How many things of a batch the model scores."""
+        return batch.size
+
+    @property
+    def score_type(self) -> pa.DataType:
+        return pa.list_(pa.float32()) if self.loss.kind == "classes" else pa.float32()
+
+    def to_column(self, scores: Tensor, batch: Batch) -> pa.Array:
+        """The scores of a batch on the CPU, as an export gives them."""
+        return to_arrow(scores.numpy())
+
+    def from_column(self, column: pa.Array) -> NDArray[Any]:
+        """The reverse of `to_column`."""
+        if self.loss.kind != "classes":
+            return np.array(column)
+        return np.array(column.flatten()).reshape(len(column), -1 if len(column) else self.loss.outputs)
 
     def qualify(self, name: str) -> str:
         """This target's name for an output, a metric, or a slice of one after `/`."""

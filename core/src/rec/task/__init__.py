@@ -2,6 +2,7 @@
 
 from rec.checkpoint.checkpoint import accessing
 from rec.checkpoint.finished import FinishedRun, finished_run
+from rec.columns.arrays import to_arrow
 from rec.columns.column import ArrowColumn, Column
 from rec.columns.hashes import splitmix
 from rec.columns.jit import Kernel
@@ -10,7 +11,6 @@ from rec.columns.values import Conventions
 from rec.config.base import validate
 from rec.embedding.tables import Block
 from rec.errors import suggest
-from rec.export.columns import to_arrow
 from rec.export.inputs import inputs_of
 from rec.export.load import Results, read_items
 from rec.export.measuring_lists import ListMeasuring

@@ -72,8 +72,12 @@ class NetworkTask(FeatureTask):
 
     def create_layout(self, specs: Sequence[FeatureSpec], **options: Any) -> Layout:
         job, outputs = self.job, max(target.loss.outputs for target in self.create_targets())
-        groups = job.model.component.groups(job.model)
-        return Layout(specs, groups, job.feature_groups, outputs, job.model.sequences, **options)
+        groups, named = job.model.component.groups(job.model), job.model.component.reads(job.model)
+        return Layout(specs, groups, job.feature_groups, outputs, job.model.sequences, named=named, **options)
+
+    def unscaled_features(self) -> list[str]:
+        names: list[str] = self.job.model.component.unscaled(self.job.model)
+        return names
 
     def create_model(self, layout: Layout) -> BaseModel:
         """The job's model, with new weights."""

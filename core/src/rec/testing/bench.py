@@ -27,6 +27,11 @@ _FEATURES: list[Mapping[str, Any]] = [
     {"name": "price", "type": "raw"},
     {"name": "history", "sequence_length": 4, "embedding_name": "item", **_IDS},
 ]
+_ON_REQUEST: list[Mapping[str, Any]] = [
+    {"name": "candidates", "expression": "item", "sequence_delim": ";", "embedding_name": "item", **_IDS},
+    {"name": "numbers", "type": "raw", "expression": "history", "sequence_length": 4},
+]
+"""A model has these only if it reads them by name."""
 ROWS = pa.table(
     {
         "user": [0, 1, 2, 3, 4, None],
@@ -43,7 +48,8 @@ class Bench:
     def __init__(self, config: Any, feature_groups: Mapping[str, Sequence[str]], outputs: int) -> None:
         self.config, self.outputs = config, outputs
         self.is_match = issubclass(config.component, MatchModel)
-        self._parser = DataParser.from_config(_FEATURES)
+        named = config.component.reads(config)
+        self._parser = DataParser.from_config([*_FEATURES, *(x for x in _ON_REQUEST if x["name"] in named)])
         sides: dict[str, Side] = {x.name: "item" if x.name == "item" else "user" for x in self._parser.specs}
         self.layout = Layout(
             self._parser.specs,
@@ -54,6 +60,7 @@ class Bench:
             sides if self.is_match else None,
             (getattr(config, "history", None) or ()) if self.is_match else (),
             config.component.item_groups if self.is_match else (),
+            named,
         )
         self.tables = {
             table.name: (0.3 * torch.randn(table.rows, table.width)).requires_grad_()

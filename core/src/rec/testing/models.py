@@ -22,7 +22,8 @@ def check_model(model: Subject, *, feature_groups: Mapping[str, Sequence[str]] |
     """`model` must score each row by itself, train all its weights, come back from a checkpoint, and learn.
 
     Its options and `feature_groups` may name the features `user`, `item`, `tags` (ids), `price` (a number)
-    and `history` (a sequence of items).
+    and `history` (a sequence of items). A model that `reads` them also has `numbers` (one for each item of
+    the history) and `candidates` (a sequence with the row's item alone).
     """
     config = configured("rec.models", model)
     if issubclass(config.component, MultiTaskRank) and not config.tasks:

@@ -1,5 +1,7 @@
 """The scaling of dense features that have large values and no normalizer."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from rec.columns.values import Numbers, as_numbers
@@ -15,10 +17,11 @@ LARGE = 1000
 _SAMPLE_SIZE = 1 << 15
 
 
-def fit_scalings(engine: BuiltinEngine, read: Read, previous: Fitted) -> Fitted:
-    """Fit each feature that `is_scalable`, in one pass. A scaling in `previous` is kept."""
+def fit_scalings(engine: BuiltinEngine, read: Read, previous: Fitted, exempt: Collection[str] = ()) -> Fitted:
+    """Fit each feature that `is_scalable`, in one pass. A scaling in `previous` is kept, unless `exempt`."""
     names = [feature.config.name for feature in engine.features if feature.is_scalable]
     kept = {name: previous[name] for name in names if name in previous and previous[name].is_default_scaling}
+    kept |= {name: Learned(scaling=None) for name in names if name in exempt}
     samples = {name: _Sample() for name in names if name not in kept}
     if not samples:
         return kept

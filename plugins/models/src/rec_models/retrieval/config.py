@@ -19,6 +19,8 @@ class RetrievalColumns(ItemFilter, JobBlock):
     """A column that lists the items which a row's user has already had."""
     item_id_delim: str = Field(";", min_length=1, max_length=1)
     """What separates the items of one cell of text. A feature that reads `seen_field` decides for that."""
+    several_items: bool = False
+    """Says that a row lists several items. Each is a positive in training, and `predict` gives a list."""
     exclude_seen: bool = False
     """Leave the items of `seen_field` out of evaluation, and by default out of `rec recommend`."""
 
@@ -98,6 +100,8 @@ class RetrievalConfig(RetrievalColumns):
                 raise ValueError(f"{option} has no effect {needs}")
         if self.log_q and getattr(self.sampler, "avoid_batch_items", False):
             raise ValueError("log_q cannot correct the draws of avoid_batch_items, so turn one of them off")
+        if self.several_items and self.softmax == "in_batch":
+            raise ValueError("in_batch would make a row's several_items compete, so set a sampler")
         if self.eval_negatives and self.is_filtered:
             raise ValueError("a sample of eval_negatives cannot measure a filter, so remove one of them")
         if self.sampler and self.sampler.needs_user and not self.user_id_field:

@@ -25,6 +25,7 @@ from rec_models.retrieval.network import MatchNetwork, catalogue_vectors
 from rec_models.retrieval.parsers import TowerParser
 from rec_models.retrieval.search import ItemLists, exact_search, searching, singly
 from rec_models.retrieval.seen import seen_in
+from rec_models.retrieval.several_items import listed_items
 
 if TYPE_CHECKING:
     from rec_models.retrieval.base import CatalogueTask
@@ -140,6 +141,11 @@ class TowerExport(NetworkExport):
         self.user_id_field = config.user_id_field
         self._task, self._parsers = task, {"user": towers.users, "item": towers.items}
         self._evaluation_items = EvaluationItems.load(export)
+        if config.several_items:
+            self.schema, cuts = pa.schema([("score", pa.list_(pa.float32()))]), (config.item_id_delim,)
+            of_items = {name: InputColumn(name, "item", "sequence", cuts) for name in towers.items.columns}
+            self.inputs = inputs_of(towers.users) | of_items
+            self._scoring = Query(towers.users, self.schema, self._score_lists, list(of_items))
         if not has_catalogue:
             return
         if ITEM_TABLE in export.names:
@@ -277,6 +283,20 @@ class TowerExport(NetworkExport):
         _require_finite(fresh._items.plain, "item")
         fresh._offer(ItemTable(items.rows, items.index, is_listed=True))
         return fresh
+
+    def _score_lists(self, batch: Batch, columns: Any) -> Results:
+        """Each row's user is encoded once for all of its items. What all rows share comes as one row."""
+        parser = self._parsers["item"]
+        rows = max(batch.size, *(len(columns[name]) for name in parser.columns))
+        full = {name: columns[name].take(np.arange(rows) % len(columns[name])) for name in parser.columns}
+        items, counts = listed_items(full, parser.columns, self.job.retrieval.item_id_delim)
+        scores = torch.empty(0)
+        if counts.any():
+            users = self._vectors("user", batch)[np.arange(rows).repeat(counts) % batch.size]
+            scores = (users * self._vectors("item", parser.to_batch(parser.parse(items)))).sum(2).amax(1)
+        offsets = np.concatenate([[0], counts.cumsum()]).astype(np.int32)
+        lists = pa.ListArray.from_arrays(to_arrow(offsets), to_arrow(scores.cpu().numpy()))
+        return None, pa.record_batch([lists], self.schema)
 
     @torch.no_grad()
     def _vectors(self, side: str, batch: Batch) -> torch.Tensor:

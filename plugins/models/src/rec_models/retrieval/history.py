@@ -50,7 +50,13 @@ Measure = Callable[[TopK], float]
 
 _PART, _STATE, _COUNTS = "model", "state", "counts.npy"
 _MOST_ROWS_TO_CHOOSE_ON = 12_000
-_OPTIONS = {*RetrievalColumns.model_fields, "items", "attr_fields", "attr_delimiter", "positive_histories"}
+_OPTIONS = {
+    *(RetrievalColumns.model_fields.keys() - {"several_items"}),
+    "items",
+    "attr_fields",
+    "attr_delimiter",
+    "positive_histories",
+}
 """The keys of `retrieval` that have an effect. The others are about negatives."""
 
 

@@ -12,6 +12,7 @@ from rec import ReaderConfig, RecError
 from rec.task import Conventions, Floats, ItemIndex, id_keys, in_column, in_one_chunk, name_of, read_batches
 from rec_models.retrieval.config import RetrievalColumns
 from rec_models.retrieval.seen import listed_ids, require_single_ids
+from rec_models.retrieval.several_items import item_by_item
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +36,10 @@ def logged_items(
     # A history gives nothing of an item but its id.
     seen_field = config.seen_field if len(names) == 1 else None
     items = _Distinct(conventions)
-    for rows in read_batches(log, [*names, seen_field or id_field], numbers):
+    for listed in read_batches(
+        log, [*names, seen_field or id_field], () if config.several_items else numbers
+    ):
+        rows = item_by_item(listed, config, names)
         with in_column(origin, id_field):
             items.add(rows.select(names), count=1)
         if seen_field:

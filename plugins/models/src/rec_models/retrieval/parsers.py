@@ -34,6 +34,7 @@ from rec.task import (
     blank_batch,
 )
 from rec_models.retrieval.config import RetrievalConfig
+from rec_models.retrieval.several_items import item_by_item
 
 logger = logging.getLogger(__name__)
 
@@ -120,12 +121,12 @@ class SamplingParser(TowerParser):
         ids = [config.item_id_field, *filter(None, [self._user_field]), *self._paired, *self._own_columns]
         self.columns = list(dict.fromkeys([*self.users.columns, *ids]))
         self.text_columns = {*self.users.text_columns, *ids}
-        keys = {config.item_id_field, self._user_field}
+        keys = {config.item_id_field, self._user_field, *(self._own_columns if config.several_items else ())}
         self.number_columns = self.number_columns.intersection(self.columns) - keys
         self._has_warned = not warns
 
     def parse(self, columns: Columns) -> dict[str, torch.Tensor]:
-        rows = pa.table(columns).combine_chunks()
+        rows, has_items = self._with_one_item_each(pa.table(columns).combine_chunks())
         names = rows.column_names
         rng = np.random.default_rng(rows[SAMPLE_SEED][0].as_py() if SAMPLE_SEED in names else None)
         own = self._find(rows[self._config.item_id_field])
@@ -150,6 +151,8 @@ class SamplingParser(TowerParser):
             "log_q": self._log_q(own, drawn.shared),
             "excluded": drawn.excluded,
         }
+        if not has_items:
+            arrays["item_index"] = item_index
         if drawn.hard is not None:
             ranks = np.arange(len(hard_rows)) - np.searchsorted(hard_rows, hard_rows)
             arrays["hard"] = np.stack([hard_rows, ranks], axis=1)
@@ -187,10 +190,19 @@ class SamplingParser(TowerParser):
         is_apart &= is_known & ((item_index < 0) | (not self._config.mask_own_item))
         return np.where(is_apart, len(self._catalogue) + np.arange(len(item_index)), item_index)
 
+    def _with_one_item_each(self, rows: pa.Table) -> tuple[pa.Table, bool]:
+        """Also whether they list any item. A batch needs a row, so otherwise one has its item missing."""
+        if not (self._config.several_items and len(rows)):
+            return rows, True
+        if len(singles := item_by_item(rows.to_batches()[0], self._config, self._own_columns)):
+            return pa.table(singles), True
+        missing = dict.fromkeys([self._config.item_id_field, *self._own_columns], pa.nulls(1, pa.string()))
+        return pa.table({name: rows[name][:1] for name in rows.column_names} | missing), False
+
     def _find(self, ids: pa.ChunkedArray) -> Int64s:
         field = self._config.item_id_field
         if pa.types.is_nested(ids.type):
-            remedy = "Give each training row one item. Only evaluation takes several."
+            remedy = "Give each training row one item, or set retrieval.several_items."
             raise RecError("it holds lists", where=f"column {field!r}", remedy=remedy)
         item_index: Int64s = self._catalogue.index.find(ids)
         if not (self._has_warned or self._own_columns) and item_index.min(initial=0) < 0:

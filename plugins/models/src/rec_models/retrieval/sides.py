@@ -30,7 +30,7 @@ def sides_of(job: Any) -> dict[str, Side]:
     listed = [
         *job.feature_groups.items(),
         *((each.group, each.history) for each in job.model.sequences),
-        ("user", history_of(job)),
+        ("user", [*history_of(job), *job.model.component.reads(job.model)]),
     ]
     claimed: dict[str, Side] = {}
     item_groups = job.model.component.item_groups
@@ -71,6 +71,9 @@ def check_towers(job: Any, parser: "TowerParser", layout: Layout) -> None:
         raise RecError("no feature is masked", where="retrieval.negative_sample_mask_prob", remedy=remedy)
     if not issubclass(job.model.component, SequentialModel):
         return
+    if job.retrieval.several_items:
+        what = f"{job.model.type} learns the one item that follows a history"
+        raise RecError(what, where="retrieval.several_items", remedy="Remove it, or choose hstu_match.")
     history, items = history_of(job), layout.groups["item"]
     tables = {spec.name: table.name for table in layout.tables for spec in table.features}
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from rec import Catalogue, Job, ReaderConfig, RecError
 from rec.task import Floats, in_column, name_of, named_labels, read_batches, read_labels
+from rec_models.retrieval.several_items import item_by_item
 
 _ROWS_OF_AN_ENDLESS_SOURCE = 1_000_000
 
@@ -33,7 +34,8 @@ def survey_rows(job: Job, catalogue: Catalogue) -> Survey:
     labels = job.data.label_fields[:1]
     numbers = [] if job.data.fg_encoded_multival_sep == "," else labels - job.data.label_values.keys()
     with closing(read_batches(source, [catalogue.id_field, *labels], numbers)) as batches:
-        for rows in batches:
+        for listed in batches:
+            rows = item_by_item(listed, job.retrieval)
             with in_column(name_of(source), catalogue.id_field):
                 item_index = catalogue.index.find(rows[catalogue.id_field])
             is_positive = are_positive(job, source, rows)

@@ -46,6 +46,7 @@ from rec_models.retrieval.measurement import VectorMeasurement
 from rec_models.retrieval.network import MatchNetwork, catalogue_vectors
 from rec_models.retrieval.parsers import TowerParser
 from rec_models.retrieval.sampling import require_cut_histories, sampling_parser
+from rec_models.retrieval.several_items import item_by_item
 from rec_models.retrieval.sides import (
     check_seen_delimiter,
     check_towers,
@@ -151,11 +152,18 @@ class RetrievalTask(CatalogueTask, NetworkTask):
     def training_rows(self, columns: Sequence[str], limit: int | None) -> Iterator[pa.RecordBatch]:
         """The columns of a row's item come from where training takes them."""
         if self.config.own_item_features == "row":
-            yield from super().training_rows(columns, limit)
+            of_items = [name for name in columns if name in self.towers.item_columns]
+            if of_items and self.config.several_items:
+                read = list(dict.fromkeys([*columns, self.config.item_id_field]))
+                for listed in self.first_rows(self.job.data.train, read, limit, of_items):
+                    yield item_by_item(listed, self.config, of_items)
+            else:
+                yield from super().training_rows(columns, limit)
             return
         items = self.catalogue
         own = [name for name in columns if name not in items.rows.column_names]
-        for rows in super().training_rows([*own, items.id_field], limit):
+        for listed in super().training_rows([*own, items.id_field], limit):
+            rows = item_by_item(listed, self.config)
             found = items.take(items.index.find(rows[items.id_field]))
             yield pa.record_batch({name: (rows if name in own else found)[name] for name in columns})
 

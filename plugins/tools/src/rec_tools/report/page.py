@@ -98,6 +98,8 @@ def _analysis(job: rec.Job, result: rec.RunResult | None, load: Load) -> "tuple[
                 "A retrieval model ranks a whole catalogue" if model.item_id_field else "It predicts no label"
             )
             return None, f"{why}, so it is judged by the metrics above."
+        if not all(target.has_one_score_per_row for target in model.targets):
+            return None, "It scores several candidates in a row, so it is judged by the metrics above."
         from rec_tools.report.analysis import analyse
 
         return analyse(job, model, "eval" if result.eval else "test", measured.rows), ""
