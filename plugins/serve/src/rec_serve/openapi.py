@@ -75,10 +75,7 @@ def _predict(version: Version, limits: Limits) -> Schema:
     user = _record(column for column in beside if column.side == "user")
     tiled = _object({"user": user, "items": _array(item, maxItems=limits.rows)}, "items")
     rows = _object({"rows": _array(_record(version.model.inputs.values()), maxItems=limits.rows)}, "rows")
-    scores = {
-        field.name: _array(_array(_SCORE) if pa.types.is_list(field.type) else _SCORE)
-        for field in version.model.schema
-    }
+    scores = {field.name: _array(_score(field.type)) for field in version.model.schema}
     operation = _post("Score rows, or one user's items", {"anyOf": [tiled, rows]}, scores)
     operation["post"]["requestBody"]["content"][STREAM] = {"schema": {"type": "string", "format": "binary"}}
     return operation
@@ -137,6 +134,10 @@ def _record(columns: Iterable[rec.InputColumn]) -> Schema:
 
 def _object(properties: Schema, *required: str) -> Schema:
     return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+
+
+def _score(kind: pa.DataType) -> Schema:
+    return _array(_score(kind.value_type)) if pa.types.is_list(kind) else _SCORE
 
 
 def _array(items: Schema, **more: Any) -> Schema:

@@ -45,7 +45,7 @@ _KEYS = {
     for name in _TYPES
     for prefix in ("", "sequence_")
 }
-_INPUT_KEYS = (
+INPUT_KEYS = (
     "expression",
     "variables",
     "map",
@@ -88,7 +88,7 @@ class Features:
         """The input columns that a feature of the config reads."""
         if self.is_encoded:
             return {name}
-        given = [self._as_written[name].get(key, []) for key in _INPUT_KEYS]
+        given = [self._as_written[name].get(key, []) for key in INPUT_KEYS]
         inputs = [each for value in given for each in ([value] if isinstance(value, str) else value)]
         prefix = name.removesuffix(self._as_written[name]["name"])
         return {prefix + re.sub(r"^\w+:", "", each) for each in inputs}

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rec import RecError
-from rec_tzrec.convert import matching, multi_task, ranking, tdm
+from rec_tzrec.convert import hstu, matching, multi_task, ranking, tdm
 from rec_tzrec.convert.block import Block, Options
 from rec_tzrec.convert.data import data_of, is_endless
 from rec_tzrec.convert.draft import Draft
@@ -23,10 +23,11 @@ from rec_tzrec.convert.training import export_of, train_of
 
 _JOBS: dict[str, Callable[[str, Draft], Options]] = {
     **dict.fromkeys(matching.MODELS, matching.matching_job),
+    "hstu_match": hstu.matching_job,
     "tdm": tdm.tdm_job,
 }
 """For the models that are neither rankers nor multi-task ones, what gives `model` and the keys beside it."""
-_MODELS = [*ranking.MODELS, *multi_task.MODELS, *_JOBS]
+_MODELS = [*ranking.MODELS, *multi_task.MODELS, *hstu.RANKERS, *_JOBS]
 _BESIDE_THE_MODEL = ("feature_groups", "losses", "metrics", "train_metrics", "variational_dropout")
 
 
@@ -105,6 +106,8 @@ def _model_parts(key: str, draft: Draft) -> Options:
     for option in (*SAMPLERS, "negative_sample_mask_prob"):
         kind = Kind.MODEL if option in SAMPLERS else Kind.RUNTIME
         draft.data_config.leave(kind, option, "only a retrieval model takes sampled negatives")
+    if key in hstu.RANKERS:
+        return {"model": hstu.ranking_model(key, draft)}
     if key in multi_task.MODELS:
         return {"model": multi_task.multi_task_model(key, draft)}
     model = ranking.MODELS[key](draft.model_config.block(key), draft.groups)

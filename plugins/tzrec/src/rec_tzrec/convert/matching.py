@@ -45,13 +45,15 @@ def matching_job(key: str, draft: Draft) -> Options:
     if key == "dat":
         model |= block.given({"amm_u_weight": float, "amm_i_weight": float})
         model["amm_reduction"] = "mean" if draft.data.get("sample_weight_fields") else "sum"
-    model |= {
-        "similarity": block.choice(
-            "similarity", _SIMILARITIES, "COSINE" if key == "mind" else "INNER_PRODUCT"
-        ),
+    model |= similarity_of(block, "COSINE" if key == "mind" else "INNER_PRODUCT")
+    return {"model": model, **matching_parts(block, draft)}
+
+
+def similarity_of(block: Block, default: str) -> Options:
+    return {
+        "similarity": block.choice("similarity", _SIMILARITIES, default),
         "temperature": block.get("temperature", 1.0),
     }
-    return {"model": model, **matching_parts(block, draft)}
 
 
 def matching_parts(block: Block, draft: Draft) -> Options:

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 
-from rec_tzrec.weights import matching, multi_task, ranking, tdm, wide
+from rec_tzrec.weights import hstu, matching, multi_task, ranking, tdm, wide
 from rec_tzrec.weights.map import WeightMap
 
 MAPS: dict[str, Callable[[WeightMap], None]] = {
+    **hstu.MAPS,
     **matching.MAPS,
     **multi_task.MAPS,
     **ranking.MAPS,
