@@ -101,7 +101,7 @@ def test_the_weights_of_the_other_options_find_their_places(case, encoder, shape
         "slice_content_encoder { }": encoder,
         "simple_mlp { hidden_dim: 10 }": "parameterized_mlp { hidden_dim: 5 }",
         "max_seq_len: 12": "max_seq_len: 12 concat_contextual_features: true",
-        "stu {": "stu { max_attn_len: 3 attn_alpha: 0.25 scaling_seqlen: 7 contextual_seq_len: 0",
+        " stu {": " stu { max_attn_len: 3 attn_alpha: 0.25 scaling_seqlen: 7 contextual_seq_len: 0",
     }
     added = {
         **shapes,
