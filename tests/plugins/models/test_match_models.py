@@ -82,6 +82,15 @@ def test_dssm_is_two_towers(build):
     assert_close(model.item_vectors(items), through(model.item_tower, items, 5, 3))
 
 
+def test_dssms_last_layer_may_have_a_bias_or_be_left_out(build):
+    towers = {"user_tower": {"hidden_units": [5]}, "item_tower": {"hidden_units": [5]}}
+    model, _ = build("dssm", output_bias=True, **towers)
+    assert all(linears(tower)[-1].bias.shape == (64,) for tower in (model.user_tower, model.item_tower))
+    model, features = build("dssm", output_dim=None, **towers)
+    expected = through(model.user_tower, features["user"], 5, last_is_linear=False)
+    assert_close(model.user_vectors(features), expected)
+
+
 def routed(items, logits, rounds, scale, power):
     for _ in range(rounds):
         interests = logits.softmax(1).T @ items
@@ -234,6 +243,7 @@ def test_empty_histories_give_every_weight_a_finite_gradient(build, name, length
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
+        ("dssm", {"output_dim": None, "output_bias": True}, "no effect without an output_dim"),
         ("sasrec", {"num_heads": 3}, "3 heads do not divide the width 4"),
         ("mind", {"extra": [TAGS | {"embedding_dim": 8}]}, r"widths are \[4, 8\]"),
         ("mind", {"capsules": {"num_iters": 1, "routing_logits_scale": 2}}, "no effect with one round"),
