@@ -1,13 +1,14 @@
 """DAT, the dual augmented two-tower model (Yu et al., 2021)."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 from torch.nn import functional
 
 from rec import Embedded, GroupKind, Layout
+from rec.nn import MLP
 from rec_models.match.dssm import DSSM
 
 
@@ -36,7 +37,7 @@ class DAT(DSSM):
     def __init__(self, config: Config, inputs: Layout) -> None:
         super().__init__(config, inputs)
         # A group of another width cannot be compared with a tower's output as it stands.
-        self.projections, width = nn.ModuleDict(), config.output_dim or self.user_tower[0].width
+        self.projections, width = nn.ModuleDict(), config.output_dim or cast(MLP, self.user_tower[0]).width
         for name in ("user_augment", "item_augment"):
             own = inputs.width(name)
             self.projections[name] = nn.Identity() if own == width else nn.Linear(own, width, bias=False)

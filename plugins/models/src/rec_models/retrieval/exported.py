@@ -273,12 +273,13 @@ class TowerExport(NetworkExport):
         self._recommender = Recommender(cast("CatalogueTask", self._task), table)
 
     def _with_first_items(self, rows: pa.Table) -> Self:
-        name, parser, fresh = self.job.retrieval.item_id_field, self._parsers["item"], copy.copy(self)
+        name, parser = cast("CatalogueTask", self._task).config.item_id_field, self._parsers["item"]
         for lacking in (each for each in (name, *parser.columns) if each not in rows.column_names):
             remedy = suggest(lacking, rows.column_names)
             raise RecError(f"the items have no column {lacking!r}", remedy=remedy)
         rows = rows.select(list(dict.fromkeys([name, *rows.column_names])))
         items = Catalogue(name, rows, origin="the table of items", conventions=self.job.data.conventions)
+        fresh = copy.copy(self)
         fresh._items = _Vectors(catalogue_vectors(self.network, parser, items.rows, self.device))
         _require_finite(fresh._items.plain, "item")
         fresh._offer(ItemTable(items.rows, items.index, is_listed=True))

@@ -28,7 +28,7 @@ def _tower(weights: WeightMap, ours: str, mlp: str, output: str) -> None:
 
 def export_listed_items(weights: WeightMap) -> None:
     """A checkpoint holds no items, so its export has a catalogue only if the config names their table."""
-    weights.task.exports_catalogue = bool(weights.job.retrieval.items)
+    weights.task.exports_catalogue = bool(weights.task.config.items)
 
 
 MAPS = {"dssm": _two_towers, "dssm_v2": _two_towers, "dat": _two_towers, "mind": _mind}
