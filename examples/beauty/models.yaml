@@ -20,10 +20,13 @@ dat:
     {<<: *id, name: user_augment, expression: "user:history", sequence_length: 10, embedding_name: user_augment}]
   - "feature_groups={user: [], user_augment: [], item: [item], item_augment: [item_augment]}"
   - >-
-    model={type: dat, similarity: cosine, temperature: 0.1, output_dim: 128,
+    model={type: dat, similarity: cosine, temperature: 0.1, output_dim: 128, amm_u_weight: 0.05, amm_i_weight: 0.05,
     user_tower: {hidden_units: []}, item_tower: {hidden_units: []}, sequences: [
     {history: [history], encoder: pooling, group: user},
     {history: [user_augment], encoder: pooling, group: user_augment}]}
+  - train.num_epochs=10
+  - train.dense_optimizer.schedule.period=10
+  - train.sparse_optimizer.schedule.period=10
 mind:
   - data.train=${DATA}/prefixes.csv
   - data.batch_size=1024

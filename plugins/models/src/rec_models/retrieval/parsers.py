@@ -176,12 +176,8 @@ class SamplingParser(TowerParser):
         """`items` begins with the rows' own. Rows and catalogue may give one column different types."""
         if not self._own_columns:
             return self.items.parse(items)
-        tensors = self.items.parse(rows)
-        if len(items) > len(rows):
-            for key, more in self.items.parse(items.slice(len(rows))).items():
-                first = tensors.get(key, 0)  # Counts of odd values are single numbers, and may be absent.
-                tensors[key] = torch.cat([tensors[key], more]) if more.ndim else first + more
-        return tensors
+        own = self.items.parse(rows)
+        return _end_to_end(own, self.items.parse(items.slice(len(rows)))) if len(items) > len(rows) else own
 
     def _identities(self, item_index: Int64s, rows: int) -> Int64s:
         """Equal numbers mask a negative, and -1 leaves a row out. So an item may get a number of its own."""
@@ -230,6 +226,20 @@ class SamplingParser(TowerParser):
         return np.where(negatives < 0, 0 if self._own_columns else np.inf, np.log(expected)).astype(
             np.float32
         )
+
+
+def _end_to_end(*parts: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """The tensors of several parses as those of one."""
+    joined = {}
+    for key in dict.fromkeys(key for part in parts for key in part):
+        found = [part[key] for part in parts if key in part]
+        if key.endswith(".weights"):  # Where no weight is given, each is 1.
+            values = f"{key.removesuffix('.weights')}.values"
+            found = [part.get(key, torch.ones(len(part[values]))) for part in parts]
+        joined[key] = (
+            torch.cat(found) if found[0].ndim else torch.stack(found).sum()
+        )  # One number is a count.
+    return joined
 
 
 def _pairs(rows: int, shared: int, hard_rows: Int64s) -> tuple[Int64s, Int64s]:
