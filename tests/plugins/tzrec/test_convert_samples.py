@@ -7,10 +7,10 @@ from converting import Converted
 
 from rec_tzrec.convert.notes import Kind
 
-# Each sample's model, its number of features, and its metrics.
+# Each sample's model, its number of features without their copies, and its metrics.
 SAMPLES = {
     "dbmtl_taobao_seq": ("dbmtl", 17, {"auc_ctr", "auc_cvr"}),
-    "deepfm_criteo": ("tzrec_deepfm", 65, {"auc"}),
+    "deepfm_criteo": ("tzrec_deepfm", 39, {"auc"}),
     "dlrm_criteo": ("dlrm", 39, {"auc"}),
     "dssm_taobao": ("dssm", 17, {"sampled_recall@1", "sampled_recall@5"}),
     "masknet_criteo": ("masknet", 39, {"auc"}),
@@ -27,7 +27,8 @@ def test_a_sample_keeps_its_architecture_and_trains(name, shared, tmp_path):
     model, features, metrics = SAMPLES[name]
     converted = Converted((shared / f"data/tzrec-configs/{name}.config").read_text("utf-8"), tmp_path)
     assert converted.keys(Kind.MODEL) == set()
-    assert (converted.loaded.model.type, len(converted.loaded.features)) == (model, features)
+    originals = [feature for feature in converted.job["features"] if "encoded_column" not in feature]
+    assert (converted.loaded.model.type, len(originals)) == (model, features)
 
     result = converted.train()
     assert result.step == 3

@@ -41,8 +41,8 @@ def report(notes: Iterable[Note]) -> list[str]:
     """Lines of text. A note that holds for a key in several places stands once, with all its lines."""
     places: dict[Kind, dict[tuple[str, str], list[int]]] = {kind: defaultdict(list) for kind in Kind}
     for note in sorted(dict.fromkeys(notes), key=lambda note: note.line or math.inf):
-        kind = Kind.MODEL if note.kind is Kind.LEARNING else note.kind
-        places[kind][note.key, note.reason] += [note.line] if note.line else []
+        heading = Kind.MODEL if note.kind is Kind.LEARNING else note.kind
+        places[heading][note.key, note.reason] += [note.line] if note.line else []
     text = []
     for kind, entries in places.items():
         text += [f"{kind.value}:"] if entries else []

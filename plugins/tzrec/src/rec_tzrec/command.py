@@ -84,7 +84,9 @@ def _with_weights(
     check_export(export, output)
     # The job takes its place last, so that a command which fails can be run again as it is.
     with _draft_beside(output, conversion.job) as draft:
-        ImportedWeights(conversion, rec.create_task(rec.load_job(draft)), saved).export(export)
+        job = rec.load_job(draft)
+        assert isinstance(job, rec.Job)
+        ImportedWeights(conversion, rec.create_task(job), saved).export(export)
     _write(output, config, conversion.job, report(conversion.notes), force=force)
     weights = "the averaged weights" if saved.is_averaged else "the weights"
     typer.echo(f"Wrote {output}, and {weights} of {saved.folder} to {export}.")
