@@ -4,7 +4,7 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 from torch.nn import functional
-from toy import JOB
+from toy import JOB, exported_weights
 
 import rec
 from rec.runtime.world import World
@@ -61,6 +61,17 @@ def test_a_linear_light_network_learns_what_only_the_booster_can_teach_the_share
     # The same light network on the tables alone cannot tell whether user and item agree.
     project.define(features=JOB["features"][:2], model=model | {"shared": {}, "hint_weight": 0})
     assert project.run_in("alone", "train.num_steps=60").metrics["auc"] < 0.7
+
+
+def test_a_warm_start_with_a_new_feature_keeps_the_booster(project):
+    project.define(model=MODEL)
+    source = project.run_in("source", "train.num_steps=2").export_dir
+    project.define(model=MODEL, features=[*JOB["features"], {"name": "row", "type": "raw"}])
+    warm = project.run(f"train.warm_start={source}", "train.num_steps=1", "train.dense_optimizer.lr=1e-12")
+    before, after = exported_weights(source), exported_weights(warm.export_dir)
+    for name in ("booster.0.0", "booster.2.0", "booster_output", "light.0.0"):
+        old = before[f"model.{name}.weight"]
+        torch.testing.assert_close(after[f"model.{name}.weight"][:, : old.shape[1]], old)
 
 
 def test_layers_of_no_common_width_cannot_be_paired(project):

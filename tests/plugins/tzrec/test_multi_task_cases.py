@@ -27,6 +27,7 @@ def test_a_multi_task_case(case, name):
 def test_the_case_of_rocket_launching(case):
     opened = case("rocket_launching")
     opened.check_outputs({"probs_light": "score"})
+    opened.check_losses()
     opened.check_gradients()
 
 
@@ -81,7 +82,8 @@ def test_pareto_weights_and_several_losses_are_carried_over(tmp_path):
         task_towers {{ tower_name: 'a' label_name: 'y' pareto_min_loss_weight: 0.2
             losses {{ l2_loss {{}} }} losses {{ binary_focal_loss {{ gamma: 1 }} }} }}
         task_towers {{ tower_name: 'b' label_name: 'z' num_class: 2 {JRC}
-            losses {{ softmax_cross_entropy {{}} }} task_space_indicator_label: 'y' out_task_space_weight: 0 }}"""
+            losses {{ softmax_cross_entropy {{}} }}
+            task_space_indicator_label: 'y' out_task_space_weight: 0 }}"""
     level = "extraction_networks { expert_num_per_task: 2 task_expert_net { hidden_units: 4 } }"
     model = ALL + f"use_pareto_loss_weight: true ple {{ {level} {towers} }}"
     converted = Converted(config(model, data="label_fields: 'z' shuffle: true"), tmp_path)

@@ -8,6 +8,7 @@ each of its former inputs now lies.
 import zlib
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import zip_longest
 from typing import Any
@@ -113,7 +114,10 @@ def follow_inputs(
     for model, features, hook in ((former, before, record), (present, now, compare)):
         for name in layers_of(model):
             model.get_submodule(name).register_forward_hook(partial(hook, name), with_kwargs=True)
-        model.eval().predict(features)
+        outputs = model.eval().predict(features)
+        # This reaches layers that only training runs. Terms that need labels or training mode fail here.
+        with suppress(Exception):
+            model.loss_terms(features, outputs)
     # A layer as wide as a changed group may give an output for each input, as a cross layer or a gate does,
     # and those are now out of order. It is cleared if the next layer reads just what it did.
     widths = now.widths_changed_from(before) - {1}

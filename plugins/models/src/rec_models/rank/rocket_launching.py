@@ -58,16 +58,15 @@ class RocketLaunching(RankModel):
         self.booster_output = nn.Linear(self.booster.width, outputs)
 
     def predict(self, features: Embedded) -> Tensor:
-        shared = self.shared(features["deep"])
-        last, hidden = _through(self.light, shared.detach())
-        if self.training:
+        logits, shared, hidden = self._light_side(features)
+        if self.training:  # A second pass would drop other units, and count twice in a batch norm.
             self._for_loss = shared, hidden
-        logits: Tensor = self.light_output(last)
         return logits
 
     def loss_terms(self, features: Embedded, outputs: Tensor) -> Mapping[str, Tensor | AuxiliaryOutputs]:
-        shared, light_layers = self._for_loss
-        del self._for_loss
+        shared, light_layers = (
+            vars(self).pop("_for_loss") if self.training else self._light_side(features)[1:]
+        )
         last, hidden = _through(self.booster, shared)
         boosted, weights = self.booster_output(last), _relative_weights(features, last)
         gaps = (outputs.float() - boosted.detach().float()).square().mean(dim=1)
@@ -81,6 +80,12 @@ class RocketLaunching(RankModel):
                 teacher = hidden[widths.index(width)].detach()
                 terms[f"layer_{depth}"] = self._distance(light.float(), teacher.float(), weights)
         return terms
+
+    def _light_side(self, features: Embedded) -> tuple[Tensor, Tensor, list[Tensor]]:
+        """The light network's outputs, its input, and the result of each of its layers."""
+        shared = self.shared(features["deep"])
+        last, hidden = _through(self.light, shared.detach())
+        return self.light_output(last), shared, hidden
 
     def _distance(self, light: Tensor, teacher: Tensor, weights: Tensor) -> Tensor:
         if self.config.layer_distillation == "cosine":
