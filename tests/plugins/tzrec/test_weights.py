@@ -195,6 +195,20 @@ def test_fine_tuning_starts_from_the_export_of_its_checkpoint(convert):
     assert rec.load_model("new/export").predict(pa.table(ROWS))["score"].to_pylist() == scores_of(weights)
 
 
+def test_two_towers_score_pairs_without_the_samplers_table(convert):
+    bags = "embedding_group.emb_impls.{}.ebc.embedding_bags"
+    users, items = torch.randn(2, 9, 4, generator=torch.Generator().manual_seed(0))
+    weights = {f"model.{bags.format('__BASE__')}.u_emb.weight": users.clone()}
+    save(weights | {f"model.{bags.format('__NEG__')}.i_emb.weight": items.clone()})
+    model = (
+        group("a", "u") + group("b", "i") + "dssm_v2 { user_tower { input: 'a' } item_tower { input: 'b' } }"
+    )
+    data = "negative_sampler { input_path: 'gone.txt' num_sample: 2 attr_fields: 'i' item_id_field: 'i' }"
+    status, printed = convert(*EXPORT, model=model, data=data)
+    assert (status, "The export has no items" in printed) == (0, True), printed
+    assert exported() == pytest.approx((users[ROWS["u"]] * items[ROWS["i"]]).sum(1).tolist(), abs=1e-5)
+
+
 def test_each_weight_that_does_not_fit_is_named(refused):
     weights = drawn() | {"model.extra.weight": torch.ones(2), "model.output_mlp.weight": torch.ones(1, 6)}
     weights[f"{BAGS}.u_emb.weight"] = torch.ones(8, 4)

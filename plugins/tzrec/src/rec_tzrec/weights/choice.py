@@ -16,7 +16,7 @@ def require_same_scores(notes: list[Note], config: Path) -> None:
         raise RecError(
             f"these weights would score otherwise in rec: {'; '.join(dict.fromkeys(reasons))}",
             where=str(config),
-            remedy="Remove a key that had no effect in training, or convert without --export and train anew.",
+            remedy="Supply what is missing, or remove a key that had no effect. Or leave out --export, and train.",
         )
 
 

@@ -1,6 +1,11 @@
 """The weights of the models with a tower for the user and one for the item."""
 
+import logging
+
+from rec import RecError
 from rec_tzrec.weights.map import WeightMap
+
+logger = logging.getLogger("rec.tzrec")
 
 
 def _two_towers(weights: WeightMap) -> None:
@@ -27,8 +32,14 @@ def _tower(weights: WeightMap, ours: str, mlp: str, output: str) -> None:
 
 
 def export_listed_items(weights: WeightMap) -> None:
-    """A checkpoint holds no items, so its export has a catalogue only if the config names their table."""
-    weights.task.exports_catalogue = bool(weights.task.config.items)
+    """A checkpoint holds no items, so its export has a catalogue only if the config's table of them is there."""
+    task = weights.task
+    try:
+        task.exports_catalogue = bool(task.config.items and task.catalogue)
+    except RecError as error:
+        task.exports_catalogue = False
+        advice = "The export has no items, and recommends only when it is given --items. %s: %s"
+        logger.warning(advice, error.where, error.what)
 
 
 MAPS = {"dssm": _two_towers, "dssm_v2": _two_towers, "dat": _two_towers, "mind": _mind}
