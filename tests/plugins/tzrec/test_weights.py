@@ -134,6 +134,17 @@ def test_raw_rows_reach_a_feature_and_its_copy(convert):
     assert rec.load_model("export").predict(rows)["score"].to_pylist() == scores_of(weights)
 
 
+def test_the_hash_is_the_one_that_the_environment_chose_in_training(convert, monkeypatch):
+    save(drawn())
+    options = {"mode": "FG_DAG", "edit": ("num_buckets", "hash_bucket_size")}
+    monkeypatch.delenv("USE_FARM_HASH_TO_BUCKETIZE", raising=False)
+    assert "USE_FARM_HASH_TO_BUCKETIZE=true" in convert(*EXPORT, **options)[1]
+    monkeypatch.setenv("USE_FARM_HASH_TO_BUCKETIZE", "true")
+    assert "USE_FARM_HASH" not in convert(*EXPORT, "--force", **options)[1]
+    features = yaml.safe_load(Path("export/job.yaml").read_text())["features"]
+    assert [each["name"] for each in features if each.get("hash") == "farm"] == ["u", "u_wide"]
+
+
 def test_the_export_is_served(convert):
     save(weights := drawn())
     convert(*EXPORT)

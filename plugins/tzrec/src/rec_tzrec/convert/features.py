@@ -1,6 +1,7 @@
 """The `features` of a job."""
 
 import math
+import os
 import re
 from collections.abc import Collection
 from copy import deepcopy
@@ -11,7 +12,9 @@ from rec_tzrec.convert.bucketizers import BUCKETIZERS, settle_bucketizer
 from rec_tzrec.convert.locations import Locations
 from rec_tzrec.convert.notes import Kind
 from rec_tzrec.convert.tables import leave_table_options, shardings_of, table_options, zch_of
+from rec_tzrec.fg_json.dialect import FARM_HASH_SWITCH
 
+_HASHED = {"hash_bucket_size", "zch"}
 _NUMBERS: Options = {"normalizer": str, "boundaries": [float]}
 _TEXT: Options = {"hash_bucket_size": int, "vocab_list": [str], "vocab_dict": {str: int}}
 _IDS: Options = _TEXT | {"num_buckets": int}
@@ -70,7 +73,7 @@ class Features:
         """By the names that groups use."""
         self.sequences: set[str] = set()
         self.left_out: set[str] = set()
-        self._locations = locations
+        self._fg_mode, self._locations = fg_mode, locations
         self._shardings: dict[str, list[str]] = {}
         self.entries = [entry for block in config.blocks("feature_configs") if (entry := self._entry(block))]
         self._as_written = deepcopy(self.outputs)
@@ -129,6 +132,15 @@ class Features:
             self.outputs[name].get("embedding_name", name): kinds for name, kinds in self._shardings.items()
         }
 
+    def note_hash(self, config: Block) -> None:
+        """No config says which hash found the rows of trained tables, and the wrong one finds other rows."""
+        hashed = [feature for feature in self.outputs.values() if feature.keys() & _HASHED]
+        if hashed and "hash" not in hashed[0] and self._fg_mode != "none":
+            advice = (
+                f"if you trained with {FARM_HASH_SWITCH}=true, set it for rec convert too, and convert again"
+            )
+            config.note(Kind.CHECK, "hash_bucket_size", advice)
+
     def has_mask(self) -> bool:
         return any(feature.get("use_mask") for feature in self.outputs.values())
 
@@ -160,6 +172,8 @@ class Features:
         feature: Options = {"name": block.require("feature_name", str), "type": kind}
         feature |= _read(block, _TYPES[kind]) | self._bucketizers(block, kind) | _read(block, _OF_ALL)
         settle_bucketizer(feature, block)
+        if feature.keys() & _HASHED and os.environ.get(FARM_HASH_SWITCH, "").lower() in ("true", "1"):
+            feature["hash"] = "farm"
         if "combiner" in feature:
             feature["combiner"] = feature["combiner"].lower()
         name = f"{prefix}{feature['name']}"

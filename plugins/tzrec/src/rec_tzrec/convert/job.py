@@ -66,6 +66,8 @@ def convert_config(path: Path, folder: Path, export: Path | None = None) -> Conv
         "train": train_of(config, features, is_endless=is_endless(data)),
         **export_of(config),
     }
+    if export:
+        features.note_hash(config)
     fine_tune(config, job, locations, export)
     return Conversion(job, [*config.notes, *leftovers(config)], key, draft, config)
 

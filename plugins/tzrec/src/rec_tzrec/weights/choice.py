@@ -16,7 +16,7 @@ def require_same_scores(notes: list[Note], config: Path) -> None:
         raise RecError(
             f"these weights would score otherwise in rec: {'; '.join(dict.fromkeys(reasons))}",
             where=str(config),
-            remedy="Supply what is missing, or remove a key that had no effect. Or leave out --export, and train.",
+            remedy="Supply what is missing, remove a key that had no effect, or leave out --export.",
         )
 
 

@@ -3,6 +3,7 @@
 import torch
 
 from rec_tzrec.weights.map import WeightMap
+from rec_tzrec.weights.matching import export_listed_items
 
 
 def _ranker(weights: WeightMap) -> None:
@@ -20,6 +21,7 @@ def _match(weights: WeightMap) -> None:
     weights.module("user_output", "user_tower.output")
     weights.mlp("item_tower", "item_tower.mlp")
     weights.module("item_output", "item_tower.output")
+    export_listed_items(weights)
 
 
 def _transducer(weights: WeightMap) -> None:

@@ -32,7 +32,7 @@ def _tower(weights: WeightMap, ours: str, mlp: str, output: str) -> None:
 
 
 def export_listed_items(weights: WeightMap) -> None:
-    """A checkpoint holds no items, so its export has a catalogue only if the config's table of them is there."""
+    """A checkpoint holds no items, so its export has a catalogue only if the config's table is there."""
     task = weights.task
     try:
         task.exports_catalogue = bool(task.config.items and task.catalogue)
