@@ -121,8 +121,8 @@ ADMITTING = {
         (
             "id_feature",
             "dynamicemb { max_capacity: 9 score_strategy: 'LFU' } init_fn: 'nn.init.zeros_'",
-            {"type": "id", "zch": {"zch_size": 9}},
-            ["dynamicemb", "init_fn"],
+            {"type": "id", "zch": {"zch_size": 9}, "init": {"type": "constant", "value": 0}},
+            ["dynamicemb"],
         ),
         (
             "id_feature",
@@ -150,7 +150,6 @@ ADMITTING = {
             ["need_key"],
         ),
         ("match_feature", "show_pkey: true", {"type": "match"}, ["show_pkey"]),
-        ("raw_feature", "embedding_dim: 4 autodis { num_channels: 3 }", {"type": "raw"}, ["autodis"]),
         ("sequence_raw_feature", "value_dim: 2", {"type": "raw", "value_dim": 2, "sequence_delim": ";"}, []),
         (
             "sequence_combo_feature",

@@ -1,6 +1,7 @@
 """Embedding tables: their layout and initial values."""
 
 import hashlib
+import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,8 +11,8 @@ import torch
 from rec.embedding.pretrained import open_vectors
 from rec.errors import RecError
 from rec.features.spec import EmbeddingSpec, FeatureSpec, ZchConfig
+from rec.features.vectors import InitConfig
 
-INITIAL_DEVIATION = 0.01
 _ROWS_PER_DRAW = 65536
 
 
@@ -50,6 +51,10 @@ class Table:
         return next((embedding.zch for embedding in self._embeddings), None)
 
     @property
+    def init(self) -> InitConfig:
+        return next((embedding.init for embedding in self._embeddings if embedding.init), InitConfig())
+
+    @property
     def _embeddings(self) -> list[EmbeddingSpec]:
         return [feature.embedding for feature in self.features if feature.embedding]
 
@@ -59,17 +64,20 @@ class Table:
         return open_vectors(path, self.rows, self.dim, spare_rows) if path else None
 
     def starts_with_zero_row(self) -> bool:
-        """Only pretrained vectors can be all zeros."""
+        """Only pretrained or constant vectors can be all zeros."""
         if not (pretrained := self.pretrained_vectors()):
-            return False
+            return self.init.type == "constant" and not self.init.value
         starts = range(0, self.rows, _ROWS_PER_DRAW)
         return not all(pretrained(at, min(at + _ROWS_PER_DRAW, self.rows)).any(1).all() for at in starts)
 
     def draw(self, rows: int, seed: str) -> torch.Tensor:
-        """Fresh rows: small random vectors, and zeros after them."""
+        """Fresh rows: vectors as `init` says, and zeros after them."""
         digest = hashlib.blake2b(f"{seed}/{self.name}".encode(), digest_size=7).digest()
         generator = torch.Generator().manual_seed(int.from_bytes(digest))
-        block = torch.empty(rows, self.width).normal_(std=INITIAL_DEVIATION, generator=generator)
+        block = torch.empty(rows, self.width)
+        _fill(block, self.init, generator)
+        if by := self.init.scale_by:
+            block /= math.sqrt({"dim": self.dim, "rows": self.rows, "both": self.dim + self.rows}[by])
         block[:, self.dim :] = 0
         return block
 
@@ -87,6 +95,17 @@ class Table:
             shard[low - first_row : high - first_row] = block[
                 low - start : high - start, first_column : first_column + columns
             ]
+
+
+def _fill(block: torch.Tensor, init: InitConfig, generator: torch.Generator) -> None:
+    if init.type == "constant":
+        block.fill_(init.value)
+    elif init.low is None or init.high is None:
+        block.normal_(init.mean, init.std, generator=generator)
+    elif init.type == "uniform":
+        block.uniform_(init.low, init.high, generator=generator)
+    else:
+        torch.nn.init.trunc_normal_(block, init.mean, init.std, init.low, init.high, generator)
 
 
 @dataclass(frozen=True)

@@ -202,6 +202,7 @@ class BaseFeature(ABC):
                 getattr(config, "zch", None),
                 spare_rows,
                 self._unknown_row(),
+                config.init,
             )
         return FeatureSpec(
             config.name,
@@ -213,6 +214,7 @@ class BaseFeature(ABC):
             marks_missing=embedding is None and self.keeps_missing,
             keeps_empty=is_sequence and self.conventions == "rec",
             skips_unknown=names_items and self.conventions == "rec" and self._unknown_row() is not None,
+            number_vector=(config.number_vector, config.embedding_dim or 0) if config.number_vector else None,
         )
 
     def _unknown_row(self) -> int | None:

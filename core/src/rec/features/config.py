@@ -20,6 +20,7 @@ from rec.config.base import ComponentConfig, Location
 from rec.errors import suggest
 from rec.features.bucketizers import Bucketizer
 from rec.features.normalizers import Normalizer
+from rec.features.vectors import InitConfig, NumberVectorConfig
 
 PAD = "<PAD>"
 """The word for a missing value in a vocabulary or a hash, where `0` may well be a real one."""
@@ -110,11 +111,15 @@ class FeatureConfig(ComponentConfig):
     """The column that holds it in `fg_mode: none` and `bucketize`. Unset, the one of its name. Two features
     that differ only in their tables can share one."""
     embedding_dim: PositiveInt | None = None
-    """The width of its table's vectors."""
+    """The width of its table's vectors, or of its `number_vector`."""
+    number_vector: NumberVectorConfig | None = None
+    """Makes a dense feature reach the model as a learned vector, like an id's."""
     embedding_name: str | None = None
     """The table that it shares with other features. Unset, one under its own name."""
     pretrained: Location | None = None
     """A file of initial vectors, one for each row of the table: `.safetensors` or `.npy`."""
+    init: InitConfig | None = None
+    """The distribution that its table starts from. Unset, normal with a standard deviation of 0.01."""
     trainable: bool = True
     """Whether training changes its table."""
     pooling: Literal["sum", "mean"] = "sum"
@@ -211,7 +216,17 @@ class FeatureConfig(ComponentConfig):
                 raise ValueError(f"default_bucketize_value must be below the table's {bucketizer.rows} rows")
         if not bucketizers and not self.stub_type:
             self._check_dense()
+        if self.number_vector:
+            self._check_number_vector(is_dense=not bucketizers and not self.stub_type)
+        if self.init and self.pretrained:
+            raise ValueError("set only one of init and pretrained")
         return self
+
+    def _check_number_vector(self, *, is_dense: bool) -> None:
+        if not is_dense:
+            raise ValueError("number_vector is for a dense feature, with no bucketizer and no stub_type")
+        if self.embedding_dim is None:
+            raise ValueError("number_vector needs an embedding_dim")
 
     def _check_dense(self) -> None:
         if self.value_dim == 0:
@@ -220,7 +235,11 @@ class FeatureConfig(ComponentConfig):
 
     def refuse_table_options(self) -> None:
         """Refuse table options on a dense feature of a model. Encoding alone ignores and accepts them."""
-        self._refuse_without_table("embedding_dim", "embedding_name", "pretrained", "trainable", "pooling")
+        if not self.number_vector:
+            self._refuse_without_table("embedding_dim")
+        elif self.is_sequence:
+            raise ValueError("a sequence cannot have a number_vector; give it boundaries instead")
+        self._refuse_without_table("embedding_name", "pretrained", "init", "trainable", "pooling")
 
     def _refuse_without_table(self, *options: str) -> None:
         for option in options:

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self, get_args
 from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
 from rec.config.base import Config
+from rec.features.vectors import InitConfig, NumberVectorConfig
 
 ZCH_HASH_SIZE = 2**63 - 1
 """A zero-collision feature's ids are hashes below this, which the model maps to rows."""
@@ -72,6 +73,7 @@ class EmbeddingSpec:
     """How many of `rows` follow the bucketizer's own, for a missing number or an id outside the table."""
     unknown_row: int | None = None
     """The row of unknown values, if no known value has it too."""
+    init: InitConfig | None = None
 
 
 @dataclass(frozen=True)
@@ -93,3 +95,10 @@ class FeatureSpec:
     """Whether an empty sequence may stay empty, where pyfg's conventions give it one default item."""
     skips_unknown: bool = False
     """Whether a model leaves out the items of this sequence that have the table's `unknown_row`."""
+    number_vector: tuple[NumberVectorConfig, int] | None = None
+    """How a model turns a dense feature into a vector, and the width of that."""
+
+    @property
+    def dense_width(self) -> int:
+        """A dense feature's numbers, and its flag if it `marks_missing`."""
+        return self.value_dim + self.marks_missing

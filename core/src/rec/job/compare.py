@@ -54,6 +54,7 @@ _HOUSEKEEPING = {
     "train.export_every_minutes",
     "train.export_every_steps",
     "train.log_every_steps",
+    "train.metrics",
     "train.pipeline",
     "train.report",
     "train.sharding",

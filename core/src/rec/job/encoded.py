@@ -35,6 +35,8 @@ _WITHOUT_EFFECT = {
     "embedding_name",
     "encoded_column",
     "fg_encoded_default_value",
+    "init",
+    "number_vector",
     "out_of_range",
     "pooling",
     "pretrained",

@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 FITTED = "fitted.arrow"
 """The name of the file in a checkpoint and in an export."""
 
-_TABLE_OPTIONS = {"embedding_dim", "pooling", "pretrained", "trainable", "use_mask"}
+_TABLE_OPTIONS = {"embedding_dim", "init", "number_vector", "pooling", "pretrained", "trainable", "use_mask"}
 _LEAST_ROWS_TO_SCALE_BY = 1_000_000
 """A run that may end long before its source does need not read all of it first."""
 

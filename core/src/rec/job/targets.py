@@ -117,6 +117,14 @@ def metrics_of(job: "Job", target: Target) -> MetricSet:
     return metrics
 
 
+def training_metrics_of(job: "Job", target: Target) -> MetricSet:
+    """A fresh set of those of a target's metrics that `train.metrics` names, without their slices."""
+    names = job.train.metrics.names if job.train.metrics else ()
+    configs = metrics_of(job, target).configs if names else ()
+    named = [config for config in configs if target.qualify(config.reported_name) in names]
+    return MetricSet([config.model_copy(update={"slice_by": None}) for config in named])
+
+
 def metric_directions(job: "Job", targets: Sequence[Target]) -> dict[str, bool | None]:
     """Each metric's name in `metrics.json`, and whether higher is better."""
     sets = [(target, metrics_of(job, target)) for target in targets]
@@ -141,6 +149,13 @@ def check_targets(job: "Job", targets: Sequence[Target]) -> None:
     for metric, where in job.train.scheduling_metrics.items():
         _check_watchable(metric, directions, where)
         _require_eval(job, where)
+    for name in job.train.metrics.names if job.train.metrics else ():
+        if any(target.measured_kind == "ranking" for target in targets):
+            what = "training ranks no catalogue, so a retrieval model is measured only by evaluation"
+            raise RecError(what, where="train.metrics", remedy="Set train.eval_every_steps instead.")
+        if name not in directions:
+            remedy = f"List it under metrics too. {suggest(name, directions)}"
+            raise RecError(f"the job has no metric {name!r}", where="train.metrics", remedy=remedy)
     for key in ("early_stopping", "eval_every_steps", "eval_every_minutes"):
         if getattr(job.train, key):
             _require_eval(job, f"train.{key}")

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, model_validator
 
 from rec.config.base import Component, Config, Location
 from rec.errors import RecError
@@ -51,6 +51,22 @@ class EarlyStopping(Config):
     """The metric to watch, by its name in `metrics.json`."""
     patience: PositiveInt = 2
     """How many evaluations in a row may fail to improve on the best."""
+
+
+class TrainMetricsConfig(Config):
+    """Metrics of the training rows, which are shown beside the loss. A bare list stands for its `names`."""
+
+    names: list[str] = Field(min_length=1)
+    """Some of the job's metrics, by their names in `metrics.json`."""
+    every_steps: PositiveInt | None = None
+    """How many steps' rows each value measures. Unset, `log_every_steps`."""
+    decay: float = Field(0.0, ge=0, lt=1)
+    """Smooths the values: the last one keeps this weight in the next."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_names(cls, options: Any) -> Any:
+        return {"names": options} if isinstance(options, list) else options
 
 
 class CheckpointConfig(Config):
@@ -113,6 +129,8 @@ class TrainConfig(Config):
     """When to save."""
     log_every_steps: PositiveInt = 100
     """Steps between points in TensorBoard, and between lines of progress off a terminal."""
+    metrics: TrainMetricsConfig | None = None
+    """The metrics that are also measured on the training rows."""
     tensorboard: bool | None = None
     """Write TensorBoard events to `model_dir`. Unset, if rec-tools is installed."""
     report: bool = True

@@ -30,7 +30,7 @@ class MetricSet:
     def __init__(self, configs: Sequence[MetricConfig]) -> None:
         self._accumulators: dict[str, _Accumulator] = {}
         self._non_finite = 0
-        self._configs = configs
+        self.configs = configs
         self._baselines: dict[str, MetricSet] = {}
         sliced: dict[str, dict[str, BaseMetric[Any]]] = {}
         for config in configs:
@@ -160,9 +160,7 @@ class MetricSet:
 
     def _baseline(self, rule: str) -> "MetricSet":
         if rule not in self._baselines:
-            self._baselines[rule] = MetricSet(
-                [x.model_copy(update={"slice_by": None}) for x in self._configs]
-            )
+            self._baselines[rule] = MetricSet([x.model_copy(update={"slice_by": None}) for x in self.configs])
         return self._baselines[rule]
 
     def _checked(self, columns: pa.RecordBatch | None, rows: int) -> pa.RecordBatch:

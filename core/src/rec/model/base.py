@@ -9,10 +9,12 @@ from torch import Tensor, nn
 
 from rec.config.base import Component, ComponentConfig, Config
 from rec.metrics.base import PredictionKind
+from rec.model.dropout import DropoutConfig, GroupDropout
 from rec.model.embedded import Embedded
 from rec.model.encoder import SequenceConfig
 from rec.model.layout import GroupKind, Layout
 from rec.model.loss import AuxiliaryOutputs
+from rec.model.number_vectors import layer_for, layer_name
 
 
 class Model(ABC):
@@ -40,6 +42,8 @@ class BaseModel(nn.Module, Model):
 
         sequences: list[SequenceConfig] = []
         """Histories to encode. Each adds a vector to one of the model's groups."""
+        variational_dropout: DropoutConfig | None = None
+        """Learn how often each feature can be dropped, which ranks the features."""
 
     task = "ranking"
 
@@ -64,6 +68,12 @@ class BaseModel(nn.Module, Model):
             sequence.encoder.component(sequence.encoder, *inputs.encoder_inputs(sequence))
             for sequence in inputs.sequences.values()
         )
+        self.number_vectors = nn.ModuleDict(
+            {layer_name(spec.name): layer_for(spec) for spec in inputs.number_vectors}
+        )
+        self.group_dropouts: Any = nn.ModuleDict(
+            {layer_name(group): _dropout_of(group, inputs) for group in inputs.dropped_groups}
+        )
 
     @abstractmethod
     def predict(self, features: Embedded) -> Any: ...
@@ -78,7 +88,14 @@ class BaseModel(nn.Module, Model):
 
     @property
     def has_loss_terms(self) -> bool:
-        return type(self).loss_terms is not BaseModel.loss_terms
+        return type(self).loss_terms is not BaseModel.loss_terms or bool(self.group_dropouts)
+
+
+def _dropout_of(group: str, inputs: Layout) -> GroupDropout:
+    assert inputs.dropout is not None
+    is_stacked = inputs.kinds[group] in (GroupKind.FIELDS, GroupKind.FIRST_ORDER)
+    widths = {name: 1 if is_stacked else inputs.dim(name) for name in inputs.groups[group]}
+    return GroupDropout(group, widths, inputs.dropout)
 
 
 class RankModel(BaseModel):

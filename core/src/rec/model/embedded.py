@@ -3,19 +3,23 @@
 import copy
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate, groupby
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from rec.embedding.tables import Block, Table
 from rec.errors import RecError
 from rec.model.histories import aligned_with, needs_aligning
 from rec.model.layout import GroupKind, Layout
+from rec.model.number_vectors import layer_name
 from rec.nn.jagged import Jagged
 from rec.parsing.batch import Batch
 from rec.parsing.containers import KeyedVectors, Lists
+
+if TYPE_CHECKING:
+    from rec.model.base import BaseModel
 
 
 class _Span(NamedTuple):
@@ -34,8 +38,11 @@ class Embedded:
     """
 
     def __init__(
-        self, layout: Layout, batch: Batch, looked_up: Sequence[Any], encoders: Iterable[nn.Module] = ()
+        self, layout: Layout, batch: Batch, looked_up: Sequence[Any], model: "BaseModel | None" = None
     ) -> None:
+        """`model` has the layers that encode histories, give numbers vectors and drop features."""
+        self._dropouts = {each.group: each for each in model.group_dropouts.values()} if model else {}
+        self._dropped: dict[str, Tensor] = {}
         self._layout = layout
         self._batch = batch
         self._shows_labels = False
@@ -49,10 +56,8 @@ class Embedded:
             for name, items in batch.sequence_dense_features.items()
         }
         for group, dense in batch.dense_features.items():
-            block = self._for_each_row(self._with_flags(dense.keys(), dense.values(), group).unsqueeze(2))
-            offsets = list(accumulate(map(layout.dim, dense.keys()), initial=0))
-            for index, name in enumerate(dense.keys()):
-                self._vectors[name] = _Span(block, offsets[index], offsets[index + 1])
+            numbers = self._with_flags(dense.keys(), dense.values(), group)
+            self._add_numbers(dense.keys(), numbers, model.number_vectors if model else {})
         for result in looked_up:
             if isinstance(result, dict):
                 self._add_items(result)
@@ -65,6 +70,7 @@ class Embedded:
             for name, items in self._sequences.items():
                 lists = item_lists.get(name) or _ids_in(host, name)
                 items.host_lengths = lists.lengths()[: len(items.lengths)]
+        encoders = model.sequence_encoders if model else ()
         for (name, sequence), encoder in zip(layout.sequences.items(), encoders, strict=True):
             if sequence.history[0] not in self._sequences:
                 continue  # It is the other tower's.
@@ -76,14 +82,11 @@ class Embedded:
     def __getitem__(self, group: str) -> Tensor:
         if group in self._given_groups:
             return self._given_groups[group]
-        names = self._layout.groups[group]
-        match self._layout.kinds[group]:
-            case GroupKind.FIELDS:
-                return _join(_slices(self._vectors[name] for name in names))
-            case GroupKind.FIRST_ORDER:
-                return _join(_slices(self._first_order[name] for name in names))
-            case _:
-                return self.flat(names)
+        if group not in self._dropouts:
+            return self._group(group)
+        if group not in self._dropped:  # A model that reads a group twice must miss the same features.
+            self._dropped[group] = self._dropouts[group](self._group(group))
+        return self._dropped[group]
 
     def flat(self, features: Sequence[str]) -> Tensor:
         """[rows, width]: these features side by side, a sequence as the mean of its items."""
@@ -153,6 +156,16 @@ class Embedded:
         """The distinct tensors that hold the features' vectors."""
         blocks = {id(span.block): span.block for span in self._vectors.values()}
         return [*blocks.values(), *(items.values for items in self._sequences.values())]
+
+    def _group(self, group: str) -> Tensor:
+        names = self._layout.groups[group]
+        match self._layout.kinds[group]:
+            case GroupKind.FIELDS:
+                return _join(_slices(self._vectors[name] for name in names))
+            case GroupKind.FIRST_ORDER:
+                return _join(_slices(self._first_order[name] for name in names))
+            case _:
+                return self.flat(names)
 
     def _labelled_batch(self) -> Batch:
         if not self._shows_labels:
@@ -231,6 +244,17 @@ class Embedded:
     def _for_each_row(self, block: Tensor) -> Tensor:
         """A tiled user's one row, seen as many."""
         return block if block.shape[0] == self._batch.size else block.expand(self._batch.size, -1, -1)
+
+    def _add_numbers(self, names: Sequence[str], numbers: Tensor, layers: Any) -> None:
+        block, start = self._for_each_row(numbers.unsqueeze(2)), 0
+        for spec in (self._layout.specs[name] for name in names):
+            stop = start + spec.dense_width
+            if spec.number_vector and (key := layer_name(spec.name)) in layers:
+                vectors = layers[key](numbers[:, start:stop]).float()
+                self._vectors[spec.name] = _Span(self._for_each_row(vectors.unsqueeze(1)), 0, 1)
+            else:
+                self._vectors[spec.name] = _Span(block, start, stop)
+            start = stop
 
     def _add_sums(self, sums: KeyedVectors) -> None:
         def shape(name: str) -> tuple[int, int, bool]:

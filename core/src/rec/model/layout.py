@@ -7,6 +7,7 @@ from rec.embedding.tables import Table, plan_tables
 from rec.errors import RecError, suggest
 from rec.features.engine.wiring import Side
 from rec.features.spec import FeatureSpec
+from rec.model.dropout import DropoutConfig
 from rec.model.encoder import SequenceConfig
 
 
@@ -39,6 +40,7 @@ class Layout:
         history: Sequence[str] = (),
         item_groups: Sequence[str] = ("item",),
         named: Sequence[str] = (),
+        dropout: DropoutConfig | None = None,
     ) -> None:
         """`kinds` are the groups that the model takes, and `chosen` those whose features the job lists.
 
@@ -76,6 +78,8 @@ class Layout:
         }
         self.tables: list[Table] = plan_tables([spec for spec in specs if spec.name in used], first_order)
         self._dims = {spec.name: table.dim for table in self.tables for spec in table.features}
+        self.number_vectors = [spec for spec in specs if spec.number_vector and spec.name in used]
+        self._dims |= {spec.name: spec.number_vector[1] for spec in specs if spec.number_vector}
         for name, sequence in self.sequences.items():
             self._dims[name] = sequence.encoder.component.width(
                 sequence.encoder, *self.encoder_inputs(sequence)
@@ -83,13 +87,15 @@ class Layout:
         for group, kind in kinds.items():
             if kind is GroupKind.FIELDS:
                 self._require_one_width(group)
+        self.dropout = dropout
+        self.dropped_groups = self._dropped_groups(dropout) if dropout else []
 
     def dim(self, feature: str) -> int:
         """The width of one feature's vector, or of one item's in a sequence.
 
         A dense feature with no `default_value` has one number more than its `value_dim`: 1 if it is missing.
         """
-        return self._dims.get(feature) or self.specs[feature].value_dim + self.specs[feature].marks_missing
+        return self._dims.get(feature) or self.specs[feature].dense_width
 
     def width(self, group: str) -> int:
         """The width of a group's features side by side."""
@@ -110,6 +116,16 @@ class Layout:
     def lead_of(self, history: Sequence[str]) -> str:
         """The sequence that says which items a history has: its first with ids, or else its first."""
         return next((name for name in history if self.specs[name].embedding), history[0])
+
+    def _dropped_groups(self, dropout: DropoutConfig) -> list[str]:
+        where = "model.variational_dropout"
+        several = [group for group, names in self.groups.items() if len(names) > 1]
+        for group in (group for group in dropout.groups or () if group not in several):
+            what = f"the model has no group {group!r} of several features"
+            raise RecError(what, where=f"{where}.groups", remedy=suggest(group, several))
+        if not several:
+            raise RecError("no group has several features to rank", where=where, remedy="Remove it.")
+        return [group for group in several if group in (dropout.groups or several)]
 
     def _check_sequence(self, sequence: SequenceConfig, where: str) -> None:
         for key, names in (("history", sequence.history), ("query", sequence.query)):
@@ -153,7 +169,7 @@ class Layout:
             listed = [
                 name
                 for name, spec in self.specs.items()
-                if (name not in encoded if kind is GroupKind.FLAT else not _misfit(spec, kind))
+                if (name not in encoded if kind is GroupKind.FLAT else _joins_by_default(spec, kind))
                 and name not in self._named
                 and self.sides.get(name, side) == side
             ]
@@ -187,6 +203,11 @@ class Layout:
                 )
 
 
+def _joins_by_default(spec: FeatureSpec, kind: GroupKind) -> bool:
+    """A number that has a vector is a field, so it is not among the plain numbers too."""
+    return not _misfit(spec, kind) and not (kind is GroupKind.DENSE and spec.number_vector)
+
+
 def _misfit(spec: FeatureSpec, kind: GroupKind) -> str | None:
     if kind is GroupKind.ENCODED:
         return "is a feature, and this group takes only what model.sequences encodes"
@@ -194,6 +215,8 @@ def _misfit(spec: FeatureSpec, kind: GroupKind) -> str | None:
         return "is a sequence, which only model.sequences can turn into one vector"
     if kind is GroupKind.DENSE and spec.embedding:
         return "has ids, and this group takes only numbers"
-    if kind in (GroupKind.FIELDS, GroupKind.FIRST_ORDER) and not spec.embedding:
+    if kind is GroupKind.FIELDS and not (spec.embedding or spec.number_vector):
+        return "is dense, and this group takes only features with ids or a number_vector"
+    if kind is GroupKind.FIRST_ORDER and not spec.embedding:
         return "is dense, and this group takes only features with ids"
     return None

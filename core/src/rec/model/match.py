@@ -7,6 +7,7 @@ import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 
+from rec.errors import RecError
 from rec.model.base import BaseModel
 from rec.model.embedded import Embedded
 from rec.model.layout import GroupKind, Layout
@@ -85,6 +86,9 @@ class SequentialModel(MatchModel):
 
     def __init__(self, config: Any, inputs: Layout) -> None:
         super().__init__(config, inputs)
+        if inputs.dropout:
+            what = "a sequential model shares its items' features with the history, so it cannot drop them"
+            raise RecError(what, where="variational_dropout", remedy="Remove it.")
         self.history = list(config.history)
         self._keeps_empty = inputs.specs[self.history[0]].keeps_empty
 

@@ -120,7 +120,7 @@ class Head(nn.Module):
     def forward(self, batch: Batch, pending: Sequence[Any]) -> Outputs:
         looked_up = self.arrived(pending)
         with self.in_training_precision():
-            features = Embedded(self.layout, batch, looked_up, self.model.sequence_encoders)
+            features = Embedded(self.layout, batch, looked_up, self.model)
             predicted = self.model.predict(features)
         outputs = [predicted] if isinstance(predicted, Tensor) else predicted
         if len(outputs) != len(self.targets):

@@ -248,6 +248,8 @@ def _check_shared_tables(specs: Sequence[FeatureSpec]) -> None:
         }
         if table.pretrained:
             claims["pretrained"] = f"pretrained {table.pretrained}"
+        if table.init:
+            claims["init"] = f"init {table.init.model_dump(exclude_defaults=True)}"
         for aspect, claim in claims.items():
             first, first_claim = first_claims.setdefault((table.table, aspect), (spec.name, claim))
             if claim != first_claim:

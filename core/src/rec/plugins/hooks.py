@@ -27,6 +27,8 @@ class Step:
     """How long the step waited for its rows, as a mean over the ranks."""
     loss_terms: dict[str, float] = field(default_factory=dict)
     """The model's extra terms, by name. `loss` includes them."""
+    metrics: dict[str, float] = field(default_factory=dict)
+    """The values of `train.metrics`, if this step ends one of their windows."""
 
 
 @dataclass(frozen=True)

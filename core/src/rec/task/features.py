@@ -22,6 +22,7 @@ from rec.job.targets import (
     metrics_of,
     model_with_tasks,
     targets_of,
+    training_metrics_of,
 )
 from rec.loading.loader import Loader
 from rec.model.target import Target
@@ -151,7 +152,10 @@ class FeatureTask(PreparedFeatures, BaseTask):
         """The raw columns that a source's batches carry in `kept_columns`, for losses or for metrics."""
         targets = self.create_targets()
         if rows == "train":
-            return [target.loss.grouping_key for target in targets if target.loss.grouping_key]
+            keys = [target.loss.grouping_key for target in targets if target.loss.grouping_key]
+            return keys + [
+                column for each in targets for column in training_metrics_of(self.job, each).columns
+            ]
         return [column for target in targets for column in metrics_of(self.job, target).columns]
 
     def check_encoding(self, reader: BaseReader, columns: Collection[str] | None = None) -> None:

@@ -73,6 +73,7 @@ class NetworkTask(FeatureTask):
     def create_layout(self, specs: Sequence[FeatureSpec], **options: Any) -> Layout:
         job, outputs = self.job, max(target.loss.outputs for target in self.create_targets())
         groups, named = job.model.component.groups(job.model), job.model.component.reads(job.model)
+        options["dropout"] = job.model.variational_dropout
         return Layout(specs, groups, job.feature_groups, outputs, job.model.sequences, named=named, **options)
 
     def unscaled_features(self) -> list[str]:

@@ -80,7 +80,7 @@ class Bench:
         return self._parser.to_batch(self._parser.parse(rows))
 
     def embed(self, model: BaseModel, batch: Batch) -> Embedded:
-        return Embedded(self.layout, batch, self._lookups(batch), model.sequence_encoders)
+        return Embedded(self.layout, batch, self._lookups(batch), model)
 
     def predict(self, model: BaseModel, batch: Batch | None = None) -> list[Tensor]:
         """Each task's outputs, or the users' vectors and the items'."""

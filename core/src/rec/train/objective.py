@@ -38,6 +38,7 @@ class Criterion(nn.Module):
         # The head belongs to the network. As an attribute here, it would be registered a second time.
         self.targets, self._layers = head.targets, list(head.parameters())
         self._loss_terms = head.model.loss_terms if head.model.has_loss_terms else None
+        self._dropouts = list(head.model.group_dropouts.values())
         self._in_training_precision = head.in_training_precision
         self._model_name = type(head.model).__name__
         self._pareto_floors, self._world = pareto_floors(head.targets), world
@@ -53,6 +54,9 @@ class Criterion(nn.Module):
             with self._in_training_precision():
                 given = self._loss_terms(outputs.features, outputs.predicted)
             terms = self._shares(given, micro_batch)
+            if self._dropouts:
+                penalty = torch.stack([dropout.penalty() for dropout in self._dropouts]).sum()
+                terms |= self._shares({"variational_dropout": penalty}, micro_batch)
         # Backward exchanges the gradients of tables between ranks, so each rank must reach every table,
         # whichever terms it has.
         zeros = [tensor[:0].sum() for tensor in outputs.features.tensors()]

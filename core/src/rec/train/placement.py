@@ -84,7 +84,7 @@ class Placement:
                 raise RecError(
                     f"{name} scales each step to its row, and {table.name!r} starts with a row of zeros",
                     where="train.sparse_optimizer",
-                    remedy="Give every row a pretrained vector that is not zero, or choose lazy_adam.",
+                    remedy="Start every row from a vector that is not zero, or choose lazy_adam.",
                 )
         names = [table.name for table in tables]
         for name in job.train.sharding.keys() - {*names, "*"}:

@@ -25,6 +25,7 @@ class Progress:
         self._recent, self._total = StepMeter(), StepMeter()
         self._first = (0.0, 0.0)
         """The first step's seconds, and those that it waited, which go to loading kernels."""
+        self._metrics: dict[str, float] = {}
         self._bar: _Bar | Panel | None = None
 
     # Last, here and below, so that the time of other listeners does not count as training.
@@ -32,11 +33,13 @@ class Progress:
     def rec_run_start(self) -> None:
         self._bar = current_panel() or _Bar.on_terminal()
         self._recent, self._total = StepMeter(), StepMeter()
+        self._metrics = {}
 
     @hookimpl
     def rec_step(self, job: "Job", step: Step) -> None:
         self._recent.add(step)
         self._total.add(step)
+        self._metrics |= step.metrics
         if self._total.rows == step.rows:
             self._first = (self._total.seconds, step.input_seconds)
         if self._bar is None:
@@ -86,6 +89,7 @@ class Progress:
         terms = ", ".join(f"{name} {value:.4g}" for name, value in self._recent.loss_terms.items())
         self._recent.clear()
         including = f" (with {terms})" if terms else ""
+        including += "".join(f"  {name} {value:.4f}" for name, value in self._metrics.items())
         limit = f"/{job.train.epoch_limit}" if job.train.epoch_limit else ""
         epoch = "" if job.data.train.is_endless else f"  epoch {step.epoch}{limit}"
         return f"step {step.step:,}{epoch}  loss {loss:.4f}{including}  {speed:,.0f} rows/s"

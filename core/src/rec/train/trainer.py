@@ -29,6 +29,7 @@ from rec.train.optimizers import learning_rate
 from rec.train.profiling import Profiling
 from rec.train.stepper import Stepper
 from rec.train.timers import TimedAction, Timers
+from rec.train.training_metrics import TrainingMetrics
 from rec.train.training_state import TrainingState
 
 if TYPE_CHECKING:
@@ -66,6 +67,7 @@ class Trainer:
         self._blank = task.blank_batch()
         self.training = TrainingState(task, world)
         self._stepper = Stepper(job, self.training, world)
+        self._metrics = TrainingMetrics(job, self.training.network.head, world) if job.train.metrics else None
         self._failure, self._saver = HeldFailure(world), Saver(store, world)
         self._state, self._timers = state, Timers(job)
         self._profiling = Profiling(wanted=run.profile and world.is_leader)
@@ -160,6 +162,8 @@ class Trainer:
             for micro_batch, share in learned:
                 self._has_learned |= any(micro_batch.total_weights)
                 loss += share
+                if self._metrics:
+                    self._metrics.add(micro_batch)
                 if not micro_batch.is_blank:
                     position.advance(micro_batch.batch.checkpoint_meta)
                 if not micro_batch.left_in_step:
@@ -192,7 +196,8 @@ class Trainer:
             raise diverged(f"the loss is {loss}{''.join(culprits)}", state.step)
         self.training.average.update(state.step)
         rates = dict(self.training.optimizers.learning_rates)
-        step = Step(state.step, state.epochs_done + 1, rows, loss, rates, fraction, waited, terms)
+        metrics = self._metrics.end_step(state.step) if self._metrics else {}
+        step = Step(state.step, state.epochs_done + 1, rows, loss, rates, fraction, waited, terms, metrics)
         with self._failure.holding():
             self._hooks.rec_step(job=self._job, step=step)
         self._profiling.end_step()

@@ -56,6 +56,8 @@ class Recorder:
     def add_step(self, step: rec.Step) -> None:
         self._recent.add(step)
         self._last = step
+        if step.metrics:
+            self._journal.append("metrics", step=step.step, values=_named("train/metrics", step.metrics))
         if step.step % self._job.train.log_every_steps == 0:
             self._write_recent()
 

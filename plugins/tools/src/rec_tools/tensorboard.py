@@ -31,6 +31,9 @@ class TensorBoard:
         if self._writer is not None:
             self._recent.add(step)
             self._last = step
+            for name, value in step.metrics.items():
+                if not math.isnan(value):
+                    self._writer.add_scalar(f"train/metrics/{name}", value, step.step)
             if step.step % job.train.log_every_steps == 0:
                 self._write_recent(self._writer)
 

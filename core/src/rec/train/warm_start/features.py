@@ -8,6 +8,7 @@ from typing import Any
 from rec.features.fitted import Fitted, Learned
 from rec.features.graph import build_features
 from rec.features.spec import EmbeddingSpec, FeatureSpec
+from rec.features.vectors import NumberVectorConfig
 from rec.job.compare import job_record
 from rec.job.schema import Job
 from rec.runtime.files import checksum
@@ -16,7 +17,7 @@ from rec.train.warm_start.base import WarmSource
 
 Options = dict[str, Any]
 
-_OF_THE_TABLE = {"name", "embedding_dim", "embedding_name", "pretrained", "trainable", "vocab"}
+_OF_THE_TABLE = {"name", "embedding_dim", "embedding_name", "init", "pretrained", "trainable", "vocab"}
 _OF_THE_CELLS = {
     "default_value",
     "encoded_column",
@@ -60,16 +61,22 @@ class FeatureChanges:
         for name, options in self.before.items():
             if not options.get("stub_type"):
                 dim = options.get("embedding_dim")
-                table, embedding = options.get("embedding_name") or name, None
-                if dim:
+                table, embedding, vector = options.get("embedding_name") or name, None, None
+                if dim and options.get("number_vector"):
+                    vector = NumberVectorConfig.model_validate(options["number_vector"]), dim
+                elif dim:
                     has_spare = not self._was_pyfg and any(map(options.get, ("num_buckets", "boundaries")))
                     embedding = EmbeddingSpec(table, 1, dim, spare_rows=int(has_spare))
                 is_sequence = any(
                     map(options.get, ("sequence_length", "sequence_delim", "tokens_as_sequence"))
                 )
-                marks_missing = not (dim or self._was_pyfg or options.get("default_value"))
+                marks_missing = not (embedding or self._was_pyfg or options.get("default_value"))
                 width = options.get("value_dim") or 1
-                specs.append(FeatureSpec(name, embedding, width, is_sequence, marks_missing=marks_missing))
+                specs.append(
+                    FeatureSpec(
+                        name, embedding, width, is_sequence, marks_missing=marks_missing, number_vector=vector
+                    )
+                )
         return specs
 
     def of_meaning(self, name: str, former: str) -> str | None:

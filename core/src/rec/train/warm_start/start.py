@@ -14,6 +14,7 @@ from rec.errors import RecError
 from rec.job.compare import job_record
 from rec.model.encoder import SequenceConfig
 from rec.model.layout import Layout
+from rec.model.number_vectors import layer_name
 from rec.runtime.files import write_whole
 from rec.runtime.world import World
 from rec.train.sharding import fill_rows, local_shards
@@ -149,6 +150,10 @@ class _Transfer:
         if not (then := self._specs_before.get(name)):
             return False
         now = self._layout.specs[name]
+        if then.number_vector != now.number_vector:
+            return False
+        if now.number_vector and then.dense_width != now.dense_width:
+            return False
         if then.embedding and now.embedding:
             table = now.embedding.table
             return then.embedding.table == table and f"tables.{table}" in self._source.shapes
@@ -285,10 +290,11 @@ class _Transfer:
                 MarkedFeatures(layout, outputs, kept, "now"),
                 [layer for layer in self._saved_layers(former) if not layer.startswith("sequence_encoders.")],
             )
+            prefixes = (*encoders.values(), *self._kept_input_layers(before, kept))
             plan |= {
                 layer: None
-                for layer in self._saved_layers(former)
-                if f"{layer}.".startswith(tuple(encoders.values()))
+                for layer in self._saved_layers(self._training.network.head.model)
+                if f"{layer}.".startswith(prefixes)
             }
             is_kept = all(set(names) <= set(kept) for names in layout.groups.values())
             if before.groups == layout.groups and is_kept and not self._keeps_every_layer(plan):
@@ -327,6 +333,16 @@ class _Transfer:
             and {*sequence.query, *sequence.history} <= set(kept)
             and before.encoder_inputs(sequence) == self._layout.encoder_inputs(sequence)
         }
+
+    def _kept_input_layers(self, before: Layout, kept: list[str]) -> list[str]:
+        """The prefixes of the kept features' number vectors, and of the dropout of unchanged groups."""
+        groups = [
+            group
+            for group, names in self._layout.groups.items()
+            if names == before.groups[group] and set(names) <= set(kept)
+        ]
+        vectors = [f"number_vectors.{layer_name(name)}." for name in kept]
+        return vectors + [f"group_dropouts.{layer_name(group)}." for group in groups]
 
     def _saved_layers(self, model: torch.nn.Module) -> list[str]:
         """Those whose every tensor the source has, in the same shape."""

@@ -35,10 +35,19 @@ class GroupedGains:
     weights: Weights
 
 
+def merged_gains(states: Sequence[GroupedGains]) -> GroupedGains:
+    return GroupedGains(
+        rec.Groups.concat([state.groups for state in states]),
+        np.concatenate([state.scores for state in states]),
+        np.concatenate([state.gains for state in states]),
+        joined_weights([state.weights for state in states]),
+    )
+
+
 State = TypeVar("State", bound=GroupedScores | GroupedGains)
 
 
-class _MeanOverGroups(rec.BaseMetric[State]):
+class MeanOverGroups(rec.BaseMetric[State]):
     higher_is_better = True
 
     @property
@@ -63,7 +72,7 @@ class _MeanOverGroups(rec.BaseMetric[State]):
         return np.asarray(totals / np.where(weights > 0, weights, math.nan))
 
 
-class GroupedAUC(_MeanOverGroups[GroupedScores]):
+class GroupedAUC(MeanOverGroups[GroupedScores]):
     """The mean AUC within groups of rows, such as each user's. Groups of one class are skipped."""
 
     class Config(rec.MetricConfig):
@@ -143,7 +152,7 @@ def _count_pairs(
     return wins, np.add.reduceat(tie_positives, groups), np.add.reduceat(tie_negatives, groups)
 
 
-class NDCG(_MeanOverGroups[GroupedGains]):
+class NDCG(MeanOverGroups[GroupedGains]):
     """The mean NDCG within groups of rows. A label is a row's gain, and groups with none are skipped."""
 
     class Config(rec.MetricConfig):
@@ -165,12 +174,7 @@ class NDCG(_MeanOverGroups[GroupedGains]):
         return GroupedGains(rec.Groups.of(columns, self.config.grouping_key), predictions, labels, weights)
 
     def merge(self, states: Sequence[GroupedGains]) -> GroupedGains:
-        return GroupedGains(
-            rec.Groups.concat([state.groups for state in states]),
-            np.concatenate([state.scores for state in states]),
-            np.concatenate([state.gains for state in states]),
-            joined_weights([state.weights for state in states]),
-        )
+        return merged_gains(states)
 
     def weighted_mean(self, state: GroupedGains) -> tuple[rec.MetricValue, float]:
         if negative := np.count_nonzero(state.gains < 0):

@@ -157,7 +157,7 @@ class MatchHead(Head):
         )
         names = set(ids.keys()) if (ids := batch.sparse_features.get(group)) is not None else set()
         parts = [_narrowed(result, names, rows) for result in looked_up]
-        return Embedded(self.layout, own, parts, self.model.sequence_encoders)
+        return Embedded(self.layout, own, parts, self.model)
 
     def _finished(self, vectors: Tensor) -> Tensor:
         return functional.normalize(vectors.float(), dim=-1) if self.model.is_cosine else vectors.float()
@@ -222,9 +222,7 @@ class MatchNetwork(Network):
     def predictions(self, batch: Batch) -> list[Tensor]:
         """The score of each row's user and item."""
         head, batch = self.head, self.id_maps.remap(batch)
-        features = Embedded(
-            head.layout, batch, head.arrived(self.lookups(batch)), head.model.sequence_encoders
-        )
+        features = Embedded(head.layout, batch, head.arrived(self.lookups(batch)), head.model)
         items = head.item_vectors(head.model.item_inputs(features))
         return [(head.queries(features, head.user_vectors(features), items) * items).sum(1)]
 

@@ -319,9 +319,7 @@ class TreeTask(RetrievalTask):
         nobody, count, parts = users_of(self.blank_batch()), self.tree.item_count, []
         for items in np.split(np.arange(count), range(_ITEMS_AT_A_TIME, count, _ITEMS_AT_A_TIME)):
             batch = network.id_maps.remap(self.nodes.paired(items, nobody, np.zeros_like(items)).to(device))
-            features = Embedded(
-                head.layout, batch, head.arrived(network.lookups(batch)), head.model.sequence_encoders
-            )
+            features = Embedded(head.layout, batch, head.arrived(network.lookups(batch)), head.model)
             parts.append([features.flat([name]).float().cpu() for name in names])
         return dict(zip(names, map(torch.cat, zip(*parts, strict=True)), strict=True))
 

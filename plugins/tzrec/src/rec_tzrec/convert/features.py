@@ -11,7 +11,7 @@ from rec_tzrec.convert.block import Block, Options, present
 from rec_tzrec.convert.bucketizers import BUCKETIZERS, settle_bucketizer
 from rec_tzrec.convert.locations import Locations
 from rec_tzrec.convert.notes import Kind
-from rec_tzrec.convert.tables import leave_table_options, shardings_of, table_options, zch_of
+from rec_tzrec.convert.tables import number_options, shardings_of, table_options, zch_of
 from rec_tzrec.fg_json.dialect import FARM_HASH_SWITCH
 
 _HASHED = {"hash_bucket_size", "zch"}
@@ -196,7 +196,8 @@ class Features:
             if kinds := shardings_of(block.block("embedding_constraints")):
                 self._shardings[name] = kinds
         else:
-            leave_table_options(block)
+            takes_vector = name not in self.sequences and not feature.get("stub_type")
+            feature |= number_options(block, takes_vector=takes_vector)
         if kind == "custom":
             feature["type"] = "id" if (feature.keys() & BUCKETIZERS) - {"boundaries"} else "raw"
             feature.pop("normalizer", None)

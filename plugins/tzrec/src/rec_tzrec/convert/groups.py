@@ -30,6 +30,10 @@ class Groups:
         """The job's `model.sequences`."""
         self.wide_dim = 4
         """The width of a wide group's vectors."""
+        self.wide_init: Options | None = None
+        """How they start, if not as the feature's other vectors do."""
+        self.sources: dict[str, str] = {}
+        """The config's name for each of the job's groups that was taken whole."""
         self.tables: dict[str, TheirTable] = {}
         """By the job's names for the features that the model has taken."""
         self.all_tables: set[TheirTable] = set()
@@ -65,7 +69,7 @@ class Groups:
 
     def take(self, name: str, target: str, owner: str = "") -> None:
         """Make the config's group `name` the job's group `target`."""
-        self.chosen[target] = self.members(name, owner)
+        self.chosen[target], self.sources[target] = self.members(name, owner), name
         block = self._blocks[name]
         histories = {each.get("group_name", name): each for each in block.blocks("sequence_groups")}
         unused = dict(histories)
@@ -110,6 +114,24 @@ class Groups:
         self._features.remove_copies(keep={*_words([self.chosen, self.sequences, model])})
         self._name_tables()
 
+    def original(self, name: str) -> str:
+        """The config's name for one of the job's features."""
+        return self._features.original(name)
+
+    def unused(self) -> list[str]:
+        """The config's groups that the model does not read."""
+        return [name for name in self._blocks if name not in self._used]
+
+    def joined(self) -> list[str]:
+        """The config's flat groups of several features that the model reads, but not as a group."""
+        return [
+            name
+            for name, block in self._blocks.items()
+            if name in self._used - {*self.sources.values()}
+            and _last(block, "group_type") not in _SEQUENCES
+            and len(self._names(block)) > 1
+        ]
+
     def _names(self, block: Block) -> list[str]:
         return [name for name in block.all("feature_names", str) if name not in self._features.left_out]
 
@@ -131,7 +153,7 @@ class Groups:
         self._users[feature, table], self.tables[user] = user, table
         self.all_tables.add(table)
         if is_wide and table.name:
-            self._features.outputs[user]["embedding_dim"] = self.wide_dim
+            self._features.outputs[user] |= present({"embedding_dim": self.wide_dim, "init": self.wide_init})
 
     def _table(self, feature: str, block: Block, parent: Block, owner: str) -> TheirTable:
         kind = _last(block, "group_type")

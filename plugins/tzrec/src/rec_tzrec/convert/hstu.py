@@ -108,7 +108,7 @@ def _tasks(tower: Block, draft: Draft) -> list[Options]:
         tasks.append(present(task))
     if not tasks:
         raise tower.error("task_configs", "the model has no task", "Add one.")
-    for option in ("num_class", "losses", "metrics"):
+    for option in ("num_class", "losses", "metrics", "train_metrics"):
         draft.model_config.leave(Kind.RUNTIME, option, "each task has its own")
     labels = [task.get("label", task["name"]) for task in tasks]
     draft.data["label_fields"] = list(dict.fromkeys([*draft.data["label_fields"], *labels]))

@@ -10,13 +10,14 @@ from rec_tzrec.convert import hstu, matching, multi_task, ranking, tdm
 from rec_tzrec.convert.block import Block, Options
 from rec_tzrec.convert.data import data_of, is_endless
 from rec_tzrec.convert.draft import Draft
+from rec_tzrec.convert.dropout import dropout_of
 from rec_tzrec.convert.features import Features
 from rec_tzrec.convert.fine_tuning import fine_tune
 from rec_tzrec.convert.groups import Groups
 from rec_tzrec.convert.leftovers import leftovers
 from rec_tzrec.convert.locations import Locations
 from rec_tzrec.convert.notes import Kind, Note
-from rec_tzrec.convert.objectives import compares_rows, objective
+from rec_tzrec.convert.objectives import compares_rows, objective, take_train_metrics
 from rec_tzrec.convert.prototext import parse
 from rec_tzrec.convert.samplers import SAMPLERS
 from rec_tzrec.convert.training import export_of, train_of
@@ -54,16 +55,21 @@ def convert_config(path: Path, folder: Path, export: Path | None = None) -> Conv
 
     parts = _model_parts(key, draft)
     groups.finish(parts)
+    if dropout := dropout_of(draft, is_retrieval=key in matching.MODELS):
+        parts["model"]["variational_dropout"] = dropout
     if groups.sequences:
         parts["model"]["sequences"] = groups.sequences
     _settle_data(parts, draft)
+    train = train_of(config, features, is_endless=is_endless(data))
+    if metrics := take_train_metrics(parts, train.get("gradient_accumulation_steps", 1)):
+        train["metrics"] = metrics
     job = {
         "model_dir": _model_dir(config, locations, path),
         "data": data,
         "features": features.entries,
         "feature_groups": groups.chosen,
         **parts,
-        "train": train_of(config, features, is_endless=is_endless(data)),
+        "train": train,
         **export_of(config),
     }
     if export:

@@ -9,24 +9,22 @@ from rec_tzrec.convert.prototext import Scalar
 # A key is named by the end of its full name.
 _REASONS = {
     Kind.MODEL: {
-        "autodis raw_feature.mlp sequence_raw_feature.mlp": "the number enters the model as it is",
         "fg_value_type": "a feature's bucketizer decides whether its values are text or numbers",
-        "variational_dropout": "no feature is dropped; report.html ranks features by importance",
         "sample_cost_field batch_cost_size": "every batch has batch_size rows",
         "exporter_type": "the last weights are exported, or with train.early_stopping the best",
         "losses.*": "rec has no such loss for this model",
         "tdm_sampler": "only tdm samples from a tree",
     },
     Kind.LEARNING: {
-        "init_fn wide_init_fn": "tables start as normal with a deviation of 0.01, or as `pretrained`",
         "data_type": "tables are trained in float32",
     },
     Kind.MEASURE: {
         "eval_config.num_steps": "evaluation takes every row",
         "auc.thresholds multiclass_auc.thresholds": "rec's AUC is exact",
+        "xauc.in_batch": "rec compares rows across batches too",
         "normalized_entropy.eta": "rec bounds probabilities in its own way",
-        "metrics.*": "rec has no such metric for this model",
-        "train_metrics": "training reports its loss, and metrics come from evaluation",
+        "metrics.* train_metrics.*": "rec has no such metric for this model",
+        "train_metrics": "rec measures this model only by evaluation",
     },
     Kind.CHECK: {
         "user_define_path": "rec runs no code written for TorchEasyRec; port it, and list it under plugins",
@@ -34,6 +32,7 @@ _REASONS = {
     Kind.RUNTIME: {
         "use_pareto_loss_weight": "it applies only to a model with task_towers",
         "pareto_min_loss_weight": "use_pareto_loss_weight is not set",
+        "xauc.sample_ratio xauc.max_pairs max_pairs_per_group": "rec counts every pair",
         "is_profiling": "use rec run --profile",
         "tensorboard_summaries eval_config.log_step_count_steps": "rec logs in its own way",
         "cudnn_allow_tf32 kernel fused compute_kernels": "rec chooses its kernels",
@@ -68,6 +67,7 @@ _BY_KEY = {
 # The values with which a key asks for what rec does anyway.
 _HARMLESS = {
     "data_type": {"fp32"},
+    "xauc.in_batch": {"false", "f", "0"},
     "exporter_type": {"latest"},
     "eval_config.num_steps": {"0"},
 }

@@ -20,7 +20,7 @@ def multi_task_model(key: str, draft: Draft) -> Options:
     if is_pareto := draft.model_config.get("use_pareto_loss_weight", False):
         for task, tower in zip(tasks, towers, strict=True):
             task |= present({"min_pareto_weight": tower.find("pareto_min_loss_weight", float) or None})
-    for option in ("num_class", "losses", "metrics"):
+    for option in ("num_class", "losses", "metrics", "train_metrics"):
         draft.model_config.leave(Kind.RUNTIME, option, "each task has its own")
 
     needed = [name for task in tasks for name in (task.get("label", task["name"]), task.get("space")) if name]

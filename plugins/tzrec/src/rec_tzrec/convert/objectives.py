@@ -6,6 +6,7 @@ from typing import Any
 from rec_tzrec.convert.block import Block, Options, present, unless
 from rec_tzrec.convert.features import Features
 from rec_tzrec.convert.notes import Kind
+from rec_tzrec.convert.optimizers import in_steps
 
 _LOSSES: dict[str, tuple[str, dict[str, type]]] = {
     "binary_cross_entropy": ("binary_cross_entropy", {"label_smoothing": float}),
@@ -23,19 +24,41 @@ _METRICS = {
     "multiclass_auc": ("multiclass_auc", {"classes"}),
     "mean_absolute_error": ("mae", {"binary", "number"}),
     "mean_squared_error": ("mse", {"binary", "number"}),
+    "xauc": ("xauc", {"binary", "number"}),
+    "grouped_xauc": ("grouped_xauc", {"binary", "number"}),
 }
+_IN_TRAINING = "train_metrics"
 _PREDICTIONS = {"softmax_cross_entropy": "classes", "l2": "number"}
 
 
 def objective(block: Block, features: Features, *, has_weightless_rows: bool = False) -> Options:
-    """The keys `loss` and `metrics`, which a job and a task both have."""
+    """The keys `loss` and `metrics`, which a job and a task both have, and one for `take_train_metrics`."""
     whole, loss = _losses(block, features, has_weightless_rows)
     asked = [metric for holder in block.blocks("metrics") if (metric := _metric(holder, loss, features))]
-    metrics = distinct(asked)
+    watched = [(x, metric) for x in block.blocks(_IN_TRAINING) if (metric := _metric(x, loss, features))]
+    metrics = distinct([*asked, *(metric for _, metric in watched)])
+    watched = [(holder, metrics[metrics.index(metric)]) for holder, metric in watched]
     counts = Counter(metric["type"] for metric in metrics)
     for metric in (metric for metric in metrics if counts[metric["type"]] > 1 and len(metric) > 1):
         metric.setdefault("name", "_".join(map(str, metric.values())))
-    return present({"loss": short(whole), "metrics": [short(metric) for metric in metrics] or None})
+    names = [(holder, metric.get("name", metric["type"])) for holder, metric in watched]
+    listed = [short(metric) for metric in metrics]
+    return present({"loss": short(whole), "metrics": listed or None, _IN_TRAINING: names or None})
+
+
+def take_train_metrics(parts: Options, batches_per_step: int) -> Options | None:
+    """The job's `train.metrics`, from what `objective` has left in these parts of it."""
+    watched = parts.pop(_IN_TRAINING, [])
+    for task in parts["model"].get("tasks", ()):
+        watched += [(holder, f"{name}_{task['name']}") for holder, name in task.pop(_IN_TRAINING, ())]
+    if not watched:
+        return None
+    windows = [(holder.get("decay_step", 100), holder.get("decay_rate", 0.9)) for holder, _ in watched]
+    for (holder, _), window in zip(watched, windows, strict=True):
+        if window != windows[0]:
+            holder.note(Kind.MEASURE, "decay_step", "all take the first one's decay_step and decay_rate")
+    names, (steps, decay) = list(dict.fromkeys(name for _, name in watched)), windows[0]
+    return {"names": names, "every_steps": in_steps(steps, batches_per_step), "decay": decay}
 
 
 def compares_rows(loss: Any) -> bool:
@@ -106,7 +129,9 @@ def _metric(holder: Block, loss: Options, features: Features) -> Options | None:
         block.abandon(Kind.MEASURE, f"rec's {kind} does not measure what {loss['type']} predicts")
         return None
     metric: Options = {"type": kind}
-    if kind == "grouped_auc":
+    if kind.endswith("xauc"):
+        metric["ties"] = "wrong"
+    if kind.startswith("grouped_"):
         metric["grouping_key"] = _grouping_key(block, "grouping_key", features)
     elif kind == "multiclass_auc":
         metric |= block.given({"average": str})

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from rec_tzrec.convert.block import Block, Options, present
 from rec_tzrec.convert.groups import Groups
+from rec_tzrec.convert.initializers import init_of
 from rec_tzrec.convert.layers import mask_net, mlp, optional_mlp
 from rec_tzrec.convert.notes import Kind
 from rec_tzrec.convert.wide import deepfm, wide_and_deep
@@ -11,6 +12,7 @@ from rec_tzrec.convert.wide import deepfm, wide_and_deep
 
 def _xdeepfm(block: Block, groups: Groups) -> Options:
     groups.wide_dim = block.get("wide_embedding_dim", 16)
+    groups.wide_init = init_of(block, "wide_init_fn")
     groups.take("deep", "deep")
     groups.take("wide", "cin")
     layers = block.block("cin").all("cin_layer_size", int)

@@ -4,9 +4,11 @@ import re
 from typing import NamedTuple
 
 from rec_tzrec.convert.block import Block, Options, present
+from rec_tzrec.convert.initializers import init_of
 from rec_tzrec.convert.notes import Kind
 
 _SHARDINGS = ("table_wise", "column_wise", "row_wise", "table_row_wise", "data_parallel")
+_NUMBER_VECTORS = ("autodis", "mlp")
 _FILTER = re.compile(
     r"lambda(\w+):(?:\w+\.)*(average|dynamic|probabilistic)_threshold_filter\(\1"
     r"(?:,(?:\w+=)?((?:\d+\.?\d*|\.\d+)(?:e-?\d+)?))?\)"
@@ -27,12 +29,31 @@ class TheirTable(NamedTuple):
 def table_options(block: Block) -> Options:
     options = block.given({"embedding_dim": int, "embedding_name": str, "trainable": bool})
     options["pooling"] = block.get("pooling", "").lower()
+    options |= present({"init": init_of(block, "init_fn")})
+    for key in _NUMBER_VECTORS:
+        block.leave(Kind.RUNTIME, key, "a feature with a bucketizer takes its vectors from its table")
     return {key: value for key, value in options.items() if value != ""}
 
 
-def leave_table_options(block: Block) -> None:
-    for key in ("embedding_dim", "embedding_name", "trainable", "pooling", "default_bucketize_value"):
+def number_options(block: Block, *, takes_vector: bool) -> Options:
+    """What a feature with no bucketizer has instead of a table."""
+    for key in ("embedding_name", "trainable", "pooling", "default_bucketize_value", "init_fn"):
         block.leave(Kind.RUNTIME, key, "a feature with no bucketizer has no table")
+    kind = block.which(_NUMBER_VECTORS)
+    if not (kind and takes_vector):
+        block.leave(Kind.RUNTIME, "embedding_dim", "a feature with no bucketizer has no table")
+        block.leave(Kind.RUNTIME, kind or "", "TorchEasyRec too gives no vector to a sequence or a stub")
+        return {}
+    options = block.block(kind)
+    vector: Options | str = "linear"
+    if kind == "autodis":
+        vector = {
+            "type": "autodis",
+            "buckets": options.require("num_channels", int),
+            "temperature": options.get("temperature", 0.1),
+            "residual": options.get("keep_prob", 0.8),
+        }
+    return {"embedding_dim": block.require("embedding_dim", int), "number_vector": vector}
 
 
 def zch_of(feature: Block) -> Options | None:

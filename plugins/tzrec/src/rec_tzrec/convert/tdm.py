@@ -22,7 +22,9 @@ def tdm_job(key: str, draft: Draft) -> Options:
     """The job's `model`, `loss`, `metrics`, `retrieval` and `tree`."""
     config, sampler = draft.model_config, draft.data_config.block("tdm_sampler")
     model = _model(config.block(key), draft)
-    without_metrics = replace(config, fields=[field for field in config.fields if field.key != "metrics"])
+    without_metrics = replace(
+        config, fields=[x for x in config.fields if x.key not in ("metrics", "train_metrics")]
+    )
     config.leave(Kind.MEASURE, "metrics", f"evaluation searches the tree, and gives recall@{_RECALL}")
     if labels := draft.data["label_fields"]:
         draft.data_config.note(Kind.CHECK, "label_fields", f"only rows where {labels[0]!r} is above 0 count")

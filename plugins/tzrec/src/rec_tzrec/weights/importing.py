@@ -11,8 +11,9 @@ from rec import BaseTask, NetworkTask, RecError
 from rec.task import export_weights
 from rec_tzrec.convert.job import Conversion
 from rec_tzrec.weights.encoders import ENCODERS
+from rec_tzrec.weights.inputs import map_inputs
 from rec_tzrec.weights.map import Plan, WeightMap
-from rec_tzrec.weights.models import FOR_EVERY_MODEL, MAPS
+from rec_tzrec.weights.models import MAPS
 from rec_tzrec.weights.saved import SavedWeights
 from rec_tzrec.weights.tables import map_tables
 
@@ -61,13 +62,14 @@ class ImportedWeights(Mapping[str, Tensor]):
             weights.keep("/losses")
             weights.keep("/label_scales")
             self._table_shapes = map_tables(weights, task.layout.tables, groups)
+            map_inputs(weights, groups)
             for index, sequence in enumerate(task.job.model.sequences):
                 if map_encoder := ENCODERS.get(sequence.encoder.type):
                     map_encoder(weights.under(f"sequence_encoders.{index}", groups.encoder_sources[index]))
         for source in groups.unused_encoders:
             weights.drop(source)
-        for map_weights in (*FOR_EVERY_MODEL, MAPS[conversion.model_key]):
-            map_weights(weights)
+        weights.drop("_train_metric_modules")  # Their running values.
+        MAPS[conversion.model_key](weights)
 
     def _problems(self) -> Iterator[str]:
         plan, keys = self.plan, set(self._saved.keys)

@@ -14,6 +14,3 @@ MAPS: dict[str, Callable[[WeightMap], None]] = {
     **wide.MAPS,
 }
 """By the model's key in `model_config`."""
-
-FOR_EVERY_MODEL: list[Callable[[WeightMap], None]] = []
-"""The maps of what any model may have, besides its tables and its encoders."""
