@@ -157,7 +157,7 @@ def _download(uri: str, manifest: Manifest, folder: Path) -> None:
 
 def _root(path: str, manifest: Manifest) -> str:
     """The folder that a manifest's paths begin in. An increment may be opened by its own folder."""
-    return path.rstrip("/").removesuffix(f"/{manifest.folder}")
+    return path.rstrip("/").removesuffix(f"/{manifest.folder}" if manifest.folder else "")
 
 
 class Download:
