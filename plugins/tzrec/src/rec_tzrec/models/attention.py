@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 import torch
-from rec_models.encoders.window_attention import WindowAttention
 from torch import Tensor, nn
 
 from rec.nn import Jagged, MLPConfig
 from rec_models.encoders.din import DINEncoder
 from rec_models.encoders.self_attention import SelfAttention
+from rec_models.encoders.window_attention import WindowAttention
 
 
 class PaddedDIN(DINEncoder):
