@@ -170,6 +170,14 @@ def test_a_masks_ratio_overrules_its_aggregation_dim(keys, ratio, tmp_path):
     assert (model.mask_ratio, model.mask_units) == (ratio, None)
 
 
+def test_two_towers_may_have_the_same_features(tmp_path):
+    both = "multi_tower { towers { input: 'a' mlp {} } towers { input: 'b' mlp {} } }"
+    task = rec.create_task(
+        Converted(config(group("a", "u") + group("b", "u") + both + LOSS), tmp_path).loaded
+    )
+    assert task.create_model(task.layout).output.in_features == 2 * 4
+
+
 def test_encoders_join_their_group(tmp_path):
     encoders = [
         "multi_window_din_encoder { attn_mlp { hidden_units: 3 } windows_len: [1, 4] }",

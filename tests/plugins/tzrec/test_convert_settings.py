@@ -241,6 +241,13 @@ def test_a_feature(key, keys, options, left, tmp_path):
     assert listed == {f"feature_configs.{key}.{each}" for each in left}
 
 
+def test_a_lookups_mlp_is_a_known_key(tmp_path):
+    keys = "feature_name: 'f' map: 'user:m' key: 'item:k' embedding_dim: 4 mlp {}"
+    converted = Converted(config(extra=f"feature_configs {{ lookup_feature {{ {keys} }} }}"), tmp_path)
+    assert converted.loaded.features[-1].number_vector.type == "linear"
+    assert converted.notes == []
+
+
 def test_files_are_found_from_the_working_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for folder in ("assets", "jobs"):

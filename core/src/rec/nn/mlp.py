@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from inspect import signature
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import torch
 from pydantic import Field, FiniteFloat, PositiveInt, model_validator
@@ -37,7 +37,7 @@ Activation = Literal[
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 # Each takes the layer's width, and then its `activation_options` with their defaults.
-_ACTIVATIONS: dict[str, Callable[..., nn.Module]] = {
+_ACTIVATIONS: dict[str, Any] = {
     "relu": lambda width: nn.ReLU(inplace=True),
     "relu6": lambda width: nn.ReLU6(),
     "prelu": lambda width, num_parameters=None, init=0.25: nn.PReLU(num_parameters or width, init),

@@ -38,7 +38,7 @@ class SelfAttention(SequenceEncoder):
     def __init__(self, config: Config, query_width: int, item_width: int) -> None:
         super().__init__(config, query_width, item_width)
         self.num_heads, self.dropout = config.num_heads, config.dropout
-        self.projections = nn.Linear(item_width, 3 * config.attention_dim, bias=False)
+        self.projections: nn.Module = nn.Linear(item_width, 3 * config.attention_dim, bias=False)
         self.output = nn.Linear(config.attention_dim, config.attention_dim, bias=False)
 
     def forward(self, query: Tensor, history: Jagged) -> Tensor:

@@ -44,7 +44,8 @@ class MultiTower(RankModel):
         # Sorted, so that reordering the job's keys cannot hand one tower another's saved weights.
         self.names = sorted(config.towers)
         for first, second in combinations(self.names, 2):
-            if inputs.groups[first] == inputs.groups[second]:
+            is_meant = inputs.is_listed(first) and inputs.is_listed(second)
+            if not is_meant and inputs.groups[first] == inputs.groups[second]:
                 what = f"the towers {first!r} and {second!r} have the same features"
                 raise RecError(what, where="towers", remedy="List each one's under feature_groups.")
         towers = [MLP(inputs.width(name), config.towers[name]) for name in self.names]
