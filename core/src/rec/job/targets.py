@@ -1,7 +1,7 @@
 """What a job predicts, and how it is measured."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 from rec.config.base import Component, configure, validate
@@ -133,7 +133,7 @@ def metric_directions(job: "Job", targets: Sequence[Target]) -> dict[str, bool |
     }
 
 
-def check_targets(job: "Job", targets: Sequence[Target]) -> None:
+def check_targets(job: "Job", targets: Sequence[Target], directions: Mapping[str, bool | None]) -> None:
     """Refuse losses, metrics and sample weights that do not fit the model or each other."""
     is_multi_task = issubclass(job.model.component, MultiTaskRank)
     for config in [task.loss or job.loss for task in job.model.tasks] if is_multi_task else [job.loss]:
@@ -143,7 +143,6 @@ def check_targets(job: "Job", targets: Sequence[Target]) -> None:
         if loss.kind not in job.model.component.kinds:
             remedy = f"Choose a loss whose prediction is a {' or '.join(job.model.component.kinds)}."
             raise RecError(f"{job.model.type} cannot learn with {config.type}", where="loss", remedy=remedy)
-    directions = metric_directions(job, targets)
     if stopping := job.train.early_stopping:
         _check_watchable(stopping.metric, directions, "train.early_stopping.metric")
     for metric, where in job.train.scheduling_metrics.items():
@@ -164,7 +163,7 @@ def check_targets(job: "Job", targets: Sequence[Target]) -> None:
         raise RecError("no task uses these weights", where="data.sample_weight_fields", remedy=remedy)
 
 
-def _check_watchable(metric: str, directions: dict[str, bool | None], where: str) -> None:
+def _check_watchable(metric: str, directions: Mapping[str, bool | None], where: str) -> None:
     if metric not in directions:
         raise RecError(f"the job has no metric {metric!r}", where=where, remedy=suggest(metric, directions))
     if directions[metric] is None:

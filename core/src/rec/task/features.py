@@ -56,7 +56,7 @@ class FeatureTask(PreparedFeatures, BaseTask):
     def validate(self) -> None:
         super().validate()
         job, targets = self.job, self.create_targets()
-        check_targets(job, targets)
+        check_targets(job, targets, self.metric_directions)
         if job.data.shuffle:
             _require_free_order(job, targets)
         features = self.parser("predict").features

@@ -15,7 +15,6 @@ from rec.checkpoint.state import require_defined
 from rec.errors import OutageError, RecError, Stopped
 from rec.export.publish import publish
 from rec.export.write import export_checkpoint
-from rec.job.targets import metric_directions
 from rec.parsing.batch import Batch
 from rec.plugins.hooks import Evaluation, Step
 from rec.runtime.resources import release_freed_memory
@@ -55,8 +54,7 @@ class Trainer:
         )
         self._task = task
         self._job, self._train, self._world, self._store, self._hooks = job, job.train, world, store, hooks
-        directions = metric_directions(job, task.create_targets())
-        self._directions = {name: bool(higher) for name, higher in directions.items()}
+        self._directions = {name: bool(higher) for name, higher in task.metric_directions.items()}
         # Sources are checked before tables are built and loaded, which takes long.
         self._sources, self._first_files, self._training_files = Sources(job, world), files, files
         self._feed = Feed(task.loader("train", world), world, store, state)
