@@ -41,6 +41,7 @@ nav:
       - retrieval.md
       - retrieval-models.md
       - tdm.md
+      - semantic-ids.md
       - hstu.md
       - samplers.md
       - recommend.md

@@ -104,7 +104,7 @@ TRANSDUCERS = {
 
 def is_network(name):
     """The other models are checked through their tasks."""
-    return issubclass(Plugins().load("rec.models", name), rec.BaseModel)
+    return issubclass(Plugins().load("rec.models", name), rec.BaseModel) and name != "rq_vae"
 
 
 @pytest.mark.parametrize("name", list(filter(is_network, Plugins().names("rec.models"))))

@@ -28,6 +28,7 @@ def rec_components():
 """
 INSTALLED = {name: Plugins().load("rec.models", name) for name in Plugins().names("rec.models")}
 MODELS = {name: model for name, model in INSTALLED.items() if issubclass(model, rec.BaseModel)}
+del MODELS["rq_vae"]  # It predicts no label, and is tested in test_semantic_ids.py.
 del MODELS["tdm"]  # It needs a catalogue and a tree, and is tested in tree/.
 RETRIEVERS = [name for name, model in MODELS.items() if issubclass(model, rec.MatchModel)]
 

@@ -92,6 +92,7 @@ def transducer(name):
 JOBS = {
     **{name: retriever(name) if name in RETRIEVERS else ranker(name) for name in MODELS},
     "tdm": retriever("tdm") | {"model": ranker("tdm")["model"], "tree": {"branching": 3, "beam": 2}},
+    "rq_vae": {"model": {"type": "rq_vae", "codebook": [3, 2]}, "data": {"label_fields": []}},
     **{name: transducer(name) for name in ("dlrm_hstu", "ultra_hstu", "hstu_match")},
     **{f"encoder {name}": with_encoder(name) for name in installed("rec.encoders")},
     **{f"loss {name}": {"loss": block(name, each)} for name, each in installed("rec.losses").items()},

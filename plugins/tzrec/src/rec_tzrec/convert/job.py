@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rec import RecError
-from rec_tzrec.convert import hstu, matching, multi_task, ranking, tdm
+from rec_tzrec.convert import hstu, matching, multi_task, ranking, sid, tdm
 from rec_tzrec.convert.block import Block, Options
 from rec_tzrec.convert.data import data_of, is_endless
 from rec_tzrec.convert.draft import Draft
@@ -26,6 +26,7 @@ _JOBS: dict[str, Callable[[str, Draft], Options]] = {
     **dict.fromkeys(matching.MODELS, matching.matching_job),
     "hstu_match": hstu.matching_job,
     "tdm": tdm.tdm_job,
+    **dict.fromkeys(sid.MODELS, sid.sid_job),
 }
 """For the models that are neither rankers nor multi-task ones, what gives `model` and the keys beside it."""
 _MODELS = [*ranking.MODELS, *multi_task.MODELS, *hstu.RANKERS, *_JOBS]
@@ -60,21 +61,23 @@ def convert_config(path: Path, folder: Path, export: Path | None = None) -> Conv
     if groups.sequences:
         parts["model"]["sequences"] = groups.sequences
     _settle_data(parts, draft)
-    train = train_of(config, features, is_endless=is_endless(data))
-    if metrics := take_train_metrics(parts, train.get("gradient_accumulation_steps", 1)):
-        train["metrics"] = metrics
     job = {
         "model_dir": _model_dir(config, locations, path),
         "data": data,
         "features": features.entries,
         "feature_groups": groups.chosen,
         **parts,
-        "train": train,
-        **export_of(config),
     }
     if export:
         features.note_hash(config)
-    fine_tune(config, job, locations, export)
+    if key == sid.KMEANS:
+        sid.leave_training(config)
+    else:
+        train = train_of(config, features, is_endless=is_endless(data))
+        if metrics := take_train_metrics(job, train.get("gradient_accumulation_steps", 1)):
+            train["metrics"] = metrics
+        job |= {"train": train, **export_of(config)}
+        fine_tune(config, job, locations, export)
     return Conversion(job, [*config.notes, *leftovers(config)], key, draft, config)
 
 

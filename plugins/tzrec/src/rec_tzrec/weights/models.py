@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from rec_tzrec.weights import hstu, matching, multi_task, ranking, tdm, wide
+from rec_tzrec.weights import hstu, matching, multi_task, ranking, sid, tdm, wide
 from rec_tzrec.weights.map import WeightMap
 
 MAPS: dict[str, Callable[[WeightMap], None]] = {
@@ -10,6 +10,7 @@ MAPS: dict[str, Callable[[WeightMap], None]] = {
     **matching.MAPS,
     **multi_task.MAPS,
     **ranking.MAPS,
+    **sid.MAPS,
     **tdm.MAPS,
     **wide.MAPS,
 }

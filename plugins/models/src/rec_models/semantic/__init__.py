@@ -1,0 +1,1 @@
+"""Semantic ids: a few codes for each item, from its vector."""
