@@ -130,10 +130,11 @@ ADMITTING = {
             {"type": "id", "vocab_list": ["a"], "default_bucketize_value": 0, "trainable": False},
             [],
         ),
+        ("id_feature", "num_buckets: 5 hash_bucket_size: 7", {"type": "id", "hash_bucket_size": 7}, []),
         (
             "id_feature",
-            "num_buckets: 5 hash_bucket_size: 7",
-            {"type": "id", "hash_bucket_size": 7},
+            "num_buckets: 5 vocab_list: 'a'",
+            {"type": "id", "vocab_list": ["a"]},
             ["num_buckets"],
         ),
         ("id_feature", "vocab_list: ['a', 'b', 'a']", {"type": "id", "vocab_dict": {"a": 4, "b": 3}}, []),

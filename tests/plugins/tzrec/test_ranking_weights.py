@@ -10,6 +10,8 @@ from torch.nn import functional
 import rec
 from rec.cli.main import main
 
+pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+
 CASES = ["multi_tower_din", "multi_tower_encoders", "dcn_v2", "dlrm", "mask_net", "wukong", "xdeepfm"]
 
 
@@ -21,11 +23,15 @@ def test_a_reference_case(name, case):
 FEATURES = "".join(
     f"feature_configs {{ {kind} {{ feature_name: {name!r} num_buckets: 5 embedding_dim: 4 }} }}"
     for kind, name in [("id_feature", "u"), ("id_feature", "i"), *(("sequence_id_feature", x) for x in "gh")]
+) + (
+    "feature_configs { id_feature { feature_name: 'w' num_buckets: 5 embedding_dim: 4"
+    " weighted: true pooling: 'mean' } }"
 )
 ROWS = {
     "u": [0, 1, 2, 3],
     "i": [4, 2, 2, 0],
     "x": [0.5, -1.0, 2.0, 0.1],
+    "w": [["1:0.5", "2:3"], ["4:0.2"], [], ["0:2", "0:1"]],
     "g": [[1, 2, 3], [4], [0, 0], []],
     "h": [[2, 0, 1], [1], [3, 4], []],
 }
@@ -101,14 +107,18 @@ def stacked_dcn_v2(t):
     return t.linear("output_mlp", final, 3, bias=False)
 
 
-def serial_mask_net(t):
+def masked(t, name):
     features = t.flat("uix")
-    x = t.layer_norm("mask_net_layer.ln_emb", features)
-    for key in ("mask_net_layer.mask_blocks.0", "mask_net_layer.mask_blocks.1"):
+    x = t.layer_norm(f"{name}.ln_emb", features)
+    for key in (f"{name}.mask_blocks.0", f"{name}.mask_blocks.1"):
         hidden = t.linear(f"{key}.mask_generator.0", features, x.shape[1]).relu()
         mask = t.linear(f"{key}.mask_generator.2", hidden, x.shape[1])
         x = t.layer_norm(f"{key}.ffn.1", t.linear(f"{key}.ffn.0", x * mask, 6)).relu()
-    return t.linear("output_linear", x, 3, bias=False)
+    return x
+
+
+def serial_mask_net(t):
+    return t.linear("output_linear", masked(t, "mask_net_layer"), 3, bias=False)
 
 
 def fields_of(t):
@@ -156,6 +166,22 @@ def encoders_without_weights(t):
     return t.linear("output_mlp", t.mlp("towers.all", joined, [5]), 3)
 
 
+def deepfm_of_bags(t):
+    def table(name, width=4, suffix=""):
+        return t.weight(
+            f"embedding_group.emb_impls.__BASE__.ebc.embedding_bags.{name}_emb{suffix}.weight", 5, width
+        )
+
+    def summed(vectors):
+        return torch.stack([vectors[ids].sum(0) for ids in ROWS["g"]])
+
+    w = table("w")
+    weighted = torch.stack([(0.5 * w[1] + 3 * w[2]) / 3.5, w[4], torch.zeros(4), w[0]])
+    a, b, c = summed(table("g")), weighted, t.flat("u")
+    shallow = summed(table("g", 2, "_wide")).sum(1) + (a * b + a * c + b * c).sum(1)
+    return shallow[:, None] + t.linear("output_mlp", t.mlp("deep_mlp", torch.cat([a, b, c], 1), [5]), 3)
+
+
 ALL, FIELDS = group("all", "u i x"), group("dense", "x u") + group("sparse", "u i")
 FINAL = "final { hidden_units: 5 }"
 ENCODED = """sequence_groups { group_name: 's' feature_names: ['i', 'g'] }
@@ -180,22 +206,63 @@ MODELS = {
         multi_tower_din {{ towers {{ input: 'z' mlp {{ hidden_units: 3 }} }}
         towers {{ input: 'a' mlp {{ hidden_units: 2 }} }}
         din_towers {{ input: 's' attn_mlp {{ hidden_units: [3, 2] use_bn: true activation: 'Dice' }} }} }}""",
+    deepfm_of_bags: f"""{group("wide", "g", "group_type: WIDE")} {group("deep", "g w u")}
+        {group("fm", "u g w")}
+        deepfm {{ wide_embedding_dim: 2 deep {{ hidden_units: 5 }} }}""",
     encoders_without_weights: f"""{group("all", "u", ENCODED)}
         multi_tower {{ towers {{ input: 'all' mlp {{ hidden_units: 5 }} }} }}""",
 }
 
 
-@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
-@pytest.mark.parametrize("formula", MODELS, ids=lambda formula: formula.__name__)
-def test_other_options_under_a_softmax(formula, tmp_path, monkeypatch):
-    theirs = Theirs()
-    expected = formula(theirs).softmax(1)
-    dcp.save(theirs.weights, checkpoint_id=tmp_path / "model.ckpt-1/model", no_dist=True)
-    (tmp_path / "pipeline.config").write_text(f"""
-        data_config {{ label_fields: 'y' }} {FEATURES}
-        feature_configs {{ raw_feature {{ feature_name: 'x' }} }}
-        model_config {{ {MODELS[formula]} num_class: 3 losses {{ softmax_cross_entropy {{}} }} }}""")
+SOFTMAX = "num_class: 3 losses { softmax_cross_entropy {} }"
+
+
+@pytest.fixture
+def convert(tmp_path, monkeypatch):
+    """Gives the exit status of importing these weights for this model."""
     monkeypatch.chdir(tmp_path)
-    assert main(["convert", "pipeline.config", "--checkpoint", "model.ckpt-1", "--export", "export"]) == 0
-    scores = rec.load_model("export").predict(pa.table(ROWS))["score"]
-    torch.testing.assert_close(torch.tensor(scores.to_pylist()), expected, rtol=0, atol=1e-5)
+
+    def run(theirs, model):
+        dcp.save(theirs.weights, checkpoint_id="model.ckpt-1/model", no_dist=True)
+        (tmp_path / "pipeline.config").write_text(f"""
+            data_config {{ label_fields: 'y' }} {FEATURES}
+            feature_configs {{ raw_feature {{ feature_name: 'x' }} }} model_config {{ {model} }}""")
+        return main(["convert", "pipeline.config", "--checkpoint", "model.ckpt-1", "--export", "export"])
+
+    return run
+
+
+def assert_scores(column, logits):
+    scores = rec.load_model("export").predict(pa.table(ROWS))[column]
+    torch.testing.assert_close(torch.tensor(scores.to_pylist()), logits.softmax(1), rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("formula", MODELS, ids=lambda formula: formula.__name__)
+def test_other_options_under_a_softmax(formula, convert):
+    logits = formula(theirs := Theirs())
+    assert convert(theirs, f"{MODELS[formula]} {SOFTMAX}") == 0
+    assert_scores("score", logits)
+
+
+def test_dbmtl_with_masks_deep_gates_and_a_task_without_a_tower(convert):
+    t = Theirs()
+    x = masked(t, "mask_net")
+    experts = torch.stack([t.mlp(f"mmoe.expert_mlps.{index}", x, [4]) for index in range(3)], 1)
+    gates = [t.linear(f"mmoe.gate_finals.{n}", t.mlp(f"mmoe.gate_mlps.{n}", x, [2]), 3) for n in range(2)]
+    first, second = ((gate.softmax(1)[:, :, None] * experts).sum(1) for gate in gates)
+    related = t.mlp("relation_mlps.a", torch.cat([t.mlp("task_mlps.a", second, [5]), first], 1), [3])
+    logits = {"z": t.linear("task_outputs.0", first, 3), "a": t.linear("task_outputs.1", related, 3)}
+    model = f"""{ALL} dbmtl {{ expert_mlp {{ hidden_units: 4 }} gate_mlp {{ hidden_units: 2 }}
+        mask_net {{ n_mask_blocks: 2 use_parallel: false mask_block {{ hidden_dim: 6 }} }}
+        task_towers {{ tower_name: 'z' label_name: 'y' {SOFTMAX} }}
+        task_towers {{ tower_name: 'a' label_name: 'y' {SOFTMAX} mlp {{ hidden_units: 5 }}
+        relation_tower_names: 'z' relation_mlp {{ hidden_units: 3 }} }} }}"""
+    assert convert(t, model) == 0
+    for task, expected in logits.items():
+        assert_scores(f"score_{task}", expected)
+
+
+def test_a_weighted_query_is_refused(convert, capsys):
+    encoders_without_weights(theirs := Theirs())
+    assert convert(theirs, MODELS[encoders_without_weights].replace("'i'", "'w'") + SOFTMAX) == 2
+    assert "ignores the weights of 'w'" in " ".join(capsys.readouterr().err.split())

@@ -199,7 +199,7 @@ def test_fine_tuning_starts_from_the_export_of_its_checkpoint(convert):
         "sparse": "sgd_optimizer { lr: 1e-9 }",
         "path": "rows.parquet",
     }
-    assert "--checkpoint" in convert(**options)[1]
+    assert "--export" in convert(**options)[1]
     assert convert("--export", "start", "--output", "jobs/job.yaml", **options)[0] == 0
     assert yaml.safe_load(Path("jobs/job.yaml").read_text())["train"]["warm_start"] == "../start"
     rec.run(rec.load_job("jobs/job.yaml", ["train.report=false", "train.tensorboard=false"]))

@@ -244,7 +244,7 @@ def _shape(table: Table, spec: FeatureSpec) -> _Shape:
     if spec.is_weighted and table.has_sequences:
         # TorchRec gives these id by id, and so `max_table_gradient` clamps each id's gradient.
         return _Shape(table.width, 0, unpooled=spec.name)
-    return _Shape(table.dim, table.first_order, bool(spec.embedding and spec.embedding.pooling == "mean"))
+    return _Shape(table.dim, table.first_order, bool(spec.embedding and spec.embedding.pooling != "sum"))
 
 
 def _next_of(jobs: deque[Callable[[], None]]) -> Callable[[], None] | None:

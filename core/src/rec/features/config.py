@@ -122,8 +122,8 @@ class FeatureConfig(ComponentConfig):
     """The distribution that its table starts from. Unset, normal with a standard deviation of 0.01."""
     trainable: bool = True
     """Whether training changes its table."""
-    pooling: Literal["sum", "mean"] = "sum"
-    """How the vectors of a cell's ids are combined."""
+    pooling: Literal["sum", "mean", "weighted_mean"] = "sum"
+    """How the vectors of a cell's ids are combined. `weighted_mean` divides by the sum of their weights."""
     out_of_range: Literal["error", "default"] | None = None
     """Whether an id outside the table is an error, or takes row `default_bucketize_value` and is counted.
     Unset, it is an error only in training."""

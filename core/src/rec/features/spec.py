@@ -65,7 +65,7 @@ class EmbeddingSpec:
     rows: int
     dim: int | None
     """None where the job gives no `embedding_dim`, which only a model needs."""
-    pooling: Literal["sum", "mean"] = "sum"
+    pooling: Literal["sum", "mean", "weighted_mean"] = "sum"
     pretrained: str | None = None
     trainable: bool = True
     zch: ZchConfig | None = None

@@ -266,29 +266,38 @@ class Embedded:
         for names, part in zip(runs, parts, strict=True):
             block = part.unflatten(1, (len(names), -1))
             if self._takes_mean(names[0]):
-                block = block / self._counts(names)
+                block = block / self._divisors(names)
             self._add_block(names, block, self._tables[names[0]])
 
     def _add_gathered(self, block: Block) -> None:
         parts = [block.vectors, block.first_order]
         if self._takes_mean(block.names[0]):
-            counts = self._counts(block.names)
-            parts = [part / counts for part in parts]
+            divisors = self._divisors(block.names)
+            parts = [part / divisors for part in parts]
         self._add_spans(block.names, *parts)
 
-    def _counts(self, names: Sequence[str]) -> Tensor:
+    def _divisors(self, names: Sequence[str]) -> Tensor:
         """[rows, features, 1]: what the mean of each bag divides by."""
-        return torch.stack([self._ids(name).lengths() for name in names], dim=1).clamp(min=1).unsqueeze(2)
+        return torch.stack([self._divisor(name) for name in names], dim=1).unsqueeze(2)
+
+    def _divisor(self, feature: str) -> Tensor:
+        ids, spec = self._ids(feature), self._layout.specs[feature]
+        if spec.is_weighted and spec.embedding and spec.embedding.pooling == "weighted_mean":
+            # The small term is TorchRec's, and keeps an empty bag at zero.
+            return Jagged(ids.weights().unsqueeze(1), ids.lengths()).sum()[:, 0] + 1e-6
+        return ids.lengths().clamp(min=1)
 
     def _add_items(self, by_feature: Mapping[str, Lists]) -> None:
         for name, looked_up in by_feature.items():
             table, spec = self._tables[name], self._layout.specs[name]
             ids = Jagged(looked_up.values(), looked_up.lengths())
-            pool = Jagged.mean if self._takes_mean(name) else Jagged.sum
             if not spec.is_sequence:
-                weights = self._ids(name).weights() if spec.is_weighted else None
-                self._add_block([name], pool(ids, weights).unsqueeze(1), table)
+                block = ids.sum(self._ids(name).weights() if spec.is_weighted else None).unsqueeze(1)
+                self._add_block(
+                    [name], block / self._divisors([name]) if self._takes_mean(name) else block, table
+                )
                 continue
+            pool = Jagged.mean if self._takes_mean(name) else Jagged.sum
             vectors = ids.values[:, : table.dim]
             if (ids_per_item := self._batch.sequence_key_lengths.get(name)) is None:
                 self._sequences[name] = Jagged(vectors, ids.lengths)
@@ -312,7 +321,7 @@ class Embedded:
 
     def _takes_mean(self, feature: str) -> bool:
         embedding = self._layout.specs[feature].embedding
-        return embedding is not None and embedding.pooling == "mean"
+        return embedding is not None and embedding.pooling != "sum"
 
     def _ids(self, feature: str) -> Lists:
         return _ids_in(self._batch, feature)

@@ -163,6 +163,9 @@ class Layout:
     def _members(self, group: str, listed: Sequence[str] | None) -> list[str]:
         kind, where = self.kinds[group], f"feature_groups.{group}"
         side = "item" if group in self._item_groups else "user"
+        vectors = [name for name, each in self.sequences.items() if self._group_of(each) == group]
+        # A group that lists a sequence which is encoded alone has the encoded vector in that place.
+        vector_of = {each[0]: name for name in vectors if len(each := self.sequences[name].history) == 1}
         if listed is None:
             # Left to itself, a flat group takes a sequence that nothing encodes as the mean of its items.
             encoded = {name for sequence in self.sequences.values() for name in sequence.history}
@@ -178,9 +181,9 @@ class Layout:
                 self._require_feature(name, where)
                 if listed.count(name) > 1:
                     raise RecError(f"{name!r} is listed twice", where=where, remedy="Remove one.")
-                if reason := _misfit(self.specs[name], kind):
+                if name not in vector_of and (reason := _misfit(self.specs[name], kind)):
                     raise RecError(f"{name!r} {reason}", where=where, remedy="Take it out of this group.")
-        listed = [*listed, *(name for name, each in self.sequences.items() if self._group_of(each) == group)]
+        listed = list(dict.fromkeys([*(vector_of.get(name, name) for name in listed), *vectors]))
         if not listed and kind not in (GroupKind.DENSE, GroupKind.ENCODED):
             raise RecError(
                 f"the model's group {group!r} has no features",

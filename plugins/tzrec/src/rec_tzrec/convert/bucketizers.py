@@ -12,9 +12,11 @@ _RESERVED_ROWS = 2
 def settle_bucketizer(feature: Options, block: Block) -> None:
     """Change `feature` in place, and list what it loses."""
     chosen, *others = [key for key in BUCKETIZERS if key in feature] or [""]
+    # TorchEasyRec also puts these two first. Its order of the rest differs from one type to the next.
+    kind = Kind.RUNTIME if chosen in _OF_TEXT[:2] and feature["type"] == "id" else Kind.MODEL
     for key in others:
         del feature[key]
-        block.note(Kind.MODEL, key, f"a feature has one bucketizer, and {chosen} is set too")
+        block.note(kind, key, f"a feature has one bucketizer, and {chosen} is set too")
     if chosen not in _OF_TEXT and not feature.get("stub_type"):
         for key in ("need_key", "show_pkey", "show_skey"):
             if feature.pop(key, False):

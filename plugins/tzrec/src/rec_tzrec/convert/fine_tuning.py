@@ -15,7 +15,7 @@ def fine_tune(config: Block, job: Options, locations: Locations, export: Path | 
     if not block.get(CHECKPOINT, ""):
         block.leave(Kind.RUNTIME, KEY_MAP, f"there is no {CHECKPOINT}")
     elif export is None:
-        advice = "to start from its weights, convert with --checkpoint and --export"
+        advice = "to start from its weights, convert again with --export FOLDER"
         block.note(Kind.MODEL, CHECKPOINT, advice)
         block.leave(Kind.MODEL, KEY_MAP, advice)
     else:

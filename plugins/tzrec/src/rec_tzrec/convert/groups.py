@@ -71,6 +71,9 @@ class Groups:
         """Make the config's group `name` the job's group `target`."""
         self.chosen[target], self.sources[target] = self.members(name, owner), name
         block = self._blocks[name]
+        if _last(block, "group_type") not in _SEQUENCES:
+            for feature in self.chosen[target]:
+                self._pool(feature, target, block)
         histories = {each.get("group_name", name): each for each in block.blocks("sequence_groups")}
         unused = dict(histories)
         for index, holder in enumerate(block.blocks("sequence_encoders")):
@@ -98,6 +101,9 @@ class Groups:
         history = [name for name in names if name in self._features.sequences]
         query = [name for name in names if name not in history and encoder["type"] not in WITHOUT_QUERY]
         outputs = self._features.outputs
+        for name in (name for name in query if outputs.get(name, {}).get("weighted")):
+            what = f"TorchEasyRec ignores the weights of {self.original(name)!r} in a query, and rec does not"
+            self._config.note(Kind.MODEL, "feature_groups", what)
         encoder = with_padding(encoder, [outputs.get(x, {}) for x in query], [outputs[x] for x in history])
         self.sequences.append(
             present({"history": history, "query": query or None, "encoder": encoder}) | options
@@ -134,6 +140,17 @@ class Groups:
 
     def _names(self, block: Block) -> list[str]:
         return [name for name in block.all("feature_names", str) if name not in self._features.left_out]
+
+    def _pool(self, name: str, target: str, block: Block) -> None:
+        """In a flat group, TorchEasyRec pools all the ids of a sequence as one bag."""
+        if name not in self._features.sequences or not self.tables[name].name:
+            return
+        feature = self._features.outputs[name]
+        method = feature.get("pooling", "sum")
+        if method == "mean" and feature.get("value_dim", 1) != 1:
+            what = f"rec averages the items of {self.original(name)!r}, and TorchEasyRec all their ids"
+            block.note(Kind.MODEL, "feature_names", what)
+        self.encode([name], {"type": "pooling", "method": method}, {"group": target}, source="")
 
     def _with_tables(self, block: Block, parent: Block, owner: str) -> list[str]:
         """The job's names for the features of a group, which is `parent` or one of its sequence groups."""

@@ -29,6 +29,8 @@ class TheirTable(NamedTuple):
 def table_options(block: Block) -> Options:
     options = block.given({"embedding_dim": int, "embedding_name": str, "trainable": bool})
     options["pooling"] = block.get("pooling", "").lower()
+    if options["pooling"] == "mean" and block.get("weighted", False):
+        options["pooling"] = "weighted_mean"  # That is the mean of TorchRec's sharded tables.
     options |= present({"init": init_of(block, "init_fn")})
     for key in _NUMBER_VECTORS:
         block.leave(Kind.RUNTIME, key, "a feature with a bucketizer takes its vectors from its table")

@@ -45,7 +45,7 @@ class WideAndDeep(RankModel):
 class DeepFM(WideAndDeep):
     """DeepFM as TorchEasyRec has it: `tzrec_wide_and_deep`, and the pairwise products of one group's vectors.
 
-    An encoded history in that group is a field like any other.
+    An encoded history in that group is a field like any other, and so are numbers of the same width.
     """
 
     class Config(WideAndDeep.Config):
@@ -56,10 +56,7 @@ class DeepFM(WideAndDeep):
 
     @classmethod
     def groups(cls, config: Config) -> dict[str, GroupKind]:  # type: ignore[override]
-        if config.fields == "deep":
-            return super().groups(config)
-        has_histories = any(sequence.group == "fm" for sequence in config.sequences)
-        return super().groups(config) | {"fm": GroupKind.FLAT if has_histories else GroupKind.FIELDS}
+        return super().groups(config) | {config.fields: GroupKind.FLAT}
 
     def __init__(self, config: Config, inputs: Layout, outputs: int) -> None:
         first, *others = inputs.groups[config.fields]
@@ -74,5 +71,5 @@ class DeepFM(WideAndDeep):
         self._shape = inputs.fields(config.fields)
 
     def shallow(self, features: Embedded) -> Tensor:
-        pairs = pairwise_products(features[self.config.fields].flatten(1).unflatten(1, self._shape))
+        pairs = pairwise_products(features[self.config.fields].unflatten(1, self._shape))
         return torch.cat([super().shallow(features), pairs], dim=1)

@@ -77,7 +77,6 @@ def _rocket_launching(weights: WeightMap) -> None:
 
 
 MAPS = {
-    "simple_multi_task": _towers,
     "mmoe": _mmoe,
     "ple": _ple,
     "dbmtl": _dbmtl,
