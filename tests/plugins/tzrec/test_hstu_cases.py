@@ -11,6 +11,7 @@ from torch.distributed import checkpoint
 
 import rec
 from rec_models.retrieval.samplers.negative import NegativeSampler
+from rec_tzrec.convert.job import convert_config
 from rec_tzrec.weights.saved import SavedWeights
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
@@ -123,3 +124,53 @@ def test_the_weights_of_the_other_options_find_their_places(case, encoder, shape
         0.3,
     )
     assert np.isfinite(model.predict(case.rows)["score_like"].combine_chunks().flatten()).all()
+
+
+CONFIG = """
+train_input_path: "rows.parquet" model_dir: "run"
+data_config {
+  dataset_type: ParquetDataset fg_mode: FG_DAG label_fields: "did" force_base_data_group: true
+  negative_sampler { input_path: "items.tsv" num_sample: 4 attr_fields: "id" item_id_field: "offer__id" }
+}
+feature_configs { sequence_id_feature {
+  feature_name: "past" expression: "user:past" sequence_length: 5 num_buckets: 9 embedding_dim: 4 } }
+feature_configs { sequence_feature { sequence_name: "offer" sequence_length: 2 sequence_delim: "|"
+  features { id_feature { feature_name: "id" expression: "item:id" num_buckets: 9 embedding_dim: 4 } } } }
+model_config {
+  feature_groups { group_name: "uih" feature_names: "past" group_type: JAGGED_SEQUENCE }
+  feature_groups { group_name: "candidate" feature_names: "offer__id" group_type: JAGGED_SEQUENCE }
+  MODEL
+}
+"""
+LAYERS = """max_seq_len: 7 hstu {
+  stu { embedding_dim: 4 num_heads: 1 hidden_dim: 2 attention_dim: 3 }
+  positional_encoder { num_position_buckets: 6 } output_postprocessor { l2norm_postprocessor {} }
+  input_preprocessor { TOKENS }
+}"""
+
+
+def job_of(folder, model):
+    (folder / "pipeline.config").write_text(CONFIG.replace("MODEL", model))
+    job = convert_config(folder / "pipeline.config", folder).job
+    assert {"order": "oldest_first", "attention_divisor": 7, "dropout": 0.3}.items() <= job["model"].items()
+    return rec.create_task(rec.load_job(job))
+
+
+def test_a_ranker_keeps_every_candidate(tmp_path):
+    tokens = "content_encoder { slice_content_encoder {} } content_mlp { simple_mlp { hidden_dim: 2 } }"
+    layers = LAYERS.replace("TOKENS", f"contextual_preprocessor {{ {tokens} }}")
+    tower = 'fusion_mtl_tower { task_configs { task_name: "a" label_name: "did" task_bitmask: 2 } }'
+    task = job_of(tmp_path, f"dlrm_hstu {{ {layers} {tower} }}")
+    parser = task.parser("train")
+    batch = parser.to_batch(
+        parser.parse(pa.table({"past": ["1"], "offer__id": ["1|2|3"], "did": [[3, 1, 6]]}))
+    )
+    assert task.create_targets()[0].labels(batch).tolist() == [1, 0, 1]
+
+
+def test_the_candidates_of_hstu_match_become_single_items(tmp_path):
+    layers = LAYERS.replace("TOKENS", "uih_preprocessor {}")
+    task = job_of(tmp_path, f'hstu_match {{ user_tower {{ {layers} }} item_tower {{ input: "candidate" }} }}')
+    assert task.towers.items.columns == task.config.attr_fields == ["offer__id"]
+    assert (task.config.several_items, task.config.item_id_delim) == (True, "|")
+    assert not task.layout.specs["offer__id"].is_sequence
