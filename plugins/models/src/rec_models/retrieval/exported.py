@@ -287,10 +287,10 @@ class TowerExport(NetworkExport):
 
     def _score_lists(self, batch: Batch, columns: Any) -> Results:
         """Each row's user is encoded once for all of its items. What all rows share comes as one row."""
-        parser = self._parsers["item"]
+        parser, delimiter = self._parsers["item"], cast("CatalogueTask", self._task).config.item_id_delim
         rows = max(batch.size, *(len(columns[name]) for name in parser.columns))
         full = {name: columns[name].take(np.arange(rows) % len(columns[name])) for name in parser.columns}
-        items, counts = listed_items(full, parser.columns, self.job.retrieval.item_id_delim)
+        items, counts = listed_items(full, parser.columns, delimiter)
         scores = torch.empty(0)
         if counts.any():
             users = self._vectors("user", batch)[np.arange(rows).repeat(counts) % batch.size]

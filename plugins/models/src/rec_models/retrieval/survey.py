@@ -27,7 +27,7 @@ class Survey(NamedTuple):
     has_negatives: bool = False
 
 
-def survey_rows(job: Job, catalogue: Catalogue) -> Survey:
+def survey_rows(job: Any, catalogue: Catalogue) -> Survey:
     source, popularity = job.data.train.up_to_now(), np.zeros(len(catalogue))
     limit = _ROWS_OF_AN_ENDLESS_SOURCE if job.data.train.is_endless else math.inf
     counts, total, positives, lacking, example = np.zeros(len(catalogue)), 0, 0, 0, None

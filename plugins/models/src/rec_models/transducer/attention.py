@@ -54,8 +54,8 @@ class Attention:
             own = order[done : done + max(1, _WEIGHTS_AT_A_TIME // max(1, config.num_heads * longest * keys))]
             places = torch.arange(longest)
             tokens = (starts[own, None] + places) * (places < lengths[own, None])
-            moved = (x.to(device, non_blocking=True) for x in (tokens, rows.past[own, None, None]))
-            self._blocks.append(_Block(*moved, keys=int(rows.past[own].max())))  # type: ignore[misc]
+            indices, past = (x.to(device, non_blocking=True) for x in (tokens, rows.past[own, None, None]))
+            self._blocks.append(_Block(indices, past, int(rows.past[own].max())))
             padded_starts[own] = size + longest * torch.arange(len(own))
             done, size = done + len(own), size + tokens.numel()
         self._unpadded = (host.spread(padded_starts) + host.positions).to(device, non_blocking=True)
@@ -86,7 +86,7 @@ class Attention:
 
         seen = block.tokens[:, : block.keys]
         weights = functional.silu(padded(queries, block.tokens) @ padded(keys, seen).mT)
-        attended = (weights * self._sees(block).unsqueeze(1)) @ padded(values, seen)
+        attended: Tensor = (weights * self._sees(block).unsqueeze(1)) @ padded(values, seen)
         return attended.transpose(1, 2).flatten(0, 1)
 
     def _sees(self, block: _Block) -> Tensor:

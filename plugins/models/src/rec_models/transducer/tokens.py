@@ -41,8 +41,8 @@ class ContextTokens(nn.Module):
         self.bias = nn.Parameter(torch.zeros(count, dim))
 
     def forward(self, context: Tensor) -> Tensor:
-        parts = context.unflatten(1, self.weight.shape[:2])
-        return (torch.einsum("rcw,cwd->rcd", parts, self.weight) + self.bias).flatten(0, 1)
+        pairs = zip(context.split(self.weight.shape[1], dim=1), self.weight, strict=True)
+        return (torch.stack([part @ weight for part, weight in pairs], dim=1) + self.bias).flatten(0, 1)
 
 
 class _SharedProjection(nn.Module):

@@ -169,7 +169,10 @@ class Transducer(nn.Module):
                 angles = (step / period.units * self._config.full_turn).unsqueeze(1)
                 waves += [angles.cos(), angles.sin()]
             states = self.time_mixer(torch.cat([states, *waves], dim=1))
-        return self.output_norm(states) if self.output_norm else functional.normalize(states, eps=1e-6)
+        if self.output_norm is None:
+            return functional.normalize(states, eps=1e-6)
+        normalized: Tensor = self.output_norm(states)
+        return normalized
 
 
 def _table(rows: int, dim: int) -> nn.Parameter:
