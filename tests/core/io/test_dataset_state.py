@@ -35,6 +35,16 @@ def test_a_pass_goes_on_exactly_and_the_next_is_whole(dataset, taken):
     assert numbers(second) == whole
 
 
+def test_a_loaded_state_lasts_until_a_batch_is_read(dataset):
+    first, second, third = dataset(), dataset(), dataset()
+    rest = numbers(first)[3:]
+    numbers(islice(first, 3))
+    second.load_state_dict(first.state_dict())
+    iter(second)  # Some training loops ask for an iterator only to see whether there is one.
+    third.reader.load_state_dict(first.reader.state_dict())
+    assert numbers(second) == numbers(third) == rest
+
+
 def test_the_states_of_all_ranks_resume_on_any_number(dataset):
     old, new = [dataset(rank, 2) for rank in range(2)], [dataset(rank, 3) for rank in range(3)]
     batches = [batch for each in old for batch in numbers(islice(each, 2))]

@@ -370,6 +370,11 @@ class BaseReader(ABC):
             self.check_plan(position.plan.splits, position.plan.parts)
         self._position = self._resume_from = position
 
+    @property
+    def will_resume(self) -> bool:
+        """Whether a state has been loaded, and no pass has gone on from it yet."""
+        return self._resume_from is not None
+
 
 def plan_pass(reader: BaseReader, world: World, *, shuffle: bool, num_workers: int = 0) -> Plan:
     """The plan for one pass of all the ranks over a source."""

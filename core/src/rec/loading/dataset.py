@@ -39,7 +39,7 @@ class BaseDataset(IterableDataset[Batch]):
         self.batch_size = batch_size
         self.world = world
         self._loaded_by: int | None = None
-        """The process that has loaded a state, until a pass goes on from it."""
+        """The process that last loaded a state."""
         self._is_read_by_workers = multiprocessing.RawValue("b", False)
         self._keep = None if keep == ALL_COLUMNS else list(dict.fromkeys(keep))
         reader_cls: type[BaseReader] = getattr(self, "reader_cls", None) or source.component
@@ -79,11 +79,11 @@ class BaseDataset(IterableDataset[Batch]):
 
     def __iter__(self) -> Iterator[Batch]:
         """This reader's share, in source order: from its start, or from a state that was just loaded."""
-        if self._loaded_by is None:
-            self.reader.load_state_dict({})
-        elif self._loaded_by != os.getpid():  # Its copy would go on from the same place in every epoch.
+        if not self.reader.will_resume:
+            self.reader.load_state_dict({})  # Until the first batch, the state must not be the last pass's.
+        elif self._loaded_by not in (None, os.getpid()):  # Its copy would resume anew in every epoch.
             raise RecError("a DataLoader's worker cannot take over the dataset's state", remedy=_IN_WORKERS)
-        self._loaded_by, self._is_read_by_workers.value = None, get_worker_info() is not None
+        self._is_read_by_workers.value = get_worker_info() is not None
         batches = self.reader.to_batches(self.batch_size, world=World(*self.get_worker_info()))
         return (self.to_batch(rows, self.parse(rows)) for rows in batches)
 
@@ -114,4 +114,4 @@ class BaseDataset(IterableDataset[Batch]):
         if any(each.plan != positions[0].plan for each in positions):
             raise RecError("these states are of different sources", remedy="Give the states of one pass.")
         self.reader.load_state_dict(Position.merge(positions).to_json() if positions else {})
-        self._loaded_by, self._is_read_by_workers.value = os.getpid() if positions else None, False
+        self._loaded_by, self._is_read_by_workers.value = os.getpid(), False
