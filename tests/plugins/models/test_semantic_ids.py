@@ -120,6 +120,26 @@ def test_the_tasks_keep_the_contract(tmp_path, model):
     check_task(define(tmp_path, model))
 
 
+NUMBER = {"name": "genre", "type": "raw", "number_vector": "linear", "embedding_dim": 4}
+HISTORY = {"name": "style", "type": "id", "num_buckets": 3, "embedding_dim": 2, "sequence_length": 2}
+
+
+def test_the_autoencoder_codes_number_vectors_and_encoded_histories(tmp_path):
+    model = VAE | {"sequences": [{"history": ["style"], "encoder": "pooling", "group": "item"}]}
+    job = define(tmp_path, model, features=[CONTENT, NUMBER, HISTORY])
+    exported = rec.load_model(rec.run(rec.load_job(job)).export_dir)
+    codes = exported.predict(items(3))["codes"].to_pylist()
+    assert exported.decode(codes).shape == (3, 6 + 4 + 2)
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"), [(KMEANS, "no vectors for numbers"), (VAE | {"variational_dropout": {}}, "to drop")]
+)
+def test_layers_that_would_not_be_learned_are_refused(tmp_path, model, cause):
+    with pytest.raises(rec.RecError, match=cause):
+        rec.run(rec.load_job(define(tmp_path, model, features=[CONTENT, NUMBER], train={})))
+
+
 def network_and_batch(folder, **options):
     task = rec.create_task(rec.load_job(define(folder, VAE | options)))
     torch.manual_seed(0)

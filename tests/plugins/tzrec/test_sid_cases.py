@@ -33,10 +33,11 @@ def test_the_codes_and_their_reconstructions_are_the_same(case, name):
         case.check_gradients()
 
 
-def converted(model, folder):
+def converted(model, folder, *changes):
     (folder / "a.config").write_text(CONFIG.replace("MODEL", model))
     conversion = convert_config(folder / "a.config", folder)
-    assert not [note for note in conversion.notes if note.kind in (Kind.MODEL, Kind.LEARNING)]
+    listed = [note.key for note in conversion.notes if note.kind in (Kind.MODEL, Kind.LEARNING)]
+    assert listed == list(changes)
     (folder / "job.yaml").write_text(job_text(conversion.job, []))
     return rec.load_job(folder / "job.yaml")
 
@@ -71,7 +72,8 @@ def test_the_options_of_the_autoencoder_are_carried_over(tmp_path):
         "commitment": {"error": "l1", "encoder_weight": 1, "codebook_weight": 0.5},
         "contrastive": {"partner": ["b"], "flag": "f"},
     }
-    assert converted(model, tmp_path).model.model_dump(include={*expected}) == expected
+    job = converted(model, tmp_path, "model_config.sid_rqvae.contrastive_config")
+    assert job.model.model_dump(include={*expected}) == expected
 
 
 def test_what_a_config_switches_off_stays_off(tmp_path):
@@ -81,3 +83,17 @@ def test_what_a_config_switches_off_stays_off(tmp_path):
     model = 'losses { commitment_loss {} } sid_rqvae { codebook: 4 forward_mode: "gumbel_softmax" }'
     options = converted(model, tmp_path).model
     assert (options.gradient, options.reconstruction) == ("gumbel", None)
+
+
+@pytest.mark.parametrize("name", ["sid_rqkmeans", "sid_rqvae", "tdm"])
+def test_variational_dropout_changes_nothing_where_torcheasyrec_ignores_it(shared, tmp_path, name):
+    text = (shared / "data/tzrec-models" / name / "pipeline.config").read_text()
+    text = text.replace('feature_names: "content"', 'feature_names: ["content", "price"]')
+    if name != "tdm":
+        text += 'feature_configs { raw_feature { feature_name: "price" } }'
+    results = []
+    for extra in ("", "model_config { variational_dropout {} }"):
+        (tmp_path / "a.config").write_text(text + extra)
+        conversion = convert_config(tmp_path / "a.config", tmp_path)
+        results.append((conversion.job, [note for note in conversion.notes if note.kind is not Kind.RUNTIME]))
+    assert results[0] == results[1]

@@ -94,4 +94,5 @@ def vectors_of(features: Embedded, layout: Layout, names: Sequence[str]) -> Tens
 
 
 def _has_flag(layout: Layout, name: str) -> bool:
-    return name in layout.specs and layout.specs[name].marks_missing
+    spec = layout.specs.get(name)
+    return spec is not None and spec.marks_missing and not spec.number_vector

@@ -42,6 +42,9 @@ class KMeansTask(CodeTask):
             raise RecError(
                 f"this has no effect on {job.model.type}", where=f"data.{key}", remedy="Remove it."
             )
+        for spec in (spec for spec in self.parser("predict").specs if spec.number_vector):
+            where, remedy = f"features.{spec.name}.number_vector", "Remove it, or use rq_vae."
+            raise RecError("k-means learns no vectors for numbers", where=where, remedy=remedy)
         if not self.width:
             remedy = "Give it a raw feature, such as a content embedding. Only rq_vae learns vectors for ids."
             raise RecError("k-means needs numbers, and there are none", where="features", remedy=remedy)

@@ -106,6 +106,9 @@ class RQVAE(BaseModel, Coder):
 
     def __init__(self, config: Config, inputs: Layout) -> None:
         super().__init__(inputs)
+        if inputs.dropout:
+            what = "an autoencoder would learn to drop the very features that it must reconstruct"
+            raise RecError(what, where="variational_dropout", remedy="Remove it.")
         self.config, self.layout = config, inputs
         width, dim = width_of(inputs, inputs.groups[GROUP]), config.embedding_dim
         hidden = [max(width // 2, 1)] if config.hidden_units is None else config.hidden_units

@@ -35,7 +35,7 @@ class _CodeHead(Head):
     model: RQVAE
 
     def embed(self, batch: Batch, pending: Sequence[Any]) -> Embedded:
-        return Embedded(self.layout, batch, self.arrived(pending), self.model.sequence_encoders)
+        return Embedded(self.layout, batch, self.arrived(pending), self.model)
 
     def forward(self, batch: Batch, pending: Sequence[Any]) -> Outputs:
         with self.in_training_precision():

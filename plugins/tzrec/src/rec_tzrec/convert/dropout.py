@@ -1,5 +1,6 @@
 """`variational_dropout`."""
 
+from rec_tzrec.convert import matching, sid
 from rec_tzrec.convert.block import Options
 from rec_tzrec.convert.draft import Draft
 from rec_tzrec.convert.notes import Kind
@@ -7,9 +8,12 @@ from rec_tzrec.convert.notes import Kind
 _KEY = "variational_dropout"
 
 
-def dropout_of(draft: Draft, *, is_retrieval: bool) -> Options | None:
-    """The model's `variational_dropout`, once it has taken its groups."""
-    config, groups = draft.model_config, draft.groups
+def dropout_of(key: str, draft: Draft) -> Options | None:
+    """The `variational_dropout` of the model with this key, once it has taken its groups."""
+    config, groups, is_retrieval = draft.model_config, draft.groups, key in matching.MODELS
+    if key in ("tdm", *sid.MODELS):
+        config.leave(Kind.RUNTIME, _KEY, f"TorchEasyRec too drops nothing in {key}")
+        return None
     if not (block := config.block(_KEY)):
         return None
     block.leave(Kind.RUNTIME, "embedding_wise_variational_dropout", "TorchEasyRec too drops whole features")

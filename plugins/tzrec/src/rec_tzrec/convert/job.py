@@ -56,7 +56,7 @@ def convert_config(path: Path, folder: Path, export: Path | None = None) -> Conv
 
     parts = _model_parts(key, draft)
     groups.finish(parts)
-    if dropout := dropout_of(draft, is_retrieval=key in matching.MODELS):
+    if dropout := dropout_of(key, draft):
         parts["model"]["variational_dropout"] = dropout
     if groups.sequences:
         parts["model"]["sequences"] = groups.sequences

@@ -117,4 +117,6 @@ def _losses(model: Block, draft: Draft) -> Options:
             raise pairs.error("pair_flag_feature_group", "this group should have one feature")
         partner = draft.groups.members(pairs.require("pair_feature_group", str))
         options["contrastive"] = {"partner": partner, "flag": flags[0]}
+        reason = "on several ranks, rec contrasts a pair only with those of its own rank"
+        model.note(Kind.LEARNING, "contrastive_config", reason)
     return options
