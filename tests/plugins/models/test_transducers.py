@@ -158,6 +158,13 @@ def test_the_loss_is_a_weighted_mean_over_candidates(tmp_path):
     np.testing.assert_array_equal(classes.from_column(column), scores)
 
 
+def test_a_regression_starts_from_the_mean_over_candidates(trained):
+    overrides = ["model.tasks=[{name: bits, loss: l2}]", "train.metrics={names: [mse_bits], every_steps: 1}"]
+    model = rec.load_model(trained.run_in("regression", "train.num_steps=20", *overrides).export_dir)
+    labels = np.asarray(trained.train_rows["bits"].combine_chunks().flatten())
+    assert float(model.targets[0].label_scale.mean) == pytest.approx(labels.mean())
+
+
 def projected(module, vector, context):
     if hasattr(module, "block"):
         return module.block(vector)

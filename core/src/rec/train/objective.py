@@ -84,7 +84,7 @@ class Criterion(nn.Module):
 
     def _of_auxiliary(self, name: str, term: AuxiliaryOutputs, micro_batch: MicroBatch) -> Tensor:
         target, batch = self.targets[term.task], micro_batch.batch
-        if list(term.outputs.shape) != (needed := [batch.size, target.loss.outputs]):
+        if list(term.outputs.shape) != (needed := [target.size(batch), target.loss.outputs]):
             raise RecError(
                 f"the outputs of {name!r} have shape {list(term.outputs.shape)}, and the loss needs {needed}",
                 where=self._model_name,

@@ -53,7 +53,8 @@ def _sample_labels(task: "FeatureTask", targets: Sequence[Target]) -> list[tuple
     with closing(loader.batches()) as batches:
         for batch in batches:
             for index, target in enumerate(targets):
-                own = torch.ones(batch.size) if (given := target.row_weights(batch)) is None else given
+                given = target.row_weights(batch)
+                own = torch.ones(target.size(batch)) if given is None else given
                 labels[index].append(target.labels(batch)[own > 0].float())
                 weights[index].append(own[own > 0])
                 counts[index] += len(weights[index][-1])
