@@ -391,3 +391,14 @@ def test_mind_with_in_batch_negatives_on_encoded_rows(tmp_path):
 def test_a_model_that_cannot_be_converted(model, message, tmp_path):
     with pytest.raises(rec.RecError, match=message):
         Converted(config(model), tmp_path)
+
+
+def test_a_retrieval_job_leaves_out_the_features_that_no_tower_reads(tmp_path):
+    extra = """feature_configs { expr_feature { feature_name: "twice" expression: "2*x" variables: "feature:x" } }
+        feature_configs { raw_feature { feature_name: "spare" expression: "item:spare" } }"""
+    towers = "dssm { user_tower { input: 'user' } item_tower { input: 'item' } output_dim: 4 }"
+    converted = Converted(
+        config(group("user", "u") + group("item", "i twice") + towers, extra=extra), tmp_path
+    )
+    assert [feature["name"] for feature in converted.job["features"]] == ["u", "i", "x", "twice"]
+    assert any(note.reason.endswith("left out: s__i, spare") for note in converted.notes)

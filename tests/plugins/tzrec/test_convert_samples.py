@@ -38,6 +38,6 @@ def test_a_sample_keeps_its_architecture_and_trains(name, shared, tmp_path):
 
 def test_the_sample_of_tdm_builds_its_own_tree_where_the_files_of_one_are_absent(shared, tmp_path):
     converted = Converted((shared / "data/tzrec-configs/tdm_taobao.config").read_text("utf-8"), tmp_path)
-    assert converted.keys(Kind.MODEL) == {"model_config.tdm"}
+    assert "model_config.tdm" in converted.keys(Kind.LEARNING)
     assert converted.job["tree"] == {"branching": 2, "negatives": 25, "beam": 400}
     assert converted.train().metrics == {"recall@200": 1}

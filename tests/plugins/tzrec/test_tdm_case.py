@@ -1,13 +1,10 @@
 """TorchEasyRec's TDM, with its tree and its weights."""
 
-from contextlib import chdir
-
 import pyarrow.parquet as pq
 import pytest
 from converting import LOSS, Converted, config, group
 
 import rec
-from rec.cli.main import main
 from rec_tzrec.convert.notes import Kind
 
 ITEMS = 14
@@ -47,14 +44,18 @@ def test_the_job_goes_on_training_in_their_tree(tdm):
     assert (result.export_dir / "tree.arrow").read_bytes() == (tdm.export / "tree.arrow").read_bytes()
 
 
-def test_weights_need_their_tree_but_no_training_rows(tdm, capsys):
+def test_weights_need_no_training_rows_and_without_their_tree_only_score_pairs(tdm):
     arguments = ["convert", "pipeline.config", "--checkpoint", "model.ckpt-1"]
-    with chdir(tdm.folder):
-        (tdm.folder / "rows.parquet").unlink()
-        assert main([*arguments, "--export", "second", "--output", "second.yaml"]) == 0
-        (tdm.folder / "node_table.txt").unlink()
-        assert main([*arguments, "--export", "third", "--output", "third.yaml"]) == 2
-    assert "tree files are not there" in capsys.readouterr().err
+    (tdm.folder / "rows.parquet").unlink()
+    tdm.run(*arguments, "--export", "second", "--output", "second.yaml")
+    (tdm.folder / "node_table.txt").unlink()
+    tdm.run(*arguments, "--export", "third", "--output", "third.yaml")
+    model = rec.load_model(tdm.folder / "third")
+    tdm.close(model.predict(tdm.rows)["score"].to_pylist(), tdm.expected["outputs"]["probs"])
+    with pytest.raises(rec.RecError, match="without their tree"):
+        model.recommend(tdm.rows, k=1)
+    pq.write_table(tdm.rows, tdm.folder / "rows.parquet")
+    tdm.run("run", "third.yaml", "train.warm_start=third", "data.num_workers=0", "train.report=false")
 
 
 def test_the_samplers_keys_become_the_tree_block(tmp_path, monkeypatch):

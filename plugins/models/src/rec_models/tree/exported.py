@@ -24,6 +24,19 @@ if TYPE_CHECKING:
 logger = logging.getLogger("rec.models")
 
 
+class PairExport(NetworkExport):
+    """Weights that were trained elsewhere, and came without their tree. They only score given pairs."""
+
+    def measuring(self, metrics: Sequence[Any] | None = None) -> Measuring:
+        raise self._no_catalogue()
+
+    def _no_catalogue(self) -> RecError:
+        return RecError(
+            "the export's weights came without their tree, so it only scores pairs",
+            remedy="Import them again with the tree's files, or train on from them with train.warm_start.",
+        )
+
+
 class TreeExport(NetworkExport):
     """Scores given pairs of a user and an item, and recommends by beam search."""
 

@@ -49,7 +49,7 @@ from rec_models.retrieval.sides import check_seen_delimiter
 from rec_models.retrieval.towers import RetrievalTask
 from rec_models.tree.building import balanced_tree, clustered_order, given_tree, sorted_order
 from rec_models.tree.config import TreeConfig
-from rec_models.tree.exported import TreeExport
+from rec_models.tree.exported import PairExport, TreeExport
 from rec_models.tree.pairs import Nodes, users_of
 from rec_models.tree.sampling import LABEL, PairParser, PairTarget
 from rec_models.tree.search import Beam, scorer
@@ -210,7 +210,7 @@ class TreeTask(RetrievalTask):
         super().prepare(world, **options)
 
     def prepared_files(self) -> dict[str, bytes]:
-        return super().prepared_files() | {TREE: self.tree.dump()}
+        return super().prepared_files() | ({TREE: self.tree.dump()} if self.exports_catalogue else {})
 
     def restore(self, read: Callable[[str], bytes | None]) -> None:
         super().restore(read)
@@ -272,12 +272,13 @@ class TreeTask(RetrievalTask):
         return TreeMeasurement(self, self._popularity_if_readable(), step, network, device)
 
     def export(self, checkpoint: Checkpoint, folder: Path) -> Mapping[str, Any]:
-        self.item_table.save(folder)
-        EvaluationItems(self._popularity_if_readable()).save(folder)
+        if self.exports_catalogue:
+            self.item_table.save(folder)
+            EvaluationItems(self._popularity_if_readable()).save(folder)
         return NetworkTask.export(self, checkpoint, folder)
 
     def open(self, export: Export) -> ExportedModel:
-        return TreeExport(self, export)
+        return (TreeExport if TREE in export.names else PairExport)(self, export)
 
     @property
     def _item_specs(self) -> list[FeatureSpec]:

@@ -123,9 +123,24 @@ class Features:
 
     def remove_copies(self, *, keep: Collection[str]) -> None:
         for name in [name for name in self._originals if name not in keep]:
-            self._siblings(name).remove(self.outputs[name])
-            del self.outputs[name], self._originals[name]
-            self._shardings.pop(name, None)
+            self._remove(name)
+
+    def remove_unread(self, *, keep: Collection[str]) -> list[str]:
+        """Remove the features that are neither among these nor the input of another, and give their names."""
+        inputs = " ".join(str(feature.get(key)) for feature in self.outputs.values() for key in INPUT_KEYS)
+        needed = {*re.findall(r"\bfeature:(\w+)", inputs)}
+        unread = [
+            name
+            for name, feature in self.outputs.items()
+            # The layers that give a number its vector must be found in a checkpoint, even if they are unused.
+            if name not in keep
+            and needed.isdisjoint([name, feature["name"]])
+            and "number_vector" not in feature
+        ]
+        for name in unread:
+            self._remove(name)
+        self.entries[:] = [entry for entry in self.entries if entry.get("features") != []]
+        return unread
 
     def sharding(self) -> dict[str, list[str]]:
         return {
@@ -143,6 +158,11 @@ class Features:
 
     def has_mask(self) -> bool:
         return any(feature.get("use_mask") for feature in self.outputs.values())
+
+    def _remove(self, name: str) -> None:
+        self._siblings(name).remove(self.outputs[name])
+        for by_name in (self.outputs, self._originals, self._shardings):
+            by_name.pop(name, None)
 
     def _siblings(self, name: str) -> list[Options]:
         """The list that holds a feature: the job's own, or that of a grouped sequence."""

@@ -109,15 +109,20 @@ class Groups:
             present({"history": history, "query": query or None, "encoder": encoder}) | options
         )
 
-    def finish(self, model: Options) -> None:
-        """List the groups that the job's `model` has not taken, and name the features' tables."""
+    def finish(self, parts: Options) -> None:
+        """List the groups that these parts of the job have not taken, and name the features' tables."""
         for name, block in self._blocks.items():
             if name not in self._used:
                 for each in (block, *block.blocks("sequence_groups")):
                     self.all_tables |= {self._table(x, each, block, "") for x in self._names(each)}
                 self.unused_encoders.append(f"{_home('')}.{_ENCODERS}.{name}")
                 block.abandon(Kind.LEARNING, f"the model takes no group {name!r}")
-        self._features.remove_copies(keep={*_words([self.chosen, self.sequences, model])})
+        self._features.remove_copies(keep={*_words([self.chosen, self.sequences, parts])})
+        read = {*_words([self.chosen, self.sequences, parts["model"]])}
+        # Every feature of a retrieval job belongs to a tower, which would then ask for its columns.
+        if "retrieval" in parts and (unread := self._features.remove_unread(keep=read)):
+            reason = f"no tower reads these features, so they are left out: {', '.join(unread)}"
+            self._config.note(Kind.RUNTIME, "feature_groups", reason)
         self._name_tables()
 
     def original(self, name: str) -> str:

@@ -91,8 +91,7 @@ def _given_tree(sampler: Block, draft: Draft) -> tuple[Options, Options]:
 
 def _new_tree(sampler: Block, draft: Draft) -> Options:
     reason = "the sampler's tree files are not there, so rec builds a tree of the training rows' items"
-    # Trained weights go only with their own tree, so this note must refuse them.
-    draft.model_config.note(Kind.MODEL, "tdm", reason)
+    draft.model_config.note(Kind.LEARNING, "tdm", f"{reason}; imported weights then only score given pairs")
     counts = sampler.all("layer_num_sample", int)[1:]
     negatives = round(sum(counts) / len(counts)) if counts else 0
     if negatives:
