@@ -342,6 +342,7 @@ def test_dssm_with_hard_negatives(tmp_path):
     assert converted.keys(Kind.RUNTIME) == {
         "data_config.hard_negative_sampler_v2.user_input_path",
         "data_config.label_fields",
+        "model_config.feature_groups",
     }
     assert "sampled_recall@5" in converted.train().metrics
 
@@ -353,6 +354,7 @@ def test_without_a_sampler_the_largest_id_names_the_item(tmp_path):
     assert converted.keys(Kind.RUNTIME) == {
         "data_config.negative_sample_mask_prob",
         "data_config.label_fields",
+        "model_config.feature_groups",
     }
 
 
@@ -394,7 +396,8 @@ def test_a_model_that_cannot_be_converted(model, message, tmp_path):
 
 
 def test_a_retrieval_job_leaves_out_the_features_that_no_tower_reads(tmp_path):
-    extra = """feature_configs { expr_feature { feature_name: "twice" expression: "2*x" variables: "feature:x" } }
+    extra = """
+        feature_configs { expr_feature { feature_name: "twice" expression: "2*x" variables: "feature:x" } }
         feature_configs { raw_feature { feature_name: "spare" expression: "item:spare" } }"""
     towers = "dssm { user_tower { input: 'user' } item_tower { input: 'item' } output_dim: 4 }"
     converted = Converted(

@@ -91,6 +91,12 @@ def test_a_beam_over_a_quarter_of_the_items_finds_the_one_that_the_history_point
     assert shop.result.eval.baselines["popular"]["hit_rate@1"] < 0.1
 
 
+def test_that_beam_misses_it_if_the_inner_levels_are_not_learned(tmp_path, monkeypatch):
+    monkeypatch.setattr("rec_models.tree.sampling._draw_levels", lambda count, *_: [count - 1])
+    result = shop_in(tmp_path).run("tree.cluster_after=[]", "data.num_workers=0")
+    assert result.metrics["hit_rate@1"] < 0.5
+
+
 def test_the_first_tree_is_shuffled_or_sorted(small):
     assert share_on_their_shelf(rec.create_task(small.job()).tree) < 0.2
     assert share_on_their_shelf(rec.create_task(small.job("tree.sort_by=[shelf]")).tree) == 1

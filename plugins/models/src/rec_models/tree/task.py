@@ -113,7 +113,7 @@ class TreeTask(RetrievalTask):
         """Whether each feature is the user's, or a node's."""
         config, features = self.config, build_features(self.job.features)
         sides, found = Sides(features, self.job.data.fg_mode), dict[str, Side]()
-        of_items = self._tree.rows.column_names if self._tree else config.attr_fields
+        of_items = self._tree.rows.column_names if self._tree else getattr(config, "attr_fields", ())
         for name in (feature.config.name for feature in features if not feature.config.stub_type):
             # A bare column counts as the item's, unless it cannot be.
             columns = {*sides.columns([name], "item")} - {config.user_id_field, config.seen_field}
