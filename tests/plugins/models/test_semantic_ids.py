@@ -140,6 +140,17 @@ def test_layers_that_would_not_be_learned_are_refused(tmp_path, model, cause):
         rec.run(rec.load_job(define(tmp_path, model, features=[CONTENT, NUMBER], train={})))
 
 
+def test_the_autoencoder_codes_an_item_without_its_partner(tmp_path):
+    history = {"name": "item", "type": "id", "hash_bucket_size": 9, "embedding_dim": 2, "sequence_length": 2}
+    features = [*PAIRED, history]
+    contrastive = CONTRASTIVE | {"partner": ["other", "genre"]}
+    features.append({"name": "genre", "type": "id", "num_buckets": 4, "embedding_dim": 2})
+    model = VAE | {"contrastive": contrastive, "sequences": [{"history": ["item"], "encoder": "pooling"}]}
+    export = rec.load_model(rec.run(rec.load_job(define(tmp_path, model, features=features))).export_dir)
+    codes = export.predict(items(5).drop_columns(["other", "is_pair"]))["codes"].to_pylist()
+    assert export.decode(codes).shape == (5, 6 + 2)
+
+
 def network_and_batch(folder, **options):
     task = rec.create_task(rec.load_job(define(folder, VAE | options)))
     torch.manual_seed(0)
