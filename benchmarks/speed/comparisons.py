@@ -20,17 +20,19 @@ POOLED = ["model.sequences.0.encoder={type: pooling}", "model.sequences.0.query=
 
 
 def clicks(bench: Bench, results: Results) -> None:
+    """Each run is a whole epoch, since shuffling reads all its rows before the first step."""
+
     def train_and_score(version: Version) -> tuple[float, float, float]:
-        training = bench.train("clicks", TIMED, by=version)
+        training = bench.train("clicks", by=version)
         bench.predict(training.model_dir, [bench.few_clicks], by=version)  # This compiles its kernels.
         scoring = bench.predict(training.model_dir, bench.files("clicks")[:4], by=version)
         return training.rows_per_second, scoring.number(f"^Scored .*{RATE}"), training.extra_gigabytes
 
     released, released_scoring, _ = train_and_score(bench.release)
     ours, scoring, gigabytes = train_and_score(CURRENT)
-    in_order = bench.train("clicks", TIMED, IN_ORDER).rows_per_second
+    in_order = bench.train("clicks", IN_ORDER).rows_per_second
     floor = run(sys.executable, HERE / "bare_mlp.py", min(30, 1 + bench.rows // 8192)).number(r"(\d+) rows/s")
-    bf16 = bench.train("clicks", TIMED, BF16).rows_per_second
+    bf16 = bench.train("clicks", BF16).rows_per_second
 
     results.rate("Training `clicks` from raw strings", ours, RELEASE, released, "≥ 1.25")
     results.rate("The same without shuffling", in_order, RELEASE, released, "≥ 1.25")
