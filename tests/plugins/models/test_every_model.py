@@ -30,6 +30,7 @@ INSTALLED = {name: Plugins().load("rec.models", name) for name in Plugins().name
 MODELS = {name: model for name, model in INSTALLED.items() if issubclass(model, rec.BaseModel)}
 del MODELS["rq_vae"]  # It predicts no label, and is tested in test_semantic_ids.py.
 del MODELS["tdm"]  # It needs a catalogue and a tree, and is tested in tree/.
+del MODELS["dlrm_hstu"], MODELS["ultra_hstu"]  # Their labels are lists: see test_transducers.py.
 RETRIEVERS = [name for name, model in MODELS.items() if issubclass(model, rec.MatchModel)]
 
 

@@ -160,7 +160,7 @@ def test_a_ranking_export_has_no_catalogue(project, cli):
 @pytest.mark.parametrize("file", ["items.arrow", "items.safetensors"])
 def test_the_export_names_no_source_and_vouches_for_its_items(export, tmp_path, file):
     saved = yaml.safe_load((export / "job.yaml").read_text())["retrieval"]
-    columns = {"item_id_field", "user_id_field", "seen_field", "item_id_delim"}
+    columns = {"item_id_field", "user_id_field", "seen_field", "item_id_delim", "several_items"}
     assert set(saved) == columns | {"exclude_seen", "only", "exclude", "where", "cap"}
     copy = shutil.copytree(export, tmp_path / "copy")
     (copy / file).write_bytes((copy / file).read_bytes()[:-1])
