@@ -14,62 +14,62 @@ validation:
 
 nav:
   - index.md
-  - Start:
+  - Tutorials:
       - install.md
       - tutorial.md
       - recommender-tutorial.md
-      - init.md
+      # migrating-tutorial.md
+  - Guides:
+      - daily.md
+      # cold-start.md
+      # scaling-out.md
+      # writing-a-plugin.md
+  - "Reference: jobs and data":
       - jobs.md
-      - check.md
+      - init.md
       - notebooks.md
-      - migrating.md
-  - Data:
       - data.md
-      - csv.md
       - kafka.md
       - maxcompute.md
       - lakehouse.md
       - logs.md
-  - Features:
+  - "Reference: features":
       - features.md
       - feature-tables.md
       - feature-engine.md
-      - fg.md
-  - Models:
+  - "Reference: models":
       - models.md
-      - recommender.md
+      - hstu.md
       - retrieval.md
       - retrieval-models.md
       - tdm.md
       - semantic-ids.md
-      - hstu.md
-      - samplers.md
-      - recommend.md
-  - Training:
+      - recommender.md
+  - "Reference: training":
       - training.md
-      - optimizers.md
-      - tuning.md
-      - metrics.md
-      - intervals.md
-      - report.md
-      - mlflow.md
       - checkpoints.md
-      - exports.md
-      - comparing.md
-      - warm-starts.md
       - online.md
       - scaling.md
-  - Serving:
-      - serving.md
+      - tuning.md
+      - performance.md
+  - "Reference: judging and serving":
+      - metrics.md
+      - report.md
+      - comparing.md
       - drift.md
-      - daily.md
-  - Extending:
+      - exports.md
+      - recommend.md
+      - serving.md
+  - "Reference: TorchEasyRec":
+      - migrating.md
+      - fg.md
+  - "Reference: contracts":
       - plugins.md
       - tasks.md
       - reading.md
       - architecture.md
-      - performance.md
-  - Reference:
+      # stability.md
+  - "Reference: commands, options and API":
       - reference/job.md
       - reference/readers.md
       - reference/writers.md
