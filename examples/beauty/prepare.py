@@ -4,7 +4,7 @@ A line of SRC_FILE is a user and then that user's items in time order, with spac
 
     test.csv      each user's last item
     valid.csv     the one before it
-    *_sample.csv  the rows of those two for 4,000 users who are drawn at random, for a model that is slow
+    *_sample.csv  the rows of those two for 3,000 users who are drawn at random, for a model that is slow
     train.csv     the earlier items in windows, for models that learn from every position of a history
     prefixes.csv  the same items with a row each, for models that learn only a row's own
     items.csv     every item, with its title, its attributes, and a weight to draw negatives by: one more
@@ -30,7 +30,7 @@ from pathlib import Path
 
 WINDOW = 50
 """The `sequence_length` of job.yaml."""
-SAMPLED_USERS = 4000
+SAMPLED_USERS = 3000
 COLUMNS = ["user", "item", "history"]
 
 

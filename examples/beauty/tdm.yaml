@@ -17,7 +17,7 @@ retrieval:
 
 tree:
   branching: 12
-  cluster_after: [1, 2, 3]
+  cluster_after: [1, 2]
   negatives: [1, 2, 8, 10]
   beam: 100
 
@@ -43,11 +43,11 @@ model:
 metrics: [hit_rate@10, ndcg@10, hit_rate@50]
 
 train:
-  num_epochs: 5
+  num_epochs: 4
   eval_every_steps: 100000  # Only at the end.
   report: false
   dense_optimizer:
     type: adam
     lr: 0.004
-    schedule: &cosine {type: cosine, period: 5, by_epoch: true}
+    schedule: &cosine {type: cosine, period: 4, by_epoch: true}
   sparse_optimizer: {type: adam, lr: 0.01, schedule: *cosine}

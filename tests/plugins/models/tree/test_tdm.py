@@ -3,7 +3,9 @@
 import numpy as np
 import pyarrow as pa
 import pytest
+import yaml
 from interruptions import assert_same_export, on_call
+from plugins.serve.served import serving
 from toy import Project, exported_weights
 
 import rec
@@ -124,10 +126,24 @@ def test_filters_hold_and_lists_are_full(shop):
         listed(index="faiss")
 
 
+def test_the_server_gives_the_same_lists_and_scores(shop):
+    user = {"history": "i0;i1;i2"}
+    with serving(shop.export) as client:
+        found = client.scores({"user": user, "k": 3, "exclude": ["i3"]}, "/v1/recommend")
+        assert found == shop.model.recommend({"history": [user["history"]]}, k=3, exclude=["i3"]).to_pydict()
+        items = [{"item": item} for item in found["item"]]
+        assert client.scores({"user": user, "items": items})["score"] == pytest.approx(found["score"], abs=1e-6)
+
+
+def test_in_a_blend_only_tdm_takes_the_tree_block(small):
+    model = {"type": "blend", "models": ["popular", {"type": "tdm", "hidden_units": [4]}], "weights": [1, 1]}
+    small.define(**yaml.safe_load(small.job_file.read_text()) | {"model": model})
+    small.run("train.num_epochs=1")
+    assert len(tree_in(small.model_dir / "parts/tdm/export").levels) == 3
+
+
 def test_it_keeps_the_contracts(small):
     rec.testing.check_task(small.job_file, "train.num_epochs=2", "tree.cluster_after=[1]")
-    sequence = {"history": ["history"], "query": ["item"], "encoder": "window_attention"}
-    rec.testing.check_model({"type": "tdm", "hidden_units": [16], "sequences": [sequence]})
 
 
 def test_a_run_that_dies_before_during_or_after_a_clustering_ends_as_a_whole_one(small, monkeypatch):

@@ -9,6 +9,7 @@ from pydantic import Field, PositiveInt, model_validator
 from rec import Component, ComponentConfig, Job, Model, RecError
 from rec.task import validate
 from rec_models.retrieval.sides import seen_delimiters
+from rec_models.tree.config import searches_tree
 
 _Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -113,6 +114,8 @@ def _part_job(job: Job, name: str, model: Any, keys: set[str]) -> Job:
         options["train"] = job.train.model_copy(update={"report": False, "checkpoint": checkpoint})
     else:
         options |= {block: options[block].model_copy(update=own) for block, own in _OF_GRADIENTS.items()}
+    if not searches_tree(model):
+        options.pop("tree", None)
     if "features" not in keys:
         options["retrieval"] = options["retrieval"].model_copy(
             update={"item_id_delim": seen_delimiter_of(job)}

@@ -1,10 +1,15 @@
 """The `tree` block of a job."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from rec import Job, JobBlock, RecError, Source
+
+
+def searches_tree(model: Any) -> bool:
+    """Whether the model of these options takes a `tree` block."""
+    return bool(model.component.task == "tree_retrieval")
 
 
 class SearchConfig(JobBlock):
@@ -41,7 +46,7 @@ class TreeConfig(SearchConfig):
     the items."""
 
     def check_job(self, job: Job) -> None:
-        if job.model.component.task != "tree_retrieval":
+        if not any(map(searches_tree, getattr(job.model, "models", [job.model]))):  # A blend has several.
             remedy = "Remove this block, or choose the model tdm."
             raise RecError(f"{job.model.type} searches no tree", where="tree", remedy=remedy)
 

@@ -41,6 +41,7 @@ from rec.task import (
     build_features,
     parser_options,
 )
+from rec_models.retrieval.config import RetrievalColumns
 from rec_models.retrieval.export_measuring import EvaluationItems
 from rec_models.retrieval.measurement import ListMeasurement
 from rec_models.retrieval.sampling import report_lacking_items, require_cut_histories
@@ -58,14 +59,8 @@ from rec_models.tree.tree import TREE, Tree
 logger = logging.getLogger(__name__)
 
 _ITEMS_AT_A_TIME = 16384
-_ONLY_FOR_TOWERS = (
-    "weight_field",
-    "sampler",
-    "log_q",
-    "negative_sample_mask_prob",
-    "positive_histories",
-    "eval_negatives",
-)
+_TAKEN = {*RetrievalColumns.model_fields, "items", "attr_fields", "attr_delimiter", "softmax"}
+"""The keys of `retrieval` that a tree takes. The others are about the negatives of two towers."""
 
 
 class TreeNetwork(Network):
@@ -140,8 +135,8 @@ class TreeTask(RetrievalTask):
             remedy = "Remove it, or choose one for two classes without a grouping_key."
             raise RecError("each pair of a user and a node is labelled 0 or 1", where="loss", remedy=remedy)
         unused = {
-            f"retrieval.{key}": getattr(config, key) != type(config).model_fields[key].default
-            for key in _ONLY_FOR_TOWERS
+            f"retrieval.{key}": getattr(config, key) != field.default
+            for key, field in type(config).model_fields.items() if key not in _TAKEN
         } | {"retrieval.softmax": config.softmax == "full", "export.network": job.export.network}
         for feature in self.towers.items.features:
             unused[f"features.{feature.config.name}.use_mask"] = (
