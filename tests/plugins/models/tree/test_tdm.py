@@ -135,6 +135,17 @@ def test_the_server_gives_the_same_lists_and_scores(shop):
         assert client.scores({"user": user, "items": items})["score"] == pytest.approx(found["score"], abs=1e-6)
 
 
+def test_a_tree_that_is_never_sorted_or_clustered_is_warned_of(small, caplog):
+    small.run("train.num_epochs=1", "train.report=true")
+    (warning,) = [each.getMessage() for each in caplog.records if each.levelname == "WARNING"]
+    assert "stays in a random order" in warning
+
+
+def test_several_processes_are_refused(small):
+    with pytest.raises(rec.RecError, match="runs in one process"):
+        rec.create_task(small.job()).check_machine(rec.World(0, 2))
+
+
 def test_in_a_blend_only_tdm_takes_the_tree_block(small):
     model = {"type": "blend", "models": ["popular", {"type": "tdm", "hidden_units": [4]}], "weights": [1, 1]}
     small.define(**yaml.safe_load(small.job_file.read_text()) | {"model": model})

@@ -1,11 +1,12 @@
 """The task of a model that scores a user against the nodes of a tree."""
 
 import logging
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -13,12 +14,12 @@ from torch import Tensor
 
 from rec import (
     BaseModel,
-    BaseTask,
     Batch,
     Catalogue,
     Checkpoint,
     DataParser,
     Embedded,
+    Evaluation,
     Export,
     ExportedModel,
     FeatureSpec,
@@ -43,6 +44,7 @@ from rec.task import (
 )
 from rec_models.retrieval.config import RetrievalColumns
 from rec_models.retrieval.export_measuring import EvaluationItems
+from rec_models.retrieval.item_table import ItemTable
 from rec_models.retrieval.measurement import ListMeasurement
 from rec_models.retrieval.sampling import report_lacking_items, require_cut_histories
 from rec_models.retrieval.search import ItemLists
@@ -153,20 +155,25 @@ class TreeTask(RetrievalTask):
                 raise RecError(what, where=f"features.{spec.name}.zch", remedy="Use a vocabulary.")
 
     def check_machine(self, world: World) -> None:
-        BaseTask.check_machine(self, world)  # Ranks would have to search in step, to share their tables.
+        self._require_one_process(world)
         super().check_machine(world)
+
+    def evaluate(self, checkpoint: Checkpoint, rows: Literal["eval", "test"], world: World) -> Evaluation:
+        self._require_one_process(world)
+        return super().evaluate(checkpoint, rows, world)
 
     @property
     def tree(self) -> Tree:
         """The present tree. Unless one has been restored, the first is made here."""
         if self._tree is None:
-            config, _ = self.job.tree, self.catalogue
-            if self._tree is None:  # Reading the catalogue has already made a given tree.
-                try:
-                    order = sorted_order(self.item_table, config.sort_by, self.job.seed)
-                except RecError as error:
-                    raise error.within("tree.sort_by") from None
-                self._use_tree(self._balanced(order))
+            self.catalogue  # noqa: B018 (Reading it makes a given tree.)
+        if self._tree is None:
+            columns = self.job.tree.sort_by
+            items = self.item_table if columns else ItemTable(self.catalogue.rows)
+            try:
+                self._use_tree(self._balanced(sorted_order(items, columns, self.job.seed)))
+            except RecError as error:
+                raise error.within("tree.sort_by") from None
         assert self._tree is not None
         return self._tree
 
@@ -249,6 +256,12 @@ class TreeTask(RetrievalTask):
         """Cluster the items if that is due. Each inner node starts again, from the mean of its items."""
         job, tree = self.job, self.tree
         is_due = done in job.tree.cluster_after or (not done and job.train.warm_start)
+        will_cluster = any(each < (job.train.epoch_limit or math.inf) for each in job.tree.cluster_after)
+        if not (done or is_due or will_cluster or tree.is_given or job.tree.sort_by):
+            logger.warning(
+                "The tree stays in a random order, which beam search follows badly. "
+                "Train for more epochs than the first of tree.cluster_after, or set tree.sort_by."
+            )
         if tree.is_given or not is_due or tree.clustered_after >= done:
             return
         vectors = self._item_vectors(network, device)
@@ -278,6 +291,12 @@ class TreeTask(RetrievalTask):
     @property
     def _item_specs(self) -> list[FeatureSpec]:
         return [spec for spec in self.towers.items.specs if spec.name not in self.layout.unused]
+
+    def _require_one_process(self, world: World) -> None:
+        """Ranks that share their tables would have to search in step."""
+        if world.size > 1:
+            what = f"a job of {self.job.model.type} runs in one process"
+            raise RecError(what, remedy="Leave out --nproc. Its export can be used by several.")
 
     def _use_tree(self, tree: Tree) -> None:
         self._tree, self._layout = tree, None
