@@ -132,7 +132,9 @@ def test_the_server_gives_the_same_lists_and_scores(shop):
         found = client.scores({"user": user, "k": 3, "exclude": ["i3"]}, "/v1/recommend")
         assert found == shop.model.recommend({"history": [user["history"]]}, k=3, exclude=["i3"]).to_pydict()
         items = [{"item": item} for item in found["item"]]
-        assert client.scores({"user": user, "items": items})["score"] == pytest.approx(found["score"], abs=1e-6)
+        assert client.scores({"user": user, "items": items})["score"] == pytest.approx(
+            found["score"], abs=1e-6
+        )
 
 
 def test_a_tree_that_is_never_sorted_or_clustered_is_warned_of(small, caplog):

@@ -74,7 +74,7 @@ def _halved(vectors: Tensor, bounds: Int64s, middles: Int64s, generator: torch.G
 
 def _shape(count: int, branching: int) -> list[Int64s]:
     """For each level from the top, the position of each node's parent. Siblings are side by side."""
-    levels = []
+    levels: list[Int64s] = []
     while not levels or count > 1:
         above = -(-count // branching)
         levels.append(np.arange(count) * above // count)

@@ -138,7 +138,8 @@ class TreeTask(RetrievalTask):
             raise RecError("each pair of a user and a node is labelled 0 or 1", where="loss", remedy=remedy)
         unused = {
             f"retrieval.{key}": getattr(config, key) != field.default
-            for key, field in type(config).model_fields.items() if key not in _TAKEN
+            for key, field in type(config).model_fields.items()
+            if key not in _TAKEN
         } | {"retrieval.softmax": config.softmax == "full", "export.network": job.export.network}
         for feature in self.towers.items.features:
             unused[f"features.{feature.config.name}.use_mask"] = (

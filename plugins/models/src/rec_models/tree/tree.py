@@ -18,7 +18,8 @@ _PARENT = "__parent__"
 
 def ranges(starts: Int64s, lengths: Int64s) -> Int64s:
     """The numbers from each start on, as many as its length, end to end."""
-    return np.arange(lengths.sum()) + (starts - lengths.cumsum() + lengths).repeat(lengths)
+    shifts: Int64s = (starts - lengths.cumsum() + lengths).repeat(lengths)
+    return np.arange(len(shifts)) + shifts
 
 
 @dataclass(frozen=True)

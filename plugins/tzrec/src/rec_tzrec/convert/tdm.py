@@ -3,6 +3,7 @@
 import os
 from dataclasses import replace
 from glob import glob
+from pathlib import Path
 
 from rec_tzrec.convert.block import Block, Options, present, unless
 from rec_tzrec.convert.draft import Draft
@@ -72,11 +73,10 @@ def _copy(name: str, draft: Draft) -> str:
 
 
 def _exists(sampler: Block, key: str, draft: Draft) -> bool:
-    """A remote file is taken to exist."""
+    """A remote file is taken to exist. A local path may hold wildcards."""
     uris = draft.locations.several(sampler, key)
-    return bool(uris) and all(
-        "://" in uri or glob(os.path.expanduser(uri), root_dir=draft.locations.folder) for uri in uris
-    )
+    paths = [draft.locations.folder.resolve() / Path(uri).expanduser() for uri in uris if "://" not in uri]
+    return bool(uris) and all(glob(os.path.normpath(path)) or path.exists() for path in paths)  # noqa: PTH207
 
 
 def _given_tree(sampler: Block, draft: Draft) -> tuple[Options, Options]:
