@@ -114,6 +114,8 @@ def test_a_retrieval_model_learns_which_item_comes_next(name, tmp_path):
     for part in ("train", "eval"):
         project.write(part, pa.table({"item": [f"i{item}" for item in range(count)], "history": histories}))
     options = {"history": ["history"]} if "history" in MODELS[name].Config.model_fields else {}
+    if name == "hstu_match":  # These rows have no other feature of the user.
+        options["context"] = "none"
     if name == "tzrec_mind":  # It routes so short a history almost at random.
         options["capsules"] = {"max_k": 1}
     project.define(

@@ -80,7 +80,8 @@ def cin_sums(cin, fields):
     return torch.stack(sums)
 
 
-@pytest.mark.parametrize("name", sorted(set(NAMES) - {"din"}))
+# Rocket Launching's large network learns through its loss terms, which test_every_model.py covers.
+@pytest.mark.parametrize("name", sorted(set(NAMES) - {"din", "rocket_launching"}))
 @pytest.mark.parametrize(
     ("features", "outputs"), [(IDS, 1), (JOB["features"], 3)], ids=["only ids", "three classes"]
 )

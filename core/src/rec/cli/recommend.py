@@ -48,7 +48,8 @@ def recommend(
     index: Annotated[
         Index | None,
         typer.Option(
-            help="faiss is faster on a large catalogue, but may miss items. Unset, exact, or for tdm its beam search."
+            help="faiss is faster on a large catalogue, but may miss items. By default the model "
+            "searches in its own way: exactly, or for tdm by beam search."
         ),
     ] = None,
     probes: Annotated[

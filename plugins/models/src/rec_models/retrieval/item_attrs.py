@@ -26,7 +26,8 @@ def read_attrs(
             raise RecError(what, where="retrieval.attr_fields", remedy=suggest(name, config.attr_fields))
     header = {name.partition(":")[0].strip().lower(): name for name in schema_of(config.items, _HEADER).names}
     # TorchEasyRec's tables of tree nodes have other names for the last column.
-    header = {"attrs": header[name] for name in ("feature", "features") if name in header} | header
+    for name in header.keys() & {"feature", "features"}:
+        header.setdefault("attrs", header[name])
     id_name, weight_name, attrs_name = (header.get(name, name) for name in _HEADER)
     batches, weights, unread = [], [], None
     try:
