@@ -47,7 +47,7 @@ def test_the_metrics_are_those_of_the_export(trained):
 
 
 def test_the_export_is_only_data_and_the_report_analyses_it(trained):
-    names = {"columns.npz", "export.json", "job.yaml", "measures.json", "trees.txt"}
+    names = {"columns.npz", "export.json", "job.yaml", "measures.json", "statistics.json", "trees.txt"}
     assert {path.name for path in trained.export.iterdir()} == names
     page = (trained.model_dir / "report.html").read_text()
     assert "analysis failed" not in page
