@@ -6,6 +6,25 @@ theme:
   name: readthedocs
   highlightjs: false
 
+plugins:
+  - search
+  - mkdocstrings:
+      enable_inventory: false
+      handlers:
+        python:
+          paths: [core/src]
+          options:
+            # The source is parsed and never imported, so that a build does not load torch.
+            allow_inspection: false
+            filters: ["!^_"]
+            heading_level: 3
+            members_order: source
+            merge_init_into_class: true
+            show_root_heading: true
+            show_root_full_path: false
+            show_signature_annotations: true
+            show_source: false
+
 validation:
   omitted_files: warn
   absolute_links: warn
@@ -70,6 +89,7 @@ nav:
       - architecture.md
       # stability.md
   - "Reference: commands, options and API":
+      - reference/commands.md
       - reference/job.md
       - reference/readers.md
       - reference/writers.md
@@ -83,3 +103,7 @@ nav:
       - reference/metrics.md
       - reference/optimizers.md
       - reference/schedulers.md
+      - reference/api.md
+      - reference/api-nn.md
+      - reference/api-task.md
+      - reference/api-testing.md

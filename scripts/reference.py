@@ -1,6 +1,8 @@
-"""Write docs/reference from the configs of this repository's packages: `python scripts/reference.py`."""
+"""Write docs/reference from the source of this repository's packages: `python scripts/reference.py`."""
 
+import functools
 import html
+import importlib
 import inspect
 import re
 import tomllib
@@ -9,8 +11,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import griffe
+import typer
 from pydantic import BaseModel
 
+from rec.cli.main import build_app
 from rec.cli.options import Option, options_of
 from rec.config.base import config_class
 from rec.io.source import DATASETS
@@ -19,7 +24,40 @@ from rec.plugins.registry import BLOCKS, GROUPS, Offer, Plugins
 
 ROOT = Path(__file__).resolve().parents[1]
 FOLDER = ROOT / "docs" / "reference"
-NOTICE = "<!-- Written from the configs by `make docs`. Change those, not this. -->"
+NOTICE = "<!-- Written from the source by `make docs`. Change that, not this. -->"
+
+# For each public module, its page and what the page opens with.
+MODULES = {
+    "rec": (
+        "api",
+        "These names run jobs, load exports and define the contracts of plugins. Import each from `rec`. "
+        "[Notebooks](../notebooks.md) and [Plugins](../plugins.md) show them at work.",
+    ),
+    "rec.nn": ("api-nn", "These are the layers and tensor types that models share."),
+    "rec.task": ("api-task", "A plugin builds a new kind of [task](../tasks.md) from these parts."),
+    "rec.testing": (
+        "api-testing",
+        "Each function tests a component against its contract, and raises at the first fault. None needs "
+        "pytest. Give the component as a job would name it. Its `type` may also be the class itself.",
+    ),
+}
+# The sections of an API page in order, each with the parts of `rec` that define its names.
+TOPICS = {
+    "Jobs and runs": ("job", "task.commands", "errors"),
+    "Exports": ("export",),
+    "Options": ("config",),
+    "Reading and writing": ("io", "loading"),
+    "Columns": ("columns",),
+    "Features": ("features",),
+    "Batches": ("parsing",),
+    "Models and their parts": ("model", "embedding"),
+    "Metrics": ("metrics",),
+    "Tasks and checkpoints": ("task", "train", "checkpoint"),
+    "Plugins and hooks": ("plugins",),
+    "Processes and files": ("runtime",),
+    "Layers": ("nn",),
+    "Contract tests": ("testing",),
+}
 
 
 def pages() -> dict[str, str]:
@@ -37,7 +75,71 @@ def pages() -> dict[str, str]:
     parts = {"job": _job(blocks)} | {
         group[4:]: _group(group, found) for group, found in groups.items() if found
     }
+    parts["commands"] = _commands()
+    parts |= {page: _api(module, opening) for module, (page, opening) in MODULES.items()}
     return {f"{name}.md": "\n\n".join([*page, NOTICE]) + "\n" for name, page in parts.items()}
+
+
+@functools.cache
+def _source() -> Any:
+    """The core as mkdocstrings sees it: parsed, and not imported."""
+    return griffe.load("rec", search_paths=[ROOT / "core/src"], allow_inspection=False)
+
+
+def public_names(module: str) -> dict[str, Any]:
+    """The definition of each public name of a module, by that name."""
+    source = _source().modules_collection[module]
+    names = sorted(importlib.import_module(module).__all__, key=str.lower)
+    return {name: source[name].final_target for name in names}
+
+
+def _api(module: str, opening: str) -> Iterator[str]:
+    yield f"# Python API: {module}"
+    yield opening
+    sections: dict[str, list[str]] = {topic: [] for topic in TOPICS}
+    for name, definition in public_names(module).items():
+        sections[_topic(definition.path)].append(name)
+    for topic, names in sections.items():
+        if names:
+            yield f"## {topic}"
+            yield from (f"::: {module}.{name}" for name in names)
+
+
+def _topic(path: str) -> str:
+    for topic, parts in TOPICS.items():
+        if path.startswith(tuple(f"rec.{part}." for part in parts)):
+            return topic
+    raise LookupError(f"{path} belongs to no section of TOPICS")
+
+
+def _commands() -> Iterator[str]:
+    yield "# Commands"
+    yield "`rec COMMAND --help` prints the same text. Plugins can add more commands."
+    ours = {path.name for path in (*ROOT.glob("core/src/*"), *ROOT.glob("plugins/*/src/*"))}
+    root: Any = typer.main.get_command(build_app())
+    for name, command in sorted(_leaves(root, "rec")):
+        if command.callback.__module__.split(".")[0] in ours:
+            yield from _command(name, command)
+
+
+def _leaves(command: Any, name: str) -> Iterator[tuple[str, Any]]:
+    """Each command that can be run, with the words that run it."""
+    if not hasattr(command, "commands") or (command.invoke_without_command and name != "rec"):
+        yield name, command
+    for word, inner in getattr(command, "commands", {}).items():
+        if not inner.hidden:
+            yield from _leaves(inner, f"{name} {word}")
+
+
+def _command(name: str, command: Any) -> Iterator[str]:
+    context = typer.Context(command, info_name=name)
+    yield f"## {name}"
+    yield f"```text\n{name} {' '.join(command.collect_usage_pieces(context))}\n```"
+    yield _text(inspect.cleandoc(command.help))
+    records = [record for parameter in command.params if (record := parameter.get_help_record(context))]
+    lines = [f"| {_text(f'`{spelling}`')} | {_text(' '.join(text.split()))} |" for spelling, text in records]
+    if lines:
+        yield "\n".join(["| Argument or option | Description |", "|---|---|", *lines])
 
 
 def _job(blocks: dict[str, type[Any]]) -> Iterator[str]:
