@@ -42,7 +42,7 @@ nav:
       - daily.md
       # cold-start.md
       # scaling-out.md
-      # writing-a-plugin.md
+      - writing-a-plugin.md
   - "Reference: jobs and data":
       - jobs.md
       - init.md
@@ -84,6 +84,7 @@ nav:
       - fg.md
   - "Reference: contracts":
       - plugins.md
+      - contracts/loss.md
       - tasks.md
       - reading.md
       - architecture.md

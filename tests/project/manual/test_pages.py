@@ -6,10 +6,12 @@ On every page:
 - A `rec` command in a `sh` or `console` block, or within backticks, must fit the real command.
 
 A page with the line `<!-- run -->` is also run from there on, in a folder that holds a copy of examples/:
-- A block that starts with `# NAME.yaml` or `# NAME.sh` is written to that file.
+- A block that starts with `# NAME.yaml`, `# NAME.py` or `# NAME.sh` is written to that file.
 - Each command is run by bash, with `rec` and `python SCRIPT` in this process. In a `console` block commands
   follow `$ `, and the other lines must be printed, in that order. `...` stands for any text.
 - A command must succeed, unless the next one is `echo $?`, which shows its status.
+- `pip install -e FOLDER` builds that package's wheel, which is importable until the page ends, and
+  `pytest FOLDER` calls its tests in this process.
 - `rec serve` listens on a free port until the page ends, and `curl localhost:8000/PATH [-d BODY]` asks it,
   once it has looked for a new export.
 """
@@ -21,6 +23,7 @@ import runpy
 import shlex
 import shutil
 import sys
+import zipfile
 from contextlib import ExitStack
 from itertools import takewhile
 from pathlib import Path
@@ -28,6 +31,7 @@ from pathlib import Path
 import pytest
 import typer
 import yaml
+from hatchling.builders.wheel import WheelBuilder
 from jsonschema import Draft7Validator
 from plugins.serve.served import serving
 from project.manual.shell import Shell
@@ -40,7 +44,11 @@ from rec_tools.schema.job import job_schema
 ROOT = Path(__file__).parents[3]
 PAGES = {
     str(path.relative_to(ROOT)): path.read_text("utf-8")
-    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for path in [
+        ROOT / "README.md",
+        *sorted(ROOT.glob("docs/*.md")),
+        *sorted(ROOT.glob("docs/contracts/*.md")),
+    ]
 }
 BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 OPERATORS = {">", ">>", "|", "||", "&&", "&"}
@@ -68,6 +76,7 @@ def yaml_blocks():
         for name, page in PAGES.items()
         for number, (language, text) in enumerate(blocks(page))
         if language == "yaml" and not text.startswith(("# not a job", "apiVersion:"))
+        if not (RUN in page and "\nplugins:" in text)  # The page writes that plugin, and then runs the job.
     ]
 
 
@@ -156,15 +165,31 @@ def shell(subcommands, capsys, tmp_path, monkeypatch):
         assert answer.status == 200, answer.body
         return 0, answer.body.decode(), ""
 
+    def pip(command, flag, package):
+        assert (command, flag) == ("install", "-e")
+        source = Path(package.partition("[")[0]).resolve()
+        (wheel,) = WheelBuilder(str(source)).build(directory=str(tmp_path), versions=["standard"])
+        with zipfile.ZipFile(wheel) as archive:
+            archive.extractall(tmp_path / "site")
+        monkeypatch.syspath_prepend(tmp_path / "site")
+        until_the_end.callback(sys.modules.pop, source.name.replace("-", "_"), None)
+        return 0, "", ""
+
+    def run_tests(package):
+        files = [runpy.run_path(str(file)) for file in Path(package).glob("tests/test_*.py")]
+        passed = [test() for names in files for name, test in names.items() if name.startswith("test_")]
+        return 0, f"{len(passed)} passed\n", ""
+
+    programs = {"rec": run_rec, "python": python, "curl": curl, "pip": pip, "pytest": run_tests}
     with ExitStack() as until_the_end:
-        yield Shell(tmp_path / "bin", {"rec": run_rec, "python": python, "curl": curl})
+        yield Shell(tmp_path / "bin", programs)
 
 
 def follow(page, shell):
     """Do what a page shows, and check what it says is printed."""
     printed = ""
     for language, text in blocks(page):
-        if file := re.match(r"# (\S+\.(?:yaml|sh))\n", text):
+        if file := re.match(r"# (\S+\.(?:yaml|py|sh))\n", text):
             Path(file[1]).write_text(text, "utf-8")
             continue
         for command, shown in commands(language, text):
