@@ -37,7 +37,7 @@ nav:
       - install.md
       - tutorial.md
       - recommender-tutorial.md
-      # migrating-tutorial.md
+      - migrating-tutorial.md
   - Guides:
       - daily.md
       # cold-start.md
