@@ -88,7 +88,7 @@ nav:
       - tasks.md
       - reading.md
       - architecture.md
-      # stability.md
+      - stability.md
   - "Reference: commands, options and API":
       - reference/commands.md
       - reference/job.md
