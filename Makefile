@@ -37,13 +37,15 @@ demo: setup
 		--output $(SHOP)/runs/top.csv -k 5
 	head -n 6 $(SHOP)/runs/top.csv
 
-# The test processes already fill the cores. xdist would leave the files of a few long tests for the end.
+# The test processes already fill the cores, and one more keeps them busy while a test waits for a server.
+# xdist would leave the files of a few long tests for the end.
 test: setup
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile \
-		--no-loadscope-reorder $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $$(($$(nproc) + 1)) --maxprocesses 8 --dist loadfile \
+		--no-loadscope-reorder -m "not long" $(ARGS)
 
 # benchmarks/quality.py needs data that may not be redistributed: see docs/models.md.
 bench: setup
+	$(BIN)/pytest -m long
 	$(BIN)/python benchmarks/speed $(ARGS)
 	$(BIN)/python benchmarks/features.py
 	$(BIN)/python benchmarks/intervals.py

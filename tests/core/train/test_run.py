@@ -290,6 +290,7 @@ def test_tables_beyond_memory_are_refused_by_name(project):
         project.run("features.item.hash_bucket_size=1000000000000")
 
 
+@pytest.mark.long
 def test_movielens_reaches_its_target(shared, tmp_path):
     result = rec.run(rec.load_job(shared / "jobs/movielens.yaml", [f"model_dir={tmp_path}"]))
     assert result.metrics["auc"] >= 0.78

@@ -145,6 +145,7 @@ def test_ranks_send_only_when_all_have_their_rows(brokers):
     assert read(topic.uri("check.crcs=false")).sort_by("number") == numbered_rows(1, 10)
 
 
+@pytest.mark.long
 def test_movielens_goes_through_topics_and_its_scores_come_back(brokers, shared, tmp_path, cli):
     uris = {}
     for name, format in {"train": "arrow", "valid": "json"}.items():

@@ -183,6 +183,7 @@ def test_with_only_the_core_a_table_is_encoded_and_a_model_is_asked_for(
 
 
 @pytest.mark.parametrize("dataset", DATASETS)
+@pytest.mark.long
 def test_movielens_has_the_rows_of_its_csv_trains_and_is_scored(shared, warehouse, tmp_path, cli, dataset):
     uris = {}
     for name in ("train", "valid"):

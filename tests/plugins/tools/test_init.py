@@ -433,6 +433,7 @@ def test_the_command_loads_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
+@pytest.mark.long
 def test_movielens(init, shared):
     job = init(shared / "data/movielens-100k/train.csv", "--exclude=loved", label="liked")
     assert "Left out rating (a leak" in Path("job.yaml").read_text()

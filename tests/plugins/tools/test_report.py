@@ -12,7 +12,6 @@ from types import SimpleNamespace
 from xml.etree.ElementTree import TreeBuilder
 
 import numpy as np
-import pyarrow as pa
 import pytest
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import log_loss, mean_squared_error, roc_auc_score
@@ -364,7 +363,7 @@ def test_a_stopped_run_has_a_page_and_its_curves_go_on(project, monkeypatch):
 
 
 def test_a_failed_analysis_is_a_warning(project, monkeypatch, caplog):
-    monkeypatch.setattr(pa, "concat_tables", None)
+    monkeypatch.setattr("rec_tools.report.analysis.draw_sample", None)
     with caplog.at_level(logging.WARNING):
         assert project.run(ON).step == 10
     assert "the report lacks its analysis" in caplog.text

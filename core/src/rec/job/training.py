@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt
 
 from rec.config.base import Component, Config, Location
 from rec.errors import RecError
@@ -63,10 +63,12 @@ class TrainMetricsConfig(Config):
     decay: float = Field(0.0, ge=0, lt=1)
     """Smooths the values: the last one keeps this weight in the next."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _read_names(cls, options: Any) -> Any:
-        return {"names": options} if isinstance(options, list) else options
+
+def _read_names(options: Any) -> Any:
+    return {"names": options} if isinstance(options, list) else options
+
+
+_FROM_NAMES = BeforeValidator(_read_names, json_schema_input_type=TrainMetricsConfig | list[str])
 
 
 class CheckpointConfig(Config):
@@ -129,7 +131,7 @@ class TrainConfig(Config):
     """When to save."""
     log_every_steps: PositiveInt = 100
     """Steps between points in TensorBoard, and between lines of progress off a terminal."""
-    metrics: TrainMetricsConfig | None = None
+    metrics: Annotated[TrainMetricsConfig, _FROM_NAMES] | None = None
     """The metrics that are also measured on the training rows."""
     tensorboard: bool | None = None
     """Write TensorBoard events to `model_dir`. Unset, if rec-tools is installed."""

@@ -66,7 +66,7 @@ def resolve(items: CodedItems, size: int, most: int, seed: int | None = None) ->
         drawn = np.random.default_rng(seed).integers(size, size=(len(codes), _CHOICES), dtype=np.int32)
         choices = np.hstack([choices[:, :1], drawn])
     prefixes = numbered(codes[:, :-1])
-    order, bounds = np.lexsort([items.distances, prefixes]), np.append(0, np.bincount(prefixes).cumsum())
+    order, bounds = np.lexsort((items.distances, prefixes)), np.append(0, np.bincount(prefixes).cumsum())
     placed = np.full(len(codes), -1)
     _place(order, bounds, choices.ravel(), choices.shape[1], most, np.zeros(size, np.int64), placed)
     codes[:, -1] = np.where(placed < 0, codes[:, -1], placed)

@@ -82,7 +82,8 @@ class Attention:
 
     def _attend(self, block: _Block, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         def padded(per_token: Tensor, tokens: Tensor) -> Tensor:
-            return per_token.index_select(0, tokens.flatten()).unflatten(0, tokens.shape).transpose(1, 2)
+            rows = per_token.index_select(0, tokens.flatten())
+            return torch.unflatten(rows, 0, tokens.shape).transpose(1, 2)
 
         seen = block.tokens[:, : block.keys]
         weights = functional.silu(padded(queries, block.tokens) @ padded(keys, seen).mT)

@@ -159,7 +159,7 @@ class Transducer(nn.Module):
             ages = ages.clamp(min=1e-6) / config.unit
             buckets = (ages.log() if config.function == "log" else ages.sqrt()).clamp(0, config.buckets)
             tokens = tokens + self.ages.index_select(0, buckets.long())
-        return tokens + self.positions.index_select(0, places.clamp(max=len(self.positions) - 1))
+        return torch.add(tokens, self.positions.index_select(0, places.clamp(max=len(self.positions) - 1)))
 
     def _finished(self, states: Tensor, times: Tensor) -> Tensor:
         if self.time_mixer is not None:

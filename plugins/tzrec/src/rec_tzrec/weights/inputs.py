@@ -44,7 +44,7 @@ def _key(keys: list[str], home: str, name: str) -> str:
 
 def _as_linear(weight: torch.Tensor) -> torch.Tensor:
     """Theirs is [inputs, outputs], or [outputs] for one input."""
-    return torch.atleast_2d(weight).T
+    return torch.t(torch.atleast_2d(weight))
 
 
 def _dropouts(weights: WeightMap, groups: Groups) -> None:

@@ -4,7 +4,8 @@ from rec_tzrec.weights.map import WeightMap
 
 
 def _tdm(weights: WeightMap) -> None:
-    weights.task.exports_catalogue = bool(weights.job.tree.edges)  # A new tree would not fit these weights.
+    # A new tree would not fit these weights.
+    weights.task.exports_catalogue = bool(weights.task.job.tree.edges)
     weights.mlp("deep", "deep_mlp")
     weights.module("output", "output_mlp")
     # The encoded history is the first of their inputs, and the last of ours.
