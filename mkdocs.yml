@@ -84,7 +84,15 @@ nav:
       - fg.md
   - "Reference: contracts":
       - plugins.md
+      - contracts/model.md
+      - contracts/retrieval-model.md
+      - contracts/encoder.md
       - contracts/loss.md
+      - contracts/metric.md
+      - contracts/optimizer.md
+      - contracts/sampler.md
+      - contracts/feature.md
+      - contracts/hooks.md
       - tasks.md
       - reading.md
       - architecture.md
