@@ -187,7 +187,9 @@ def test_a_check_foresees_that_ease_will_not_fit(job, monkeypatch):
 
 def test_the_manuals_own_model_runs_and_recommends(job):
     page = (EXAMPLES.parent / "docs/contracts/retrieval-model.md").read_text("utf-8")
-    Path("again.py").write_text(page.partition("## Models without gradients")[2].split("```")[1].removeprefix("python"))
+    Path("again.py").write_text(
+        page.partition("## Models without gradients")[2].split("```")[1].removeprefix("python")
+    )
     overrides = ["plugins=[again.py]", "model=again", "retrieval.exclude_seen=false"]
     model = rec.load_model(rec.run(rec.load_job(job, overrides)).export_dir, trust_plugins=True)
     found = model.recommend(pa.table({"history": ["i3;unknown;i9;i3;i1", "", "i5"]}), k=2)
