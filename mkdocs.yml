@@ -40,8 +40,8 @@ nav:
       - migrating-tutorial.md
   - Guides:
       - daily.md
-      # cold-start.md
-      # scaling-out.md
+      - cold-start.md
+      - scaling-out.md
       - writing-a-plugin.md
   - "Reference: jobs and data":
       - jobs.md

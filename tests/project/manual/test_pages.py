@@ -14,6 +14,8 @@ A page with the line `<!-- run -->` is also run from there on, in a folder that 
   `pytest FOLDER` calls its tests in this process.
 - `rec serve` listens on a free port until the page ends, and `curl localhost:8000/PATH [-d BODY]` asks it,
   once it has looked for a new export.
+- `rec` with `--nproc` starts real ranks, from a process of its own.
+- The line `<!-- end of run -->` ends the part that is run.
 """
 
 import copy
@@ -31,6 +33,7 @@ from pathlib import Path
 import pytest
 import typer
 import yaml
+from commands import run_rec as run_rec_apart
 from hatchling.builders.wheel import WheelBuilder
 from jsonschema import Draft7Validator
 from plugins.serve.served import serving
@@ -52,7 +55,7 @@ PAGES = {
 }
 BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 OPERATORS = {">", ">>", "|", "||", "&&", "&"}
-RUN = "\n<!-- run -->\n"
+RUN, END_OF_RUN = "\n<!-- run -->\n", "\n<!-- end of run -->\n"
 
 
 def blocks(page):
@@ -148,6 +151,8 @@ def shell(subcommands, capsys, tmp_path, monkeypatch):
             given = subcommands["serve"].make_context("serve", list(arguments[1:])).params
             servers.append(until_the_end.enter_context(serving(given["export"], items=given["items"])))
             return 0, "", ""
+        if "--nproc" in arguments and arguments[0] != "plan":
+            return run_rec_apart(folder, *arguments)
         capsys.readouterr()
         return main(arguments), *capsys.readouterr()
 
@@ -204,7 +209,7 @@ def follow(page, shell):
 
 @pytest.mark.parametrize("name", [name for name, page in PAGES.items() if RUN in page])
 def test_a_page_runs_as_shown(name, shell):
-    follow(PAGES[name].partition(RUN)[2], shell)
+    follow(PAGES[name].partition(RUN)[2].partition(END_OF_RUN)[0], shell)
 
 
 @pytest.mark.parametrize(
