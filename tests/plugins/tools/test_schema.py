@@ -76,6 +76,14 @@ def test_it_is_a_schema_that_describes_options(schema):
     assert keep["description"].startswith("How many of the newest")
 
 
+def test_it_takes_the_shorthands_that_a_job_takes(schema, tmp_path):
+    price = {"name": "price", "type": "raw", "embedding_dim": 4, "number_vector": "autodis"}
+    user = JOB["features"][0] | {"init": "normal"}
+    job = JOB | {"features": [user, price], "metrics": ["auc"], "train": {"metrics": ["auc"]}}
+    schema.validate(job)
+    assert rec.load_job(written(tmp_path, job)).features[1].number_vector.type == "autodis"
+
+
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.parent.name)
 def test_an_example_validates_as_written_and_as_saved(schema, path, tmp_path, monkeypatch):
     monkeypatch.setenv("DATA", str(tmp_path))

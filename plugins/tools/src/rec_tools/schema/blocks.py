@@ -1,7 +1,7 @@
 """Pydantic's JSON Schemas of blocks of options, widened to all the ways in which a job may write them."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Literal, get_origin
 
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
@@ -92,9 +92,11 @@ class BlockSchemas(GenerateJsonSchema):
         if issubclass(block, rec.ReaderConfig):
             properties["uri"]["type"] = ["array", "string"]
         validators = block.__pydantic_decorators__.model_validators.values()
-        if required == ["name"] and any(validator.info.mode == "before" for validator in validators):
-            # A block such as a task or a column may be written as its name alone.
-            return options | {"type": ["object", "string"]} | requiring(required)
+        kind = block.model_fields.get("type")
+        has_shorthand = required == ["name"] or (kind and get_origin(kind.annotation) is Literal)
+        if has_shorthand and any(validator.info.mode == "before" for validator in validators):
+            # A block such as a task or a number_vector may be written as its name or its type alone.
+            options |= {"type": ["object", "string"]}
         return options | requiring(required) if required else options
 
     def field_title_should_be_set(self, schema: Any) -> bool:
