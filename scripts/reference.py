@@ -114,7 +114,10 @@ def _topic(path: str) -> str:
 
 def _commands() -> Iterator[str]:
     yield "# Commands"
-    yield "`rec COMMAND --help` prints the same text. Plugins can add more commands."
+    yield (
+        "These are the commands of rec and its own plugins. `rec COMMAND --help` prints the same text. "
+        "Brackets after a description give the default, and the range of values as in `x>=1`."
+    )
     ours = {path.name for path in (*ROOT.glob("core/src/*"), *ROOT.glob("plugins/*/src/*"))}
     root: Any = typer.main.get_command(build_app())
     for name, command in sorted(_leaves(root, "rec")):
@@ -133,11 +136,21 @@ def _leaves(command: Any, name: str) -> Iterator[tuple[str, Any]]:
 
 def _command(name: str, command: Any) -> Iterator[str]:
     context = typer.Context(command, info_name=name)
+    usage, lines = [name], []
+    for parameter in command.params:
+        if not (record := parameter.get_help_record(context)):
+            continue
+        spelling, description = record
+        if parameter.param_type_name == "argument":
+            spelling = spelling.partition(" <")[0]  # What follows is its Python type.
+            usage.append(spelling if parameter.required or "[" in spelling else f"[{spelling}]")
+        elif parameter.required:
+            usage.append(spelling)
+        spelling = spelling.replace(" range>", ">")
+        lines.append(f"| {_text(f'`{spelling}`')} | {_text(' '.join(description.split()))} |")
     yield f"## {name}"
-    yield f"```text\n{name} {' '.join(command.collect_usage_pieces(context))}\n```"
+    yield f"```text\n{' '.join(usage)} [OPTIONS]\n```"
     yield _text(inspect.cleandoc(command.help))
-    records = [record for parameter in command.params if (record := parameter.get_help_record(context))]
-    lines = [f"| {_text(f'`{spelling}`')} | {_text(' '.join(text.split()))} |" for spelling, text in records]
     if lines:
         yield "\n".join(["| Argument or option | Description |", "|---|---|", *lines])
 

@@ -90,7 +90,7 @@ def explaining_failed_allocations() -> Iterator[None]:
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:
-    """A remedy for a name that is not among `choices`: the nearest one, or else the list."""
+    """Return advice for a name that is not among `choices`: the nearest choice, or else the list of them."""
     by_lower_case = {choice.lower(): choice for choice in choices}
     if nearest := difflib.get_close_matches(name.lower(), by_lower_case, n=1):
         return f"Did you mean {by_lower_case[nearest[0]]!r}?"

@@ -37,12 +37,12 @@ class DamagedCheckpointError(RecError):
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """What a run had saved at one step."""
+    """The weights and state that a run saved at one step."""
 
     uri: str
     state: RunState
     job: dict[str, Any]
-    """The job that it was trained by."""
+    """The job that trained these weights."""
     checksums: dict[str, str]
 
     @classmethod
@@ -118,7 +118,7 @@ class Checkpoint:
 
     @property
     def where(self) -> str:
-        """Its URI as messages may show it."""
+        """The checkpoint's URI in a form that is safe to show in messages."""
         return without_credentials(self.uri)
 
     def verify(self, world: World) -> None:
@@ -160,7 +160,7 @@ class Checkpoint:
             return bytes(fs.cat_file(f"{path}/{name}"))
 
     def read(self, wanted: Callable[[str], bool]) -> dict[str, Any]:
-        """The whole of each saved tensor whose name is `wanted`."""
+        """Read in full each saved tensor whose name `wanted` accepts."""
         empty = {
             name: torch.empty(entry.size, dtype=entry.properties.dtype) if hasattr(entry, "size") else None
             for name, entry in self.entries.items()
@@ -194,7 +194,7 @@ class Checkpoint:
 
 
 def accessing(uri: str) -> AbstractContextManager[None]:
-    """Make failures name the URI, and keep credentials out of a remote driver's errors."""
+    """A context manager for access to a URI. Errors raised in it name the URI and show no credentials."""
     return reporting("the storage failed", uri) if "://" in uri else naming(uri)
 
 

@@ -14,12 +14,17 @@ from rec.job.load import load_job, saved_options
 
 @dataclass(frozen=True)
 class FinishedRun:
+    """The options, metrics and data fingerprints of a run that has finished."""
+
     options: dict[str, Any]
     """Every key of its job as plain values, without credentials."""
     evaluations: dict[str, dict[str, Any]]
     """The `step`, `rows` and `metrics` of `eval` and of `test`, if the run measured them."""
     fingerprints: dict[str, list[str]]
-    """Those of each source's files, by the source's key. Only a checkpoint on a mounted disk gives them."""
+    """The fingerprints of each source's files, by the source's key.
+
+    They are available only from a checkpoint on a mounted disk.
+    """
 
 
 def finished_run(path: Path) -> FinishedRun | None:

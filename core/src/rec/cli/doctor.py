@@ -30,7 +30,8 @@ except RecError as error:
 def doctor(
     fix: Annotated[bool, typer.Option("--fix", help="Repair what is wrong, with this Python's pip.")] = False,
     compile_ahead: Annotated[
-        bool, typer.Option("--compile", help="Also compile rec's kernels, which first runs would wait for.")
+        bool,
+        typer.Option("--compile", help="Also compile rec's kernels now, so that the first run need not."),
     ] = False,
 ) -> None:
     """Check that torch, torchrec and fbgemm are installed and work together."""

@@ -19,11 +19,11 @@ def encode(
     overrides: Overrides = None,
     keep: Annotated[str, typer.Option(metavar="A,B", help="Input columns to copy, or ALL_COLUMNS.")] = "",
     to: Annotated[
-        str, typer.Option(metavar="MODE", help="The fg_mode that will read it: none or bucketize.")
+        str, typer.Option(metavar="MODE", help="The fg_mode that will read the output: none or bucketize.")
     ] = "",
     nproc: Nproc = 1,
 ) -> None:
-    """Write a column for each feature, with labels and kept columns. Needs no model."""
+    """Generate the features, and write them with the labels and kept columns. No model is needed."""
     with on_ranks(context, nproc):
         from rec.cli.endpoints import read_endpoints, read_keep
         from rec.config.base import validate

@@ -29,7 +29,7 @@ def run(
     nproc: Nproc = 1,
     profile: Annotated[bool, typer.Option("--profile", help="Trace 20 steps into profile.json.")] = False,
 ) -> None:
-    """Train, evaluate and export. Picks up from the last checkpoint."""
+    """Train, evaluate and export a job. An interrupted run resumes from its last checkpoint."""
     with on_ranks(context, nproc) as is_leader:
         from rec.job.load import load_job
 
@@ -102,7 +102,7 @@ def _evaluate_export(
 
 
 def export(job_file: JobFile, overrides: Overrides = None) -> None:
-    """Export a run's best checkpoint, or without early stopping its newest."""
+    """Export a run's best checkpoint, or its newest if the job has no early stopping."""
     job = load_training_job(job_file, overrides)
     from rec.task.commands import export
 

@@ -15,17 +15,23 @@ if TYPE_CHECKING:
     from rec.io.writer import WriterConfig
 
 Only = Annotated[
-    list[str] | None, typer.Option(metavar="A,B|FILE", help="Give none but these items: ids, or a table.")
+    list[str] | None,
+    typer.Option(metavar="A,B|FILE", help="Return only these items, given as ids or a table."),
 ]
 Exclude = Annotated[
-    list[str] | None, typer.Option(metavar="A,B|FILE", help="Never give these items: ids, or a table.")
+    list[str] | None,
+    typer.Option(metavar="A,B|FILE", help="Never return these items, given as ids or a table."),
 ]
 Where = Annotated[
     list[str] | None,
-    typer.Option(metavar="COLUMN=VALUE", help="A condition, or several: '{color: red, price: {max: 20}}'."),
+    typer.Option(
+        metavar="COLUMN=VALUE",
+        help="Filter items by one condition, or by several: '{color: red, price: {max: 20}}'.",
+    ),
 ]
 Cap = Annotated[
-    list[str] | None, typer.Option(metavar="COLUMN=N", help="The most items of a list with one value.")
+    list[str] | None,
+    typer.Option(metavar="COLUMN=N", help="Allow at most N items in a list to share a value of COLUMN."),
 ]
 Items = Annotated[
     str | None, typer.Option(metavar="URI", help="A fresh table of items, in place of the export's.")

@@ -13,7 +13,9 @@ logger = logging.getLogger(__name__)
 
 Export = Annotated[str, typer.Argument(metavar="EXPORT", help="An export's folder or URI.")]
 BatchSize = Annotated[int, typer.Option(min=1, help="Rows scored at a time.")]
-TrustPlugins = Annotated[bool, typer.Option("--trust-plugins", help="Run the export's own Python files.")]
+TrustPlugins = Annotated[
+    bool, typer.Option("--trust-plugins", help="Allow the Python files in the export to run.")
+]
 
 
 def predict(

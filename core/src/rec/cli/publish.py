@@ -17,13 +17,13 @@ def publish(
     uri: Destination,
     replaces: Annotated[
         str | None,
-        typer.Option(metavar="VERSION", help="Refuse unless `rec versions --current` still prints this."),
+        typer.Option(metavar="VERSION", help="Publish only if `rec versions --current` still prints this."),
     ] = None,
     force: Annotated[
         bool, typer.Option("--force", help="Publish even an older export, or one that was rolled back.")
     ] = False,
 ) -> None:
-    """Put an export into service as a new version, unless it already is."""
+    """Publish an export as the new version for servers, unless it is already the current one."""
     from rec.export.publish import publish_export
 
     publish_export(export, uri, force=force, replaces=replaces)
@@ -60,7 +60,9 @@ def rollback(
     uri: Destination,
     to: Annotated[
         str | None,
-        typer.Option(metavar="VERSION", help="A number or an export id. Unset, the one before the newest."),
+        typer.Option(
+            metavar="VERSION", help="A version number or an export id. By default, the one before the newest."
+        ),
     ] = None,
 ) -> None:
     """Put an earlier published version back into service."""

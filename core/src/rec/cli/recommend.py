@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 Output = Annotated[str, typer.Option("--output", metavar="URI", help="Where the results go.")]
 Keep = Annotated[
-    str | None, typer.Option(metavar="A,B", help="Input columns to copy, or ALL_COLUMNS. Unset, the id.")
+    str | None, typer.Option(metavar="A,B", help="Input columns to copy, or ALL_COLUMNS. By default, the id.")
 ]
 
 
@@ -42,7 +42,8 @@ def recommend(
     exclude_seen: Annotated[
         bool | None,
         typer.Option(
-            "--exclude-seen/--include-seen", help="Leave out a user's seen items. Unset, as the job."
+            "--exclude-seen/--include-seen",
+            help="Leave out the items that a user has seen. By default, the job decides.",
         ),
     ] = None,
     index: Annotated[
@@ -56,7 +57,7 @@ def recommend(
         int | None,
         typer.Option(
             min=1,
-            help="Clusters that faiss searches (unset, 128), or the width of tdm's beam.",
+            help="Clusters that faiss searches (128 by default), or the width of tdm's beam.",
         ),
     ] = None,
     only: Only = None,
@@ -99,13 +100,18 @@ def recommend(
 def similar(
     export: Export,
     item: Annotated[
-        list[str] | None, typer.Option(metavar="A,B", help="The items to start from. Unset, all.")
+        list[str] | None,
+        typer.Option(metavar="A,B", help="The items to find neighbours for. By default, all."),
     ] = None,
     source: Annotated[
-        str | None, typer.Option("--input", metavar="URI", help="A row for each item to start from.")
+        str | None,
+        typer.Option("--input", metavar="URI", help="A table of the items to find neighbours for."),
     ] = None,
     sink: Annotated[
-        str | None, typer.Option("--output", metavar="URI", help="Unset, the lists of --item are printed.")
+        str | None,
+        typer.Option(
+            "--output", metavar="URI", help="Where the results go. Without it, those for --item are printed."
+        ),
     ] = None,
     k: Annotated[int, typer.Option("-k", min=1, help="Neighbours of each item.")] = 10,
     only: Only = None,
@@ -116,7 +122,7 @@ def similar(
     batch_size: BatchSize = 8192,
     trust_plugins: TrustPlugins = False,
 ) -> None:
-    """Write each item's nearest others: similar_to, rank, the neighbour's id and score."""
+    """Write the items most similar to each item: similar_to, rank, the neighbour's id and score."""
     if item and source:
         raise RecError("it cannot go with --input", where="--item", remedy="Give one of them.")
     if not (item or sink):
@@ -161,9 +167,14 @@ def vectors(
     export: Export,
     sink: Output,
     source: Annotated[
-        str | None, typer.Option("--input", metavar="URI", help="Users, or new items. Unset, the catalogue.")
+        str | None,
+        typer.Option(
+            "--input", metavar="URI", help="Rows of users or of new items. By default, the catalogue."
+        ),
     ] = None,
-    tower: Annotated[Tower | None, typer.Option(help="What the input's rows are. Unset, user.")] = None,
+    tower: Annotated[
+        Tower | None, typer.Option(help="Whether the input's rows are users (the default) or items.")
+    ] = None,
     keep: Keep = None,
     batch_size: BatchSize = 8192,
     trust_plugins: TrustPlugins = False,

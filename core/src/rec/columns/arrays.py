@@ -5,7 +5,7 @@ import pyarrow as pa
 
 
 def to_arrow(numbers: np.ndarray) -> pa.Array:
-    """A number for each row, or a list."""
+    """Convert an array to an Arrow column that has a number or a list in each row."""
     if numbers.ndim == 1:
         return _flat_to_arrow(numbers)
     offsets = np.arange(0, numbers.size + 1, numbers.shape[1], dtype=np.int32)

@@ -16,6 +16,7 @@ from rec.columns.values import Conventions, Values, as_text, compressed
 from rec.errors import RecError
 
 ArrowColumn: TypeAlias = pa.Array | pa.ChunkedArray
+"""An Arrow array, chunked or not."""
 Gaps: TypeAlias = Literal["drop", "keep", "refuse"]
 """What becomes of a missing value among several."""
 

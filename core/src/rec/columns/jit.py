@@ -44,10 +44,10 @@ def prefetch(data: Floats, at: int) -> None:
 
 
 class Kernel(Generic[P, R]):
-    """A loop over contiguous arrays and integers that runs without the GIL.
+    """A loop over contiguous arrays and integers, which numba compiles and which runs without the GIL.
 
-    Left alone, numba would compile anew for each mix of Arrow's read-only buffers and numpy's writable
-    ones. Callers allocate the results, which also keeps compiling short.
+    It is compiled once, where plain numba would compile again for each mix of Arrow's read-only buffers and
+    numpy's writable ones. Callers allocate the results, which also keeps compiling short.
     """
 
     def __init__(self, function: Callable[P, R]) -> None:

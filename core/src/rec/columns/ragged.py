@@ -15,9 +15,10 @@ V = TypeVar("V", bound=Values, covariant=True)
 
 @dataclass(slots=True)
 class Ragged(Generic[V]):
-    """Cells of values. A cell is a row, or an item of a sequence; an empty one has length 0.
+    """A column whose cells each hold any number of values.
 
-    The arrays may be Arrow's own, or shared with other features, so nothing writes to them.
+    A cell is a row, or one item of a sequence. An empty cell has length 0. Never write to the arrays: they
+    may belong to Arrow, or be shared with other features.
     """
 
     values: V
@@ -25,7 +26,7 @@ class Ragged(Generic[V]):
     lengths: Lengths
     """The number of values in each cell, as int32."""
     paired: Values | None = None
-    """One for each of `values`: a map's values beside its keys, or the weights of weighted ids."""
+    """A second array parallel to `values`: the values of a map, or the weights of weighted ids."""
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -66,7 +67,7 @@ class Ragged(Generic[V]):
         return self._select(positions(self.offsets[cells], lengths), lengths)
 
     def emptied(self, cells: Mask) -> "Ragged[V]":
-        """The same cells, with nothing in those that `cells` marks."""
+        """A copy in which the cells that `cells` marks are empty."""
         return self.keep(np.repeat(~cells, self.lengths))
 
     def to_numbers(self) -> "Ragged[Numbers]":

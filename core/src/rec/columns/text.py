@@ -13,6 +13,7 @@ from rec.columns.limits import MAX_TEXT_BYTES_PER_BATCH, MAX_VALUES_PER_CELL, ch
 from rec.errors import RecError
 
 Int64s = NDArray[np.int64]
+"""A numpy array of int64."""
 Lengths = NDArray[np.int32]
 Mask = NDArray[np.bool_]
 
@@ -21,7 +22,7 @@ _DIGITS = np.frombuffer(b"01", np.uint8)
 
 @dataclass(slots=True)
 class Text:
-    """A flat run of strings. A null is an empty one."""
+    """A flat array of strings, stored as spans of one byte buffer. A null is stored as an empty string."""
 
     data: NDArray[np.uint8]
     starts: Int64s

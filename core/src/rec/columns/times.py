@@ -125,9 +125,10 @@ _YEAR_1900, _YEAR_2100 = -2_208_988_800, 4_102_444_800
 
 
 def times_by_format(text: pa.Array, formats: Sequence[str] | None = None) -> dict[str, NDArray[np.float64]]:
-    """Each `strptime` format that all of the text fits, with the seconds since 1970 that it gives.
+    """Parse text as times with each `strptime` format that fits all of it.
 
-    Unset, `formats` are the common ones. A null fits any, and gives NaN.
+    The result gives the seconds since 1970 for each such format. By default, `formats` is a list of common
+    ones. A null fits any format, and gives NaN.
     """
     found = {}
     for pattern in _FORMATS if formats is None else formats:

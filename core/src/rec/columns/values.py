@@ -15,6 +15,7 @@ from rec.errors import RecError
 Numbers = NDArray[Any]
 """int64, float32 or float64."""
 Values = Text | Numbers
+"""The flat values of a column: `Text`, or an array of int64, float32 or float64."""
 Conventions = Literal["rec", "pyfg"]
 """How values become ids, and what a missing one becomes. `pyfg` gives exactly what TorchEasyRec does."""
 
@@ -39,10 +40,11 @@ def is_present(values: Values) -> Mask:
 
 
 def as_text(values: Values, conventions: Conventions | None = None) -> Text:
-    """The text that names each id: `42`, `42.0` and `"42.0"` are all `42`.
+    """Convert ids to their canonical text, so that `42`, `42.0` and `"42.0"` all become `42`.
 
-    Given the `conventions` `rec`, true and false in any case are `1` and `0`, as booleans are, the text of
-    a timestamp is that of the typed one, and no float has an exponent.
+    Under the conventions `rec`, three more rules apply. `true` and `false` in any case become `1` and `0`, as
+    booleans do. A timestamp has the same text whether it was stored as text or typed. No float is written
+    with an exponent.
     """
     if isinstance(values, Text):
         text = values.without_zero_fractions()

@@ -44,7 +44,7 @@ GROUP_KEYWORD = "x-rec-group"
 
 
 class Config(BaseModel):
-    """Options that cannot change once read. A docstring under a field describes it."""
+    """The base class of all options: an immutable pydantic model. A docstring under a field describes it."""
 
     model_config = ConfigDict(
         extra="forbid",
@@ -107,7 +107,7 @@ def _docstrings_of(block: type[Any]) -> dict[str, str]:
 
 
 class ComponentConfig(Config):
-    """The options of one component, which remember the class that they are for."""
+    """The base class of a component's options. An instance knows the component's class as `component`."""
 
     type: str = ""
     """The name under which the component is registered."""
@@ -302,7 +302,10 @@ def _as_saved(location: str, info: SerializationInfo) -> str:
 
 
 Location = Annotated[str, BeforeValidator(_absolute), AfterValidator(_confined), PlainSerializer(_as_saved)]
-"""A URI or a path. A relative path starts at its job file, else at the working directory."""
+"""The type of an option that takes a URI or a path.
+
+A relative path starts at the job file's folder, or at the working directory if there is no job file.
+"""
 
 
 def _relocated(location: str, info: SerializationInfo) -> str:
@@ -311,7 +314,7 @@ def _relocated(location: str, info: SerializationInfo) -> str:
 
 
 Asset = Annotated[str, BeforeValidator(_absolute), AfterValidator(_carried), PlainSerializer(_relocated)]
-"""The `Location` of a file that a model needs wherever it runs, and that its export therefore carries."""
+"""The type of an option that names a file which the model needs. The export carries a copy of the file."""
 
 
 def locations_in(config: Config, *, without: Collection[str] = ()) -> list[str]:

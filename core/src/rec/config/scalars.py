@@ -75,7 +75,7 @@ def escape_variables(text: str) -> str:
 
 
 def without_variables(text: str) -> str:
-    """`text` with `${NAME}` in place of the value of each variable that a job in this process has used.
+    """Replace the value of each environment variable that a job has used with its `${NAME}`.
 
     A value of under four characters is replaced only where it is a whole word.
     """

@@ -110,7 +110,7 @@ def _fill(block: torch.Tensor, init: InitConfig, generator: torch.Generator) -> 
 
 @dataclass(frozen=True)
 class Block:
-    """The sums of the rows that neighbouring features of one shape have looked up, as a model reads them."""
+    """The pooled embeddings of neighbouring features that have the same shape."""
 
     names: list[str]
     vectors: torch.Tensor

@@ -39,13 +39,13 @@ _BATCH_ROWS = 8192
 
 
 class DriftCounts(BaseModel):
-    """The histograms of some rows. Those of other rows, counted for the same export, can be added."""
+    """The histograms of some rows. Counts that were made for the same export can be added together."""
 
     rows: int = 0
     weight: float = 0
-    """What the rows count for. Those of one user in one request count as one together."""
+    """The total weight of the rows. All the rows of one user in one request weigh 1 together."""
     users: list[float] = []
-    """That weight by a hash of the user."""
+    """The same weight, divided among hashes of the users."""
     histograms: dict[str, dict[str, list[float]]] = {}
     """By feature and by kind."""
     unreadable: dict[str, str] = {}
@@ -85,7 +85,7 @@ class DriftSignal:
 
 
 class Drift:
-    """Counts rows as an export's statistics were counted, and compares the two."""
+    """Compares new rows with the training statistics that an export keeps, as `rec drift` does."""
 
     def __init__(self, model: ExportedModel) -> None:
         """An export without statistics is a `RecError`."""
@@ -113,7 +113,7 @@ class Drift:
         return self._count(rows, scores, 1 / (1 + (len(rows) - 1) * clumping))
 
     def count_source(self, source: ReaderConfig, by: str | None = None) -> DriftCounts:
-        """Score and count all the rows of a source. `by` is its column of users, if not the usual one."""
+        """Score and count all the rows of a source. `by` names another column of users than the usual one."""
         model, inputs, users, source = self._model, self._inputs, self._statistics.users, source.up_to_now()
         if not by and not users:
             present = inputs.reader(source, inputs.plain_columns).schema.names
@@ -132,9 +132,10 @@ class Drift:
         return counts
 
     def independent_rows(self, counts: DriftCounts) -> float:
-        """How many unrelated rows would tell as much as these, of which those of one user are alike.
+        """The effective sample size of these rows, given that the rows of one user are correlated.
 
-        Rows count for less only as far as they are more concentrated on few users than in training.
+        It is below the number of rows only as far as they are more concentrated on few users than in
+        training.
         """
         if not self._users:
             return counts.weight

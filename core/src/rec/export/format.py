@@ -151,7 +151,7 @@ class Manifest(BaseModel):
 
 @dataclass(frozen=True)
 class Export:
-    """An export's folder, in which every file that the manifest lists is as it was written."""
+    """An export's folder, whose files have been verified against its manifest."""
 
     folder: Path
     manifest: Manifest
@@ -170,7 +170,7 @@ class Export:
         return list(self.manifest.checksums)
 
     def file(self, name: str) -> Path:
-        """The path of a file that the task wrote. One that the manifest does not vouch for is refused."""
+        """The path of a file that the task wrote. A file that the manifest does not list is refused."""
         require_inside(self.folder, name)
         if name not in self.manifest.checksums:
             raise damaged(self.folder / MANIFEST)
@@ -191,9 +191,9 @@ def is_remote(uri: str) -> bool:
 
 
 def export_files(folder: str | os.PathLike[str]) -> list[str]:
-    """The paths of an export's manifest and of the files that it lists, as seen from its folder or URI.
+    """List the paths of an export's manifest and files, relative to its folder or URI.
 
-    One that leads outside is refused.
+    A path that leads outside the export is refused.
     """
     if is_remote(uri := os.fspath(folder)):
         return [MANIFEST, *parse_manifest(manifest_bytes(uri), without_credentials(uri).rstrip("/")).paths]

@@ -16,12 +16,13 @@ class InputColumn(NamedTuple):
     side: Literal["user", "item"]
     """`user` if no feature reads it as the item's. The context counts as the user's."""
     kind: Kind
-    """One `number`, one or more `values`, the items of a `sequence`, or a `map`. Text may spell any."""
+    """What a cell holds: a `number`, one or more `values`, a `sequence` or a `map`. Each may come as text."""
     separators: tuple[str, ...]
     """Where its text is cut, outermost first. Empty if nowhere, or if its features disagree."""
 
 
 def inputs_of(parser: DataParser) -> dict[str, InputColumn]:
+    """Describe each column that a parser reads, by its name."""
     features = {feature.config.name: feature for feature in parser.features}
     mode = parser.engine.fg_mode
     kinds: dict[str, Kind] = dict.fromkeys(parser.number_columns, "number")

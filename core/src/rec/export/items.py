@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 
 class EncodedItems:
-    """A table of items, for one model. Get one from `ExportedModel.encode_items`."""
+    """A table of items whose features are already generated. Get one from `ExportedModel.encode_items`."""
 
     def __init__(
         self,
@@ -39,9 +39,12 @@ class EncodedItems:
     ) -> None:
         self.id_column = id_column
         self.columns: list[str] = table.column_names
-        """Those that it supplies, the id among them."""
+        """The columns that the table supplies, including the id."""
         self.on_unknown: Callable[[int], None] = _warn_of_unknown
-        """Is told how many of a call's ids the table lacks. It logs a warning."""
+        """A callback that gets the number of ids in a call that the table lacks.
+
+        By default it logs a warning.
+        """
         table = in_one_chunk(table)
         self._raw = {name: table[name] for name in self.columns}
         self._index = _index_of(table[id_column], id_column, parser.conventions)
@@ -68,7 +71,7 @@ class EncodedItems:
         return len(self._raw[self.id_column])
 
     def take(self, ids: ArrowColumn) -> dict[str, ArrowColumn]:
-        """The raw columns of these items. Those of an unknown item are missing, but for its id."""
+        """The raw columns of these items. For an unknown item, every column except the id is missing."""
         indices = self._find(ids)
         rows = pa.array(indices, mask=indices < 0)
         return {name: raw.take(rows) for name, raw in self._raw.items()} | {self.id_column: ids}

@@ -42,7 +42,10 @@ from rec.runtime.world import World
 logger = logging.getLogger(__name__)
 
 Results = tuple[NDArray[Any] | None, pa.RecordBatch]
-"""For each result the index of its input row, or None if each row has one result; then the results."""
+"""What a `Query` answers: the index of each result's input row, and then the results.
+
+The indices are None if each row has exactly one result.
+"""
 Answer = Callable[[Batch, Any], Results]
 
 _ROWS_AT_A_TIME = 8192
@@ -50,14 +53,17 @@ _ROWS_AT_A_TIME = 8192
 
 @dataclass(frozen=True)
 class Query:
-    """How an export turns input rows into results. Python calls, commands and the server all use it."""
+    """One way in which an export turns input rows into results, such as scoring or recommending.
+
+    Python calls, commands and the server all go through it.
+    """
 
     parser: DataParser
     """Makes the batches. A model without features has `DataParser([])`."""
     schema: pa.Schema
     """The columns of the results."""
     answer: Answer
-    """Takes a batch and its raw columns by name."""
+    """The function that computes the results from a batch and its raw columns by name."""
     columns: Sequence[str] = ()
     """The raw columns that `answer` needs."""
     most_rows: int = 2**31
@@ -67,14 +73,21 @@ class Query:
 
 
 class ExportedModel:
-    """A trained model with its feature generation. Get one from `load_model`.
+    """A trained model together with its feature generation, as `load_model` returns it.
 
-    A task's subclass defines those of `scoring`, `recommending`, `neighbouring`, `with_items` and `embedding`
-    that its model can do.
+    Applications call `predict`, `recommend` and `similar`. The author of a task writes a subclass, and
+    defines whichever of `scoring`, `recommending`, `neighbouring`, `with_items` and `embedding` the model
+    supports. The example scores two items for one user, with the `model` from the example of `load_model`.
+
+    Examples:
+        >>> scores = model.predict(pa.table({"item": ["hat", "mug"]}), user={"user": 7})
+        >>> hat, mug = scores["score"].to_pylist()
+        >>> hat > mug
+        True
     """
 
     schema: pa.Schema = pa.schema([])
-    """The columns that `predict` gives."""
+    """The columns that `predict` returns."""
     targets: Sequence[Target] = ()
     """What each of those columns predicts, in a model that learns from labels."""
     user_id_field: str | None = None
@@ -98,12 +111,17 @@ class ExportedModel:
         self.fitted = fitted
         """The vocabularies and statistics of its features."""
         self.on_out_of_range: Callable[[Mapping[str, int]], None] = _warn_of_out_of_range
-        """Is told, by feature, how many of a call's ids lay outside their table. It logs a warning."""
+        """A callback that gets, by feature, the number of ids in a call that were outside their table.
+
+        By default it logs a warning.
+        """
         self.on_unknown: Callable[[UnknownCounts], None] = UnknownWatch()
-        """Is told, by feature, how many of a batch's values were unknown and how many there were in all. It
-        logs a warning the first time that most of a feature's recent values are."""
+        """A callback that gets, by feature, the numbers of unknown values and of all values in a batch.
+
+        By default it logs a warning the first time that most of a feature's recent values are unknown.
+        """
         self.saved_measures = SavedMeasures(job, export)
-        """The metrics of its job, and how that read its evaluation rows."""
+        """The metrics of its job, and the options with which that job read its evaluation rows."""
         self._create_targets: Callable[[], Sequence[Target]] = list
         self._input_tile, self._statistics = export.input_tile, export.content(STATISTICS)
 
@@ -130,7 +148,7 @@ class ExportedModel:
         )
 
     def with_items(self, rows: pa.Table) -> "ExportedModel":
-        """A model that recommends by this fresh table of items. It shares the weights of this one."""
+        """Return a model that recommends from a fresh table of items, and shares this model's weights."""
         if self.item_id_field is None:
             raise self._no_catalogue()
         raise RecError(f"{self.job.model.type} recommends without a table of items")
@@ -140,7 +158,7 @@ class ExportedModel:
         raise self._no_vectors()
 
     def measuring(self, metrics: Sequence[Any] | None = None) -> Measuring:
-        """How it is measured on labelled rows. `metrics`, as a job lists them, replace those of its job."""
+        """Prepare to measure the model on labelled rows. `metrics` replaces the metrics of its job."""
         if not self.targets and self.item_id_field:
             return ListMeasuring(self, metrics)
         targets = self.targets or self._create_targets()
@@ -197,10 +215,11 @@ class ExportedModel:
     def predict(
         self, rows: Any, *, user: Mapping[str, Any] | None = None, items: EncodedItems | None = None
     ) -> pa.Table:
-        """Scores, in row order, for an Arrow table or a DataFrame of raw columns.
+        """Score each row of an Arrow table or a DataFrame of raw columns, and keep the rows' order.
 
-        `user` gives the values that all the rows share, by column. Their features are computed once.
-        With `items`, a row's id stands for their columns, which for an unknown id are missing.
+        `user` gives, by column, the values that all the rows share. Their features are computed once. With
+        `items`, a row needs only its item's id, and the item's other columns come from that table. For an
+        unknown id they count as missing.
         """
         query = self.scoring()
         parts = self._batches(query, as_rows(rows), user, (), items)
@@ -211,16 +230,19 @@ class ExportedModel:
         return self.scoring().answer(batch, batch.kept_columns)[1]
 
     def recommend(self, rows: Any, k: int = 10, **options: Any) -> pa.Table:
-        """The best `k` items for each row of a user's raw columns, as `rec recommend`.
+        """Return the best `k` items for each row of users' raw columns, as `rec recommend` does.
 
-        The columns are `row`, counted from 0, the user's id if given, `rank`, the item's id and `score`.
-        The options are the model's own, such as `exclude_seen`, `only`, `exclude`, `where` and `cap`.
+        The result has the columns `row` (counted from 0), the user's id if it was given, `rank`, the item's
+        id and `score`. The options depend on the model. They include `exclude_seen`, `only`, `exclude`,
+        `where` and `cap`.
         """
         rows, query = as_rows(rows), recommendation_query(self, k, options)
         return self._lists(query, rows, [name for name in names_of(rows) if name == self.user_id_field])
 
     def similar(self, items: Any, k: int = 10, **options: Any) -> pa.Table:
-        """The `k` nearest others of an item, of each in a list, or of each row of a table, by their ids.
+        """Return the `k` items that are most similar to each given item.
+
+        Give one id, a list of ids, or a table that has a column of ids.
 
         The columns are `row`, `similar_to`, `rank`, the item's id and `score`. An unknown id has no rows.
         """
@@ -309,7 +331,7 @@ def _list_query(
 
 
 def read_items(model: ExportedModel, source: ReaderConfig, id_column: str | None = None) -> pa.Table:
-    """A whole table of items, for the model's `with_items` or `encode_items`."""
+    """Read a whole table of items, for the model's `with_items` or `encode_items`."""
     own = {name: column for name, column in model.inputs.items() if column.side == "item"}
     id_column = id_column or model.item_id_field
     numbers = {name for name, column in own.items() if column.kind == "number"} - {id_column}
@@ -328,11 +350,19 @@ def load_model(
     input_tile: Literal[2, 3] = 3,
     copy: bool = False,
 ) -> ExportedModel:
-    """Open an export in a folder or at an fsspec URI. Its Python files are run only with `trust_plugins`.
+    """Open an export from a folder or an fsspec URI.
 
-    `input_tile` says whether one user's ids are looked up once (3) or for each item (2). Tables are mapped
-    into memory, so a later write to the folder reaches the model, unless `copy` is set. A remote or
-    published export is always copied.
+    The Python files that an export carries are run only with `trust_plugins`. `input_tile` says whether the
+    ids of one user are looked up once (3) or again for each item (2).
+
+    Tables are mapped into memory, so a later write to the folder changes the loaded model. Set `copy` to
+    prevent that. A remote or published export is always copied. The example opens the export that the example
+    of `run` wrote.
+
+    Examples:
+        >>> model = rec.load_model("runs/first/export")
+        >>> sorted(model.inputs)
+        ['item', 'user']
     """
     uri = os.fspath(path)
     if not (copy or needs_copy(uri)):

@@ -33,7 +33,7 @@ _BATCH_SIZE = 4096
 
 
 class Measuring(ABC):
-    """What an export is measured on, and what its metrics are given. Get one from `model.measuring()`."""
+    """Measures an export on labelled rows. Get one from `ExportedModel.measuring`."""
 
     user_id_field: str | None = None
     """The column of user ids, where the job tells it."""

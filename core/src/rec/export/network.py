@@ -112,7 +112,7 @@ def open_tables(
 def open_network(
     task: "NetworkTask", folder: Path, tables: Mapping[str, ExportedTable], device: torch.device
 ) -> Network:
-    """The network of the weights in an export's folder."""
+    """Build the network of an export, and load its weights from the export's folder."""
     return _network_over(task, folder, open_tables(folder, tables, device), device)
 
 

@@ -26,7 +26,7 @@ _TRIAL_ROWS = 64
 
 
 class PortableNetwork(nn.Module):
-    """A ranking model from the tensors of `DataParser.parse` to its scores, with its tables inside.
+    """A ranking model and its tables as one module, which maps the tensors of `DataParser.parse` to scores.
 
     It uses only torch's own operators, so that the hook `rec_write_network` can trace it.
     """
@@ -75,7 +75,7 @@ class PortableNetwork(nn.Module):
         }
 
     def usual_scores(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """What `rec predict` makes of the same tensors. The written file must give the same."""
+        """The scores that `rec predict` gives for the same tensors. The written file must match them."""
         return dict(zip(self.outputs, self._predictions(self._collator.collate(tensors)), strict=True))
 
     def _nan_if_histories_differ(self, scores: Tensor, tensors: Mapping[str, Tensor]) -> Tensor:

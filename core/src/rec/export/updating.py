@@ -16,10 +16,11 @@ from rec.runtime.secrets import without_credentials
 def update_model(
     model: ExportedModel, path: str | os.PathLike[str], *, trust_plugins: bool = False
 ) -> ExportedModel | None:
-    """The model that is now at `path`, made from one that was loaded with `copy=True` and the increments.
+    """Apply the new increments at `path` to a model that was loaded with `copy=True`, and return a new model.
 
-    The two share their unchanged rows, and `model` goes on scoring as it did. An export with no increment
-    gives None. Increments that are damaged, or do not lead on from `model`, are a `RecError`.
+    The two models share their unchanged rows, and `model` still scores as before. The result is None if the
+    export has no increment. Increments that are damaged, or that do not continue from `model`, raise a
+    `RecError`.
     """
     uri = os.fspath(path)
     manifest, earlier = current_manifest(uri), model._copy

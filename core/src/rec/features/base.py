@@ -27,9 +27,9 @@ from rec.features.spec import EmbeddingSpec, FeatureSpec
 
 
 class BaseFeature(ABC):
-    """A type of feature. A subclass writes `inputs` and `compute`.
+    """The base class of feature types. A subclass implements `inputs` and `compute`.
 
-    The engine supplies the rest: sequences, defaults, normalizers, bucketizers and masks.
+    The engine handles the rest: sequences, defaults, normalizers, bucketizers and masks.
     """
 
     Config: ClassVar[type[FeatureConfig]] = FeatureConfig
@@ -69,19 +69,19 @@ class BaseFeature(ABC):
     @property
     @abstractmethod
     def inputs(self) -> Sequence[Input]:
-        """What `compute` is given, in order."""
+        """The inputs that `compute` receives, in order."""
 
     @abstractmethod
     def compute(self, *inputs: Ragged[Values]) -> Ragged[Values]:
-        """Give a cell for each cell of the inputs, leaving empty those that should take the default.
+        """Compute one output cell for each input cell. Leave a cell empty to give it the default.
 
-        Cells are rows, or the items of a sequence. Several threads may call this at once. A `RecError`
-        need only name the value.
+        A cell is a row, or one item of a sequence. Several threads may call this at once. A `RecError` that
+        it raises needs to name only the bad value.
         """
 
     @property
     def sequence_inputs(self) -> Sequence[Input]:
-        """In a sequence, the inputs that hold items unless `sequence_fields` says. If none, all columns."""
+        """The inputs that hold a sequence's items if `sequence_fields` is unset. Empty means all columns."""
         return [source for source in self.inputs if source.side == "item"]
 
     @property
@@ -103,7 +103,7 @@ class BaseFeature(ABC):
 
     @property
     def gives_numbers(self) -> bool:
-        """Whether its values are measurements, `value_dim` to a cell, rather than names."""
+        """Whether its values are quantities, with `value_dim` in each cell, and not ids."""
         if self.bucketizer:
             return self.bucketizer.takes_numbers
         return not self.config.stub_type or isinstance(self.config, NumberOptions)

@@ -29,7 +29,7 @@ _SIDES = ("user", "item", "context", "feature", "const")
 
 
 class Input(NamedTuple):
-    """Something that a feature reads."""
+    """One input of a feature: a column, another feature's output, or a constant."""
 
     side: str
     """`user`, `item` or `context` for a column, `feature` for another's output, `const` for fixed text."""
@@ -248,7 +248,7 @@ class FeatureConfig(ComponentConfig):
 
 
 class OneInputOptions(FeatureConfig):
-    """For a feature that reads one column."""
+    """The options of a feature that reads one column."""
 
     expression: Expression | None = None
     """The input, as `side:column` or `column`. Unset, the item's column of the feature's name."""

@@ -12,9 +12,10 @@ from rec.features.bucketizers import Vocabulary, WordIds
 
 
 class ItemIndex:
-    """Finds the index of an id. Its hash table is in flat arrays, whose pages forked workers share.
+    """Maps item ids to their indices. Forked workers share the memory of its hash table.
 
-    Ids compare as features compare them: `42`, `42.0` and `"42"` are one. Of a repeated id, the first counts.
+    Ids are compared as features compare them, so `42`, `42.0` and `"42"` are the same id. If an id is
+    repeated, its first index counts.
     """
 
     def __init__(self, ids: ArrowColumn, conventions: Conventions = "rec") -> None:

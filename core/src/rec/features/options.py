@@ -55,7 +55,7 @@ class QuantilesConfig(Config):
 
 
 class IdOptions(FeatureConfig):
-    """For a feature whose values name things."""
+    """The options of a feature whose values are ids or categories."""
 
     spare_vocab_rows: ClassVar[int] = 0
     """Rows that the type adds after a `vocab_list` that starts at row 2."""
@@ -167,7 +167,7 @@ class IdOptions(FeatureConfig):
 
 
 class NumberOptions(FeatureConfig):
-    """For a feature whose values measure things."""
+    """The options of a feature whose values are quantities."""
 
     default_value: Word = "0"
     """Stands in for an empty cell: a vector, or one number to repeat. It is not normalized. Unless it is

@@ -21,24 +21,25 @@ def open_reader(
     columns: Sequence[str] | Literal["ALL_COLUMNS"] = ALL_COLUMNS,
     text_columns: Collection[str] = (),
 ) -> BaseReader:
-    """The installed reader that `source` calls for."""
+    """Create the installed reader that handles `source`."""
     config = resolve_source(uri_or_options(source, "the input"), Plugins())
     reader: BaseReader = config.component(config, columns=columns, text_columns=text_columns)
     return reader
 
 
 def sink_config(sink: str) -> writer.WriterConfig:
-    """The options of the installed writer that `sink` calls for. Their `component` is its class."""
+    """Return the options of the installed writer that handles `sink`. Their `component` is its class."""
     return writer.resolve_sink(uri_or_options(sink, "the output"), Plugins())
 
 
 def open_writer(
     sink: str, schema: pa.Schema, *, apart_from: ReaderConfig | None = None, verbatim: bool = False
 ) -> AbstractContextManager[writer.Output]:
-    """A block that gives something with `write(rows)`. The output appears if the block ends without an error.
+    """Open an output as a context manager, whose value has the method `write(rows)`.
 
-    A sink that would replace a part of the source `apart_from` is refused. `verbatim` is for rows that rec
-    will read back: their cells are not escaped for spreadsheets.
+    The output appears only if the `with` block ends without an error. A sink that would replace part of the
+    source `apart_from` is refused. Set `verbatim` for rows that rec will read back, so that their cells are
+    not escaped for spreadsheets.
     """
     config = sink_config(sink)
     if apart_from:

@@ -76,6 +76,7 @@ class InputField(Config):
 
 
 ALL_COLUMNS: Final = "ALL_COLUMNS"
+"""Pass this in place of a list of column names to select every column."""
 _SHUFFLED_SPLIT_ROWS = 1 << 17
 _MOST_SHUFFLED_SPLITS = 2048
 """The splits are limited, because every checkpoint lists them all."""
@@ -116,7 +117,7 @@ class ReaderConfig(ComponentConfig):
 
     @property
     def is_endless(self) -> bool:
-        """Whether its splits go on for ever. Only `data.train` is read so."""
+        """Whether the source never ends. Only `data.train` is read without an end."""
         return False
 
     @property
@@ -125,11 +126,14 @@ class ReaderConfig(ComponentConfig):
         return self.is_endless
 
     def up_to_now(self) -> Self:
-        """The same source, ending where it ends when it is planned. An endless one overrides this."""
+        """The same source, limited to the rows that exist when it is planned.
+
+        An endless source overrides this.
+        """
         return self
 
     def already_read(self) -> Self:
-        """The rows that a run has learned from. A source that goes on after those overrides this."""
+        """The rows that a run has learned from, as a source. One that goes on past them overrides this."""
         return self.up_to_now()
 
 
@@ -173,21 +177,38 @@ class Shortener(Protocol):
 
 
 class BaseReader(ABC):
-    """Reads one source. A subclass writes `read_schema`, `plan_splits` and `read_split`.
+    """The base class of readers. A subclass implements `read_schema`, `plan_splits` and `read_split`.
 
-    Several splits are read at once, in threads or forked processes, so `read_split` opens its own clients.
-    Any method may wait out an outage: a run that is asked to stop interrupts the call, or leaves it behind.
+    Several splits are read at once, in threads or forked processes, so `read_split` must open its own
+    clients. Any method may block while a service is down. A run that is asked to stop interrupts the call or
+    abandons it.
+
+    Examples:
+        >>> import pyarrow as pa
+        >>> import rec
+        >>> from rec.testing import check_reader
+        >>> class Digits(rec.BaseReader):
+        ...     def read_schema(self):
+        ...         return pa.schema({"digit": pa.int64()})
+        ...
+        ...     def plan_splits(self, parts):
+        ...         return [rec.Split("digits", extent={}, size=10)]
+        ...
+        ...     def read_split(self, split, cursor):
+        ...         for digit in range(cursor or 0, 10):
+        ...             yield rec.Chunk(pa.record_batch({"digit": [digit]}), cursor=digit + 1)
+        >>> check_reader({"type": Digits, "uri": "digits://"}, pa.table({"digit": range(10)}))
     """
 
     Config: ClassVar[type[ReaderConfig]] = ReaderConfig
     keeps_plan: bool = False
-    """Whether a run saves its first plan and holds on to it, as a later one would start elsewhere."""
+    """Whether a run saves its first plan and reuses it, because a later plan would start at other rows."""
     has_snapshots: ClassVar[bool] = False
     """Whether the source can be read as it once was. A run then pins it, with `choose_snapshot`."""
     splits_keep_rows: ClassVar[bool] = False
-    """Whether its splits keep their rows when the source changes, so that an epoch resumes all the same."""
+    """Whether a split keeps its rows when the source changes, so that an epoch can still resume."""
     plan_seconds: ClassVar[float] = math.inf
-    """Where plans expire, the age above which another is made before an epoch or an evaluation."""
+    """The age in seconds after which a plan is made again, before an epoch or an evaluation."""
 
     def __init__(
         self,
@@ -230,13 +251,14 @@ class BaseReader(ABC):
 
     @abstractmethod
     def read_split(self, split: Split, cursor: Cursor) -> Iterator[Chunk | None]:
-        """Yield `self.columns` from `cursor` on, in chunks of bounded size. None means "nothing yet"."""
+        """Yield `self.columns` from `cursor` on in chunks of bounded size, or None while none is ready."""
 
     @classmethod
     def choose_snapshot(cls, config: Any, earlier: Any) -> Any:
-        """Name the source's present state as JSON, which later readers find in `config.snapshot`.
+        """Return a JSON value that identifies the source's present state.
 
-        A resumed run passes its `earlier` choice. Give that back, unless `config` now means another source.
+        Later readers find it in `config.snapshot`. A resumed run passes its `earlier` choice. Return that,
+        unless `config` now names another source.
         """
         raise NotImplementedError(f"{cls.__name__} sets has_snapshots, so it must write choose_snapshot")
 

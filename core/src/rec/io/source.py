@@ -123,6 +123,6 @@ class _SourceField:
 
 
 Source = Annotated[ReaderConfig, _SourceField()]
-"""A field that takes a URI, a list of them, or `{uri, type, <reader options>}`."""
+"""The type of an option that takes a URI, a list of URIs, or `{uri, type, <reader options>}`."""
 
 TrainingSource = Annotated[ReaderConfig, _SourceField(may_be_endless=True)]

@@ -17,6 +17,7 @@ from rec.runtime.secrets import without_credentials
 logger = logging.getLogger(__name__)
 
 Floats = NDArray[np.float64]
+"""A numpy array of float64."""
 
 _ROWS_AT_A_TIME = 65536
 _MOST_STRING_BYTES = 2**31 - 1
@@ -25,7 +26,7 @@ _MOST_STRING_BYTES = 2**31 - 1
 def read_batches(
     source: ReaderConfig, columns: Sequence[str], numbers: Collection[str] = ()
 ) -> Generator[pa.RecordBatch, None, None]:
-    """One pass over these columns. A format without types gives them as text, but for `numbers`."""
+    """Read these columns once, in batches. A format without types gives all but `numbers` as text."""
     reader = source.component(
         source,
         columns=list(dict.fromkeys(columns)),
@@ -38,10 +39,11 @@ def read_batches(
 
 
 def read_table(source: ReaderConfig, expected: Collection[str], numbers: Collection[str] = ()) -> pa.Table:
-    """The columns of a source, read as by `read_batches`.
+    """Read a whole source into one table, with the types that `read_batches` gives.
 
-    Besides the `expected` ones, it has only those with a name of their own and with plain values or lists
-    of them. A column that cannot be read is left out with a warning, since it may never be needed.
+    The table has the `expected` columns, and each other column that has a name of its own and holds plain
+    values or lists of them. A column that cannot be read is left out with a warning, since it may never be
+    needed.
     """
     if source.is_endless:
         raise RecError("the source has no end", where=name_of(source), remedy="Give a table.")
@@ -99,7 +101,7 @@ def in_one_chunk(table: pa.Table) -> pa.Table:
 
 
 def as_weights(column: ArrowColumn) -> Floats:
-    """A finite number that is not negative, for each row."""
+    """Read a column as weights, each of which must be finite and not negative."""
     remedy = "Give each row one finite weight of 0 or more. What has weight 0 is never drawn."
     read = Column.read(column)
     if read.levels:
@@ -113,13 +115,14 @@ def as_weights(column: ArrowColumn) -> Floats:
 
 
 def name_of(source: ReaderConfig) -> str:
+    """A short name of a source for messages, without credentials."""
     first, *others = source.uri
     return without_credentials(first) + (f" and {len(others)} more" if others else "")
 
 
 @contextmanager
 def in_column(table: str, column: str) -> Iterator[None]:
-    """Say where a bad value was."""
+    """A context manager that adds the names of a table and a column to an error about a bad value."""
     try:
         yield
     except RecError as error:

@@ -34,9 +34,10 @@ class WriterConfig(ComponentConfig):
 
 
 class BaseWriter(ABC):
-    """Writes one rank's part of an output. A subclass writes `write`, `commit` and `abort`.
+    """The base class of writers. A subclass implements `write`, `commit` and `abort`.
 
-    The order is `begin` on rank 0; `open`, `write` and `finish` on each rank; and `commit` on rank 0.
+    Each rank has a writer for its own part of the output. rec calls `begin` on rank 0, then `open`, `write`
+    and `finish` on each rank, and then `commit` on rank 0.
     """
 
     Config: ClassVar[type[WriterConfig]] = WriterConfig
@@ -59,7 +60,10 @@ class BaseWriter(ABC):
 
     @abstractmethod
     def write(self, rows: pa.RecordBatch) -> None:
-        """Add rows, which have `self.schema` and are never empty, where no reader sees them yet."""
+        """Add rows, which must stay invisible to readers until `commit`.
+
+        They have `self.schema` and are never empty.
+        """
 
     def finish(self) -> Any:  # noqa: B027
         """End this rank's part. The result goes to `commit`."""
@@ -160,7 +164,7 @@ Sink = Annotated[
     BeforeValidator(lambda value, info: resolve_sink(value, plugins_of(info))),
     WithJsonSchema({GROUP_KEYWORD: WRITERS}),
 ]
-"""A field that takes a URI, or `{uri, type, <writer options>}`."""
+"""The type of an option that takes a URI, or `{uri, type, <writer options>}`."""
 
 
 def _writer_name(uri: str, plugins: Plugins) -> str:

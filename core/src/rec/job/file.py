@@ -37,6 +37,7 @@ class JobFile:
 
     @classmethod
     def read(cls, path: Path, overrides: Iterable[str] = ()) -> Self:
+        """Read a job file, and apply the overrides."""
         root, mistakes = _read(path, [*relocating_overrides(path), *overrides])
         return cls(root, tuple(mistakes))
 

@@ -51,11 +51,29 @@ _TORCH_GROUPS = (
 
 
 def load_job(path: str | os.PathLike[str] | Mapping[str, Any], overrides: Overrides = ()) -> Job | EncodeJob:
-    """Read a job from a file or a dict. This runs the files that it lists under `plugins:`.
+    """Read and validate a job, given as a YAML file or a dict.
 
-    The overrides are `key=value` texts, or a dict of values by dotted key. In a dict, a source may be a frame
-    and a component may be a class. Both are copied into `model_dir/inputs` as they are now.
-    A job with an `output` and no `model` only encodes.
+    This runs the Python files that the job lists under `plugins:`. `overrides` is a list of `key=value`
+    strings, or a dict of values by dotted key. In a dict, a source may be a frame and a component may be a
+    class. Both are copied into `model_dir/inputs` as they are now. A job that has an `output` and no `model`
+    is returned as an `EncodeJob`.
+
+    Examples:
+        >>> import pyarrow as pa
+        >>> import rec
+        >>> rows = pa.table({"user": range(100), "item": ["hat", "mug"] * 50, "clicked": [1, 0] * 50})
+        >>> options = {
+        ...     "model_dir": "runs/first",
+        ...     "data": {"train": rows, "label_fields": ["clicked"], "batch_size": 10},
+        ...     "features": [
+        ...         {"name": "user", "type": "id", "hash_bucket_size": 10, "embedding_dim": 8},
+        ...         {"name": "item", "type": "id", "vocab": {}, "embedding_dim": 8},
+        ...     ],
+        ...     "model": "deepfm",
+        ... }
+        >>> job = rec.load_job(options, ["train.num_epochs=3"])
+        >>> job.train.num_epochs
+        3
     """
     given = overrides.items() if isinstance(overrides, Mapping) else overrides
     changes: list[Any] = [given] if isinstance(given, str) else list(given)

@@ -70,7 +70,7 @@ class PreparedFeatures:
         return {FITTED: dump_fitted(self.fitted)} if self.fitted else {}
 
     def restore(self, read: Callable[[str], bytes | None]) -> None:
-        """Take up what `prepared_files` gave. `read` gives a saved file's content, or None."""
+        """Load the files that `prepared_files` returned. `read` gives a saved file's content, or None."""
         if self.fitted is None and (content := read(FITTED)):
             self._use_fitted(load_fitted(content))
 

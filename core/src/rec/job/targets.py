@@ -104,7 +104,7 @@ def own_metrics(job: "ModelJob", target: str) -> tuple[list[MetricConfig], str] 
 
 
 def metrics_of(job: "Job", target: Target) -> MetricSet:
-    """A fresh set of the metrics that the job asks of a target, or else of the usual ones."""
+    """Create a `MetricSet` of the metrics that the job asks for a target, or else of the default ones."""
     configs, where = own_metrics(job, target.name) or (job.metrics, "metrics")
     if configs is None:
         configs = read_metrics(target.default_metrics, job.registry)

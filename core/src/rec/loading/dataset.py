@@ -21,7 +21,19 @@ _IN_WORKERS = "Use torchdata's StatefulDataLoader, which keeps each worker's sta
 
 
 class BaseDataset(IterableDataset[Batch]):
-    """Batches from one source. A subclass usually sets only `reader_cls`."""
+    """A torch `IterableDataset` that reads one source and yields a `Batch` at a time.
+
+    A subclass usually sets only `reader_cls`. Without one, the dataset uses the reader that the source names.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> import rec
+        >>> _ = Path("items.csv").write_text("item\\n3\\n7\\n5\\n")
+        >>> parser = rec.DataParser.from_config([{"name": "item", "type": "id", "num_buckets": 10}])
+        >>> dataset = rec.BaseDataset(rec.open_reader("items.csv").config, parser, batch_size=2)
+        >>> [batch.size for batch in dataset]
+        [2, 1]
+    """
 
     reader_cls: ClassVar[type[BaseReader]]
 

@@ -45,7 +45,10 @@ class Batches(Iterator[Batch]):
 
 
 class Loader:
-    """Every rank builds its loader at the same point, since rank 0 plans for all."""
+    """Reads a source in batches, from a position that can be saved and resumed.
+
+    Every rank must build its loader at the same point, because rank 0 plans the splits for all.
+    """
 
     def __init__(
         self,

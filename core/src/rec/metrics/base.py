@@ -43,7 +43,7 @@ class MetricConfig(ComponentConfig):
 
 @dataclass(frozen=True)
 class MetricValue:
-    """A metric over all rows."""
+    """The value of a metric over all rows, with an optional note."""
 
     value: float
     note: str = ""
@@ -51,14 +51,36 @@ class MetricValue:
 
     @classmethod
     def undefined(cls, reason: str) -> "MetricValue":
+        """A value of NaN, with a note that gives the `reason`."""
         return cls(math.nan, f"undefined, as {reason}")
 
 
 class BaseMetric(ABC, Generic[State]):
-    """A metric turns a batch into a state, merges states into one, and turns that into a value.
+    """The base class of metrics. A subclass implements `measure`, `merge` and `finish`.
 
-    The core holds the states, and pickles them between ranks. The value must not depend on how rows were
+    `measure` reduces a batch to a state, `merge` combines states, and `finish` computes the value. rec holds
+    the states, and pickles them to send them between ranks. The value must not depend on how the rows were
     divided into batches, or on their order.
+
+    Examples:
+        >>> import numpy as np
+        >>> import rec
+        >>> class LargestError(rec.BaseMetric):
+        ...     higher_is_better = False
+        ...     kinds = ("value",)
+        ...
+        ...     def measure(self, predictions, labels, columns):
+        ...         return float(np.abs(predictions - labels).max())
+        ...
+        ...     def merge(self, states):
+        ...         return max(states)
+        ...
+        ...     def finish(self, state):
+        ...         return rec.MetricValue(state)
+        >>> metric = LargestError(LargestError.Config())
+        >>> state = metric.measure(np.array([1.0, 4.0]), np.array([1.5, 2.0]), columns=None)
+        >>> metric.finish(metric.merge([state, 0.5])).value
+        2.0
     """
 
     Config: ClassVar[type[MetricConfig]] = MetricConfig
@@ -88,18 +110,19 @@ class BaseMetric(ABC, Generic[State]):
 
     @abstractmethod
     def measure(self, predictions: NDArray[Any], labels: NDArray[Any], columns: pa.RecordBatch) -> State:
-        """The state of one or more rows. Predictions are finite. The arrays may be kept, not changed.
+        """Reduce one or more rows to a state.
 
-        A metric that can follow sample weights adds the parameter `weights=None`.
+        The predictions are finite. The state may keep the arrays, but must not change them. To support sample
+        weights, add the parameter `weights=None`.
         """
 
     @abstractmethod
     def merge(self, states: Sequence[State]) -> State:
-        """The state of all the rows of one or more `states`, which stay as they are."""
+        """Combine one or more `states` into the state of all their rows, without changing them."""
 
     @abstractmethod
     def finish(self, state: State) -> MetricValue:
-        """The value. Where the rows define none, `MetricValue.undefined`."""
+        """Compute the metric's value. Return `MetricValue.undefined` if the rows do not define one."""
 
     def finish_subsets(self, states: Sequence[State], subsets: NDArray[np.bool_]) -> NDArray[np.float64]:
         """The value of each subset of `states`, or NaN. `subsets` is [subsets, states].

@@ -13,7 +13,7 @@ from rec.metrics.base import MetricConfig, PredictionKind, Weights
 
 @dataclass(frozen=True)
 class MeasuredTarget:
-    """One thing on which a model is measured. Two are equal if they differ only in their metrics."""
+    """One target on which a model is measured. Equality ignores the targets' metrics."""
 
     name: str
     """It is empty in a model with one task."""
@@ -26,7 +26,7 @@ class MeasuredTarget:
     label_values: Mapping[str, Mapping[str, float]] = field(default_factory=dict, hash=False)
     """The job's `data.label_values` for `label` and `space`."""
     rule: str = ""
-    """Whatever else decides which rows are measured and what is right for them, in words."""
+    """A description of any further rule that decides which rows are measured and what their truth is."""
     prefix: str = ""
     """What the names of its metrics begin with, such as `sampled_`."""
     metrics: tuple[MetricConfig, ...] = field(default=(), compare=False)
@@ -44,7 +44,7 @@ def qualified(name: str, target: str) -> str:
 
 @dataclass(frozen=True)
 class Outcome:
-    """A target's predictions beside the truth, for those rows of a batch that it is measured on."""
+    """One target's predictions and labels, for the rows of a batch on which it is measured."""
 
     rows: NDArray[np.int64]
     """The index of each among the input rows, in ascending order."""

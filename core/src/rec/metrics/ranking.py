@@ -18,12 +18,14 @@ TRUTH = np.dtype([("relevant", np.int64), ("candidates", np.int64)])
 
 
 def as_ranking(items: NDArray[Any], hits: NDArray[Any]) -> NDArray[Any]:
+    """Pack item indices and hit flags, both [rows, k], into the predictions that ranking metrics take."""
     ranking = np.empty(items.shape, RANKING)
     ranking["item"], ranking["hit"] = items, hits
     return ranking
 
 
 def as_truth(relevant: NDArray[Any], candidates: int) -> NDArray[Any]:
+    """Pack the numbers of relevant items and of candidates into the labels that ranking metrics take."""
     truth = np.empty(len(relevant), TRUTH)
     truth["relevant"], truth["candidates"] = relevant, candidates
     return truth
@@ -39,9 +41,10 @@ def ranking_outcome(
     weights: Weights = None,
     baselines: Mapping[str, NDArray[np.int64]] | None = None,
 ) -> Outcome:
-    """The outcome of the `wanted` rows that have a relevant item.
+    """Build the `Outcome` of ranked lists, for the `wanted` rows that have a relevant item.
 
-    `best` and each of `baselines` are [rows, k] indices among so many `items`. A -1 is never a hit.
+    `best` and each of `baselines` hold item indices, [rows, k], and `items` is the number of items. An index
+    of -1 is never a hit.
     """
     rows = np.flatnonzero((relevant.lengths > 0) & (True if wanted is None else wanted))
     # Each pair of a row and an item gets one number.

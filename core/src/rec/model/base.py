@@ -18,7 +18,10 @@ from rec.model.number_vectors import layer_for, layer_name
 
 
 class Model(ABC):
-    """What a job's `model` names. Its task decides how it is built, fitted, measured and saved."""
+    """The base class of everything that a job's `model` can name.
+
+    The model's task decides how it is built, fitted, measured and saved.
+    """
 
     task: ClassVar[str]
     """The name of its task, in the entry-point group `rec.tasks`."""
@@ -35,7 +38,10 @@ class Model(ABC):
 
 
 class BaseModel(nn.Module, Model):
-    """Holds only layers. Tables, devices, losses, metrics and saving are the core's concern."""
+    """The base class of neural models.
+
+    A model holds only its layers. rec takes care of embedding tables, devices, losses, metrics and saving.
+    """
 
     class Config(ComponentConfig):
         """The model's options."""
@@ -99,7 +105,7 @@ def _dropout_of(group: str, inputs: Layout) -> GroupDropout:
 
 
 class RankModel(BaseModel):
-    """Scores each row for one task."""
+    """The base class of ranking models that score each row for one task. A subclass implements `predict`."""
 
     def __init__(self, config: Any, inputs: Layout, outputs: int) -> None:
         """`outputs` is how many numbers per row the job's loss needs."""
@@ -108,7 +114,7 @@ class RankModel(BaseModel):
 
     @abstractmethod
     def predict(self, features: Embedded) -> Tensor:
-        """[rows, outputs], before any sigmoid or softmax."""
+        """Return the raw outputs, [rows, outputs], before any sigmoid or softmax."""
 
 
 class TaskConfig(Config):
@@ -140,7 +146,7 @@ class TaskConfig(Config):
 
 
 class MultiTaskRank(BaseModel):
-    """Scores each row for several tasks."""
+    """The base class of ranking models that score each row for several tasks."""
 
     class Config(BaseModel.Config):
         tasks: list[TaskConfig] = []
@@ -155,4 +161,4 @@ class MultiTaskRank(BaseModel):
 
     @abstractmethod
     def predict(self, features: Embedded) -> list[Tensor]:
-        """[rows, outputs] for each task, in order, before any sigmoid or softmax."""
+        """Return each task's raw outputs, [rows, outputs], in order and before any sigmoid or softmax."""

@@ -20,7 +20,7 @@ from rec.io.whole_tables import Floats, as_weights, in_column, in_one_chunk, nam
 
 
 class Catalogue:
-    """A row for each item. Everywhere else, an item is named by its index here."""
+    """The table of all items, with a row for each. Other classes refer to an item by its row's index."""
 
     def __init__(
         self,
@@ -74,7 +74,10 @@ class Catalogue:
 
     @cached_property
     def weights(self) -> Floats:
-        """What samplers draw by: the table's weights, or else `counts`. Some are above 0, and none below."""
+        """The weight by which samplers draw each item: that of the item table, or else `counts`.
+
+        No weight is negative, and at least one is positive.
+        """
         if self._weights is None:
             if not self.counts.any():
                 remedy = f"Check that {self.id_field!r} holds the same ids in both, or set a weight_field."
@@ -113,7 +116,7 @@ class Negatives:
     shared: NDArray[np.int64]
     """Negatives for every row. One that is a row's own item is masked by the loss."""
     excluded: NDArray[np.bool_] | None = None
-    """[rows, shared]: those that are no negatives for that row."""
+    """[rows, shared]: true where a shared negative must not count as a negative for that row."""
     hard: NDArray[np.int64] | None = None
     """Negatives for one row each."""
     hard_rows: NDArray[np.int64] | None = None
@@ -121,7 +124,10 @@ class Negatives:
 
 
 class BaseSampler(ABC):
-    """Draws negatives. It is built before loader workers are forked, and threads may share it."""
+    """The base class of samplers, which draw negative items for a retrieval model.
+
+    A sampler is built before loader workers are forked, and several threads may share it.
+    """
 
     class Config(ComponentConfig):
         """The sampler's options."""
@@ -135,7 +141,10 @@ class BaseSampler(ABC):
 
     @abstractmethod
     def sample(self, items: NDArray[np.int64], users: pa.Array | None, rng: np.random.Generator) -> Negatives:
-        """Negatives for rows with these items (-1 if unknown) and raw user ids. Only `rng` is random."""
+        """Draw negatives for rows with these item indices (-1 if unknown) and raw user ids.
+
+        All randomness must come from `rng`.
+        """
 
     @abstractmethod
     def expected_counts(self, items: NDArray[np.int64]) -> NDArray[np.float64]:

@@ -31,10 +31,11 @@ class _Span(NamedTuple):
 
 
 class Embedded:
-    """`features["deep"]` is that group's tensor, in the shape of its `GroupKind`.
+    """The embedded features of a batch, as a model receives them.
 
-    Neighbouring features of one shape stay one block, since splitting and joining the kernel's output
-    feature by feature would cost a large part of a step.
+    `features["deep"]` is the tensor of the group `deep`, in the shape that its `GroupKind` gives.
+    Neighbouring features of one shape are kept as one block, because splitting and joining them feature by
+    feature would take a large part of a step.
     """
 
     def __init__(
@@ -89,18 +90,24 @@ class Embedded:
         return self._dropped[group]
 
     def flat(self, features: Sequence[str]) -> Tensor:
-        """[rows, width]: these features side by side, a sequence as the mean of its items."""
+        """Concatenate these features to [rows, width]. A sequence contributes the mean of its items."""
         if not features:
             return self.tensors()[0].new_zeros(self._batch.size, 0)
         spans = (self._vectors.get(name) or self._mean_of(name) for name in features)
         return _join([part.flatten(1) for part in _slices(spans)])
 
     def history(self, features: Sequence[str]) -> Jagged:
-        """The known items that these sequences share, each with their vectors side by side."""
+        """Join parallel sequences into one history, with each item's vectors concatenated.
+
+        Unknown items are left out.
+        """
         return self._without_unknown(features, self.items(features, self._layout.lead_of(features)))
 
     def items(self, features: Sequence[str], lead: str | None = None) -> Jagged:
-        """The same with the unknown items too. `lead`, or else the first, says which items there are."""
+        """Like `history`, but with unknown items too.
+
+        The sequence `lead`, or else the first, defines the items.
+        """
         first = self._items_of(lead := lead or features[0])
         parts = [
             first.values if name == lead else self._beside(first, lead, name, self._sequences[name])
@@ -109,7 +116,7 @@ class Embedded:
         return first.with_values(_join(parts))
 
     def history_ids(self, features: Sequence[str]) -> Jagged:
-        """The same items, each as its id in the first feature that has ids: [items, 1]."""
+        """The id of each item of `history`, [items, 1], taken from the first feature that has ids."""
         ids = self._item_ids(self._layout.lead_of(features), self._batch)
         return self._without_unknown(features, self._in_each_row(ids))
 

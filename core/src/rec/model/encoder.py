@@ -11,7 +11,10 @@ from rec.nn.jagged import Jagged
 
 
 class SequenceEncoder(nn.Module, ABC):
-    """Any model can use one, through its `sequences`."""
+    """The base class of encoders, which reduce a sequence to one vector for each row.
+
+    Any model can use an encoder through its option `sequences`.
+    """
 
     class Config(ComponentConfig):
         """The encoder's options."""
@@ -28,7 +31,7 @@ class SequenceEncoder(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, query: Tensor, history: Jagged) -> Tensor:
-        """[rows, query_width] and each row's items, of which there may be none, to [rows, width]."""
+        """Map a query, [rows, query_width], and each row's items, if it has any, to [rows, width]."""
 
 
 class SequenceConfig(Config):

@@ -110,7 +110,7 @@ class Layout:
         return len(self.groups[group]), self.dim(self.groups[group][0])
 
     def encoder_inputs(self, sequence: SequenceConfig) -> tuple[int, int]:
-        """The width of its query, and of one item."""
+        """The width of an encoder's query, and the width of one of its items."""
         return sum(map(self.dim, sequence.query)), sum(map(self.dim, sequence.history))
 
     def lead_of(self, history: Sequence[str]) -> str:

@@ -15,18 +15,32 @@ from rec.parsing.labels import LabelRange
 
 
 class AuxiliaryOutputs(NamedTuple):
-    """Among a model's `loss_terms`, stands for a task's own loss and row weights on further outputs."""
+    """A value for `loss_terms` that applies a task's own loss and row weights to additional outputs."""
 
     outputs: Tensor
     """[rows, outputs], as `predict` gives them."""
     task: int = 0
-    """The task's place among the model's."""
+    """The index of the task among the model's tasks."""
 
 
 class BaseLoss(ABC):
-    """Says what a model's outputs mean and how wrong they are. The core applies the weights.
+    """The base class of losses. A subclass implements `predictions` and `per_row`.
 
-    A loss that is also an `nn.Module` has its parameters trained and saved with the model's layers.
+    A loss turns a model's raw outputs into predictions, and gives each row its error. rec applies the sample
+    weights. If the loss is also an `nn.Module`, its parameters are trained and saved with the model's layers.
+
+    Examples:
+        >>> import rec
+        >>> from rec.testing import check_loss
+        >>> class AbsoluteError(rec.BaseLoss):
+        ...     default_metrics = ("mae",)
+        ...
+        ...     def predictions(self, outputs):
+        ...         return outputs[:, 0]
+        ...
+        ...     def per_row(self, outputs, labels):
+        ...         return (outputs[:, 0] - labels).abs()
+        >>> check_loss({"type": AbsoluteError})
     """
 
     class Config(ComponentConfig):
@@ -37,14 +51,14 @@ class BaseLoss(ABC):
     outputs: int = 1
     """How many numbers the model must give per row."""
     label_range: LabelRange = LabelRange()
-    """The labels that make sense. Any other stops the run."""
+    """The range of valid labels. A label outside it stops the run."""
     default_metrics: tuple[str, ...] = ()
     """What evaluation reports when the job names no metrics."""
     grouping_key: str | None = None
     """An input column whose equal values mark the rows that `per_row_in_groups` compares. An option of
     this name sets it."""
     groups_weightless_rows: bool = False
-    """Whether a row of weight 0 stays in its group, where it sways the loss of the others."""
+    """Whether a row of weight 0 stays in its group, and so affects the loss of the other rows."""
     summands: Sequence[tuple[float, "BaseLoss"]] = ()
     """If this loss is a sum, each factor and loss in it. Pareto weights treat each as a loss of its own."""
 
@@ -70,14 +84,14 @@ class BaseLoss(ABC):
 
     @abstractmethod
     def predictions(self, outputs: Tensor) -> Tensor:
-        """[rows, outputs] to scores: [rows], or [rows, classes]."""
+        """Turn raw outputs, [rows, outputs], into scores of shape [rows] or [rows, classes]."""
 
     @abstractmethod
     def per_row(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        """[rows, outputs] and [rows] to [rows]."""
+        """Return each row's loss, [rows], given the raw outputs, [rows, outputs], and the labels, [rows]."""
 
     def per_row_in_groups(self, outputs: Tensor, labels: Tensor, groups: Tensor) -> Tensor:
-        """Replaces `per_row` where there is a `grouping_key`. `groups` numbers each row's, from 0."""
+        """Replaces `per_row` if there is a `grouping_key`. `groups` has each row's group number, from 0."""
         return self.per_row(outputs, labels)
 
 

@@ -15,7 +15,10 @@ from rec.nn.jagged import Jagged
 
 
 class MatchModel(BaseModel):
-    """Two towers. The task compares their vectors, draws negatives and searches the catalogue."""
+    """The base class of two-tower retrieval models, which give a vector to each user and each item.
+
+    The task compares the vectors, draws negatives and searches the catalogue.
+    """
 
     class Config(BaseModel.Config):
         similarity: Literal["dot", "cosine"] = "dot"
@@ -30,9 +33,9 @@ class MatchModel(BaseModel):
 
     @classmethod
     def groups(cls, config: Any) -> dict[str, GroupKind]:
-        """A group that is not among `item_groups` is the user tower's.
+        """The model's feature groups. Each one that is not in `item_groups` belongs to the user tower.
 
-        So are the sequences that an option named `history` lists, which no group takes by default.
+        So do the sequences that an option named `history` lists, which no group takes by default.
         """
         return {"user": GroupKind.FLAT, "item": GroupKind.FLAT}
 
@@ -49,14 +52,19 @@ class MatchModel(BaseModel):
 
     @abstractmethod
     def user_vectors(self, features: Embedded) -> Tensor:
-        """[rows, dim], or [rows, interests, dim], of which an item's score is the best."""
+        """Return the users' vectors: [rows, dim], or [rows, interests, dim].
+
+        With several interests, an item's score is its best score over them.
+        """
 
     @abstractmethod
     def item_vectors(self, items: Tensor) -> Tensor:
-        """The `item_groups`, [items, width], to [items, dim]."""
+        """Map the concatenated `item_groups`, [items, width], to the items' vectors, [items, dim]."""
 
     def attend(self, interests: Tensor, items: Tensor) -> Tensor:
-        """[rows, interests, dim] and each row's own item to the [rows, dim] that training scores with."""
+        """Reduce the interests, [rows, interests, dim], to [rows, dim] for training, given each row's own
+        item.
+        """
         best = (interests * items.unsqueeze(1)).sum(2).argmax(1)
         return interests[torch.arange(len(interests), device=interests.device), best]
 
@@ -74,7 +82,10 @@ class MatchModel(BaseModel):
 
 
 class SequentialModel(MatchModel):
-    """Predicts each item of a history from those before it, and the row's item from them all."""
+    """The base class of next-item models.
+
+    Such a model predicts each item of a history from the earlier ones, and the row's item from all of them.
+    """
 
     class Config(MatchModel.Config):
         history: list[str] = Field(min_length=1)

@@ -21,7 +21,7 @@ LAYER_PREFIXES = ("model.", *TASK_STATE, ID_MAPS)
 
 
 class Outputs(NamedTuple):
-    """What the layers made of a batch."""
+    """The outputs of a network's layers for one batch."""
 
     per_target: list[Any]
     """For each target, what its `total_loss` takes."""
@@ -31,7 +31,7 @@ class Outputs(NamedTuple):
 
 
 class Network(nn.Module):
-    """What training, evaluation and an export all run."""
+    """A model with its embedding tables and targets. Training, evaluation and exports all run this module."""
 
     head_class: ClassVar[type["Head"] | None] = None
 
@@ -92,7 +92,10 @@ def require_shapes(tensors: Mapping[str, Any], saved: Mapping[str, Sequence[int]
 
 
 class Head(nn.Module):
-    """All that follows the look-ups. It holds no table, so TorchRec's pipelines need not trace it."""
+    """The part of a network that follows the embedding lookups.
+
+    It holds no table, so TorchRec's pipelines do not need to trace it.
+    """
 
     def __init__(
         self, model: BaseModel, layout: Layout, targets: Sequence[Target], device: torch.device

@@ -45,7 +45,7 @@ class FusedKernel:
 
 
 class BaseOptimizer(ABC):
-    """Serves for layers and tables alike."""
+    """The base class of optimizers. One class serves for both dense layers and embedding tables."""
 
     class Config(ComponentConfig):
         """The optimizer's options."""
@@ -81,9 +81,9 @@ class BaseOptimizer(ABC):
         """A torch optimizer for these parameters."""
 
     def fused(self) -> FusedKernel | None:
-        """The kernel that does the same for tables. Without one, they are trained through `build`.
+        """Return the fused kernel that applies the same rule to tables. Without one, tables use `build`.
 
-        Give none if the kernel would ignore an option, or read it otherwise than `build` does.
+        Return None if the kernel would ignore an option, or interpret it differently from `build`.
         """
         return None
 

@@ -11,7 +11,10 @@ from rec.errors import RecError
 
 
 class BaseLR(ABC):
-    """The rate as a function of how far a run has come. It keeps no state, so resuming is exact."""
+    """The base class of learning-rate schedules. A subclass implements `rate`.
+
+    A schedule keeps no state, so a resumed run gets exactly the same rates.
+    """
 
     class Config(ComponentConfig):
         """The schedule's options."""

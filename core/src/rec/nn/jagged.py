@@ -10,7 +10,15 @@ from torch import Tensor
 
 @dataclass
 class Jagged:
-    """The items of all rows, end to end. An empty row reduces to zeros."""
+    """A list of vectors for each row, stored end to end without padding. An empty row reduces to zeros.
+
+    Examples:
+        >>> import torch
+        >>> from rec.nn import Jagged
+        >>> items = Jagged(torch.tensor([[1.0], [3.0], [5.0]]), lengths=torch.tensor([2, 0, 1]))
+        >>> items.mean().tolist()
+        [[2.0], [0.0], [5.0]]
+    """
 
     values: Tensor
     """[items, dim]"""

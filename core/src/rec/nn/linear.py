@@ -14,14 +14,18 @@ _ROWS_MULTIPLE = 64
 
 
 class Linear(nn.Linear):
-    """torch gives float32 products to MKL, which on AMD processors runs at half the speed of oneDNN."""
+    """A drop-in replacement for `torch.nn.Linear` that is faster on AMD processors.
+
+    torch computes float32 products with MKL, which runs there at half the speed of oneDNN. This layer sends
+    large products to oneDNN.
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         return affine(input, self.weight, self.bias)
 
 
 def affine(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`inputs @ weight.T + bias`, computed as `Linear` does."""
+    """Compute `inputs @ weight.T + bias` with the same library that `Linear` would choose."""
     if _suits_onednn(inputs, weight):
         outputs: Tensor = OneDnnLinear.apply(inputs, weight, bias)  # type: ignore[no-untyped-call]
         return outputs
@@ -29,7 +33,7 @@ def affine(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
 
 
 def pad_rows(values: Tensor) -> Tensor:
-    """`values` and then rows of zeros, up to a number of rows that suits the faster library."""
+    """Append rows of zeros to `values`, up to a number of rows that suits the faster matrix library."""
     # At most 16 sizes in each doubling, since oneDNN keeps half a megabyte for each shape.
     multiple = max(_ROWS_MULTIPLE, (1 << len(values).bit_length()) // 32)
     if not (lacking := -len(values) % multiple):
@@ -63,7 +67,7 @@ def _product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def is_plain_cpu(*tensors: Tensor) -> bool:
-    """Whether a hand-written kernel may take them: float32 on a CPU, and nothing traces or casts the call."""
+    """Whether the tensors are float32 on a CPU, with no tracing or autocast, as a custom kernel needs."""
     return (
         not (
             torch.compiler.is_compiling() or torch._C._get_tracing_state() or torch.is_autocast_enabled("cpu")

@@ -111,7 +111,10 @@ class MLPConfig(Config):
 
 
 class MLP(nn.Sequential):
-    """[rows, width] to [rows, self.width]. With no layers, it changes nothing."""
+    """A stack of fully connected layers, which maps [rows, width] to [rows, self.width].
+
+    With no layers, it returns its input.
+    """
 
     def __init__(self, width: int, config: MLPConfig) -> None:
         super().__init__()

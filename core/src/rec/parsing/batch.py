@@ -14,8 +14,11 @@ if TYPE_CHECKING:
     from torchrec import JaggedTensor, KeyedJaggedTensor, KeyedTensor
 
 BASE_DATA_GROUP = "__BASE__"
+"""The key of the data group in a `Batch` that holds the rows' own features."""
 NEG_DATA_GROUP = "__NEG__"
+"""The key of the data group that holds the item features of a retrieval batch's candidates."""
 CROSS_NEG_DATA_GROUP = "__CNEG__"
+"""The key of the data group that holds features which read both a user and a candidate item."""
 
 
 class DataGroup(NamedTuple):
@@ -37,7 +40,7 @@ class Candidates(NamedTuple):
     log_q: torch.Tensor
     """The log of how often each negative is drawn. With in-batch softmax, the rows' own items come first."""
     excluded: torch.Tensor | None
-    """[rows, shared negatives]: those that are no negatives for that row."""
+    """[rows, shared negatives]: true where an item must not count as a negative for that row."""
     learns_history: bool = True
     """Whether a sequential model also learns each step of the histories, or only each row's own item."""
     most_hard: int = 0
@@ -46,14 +49,29 @@ class Candidates(NamedTuple):
 
 @dataclass
 class Batch:
-    """Rows, as tensors. `group` and `all_ids` give them in TorchRec's containers."""
+    """The features, labels and weights of some rows, as tensors.
+
+    Features are kept by data group. The rows' own features are in `BASE_DATA_GROUP`, and retrieval adds
+    groups for sampled items. `group` and `all_ids` return the features in TorchRec's containers.
+
+    Examples:
+        >>> import pyarrow as pa
+        >>> import rec
+        >>> features = [{"name": "item", "type": "id", "num_buckets": 10}]
+        >>> parser = rec.DataParser.from_config(features, label_fields=["clicked"])
+        >>> batch = parser.to_batch(parser.parse(pa.table({"item": [3, 7], "clicked": [1, 0]})))
+        >>> batch.size, batch.labels["clicked"].tolist()
+        (2, [1, 0])
+        >>> batch.sparse_features[rec.BASE_DATA_GROUP]["item"].values().tolist()
+        [3, 7]
+    """
 
     size: int
-    """The number of rows, sampled ones apart."""
+    """The number of rows, not counting sampled negatives."""
     dense_features: dict[str, KeyedVectors] = field(default_factory=dict)
-    """By data group."""
+    """The dense features of each data group."""
     sparse_features: dict[str, KeyedLists] = field(default_factory=dict)
-    """By data group, sequences included. Lengths count a row's ids."""
+    """The sparse features of each data group, including sequences. A length is a row's number of ids."""
     sequence_dense_features: dict[str, Lists] = field(default_factory=dict)
     """By feature: values [items, dim], and items per row."""
     sequence_key_lengths: dict[str, Lists] = field(default_factory=dict)
@@ -73,7 +91,7 @@ class Batch:
     sequence_names: dict[str, list[str]] = field(default_factory=dict)
     """By data group, the features that are sequences."""
     candidates: Candidates | None = None
-    """In the training of a retrieval model."""
+    """The sampled items. They are present only while a retrieval model trains."""
     missing: dict[str, torch.Tensor] = field(default_factory=dict)
     """Which dense numbers are missing, and so 0, in the shape of their values: by data group, or by feature
     for a sequence. There is no entry where none is missing."""

@@ -23,7 +23,7 @@ _OTHERS = "*"
 def named_labels(
     array: ArrowColumn, values: Mapping[str, float], conventions: Conventions = "rec"
 ) -> pa.Array:
-    """The numbers that a job gives for a column's values. Space around a value is ignored."""
+    """Map a column's values to the numbers that the job gives for them. Space around a value is ignored."""
     if _holds_booleans(array.type):
         array = array.cast(pa.string())
     is_text = pa.types.is_string(array.type) or pa.types.is_large_string(array.type)
@@ -47,7 +47,10 @@ def named_labels(
 def read_labels(
     array: ArrowColumn, separator: str, conventions: Conventions = "rec"
 ) -> tuple[Numbers, Lengths | None]:
-    """Flat labels, and for lists how many each row has. Integers are int64, and all else float32."""
+    """Read a column of labels as flat values and, if it holds lists, the length of each row's list.
+
+    Integers become int64, and all other values float32.
+    """
     column = Column.read(array, conventions)
     if not column.levels and isinstance(column.values, Text):
         _refuse_missing(column)
@@ -117,7 +120,7 @@ def _holds_booleans(kind: pa.DataType) -> bool:
 
 @dataclass(frozen=True)
 class LabelRange:
-    """From `low` to `high`, both included, and only whole numbers if `whole`."""
+    """The valid labels: from `low` to `high` inclusive, and only whole numbers if `whole` is set."""
 
     low: float = -math.inf
     high: float = math.inf

@@ -26,6 +26,7 @@ from rec.parsing.labels import LabelRange, named_labels, read_labels, read_weigh
 from rec.plugins.registry import Plugins
 
 Columns: TypeAlias = Mapping[str, ArrowColumn] | pa.RecordBatch | pa.Table
+"""The raw columns that a parser takes: an Arrow table, a record batch, or arrays by name."""
 
 SAMPLE_MASK = "__sample_mask__"
 """A boolean column that, where present, marks the rows whose `use_mask` features take their default."""
@@ -39,7 +40,19 @@ class _Components(Config):
 
 
 class DataParser:
-    """Turns columns into a model's input, in training, evaluation and serving. Threads may share it."""
+    """Turns raw Arrow columns into a model's input, in training, evaluation and serving.
+
+    `parse` generates the features as named tensors, and `to_batch` gathers them into a `Batch`. Several
+    threads may share one parser.
+
+    Examples:
+        >>> import pyarrow as pa
+        >>> import rec
+        >>> parser = rec.DataParser.from_config([{"name": "tags", "type": "id", "num_buckets": 10}])
+        >>> tensors = parser.parse(pa.table({"tags": [[3, 5], [7]]}))
+        >>> tensors["tags.values"].tolist(), tensors["tags.lengths"].tolist()
+        ([3, 5, 7], [2, 1])
+    """
 
     takes_seed = False
     """Whether it draws at random, and so wants `SAMPLE_SEED`."""
@@ -142,14 +155,15 @@ class DataParser:
         fg_engine: str | Mapping[str, Any] = "builtin",
         **options: Any,
     ) -> "DataParser":
-        """Take features and the engine as a job file writes them, and the constructor's other options."""
+        """Build a parser from features and an engine in a job's form. `options` go to the constructor."""
         components = validate(_Components, {"features": features, "fg_engine": fg_engine}, Plugins())
         return cls(components.features, fg_engine=components.fg_engine, **options)
 
     def parse(self, columns: Columns) -> dict[str, torch.Tensor]:
-        """Give `<feature>.values`, `.lengths` and so on, and labels and weights under their own names.
+        """Generate the features, as tensors named `<feature>.values`, `<feature>.lengths` and so on.
 
-        A column of one row stands for that value in every row.
+        Labels and weights keep the names of their columns. A column with one row gives its value to every
+        row.
         """
         arrays, rows = self._select(columns)
         mask = np.asarray(arrays.pop(SAMPLE_MASK)) if SAMPLE_MASK in arrays else None
@@ -177,7 +191,7 @@ class DataParser:
         return tensors
 
     def to_batch(self, tensors: Mapping[str, torch.Tensor]) -> Batch:
-        """Gather what `parse` gave. Every id in the result is inside its table."""
+        """Gather the tensors from `parse` into a `Batch`. Every id in the result is inside its table."""
         return self._collator.collate(tensors)
 
     def _parse_label(self, name: str, column: ArrowColumn) -> dict[str, torch.Tensor]:
@@ -261,7 +275,7 @@ def _check_shared_tables(specs: Sequence[FeatureSpec]) -> None:
 
 
 def blank_batch(parser: DataParser) -> Batch:
-    """One row with no ids, so that it touches no table."""
+    """Make a batch of one row that has no ids, and so touches no table."""
     tensors = {}
     for spec in parser.specs:
         if spec.embedding or spec.is_sequence:

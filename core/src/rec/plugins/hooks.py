@@ -12,7 +12,7 @@ from rec.plugins.results_html import metrics_html
 
 @dataclass(frozen=True)
 class Step:
-    """One optimizer step, over all ranks."""
+    """What hooks are told about one optimizer step. The figures cover all ranks."""
 
     step: int
     """Steps taken so far, those before a resume included."""
@@ -50,7 +50,7 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class RunResult:
-    """What a run made. The metrics are those of the weights that were exported."""
+    """The result of `run`. Its metrics are those of the weights that were exported."""
 
     step: int
     metrics: dict[str, float]
@@ -59,7 +59,7 @@ class RunResult:
     eval: Evaluation | None = None
     """The measurement on the evaluation rows, which may have helped to choose the weights."""
     test: Evaluation | None = None
-    """The measurement on the test rows, which chose nothing."""
+    """The evaluation on the test rows, which had no part in choosing the weights."""
 
     def _repr_html_(self) -> str | None:
         if self.export_dir is None:
@@ -77,6 +77,7 @@ if TYPE_CHECKING:
 
 hookspec = pluggy.HookspecMarker("rec")
 hookimpl = pluggy.HookimplMarker("rec")
+"""The decorator that marks a function or method as the implementation of one of rec's hooks."""
 
 
 @hookspec

@@ -69,7 +69,10 @@ class Offer:
 
 
 class Plugins:
-    """What is installed, plus the local `files` that a job lists under `plugins:`, which are run at once."""
+    """The registry of installed components, and of those in the local `files` that a job lists.
+
+    Creating it runs those files.
+    """
 
     def __init__(self, files: Sequence[str] = ()) -> None:
         self.files = tuple(files)
@@ -107,7 +110,7 @@ class Plugins:
         return self._loaded[group, name]
 
     def find(self, group: str, name: str) -> Offer:
-        """The one claim to a name."""
+        """Return the offer that is registered under a name, without importing it."""
         claims = [offer for offer in self.offers(group) if offer.name == name]
         if not claims:
             raise self._unknown(group, name)

@@ -14,7 +14,7 @@ _MEMINFO = Path("/proc/meminfo")
 
 
 def usable_cores(cgroups: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> int:
-    """The least of the CPU affinity and the quotas of our control group and those above it."""
+    """The number of cores that this process may use, given its CPU affinity and its cgroup quotas."""
     limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
     for folder, is_v1 in _control_groups("cpu", cgroups, membership):
         files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if is_v1 else ("cpu.max",)
@@ -26,7 +26,7 @@ def usable_cores(cgroups: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> in
 
 
 def usable_memory(cgroups: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> int:
-    """In bytes, the least of the machine's memory and the limits of our control group and those above it."""
+    """The bytes of memory that this process may use, given the machine's memory and its cgroup limits."""
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
     for folder, is_v1 in _control_groups("memory", cgroups, membership):
         with suppress(OSError, ValueError):  # No such file, or a limit of "max".

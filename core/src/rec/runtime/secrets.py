@@ -19,7 +19,7 @@ def looks_secret(name: str) -> bool:
 
 
 def without_credentials(text: str) -> str:
-    """A URI less its user, password and secret query parameters. Other text is left as it is."""
+    """Remove the user, password and secret query parameters from a URI. Other text is returned unchanged."""
     if "://" not in text:
         return text
     # The query goes first, since an @ in a password there would pass for the end of a user's name.

@@ -17,7 +17,10 @@ def is_launched() -> bool:
 
 @dataclass(frozen=True)
 class World:
-    """This process's rank and their number. Every rank must call the same methods in the same order."""
+    """This process's rank and the number of ranks, with the means to communicate between them.
+
+    Every rank must call the same methods in the same order.
+    """
 
     rank: int = 0
     size: int = 1

@@ -51,16 +51,17 @@ class Checked:
 
 
 class BaseTask(ABC):
-    """One kind of learning. A command makes one task, which holds all that is prepared for the job.
+    """The base class of tasks. A task defines how one kind of model is fitted, measured and exported.
 
-    The core locks `model_dir`, refuses a changed job or changed files, keeps what `fit` has saved, and
-    replaces the export only once the new one is whole.
+    Each command creates one task, which holds everything that is prepared for the job. rec itself locks
+    `model_dir`, refuses a changed job or changed files, keeps what `fit` has saved, and replaces the export
+    only once the new one is complete.
     """
 
     requires: ClassVar[tuple[str, ...]] = ("data.train",)
     """The dotted keys that a job must set."""
     takes: ClassVar[tuple[str, ...]] = ()
-    """Those of `features`, `feature_groups`, `loss`, `train` and `export` that have an effect."""
+    """Which of the keys `features`, `feature_groups`, `loss`, `train` and `export` the task uses."""
     resume_keys: ClassVar[tuple[str, ...]] = ()
     """The dotted keys of its blocks that must not change when the gradient loop resumes. In a block where it
     names none, only the `measuring_keys` may change."""
@@ -75,7 +76,7 @@ class BaseTask(ABC):
 
     @classmethod
     def completed(cls, job: JobT) -> JobT:
-        """The job with the defaults that depend on its task. Unless a job names a `loss`, it has none."""
+        """Return the job with the task's defaults filled in. By default, no `loss` is added."""
         return job if "loss" in job.model_fields_set else job.model_copy(update={"loss": None})
 
     def validate(self) -> None:
@@ -148,16 +149,16 @@ class BaseTask(ABC):
         return {}
 
     def restore(self, read: Callable[[str], bytes | None]) -> None:  # noqa: B027
-        """Take up what `prepared_files` gave. `read` gives a saved file's content, or None."""
+        """Load the files that `prepared_files` returned. `read` gives a saved file's content, or None."""
 
 
 def create_task(job: ModelJob) -> BaseTask:
-    """The task that the job's model names. Nothing is prepared yet."""
+    """Create the task of the job's model. This reads no data and fits nothing."""
     return job.task_class(job)
 
 
 class Run:
-    """A run in a `model_dir` that this process holds. A task's `fit` saves its work through it."""
+    """A run whose `model_dir` this process has locked. A task's `fit` saves its work through it."""
 
     def __init__(
         self, task: BaseTask, store: CheckpointStore, start: Checkpoint | None, world: World, profile: bool

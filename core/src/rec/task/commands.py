@@ -41,9 +41,16 @@ logger = logging.getLogger(__name__)
 @explaining_failed_allocations()
 @sharing_cores()
 def run(job: Job | EncodeJob, *, profile: bool = False) -> RunResult:
-    """Train, evaluate and export, picking up from the newest checkpoint in `model_dir`.
+    """Train, evaluate and export a job, as `rec run` does.
 
-    A job with no model encodes `data.train` into its `output`. With `profile`, rank 0 traces some steps.
+    The run resumes from the newest checkpoint in `model_dir`, if there is one. A job with no model encodes
+    `data.train` into its `output`. With `profile`, rank 0 traces some steps. The example uses the `job` from
+    the example of `load_job`.
+
+    Examples:
+        >>> result = rec.run(job)
+        >>> result.step, result.export_dir.name
+        (30, 'export')
     """
     if isinstance(job, EncodeJob):
         if profile:
@@ -189,9 +196,16 @@ def _check_overlaps(task: BaseTask) -> None:
 def evaluate(
     job: Job | ExportedModel, rows: Any = None, *, metrics: Sequence[Any] | None = None
 ) -> Evaluation:
-    """Measure an export on `rows`, or the weights that a job's run would export on its `data.eval`.
+    """Measure an exported model on `rows`, or a trained job on its `data.eval`.
 
-    `rows` is a DataFrame, an Arrow table or a source. `metrics` replace those of the export's job.
+    For a model, `rows` is a DataFrame, an Arrow table or a source, and `metrics` replaces the metrics of its
+    job. For a job, the weights that its run would export are measured. The example uses the `model` from the
+    example of `load_model`.
+
+    Examples:
+        >>> fresh = pa.table({"user": [200, 200], "item": ["hat", "mug"], "clicked": [1, 0]})
+        >>> rec.evaluate(model, fresh, metrics=["auc"]).metrics
+        {'auc': 1.0}
     """
     if isinstance(job, ExportedModel):
         if rows is None:

@@ -33,12 +33,16 @@ from rec.task.base import BaseTask, Checked, JobT, create_task
 
 Mode = Literal["train", "eval", "predict"]
 Rows = Literal["train", "eval", "test"]
+"""The key of one of a job's sources under `data`."""
 
 _BATCHES_TRIED = 3
 
 
 class FeatureTask(PreparedFeatures, BaseTask):
-    """Supplies fitted features, parsers, loaders and targets. A subclass fits its model in its own way."""
+    """The base class of tasks that use rec's features and fit their model in their own way.
+
+    It supplies fitted features, parsers, loaders and targets.
+    """
 
     requires: ClassVar[tuple[str, ...]] = ("data.train", "features")
     takes: ClassVar[tuple[str, ...]] = ("features", "loss")
@@ -207,7 +211,10 @@ class FeatureTask(PreparedFeatures, BaseTask):
 
 
 def create_dataloader(job: Job, mode: Rows = "train", *, world: World | None = None) -> Loader:
-    """The job's training or evaluation rows. Iterating gives one epoch of `Batch`es."""
+    """Create a loader of the job's training or evaluation rows.
+
+    Iterating over it yields one epoch of batches.
+    """
     if not isinstance(task := create_task(job), FeatureTask):
         raise RecError(f"{job.model.type} does not read its rows in batches", where="model")
     return task.loader(mode, world or World())

@@ -38,13 +38,14 @@ from rec.train.warm_start.base import WarmSource
 logger = logging.getLogger(__name__)
 
 SetRows = Callable[[Table, torch.Tensor, torch.Tensor], None]
-"""Gives some rows of a table new vectors, [rows, dim], and clears their optimizer's state."""
+"""The type of a function that sets rows of a table to new vectors, and clears their optimizer state."""
 
 
 class NetworkTask(FeatureTask):
-    """Supplies sharded tables, optimizers, checkpoints, warm starts and the export of the weights.
+    """The base class of tasks that train a network by gradient descent.
 
-    A subclass says how its model is built, and may change the network, the targets and the measurement.
+    It supplies sharded tables, optimizers, checkpoints, warm starts and the export of the weights. A subclass
+    says how its model is built, and may change the network, the targets and the measurement.
     """
 
     takes: ClassVar[tuple[str, ...]] = ("features", "feature_groups", "loss", "train", "export")
@@ -172,7 +173,7 @@ class NetworkTask(FeatureTask):
 
 
 class RankingTask(NetworkTask):
-    """Scores each row, and learns from its labels."""
+    """The task of ranking models, which score each row and learn from its labels."""
 
     def create_model(self, layout: Layout) -> BaseModel:
         model_class = self.job.model.component

@@ -52,9 +52,10 @@ def run_trial(job: Job, listener: object, fitted: dict[str, Fitted], key: str) -
 
 
 def trial_basis(job: Job) -> dict[str, str]:
-    """Digests of the job's keys and of its sources' files. Trials are comparable while these stay the same.
+    """Compute digests of the job's keys and data files. Trials are comparable while these stay the same.
 
-    They do not depend on where the files lie. A job on which trials cannot choose soundly is refused.
+    The digests do not depend on where the files are. A job is refused if trials could not choose its settings
+    soundly.
     """
     data = job.data
     if not create_task(job).is_measured:

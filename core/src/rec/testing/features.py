@@ -19,10 +19,11 @@ from rec.testing.subject import Fault, configured, require, surviving
 def check_feature(
     feature: Mapping[str, Any], columns: pa.Table | Mapping[str, Sequence[Any]], expected: Sequence[Any]
 ) -> None:
-    """`feature`, as a job writes it, must turn `columns` into `expected` in any batch and any Arrow form.
+    """Check that a feature turns `columns` into `expected`, in any batch and any Arrow representation.
 
-    `expected` has a list for each row: its ids or numbers or, in a sequence, such a list for each item. Of
-    a grouped sequence, that is the last member's. A missing dense number may be written as NaN or as 0.
+    Write `feature` as a job would. `expected` has a list for each row, which holds its ids or numbers. For a
+    sequence, it holds one such list for each item. For a grouped sequence, give the output of the last
+    member. A missing dense number may be written as NaN or as 0.
     """
     table = pa.table(columns).combine_chunks()
     require(table.num_rows > 1, "the sample has fewer than 2 rows", "Check with several rows that differ.")

@@ -18,7 +18,7 @@ _SATURATING = 30.0
 
 
 def check_loss(loss: Subject) -> None:
-    """`loss` must judge each row, stay finite, and pull its own predictions towards the labels."""
+    """Check that a loss gives each row a value, stays finite, and moves predictions towards the labels."""
     config = configured("rec.losses", loss)
     subject: BaseLoss = config.component(config)
     with surviving("checking what it declares", "Use or remove all that it declares."):

@@ -19,7 +19,7 @@ _MOST_STEPS = 300
 
 
 def check_model(model: Subject, *, feature_groups: Mapping[str, Sequence[str]] | None = None) -> None:
-    """`model` must score each row by itself, train all its weights, come back from a checkpoint, and learn.
+    """Check that a model scores rows independently, trains every weight, survives a checkpoint, and learns.
 
     Its options and `feature_groups` may name the features `user`, `item`, `tags` (ids), `price` (a number)
     and `history` (a sequence of items). A model that `reads` them also has `numbers` (one for each item of

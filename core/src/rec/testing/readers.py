@@ -18,7 +18,7 @@ _PARTS = 5
 
 
 def check_reader(source: Subject, expected: pa.Table) -> None:
-    """`source` must give the rows of `expected` in order, however it is cut, resumed or narrowed.
+    """Check that a source gives the rows of `expected` in order, however it is split, resumed or narrowed.
 
     The check is strongest if the source is large enough for several splits, and several chunks in one.
     """

@@ -44,7 +44,7 @@ Answers = dict[str, list[list[dict[str, Any]]]]
 
 
 def check_task(job_file: str | os.PathLike[str], *overrides: str) -> None:
-    """The task of this small job must give one result, however its run is stopped, repeated or exported.
+    """Check that the task of a small job gives the same result, however it is stopped, repeated or exported.
 
     The runs take place in a temporary folder, not in the job's `model_dir`. The export is asked about the
     first rows of `data.eval`, or else of `data.train`.

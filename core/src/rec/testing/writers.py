@@ -21,10 +21,11 @@ Read = Callable[[str], pa.Table]
 def check_writer(
     new_sink: Callable[[str], Subject], rows: pa.Table, *, read: Read | None = None, atomic: bool = True
 ) -> None:
-    """`rows` must arrive whole from one rank or several, and not at all before the commit or after an abort.
+    """Check that a writer stores all `rows`, from one rank or several, and shows none before the commit.
 
-    `new_sink(name)` gives an unused sink for a word. `read(uri)` gives the rows there, in any order; unset,
-    the installed reader does. A service that shows rows as they arrive is not `atomic`.
+    After an abort, no rows may appear either. `new_sink(name)` must return an unused sink. `read(uri)`
+    returns the rows that are there, in any order, and defaults to the installed reader. Pass `atomic=False`
+    for a service that shows rows as they arrive.
     """
     require(rows.num_rows > 3, "the sample has fewer than 4 rows", "Check with more rows.")
     expected, half = sorted(listed([rows], rows.column_names)), rows.num_rows // 2

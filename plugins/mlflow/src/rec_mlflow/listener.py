@@ -30,10 +30,11 @@ class Listener:
         def send(
             job: Annotated[Path, typer.Argument(metavar="JOB", help="The job file.")],
             overrides: Annotated[
-                list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Changes to the job.")
+                list[str] | None,
+                typer.Argument(metavar="[KEY=VALUE]...", help="Overrides of the job's keys."),
             ] = None,
         ) -> None:
-            """Send what a run could not send to MLflow before it ended."""
+            """Send MLflow the records that a run could not deliver before it ended."""
             from rec_mlflow.delivery import send_remainder
 
             send_remainder(rec.load_job(job, overrides or ()))

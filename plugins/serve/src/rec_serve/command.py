@@ -20,12 +20,17 @@ def rec_add_commands(app: typer.Typer) -> None:
 def serve(
     export: Annotated[str, typer.Argument(metavar="EXPORT", help="An export's folder or URI.")],
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The port to listen on. 0 picks a free one.")
+    ] = 8000,
     items: Annotated[
-        str | None, typer.Option(metavar="URI", help="A table of items, which is followed as it changes.")
+        str | None, typer.Option(metavar="URI", help="A table of items, which is reloaded when it changes.")
     ] = None,
     item_id: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Its ids. Unset, item_id_field or its first column.")
+        str | None,
+        typer.Option(
+            metavar="COLUMN", help="The id column of --items. By default, item_id_field or the first column."
+        ),
     ] = None,
     token_file: Annotated[
         Path | None,
@@ -43,15 +48,17 @@ def serve(
     max_body: Annotated[
         int, typer.Option(min=1, metavar="BYTES", help="The largest request.")
     ] = Limits.body_bytes,
-    max_rows: Annotated[int, typer.Option(min=1, help="The most rows, items or results.")] = Limits.rows,
+    max_rows: Annotated[
+        int, typer.Option(min=1, help="The most rows, items or results in one request.")
+    ] = Limits.rows,
     max_queue: Annotated[int, typer.Option(min=1, help="The most requests in progress.")] = Limits.queue,
     threads: Annotated[int, typer.Option(min=1, help="torch's threads for one request.")] = 1,
     workers: Annotated[int, typer.Option(min=1, max=256, help="Processes that share the port.")] = 1,
     trust_plugins: Annotated[
-        bool, typer.Option("--trust-plugins", help="Run the export's own Python files.")
+        bool, typer.Option("--trust-plugins", help="Allow the Python files in the export to run.")
     ] = False,
 ) -> None:
-    """Score rows and recommend over HTTP, and follow the export when it is replaced."""
+    """Serve scores and recommendations over HTTP, and reload the export when it is replaced."""
     if item_id is not None and items is None:
         raise rec.RecError("it has no effect without --items", where="--item-id")
     token = _read_token(token_file)

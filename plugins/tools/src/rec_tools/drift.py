@@ -20,22 +20,24 @@ def rec_add_commands(app: typer.Typer) -> None:
 def drift(
     export: Annotated[str, typer.Argument(metavar="EXPORT", help="An export's folder or URI.")],
     source: Annotated[str, typer.Option("--input", metavar="URI", help="The new rows. They need no labels.")],
-    gate: Annotated[bool, typer.Option("--gate", help="Exit with 3 if anything has moved.")] = False,
+    gate: Annotated[bool, typer.Option("--gate", help="Exit with status 3 if anything has drifted.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
     threshold: Annotated[
-        float, typer.Option(min=0, max=1, help="The distance that is too small to matter.")
+        float, typer.Option(min=0, max=1, help="A distance up to this does not count as drift.")
     ] = 0.15,
     by: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="The column of users, whose rows are alike.")
+        str | None,
+        typer.Option(metavar="COLUMN", help="The column of user ids, used to allow for correlated rows."),
     ] = None,
     ignore: Annotated[
-        list[str] | None, typer.Option(metavar="FEATURE", help="A feature that may move. Repeat it for more.")
+        list[str] | None,
+        typer.Option(metavar="FEATURE", help="A feature whose drift is expected. May be repeated."),
     ] = None,
     trust_plugins: Annotated[
-        bool, typer.Option("--trust-plugins", help="Run the export's own Python files.")
+        bool, typer.Option("--trust-plugins", help="Allow the Python files in the export to run.")
     ] = False,
 ) -> None:
-    """Compare new rows with an export's training rows, and name the features that have moved."""
+    """Compare new rows with an export's training rows, and name the features that have drifted."""
     from rec.task import suggest
 
     if not 0 <= threshold <= 1:  # The option's own range lets NaN through.

@@ -17,10 +17,12 @@ def rank_features(
     export: Annotated[str, typer.Argument(metavar="EXPORT", help="An export's folder or URI.")],
     top: Annotated[
         int | None,
-        typer.Option(min=1, metavar="K", help="Print feature_groups with each group's best K instead."),
+        typer.Option(
+            min=1, metavar="K", help="Instead, print feature_groups that keep each group's best K features."
+        ),
     ] = None,
     trust_plugins: Annotated[
-        bool, typer.Option("--trust-plugins", help="Run the export's own Python files.")
+        bool, typer.Option("--trust-plugins", help="Allow the Python files in the export to run.")
     ] = False,
 ) -> None:
     """Print the drop rates that variational dropout has learned, with the most needed features first."""

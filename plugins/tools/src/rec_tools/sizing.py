@@ -28,7 +28,8 @@ def plan(
     nproc: Annotated[int, typer.Option(min=1, help="Ranks on each machine.")] = 1,
     memory: Annotated[float, typer.Option(min=0.1, metavar="GIB", help="Each machine's memory.")] = 256,
     gpu_memory: Annotated[
-        float | None, typer.Option(min=0.1, metavar="GIB", help="Each GPU's memory. Unset, ranks use CPUs.")
+        float | None,
+        typer.Option(min=0.1, metavar="GIB", help="Each GPU's memory. Without it, ranks use CPUs."),
     ] = None,
 ) -> None:
     """Print where TorchRec's planner would put each table. No table is allocated."""

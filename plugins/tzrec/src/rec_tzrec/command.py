@@ -37,7 +37,7 @@ def convert(
         Path | None, typer.Option(metavar="FOLDER", help="Where the export of the trained weights goes.")
     ] = None,
 ) -> None:
-    """Turn a TorchEasyRec config into a job, and its checkpoint into an export. List what is left behind."""
+    """Turn a TorchEasyRec config into a job, and its checkpoint into an export. List what is left out."""
     from rec_tzrec.convert.job import convert_config
     from rec_tzrec.convert.notes import report
 

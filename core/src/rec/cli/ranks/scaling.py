@@ -16,7 +16,7 @@ from rec.runtime.watchdog import watched
 from rec.runtime.world import is_launched
 
 Nproc = Annotated[
-    int, typer.Option(min=1, metavar="N", help="Ranks to start here: one for each GPU, if any.")
+    int, typer.Option(min=1, metavar="N", help="Processes to start on this machine. With GPUs, one for each.")
 ]
 
 _LAUNCHER_PID = "REC_LAUNCHER_PID"

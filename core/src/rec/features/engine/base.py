@@ -23,7 +23,7 @@ from rec.features.spec import FeatureSpec
 
 @dataclass
 class SparseData:
-    """Ids for each row."""
+    """An engine's output for a sparse feature: a list of ids for each row."""
 
     values: NDArray[np.int64]
     lengths: NDArray[np.int32]
@@ -33,7 +33,7 @@ class SparseData:
 
 @dataclass
 class DenseData:
-    """A vector for each row."""
+    """An engine's output for a dense feature: a vector for each row."""
 
     values: NDArray[np.float32]
     """[rows, value_dim]. A missing vector is NaN, if the spec `marks_missing`."""
@@ -41,7 +41,7 @@ class DenseData:
 
 @dataclass
 class SequenceSparseData:
-    """Ids for each item of each row."""
+    """An engine's output for a sparse sequence: ids for each item of each row."""
 
     values: NDArray[np.int64]
     lengths: NDArray[np.int32]
@@ -52,7 +52,7 @@ class SequenceSparseData:
 
 @dataclass
 class SequenceDenseData:
-    """A vector for each item of each row."""
+    """An engine's output for a dense sequence: a vector for each item of each row."""
 
     values: NDArray[np.float32]
     """[items, value_dim]."""
@@ -94,7 +94,10 @@ class Generated(NamedTuple):
 
 
 class BaseEngine(ABC):
-    """Turns a batch of Arrow columns into numpy arrays. A subclass writes `run`."""
+    """The base class of feature engines, which turn Arrow columns into numpy arrays.
+
+    A subclass implements `run`.
+    """
 
     Config: ClassVar[type[ComponentConfig]] = ComponentConfig
 

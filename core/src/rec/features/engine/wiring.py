@@ -28,7 +28,7 @@ class Operand(NamedTuple):
 
 
 class Wiring:
-    """A job's features as a graph."""
+    """The dependency graph of a job's features."""
 
     def __init__(self, features: Sequence[BaseFeature], fg_mode: str) -> None:
         _check_names(features, fg_mode)
@@ -173,16 +173,21 @@ def _check_names(features: Sequence[BaseFeature], fg_mode: str) -> None:
 
 
 Side = Literal["user", "item", "cross"]
+"""What a feature depends on: only the `user`, only the `item`, or both, which is `cross`."""
 
 
 class Sides:
-    """What each feature reads. The context, and the items of a grouped sequence, count as the user's."""
+    """Tells whether each feature reads the user's columns, the item's, or both.
+
+    The context, and the items of a grouped sequence, count as the user's.
+    """
 
     def __init__(self, features: Sequence[BaseFeature], fg_mode: str) -> None:
         self._features = {feature.config.name: feature for feature in features}
         self._wiring = Wiring(features, fg_mode)
 
     def of(self, name: str) -> Side:
+        """The side of the feature `name`."""
         users, items = self.columns([name], "user"), self.columns([name], "item")
         return "cross" if users and items else "item" if items else "user"
 

@@ -27,10 +27,12 @@ _SMALL_SOURCE_BYTES = 32 << 20
 
 
 class FileReader(BaseReader):
-    """Reads files of one format. A subclass writes `file_schema` and `read_file`, and may `cut_file`.
+    """The base class of readers for a file format.
 
-    This class finds the files, reconciles their columns, adds those of `key=value` folders, shares out
-    the work, and notices a file that has changed since its splits were planned.
+    A subclass implements `file_schema` and `read_file`, and optionally `cut_file`.
+
+    This class finds the files, reconciles their columns, adds those of `key=value` folders, shares out the
+    work, and notices a file that has changed since its splits were planned.
     """
 
     smallest_split: ClassVar[int] = 1 << 16
@@ -50,11 +52,11 @@ class FileReader(BaseReader):
         """Yield the columns of `schema` in `extent`, from `cursor` on. They are cast to its types later."""
 
     def measure(self, file: DataFile) -> int:
-        """How much work a file is."""
+        """The amount of work that reading a file takes, such as its rows or bytes."""
         return file.size
 
     def cut_file(self, file: DataFile, marks: Sequence[int]) -> list[Split]:
-        """Cut a file near each of `marks`, and wherever else it is cheap. Both count as `measure` does."""
+        """Cut a file near each of `marks`, in the unit of `measure`, and wherever else it is cheap."""
         return [Split(file.uri, {}, self.measure(file))]
 
     def can_seek(self, file: DataFile) -> bool:
@@ -70,7 +72,7 @@ class FileReader(BaseReader):
             return None
 
     def missing_column_remedy(self, name: str, present: Sequence[str]) -> str:
-        """What to try when a file with the `present` columns lacks `name`."""
+        """The advice to show when a file lacks the column `name` and has the columns `present`."""
         return suggest(name, present)
 
     @cached_property

@@ -31,7 +31,10 @@ class FormatWriter(Protocol):
 
 
 class FileWriter(BaseWriter):
-    """Writes a file or, with several ranks, a folder of parts. A subclass writes `encoder`."""
+    """The base class of writers for a file format. A subclass implements `encoder`.
+
+    One rank writes a single file. Several ranks write a folder with a part for each.
+    """
 
     def __init__(self, config: WriterConfig, schema: pa.Schema, world: World) -> None:
         super().__init__(config, schema, world)

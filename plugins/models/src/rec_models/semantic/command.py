@@ -28,10 +28,13 @@ def resolve_codes(
     ] = None,
     max_items: Annotated[int, typer.Option(min=1, max=2**31, help="The most items for one semantic id.")] = 1,
     random_seed: Annotated[
-        int | None, typer.Option(min=0, help="Move items to random codes with this seed, not to near ones.")
+        int | None,
+        typer.Option(
+            min=0, help="Move surplus items to random codes, with this seed, and not to nearby ones."
+        ),
     ] = None,
     trust_plugins: Annotated[
-        bool, typer.Option("--trust-plugins", help="Run the export's own Python files.")
+        bool, typer.Option("--trust-plugins", help="Allow the Python files in the export to run.")
     ] = False,
 ) -> None:
     """Give items semantic ids with a limit on how many share one, and report the ids' quality."""

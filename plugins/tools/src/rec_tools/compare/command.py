@@ -23,31 +23,38 @@ def compare(
     source: Annotated[
         str | None,
         typer.Option(
-            "--input", metavar="URI", help="Labelled rows. Unset, the runs' own metrics are listed."
+            "--input", metavar="URI", help="Labelled rows. Without them, the runs' saved metrics are listed."
         ),
     ] = None,
     metrics: Annotated[
         list[str] | None,
-        typer.Option("--metric", metavar="M", help="A metric, in place of the jobs'. May be repeated."),
+        typer.Option(
+            "--metric", metavar="M", help="A metric to use in place of the jobs' metrics. May be repeated."
+        ),
     ] = None,
     by: Annotated[
         str | None,
-        typer.Option(metavar="COLUMN", help="Rows that share its value are drawn together. Unset, the user."),
+        typer.Option(
+            metavar="COLUMN",
+            help="The bootstrap resamples rows in groups by this column. By default, the user.",
+        ),
     ] = None,
     slice_by: Annotated[
         list[str] | None,
-        typer.Option(metavar="COLUMN", help="Also compare for each of its values. May be repeated."),
+        typer.Option(
+            metavar="COLUMN", help="Also compare within each value of this column. May be repeated."
+        ),
     ] = None,
     gate: Annotated[
-        bool, typer.Option("--gate", help="Exit with 3 if a later export is worse beyond noise.")
+        bool, typer.Option("--gate", help="Exit with status 3 if a later export is significantly worse.")
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of a table.")] = False,
     seed: Annotated[int | None, typer.Option(min=0, max=2**32 - 1, help="Seeds the bootstrap.")] = None,
     trust_plugins: Annotated[
-        bool, typer.Option("--trust-plugins", help="Run the exports' own Python files.")
+        bool, typer.Option("--trust-plugins", help="Allow the Python files in the exports to run.")
     ] = False,
 ) -> None:
-    """Say whether later exports are better or worse than the first, on the same rows."""
+    """Compare exports on the same rows, and say whether each is better or worse than the first."""
     if source is None:
         flags = {
             "--gate": gate or None,

@@ -33,22 +33,25 @@ def init(
         str | None, typer.Option(metavar="A,B,...", help="Names for all columns of a file with no header.")
     ] = None,
     evaluation: Annotated[
-        str | None, typer.Option("--eval", metavar="URI", help="Rows to evaluate on. Unset, some of DATA.")
+        str | None,
+        typer.Option(
+            "--eval", metavar="URI", help="Rows to evaluate on. By default, a part of DATA is held out."
+        ),
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the job file if it exists.")] = False,
-    user: Annotated[str | None, _log_option("COLUMN", "Whose event it is.")] = None,
-    item: Annotated[str | None, _log_option("COLUMN", "The event's item.")] = None,
-    time: Annotated[str | None, _log_option("COLUMN", "When it happened.")] = None,
+    user: Annotated[str | None, _log_option("COLUMN", "In an event log, the column of user ids.")] = None,
+    item: Annotated[str | None, _log_option("COLUMN", "In an event log, the column of item ids.")] = None,
+    time: Annotated[str | None, _log_option("COLUMN", "In an event log, the column of times.")] = None,
     items: Annotated[str | None, _log_option("URI", "A table with a row for each item.")] = None,
     users: Annotated[str | None, _log_option("URI", "A table with a row for each user.")] = None,
     item_key: Annotated[
-        str | None, _log_option("COLUMN", "The ids in --items. Unset, they are sought.")
+        str | None, _log_option("COLUMN", "The id column of --items. By default it is detected.")
     ] = None,
     user_key: Annotated[
-        str | None, _log_option("COLUMN", "The ids in --users. Unset, they are sought.")
+        str | None, _log_option("COLUMN", "The id column of --users. By default it is detected.")
     ] = None,
     time_format: Annotated[
-        str | None, _log_option("FORMAT", "Such as %d/%m/%Y, where day and month could change places.")
+        str | None, _log_option("FORMAT", "The format of ambiguous dates, such as %d/%m/%Y.")
     ] = None,
 ) -> None:
     """Look at your data, and write a job that is ready to run."""

@@ -22,19 +22,17 @@ def rec_add_commands(app: typer.Typer) -> None:
 def split_log(
     log: Annotated[str, typer.Argument(metavar="LOG", help="The events: a URI, or {uri: ..., option: ...}.")],
     train: Annotated[str | None, typer.Option(metavar="URI", help="Where the training rows go.")] = None,
-    valid: Annotated[
-        str | None, typer.Option(metavar="URI", help="Where the rows for choosing a model go.")
-    ] = None,
-    test: Annotated[str | None, typer.Option(metavar="URI", help="Where the last rows go.")] = None,
+    valid: Annotated[str | None, typer.Option(metavar="URI", help="Where the validation rows go.")] = None,
+    test: Annotated[str | None, typer.Option(metavar="URI", help="Where the test rows go.")] = None,
     items: Annotated[str | None, typer.Option(metavar="URI", help="Where the distinct items go.")] = None,
     latest: Annotated[
         str | None,
         typer.Option(metavar="URI", help="Where each user's present state goes, to recommend from."),
     ] = None,
-    user: Annotated[str, typer.Option(metavar="COLUMN", help="Who acted.")] = "user",
-    item: Annotated[str, typer.Option(metavar="COLUMN", help="On what.")] = "item",
+    user: Annotated[str, typer.Option(metavar="COLUMN", help="The column of user ids.")] = "user",
+    item: Annotated[str, typer.Option(metavar="COLUMN", help="The column of item ids.")] = "item",
     time: Annotated[
-        str, typer.Option(metavar="COLUMN", help="When: numbers, or dates and times.")
+        str, typer.Option(metavar="COLUMN", help="The column of times: numbers, or dates and times.")
     ] = "timestamp",
     time_format: Annotated[
         str | None, typer.Option(metavar="PATTERN", help="How ambiguous times are spelt, such as %d/%m/%Y.")
@@ -42,10 +40,12 @@ def split_log(
     user_table: Annotated[str | None, typer.Option(metavar="URI", help="A table of users to join.")] = None,
     item_table: Annotated[str | None, typer.Option(metavar="URI", help="A table of items to join.")] = None,
     user_key: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="The ids in --user-table. Unset, as --user.")
+        str | None,
+        typer.Option(metavar="COLUMN", help="The id column of --user-table. By default, the same as --user."),
     ] = None,
     item_key: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="The ids in --item-table. Unset, as --item.")
+        str | None,
+        typer.Option(metavar="COLUMN", help="The id column of --item-table. By default, the same as --item."),
     ] = None,
     positive: Annotated[
         str | None, typer.Option(metavar="YAML", help="Which events are positive: {quantity: {min: 1}}.")
@@ -54,18 +54,22 @@ def split_log(
         str | None, typer.Option(metavar="YAML", help="A column of weights, or {type: {view: 1, buy: 5}}.")
     ] = None,
     label: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Put only events where this is above 0 in histories.")
+        str | None,
+        typer.Option(metavar="COLUMN", help="Histories hold only the events where this column is above 0."),
     ] = None,
     valid_from: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Where --valid begins. Unset, it takes a tenth.")
+        str | None,
+        typer.Option(metavar="TIME", help="The time at which --valid begins. By default it takes a tenth."),
     ] = None,
-    test_from: Annotated[str | None, typer.Option(metavar="TIME", help="Where --test begins.")] = None,
+    test_from: Annotated[
+        str | None, typer.Option(metavar="TIME", help="The time at which --test begins.")
+    ] = None,
     leave_one_out: Annotated[
         bool, typer.Option("--leave-one-out", help="Hold out each user's last events, as papers do.")
     ] = False,
     ties: Annotated[
         Ties,
-        typer.Option(help="Keep events at one time out of each other's histories, or take the log's order."),
+        typer.Option(help="Keep simultaneous events out of each other's histories, or take the log's order."),
     ] = Ties.APART,
     history: Annotated[str, typer.Option(metavar="COLUMN", help="The name of the new column.")] = "history",
     history_length: Annotated[int, typer.Option(min=1, help="The most items in a history.")] = 50,
@@ -80,17 +84,28 @@ def split_log(
         typer.Option(metavar="YAML", help="Add a counter: {by: item, window: 7d}. Repeatable."),
     ] = None,
     whole_histories: Annotated[
-        bool, typer.Option("--whole-histories", help="Cut no history of --valid or --test, for exclude_seen.")
+        bool,
+        typer.Option(
+            "--whole-histories", help="Keep whole histories in --valid and --test, as exclude_seen needs."
+        ),
     ] = False,
     train_every: Annotated[
-        int, typer.Option(min=1, metavar="N", help="Keep each user's last training row and every Nth before.")
+        int,
+        typer.Option(
+            min=1, metavar="N", help="Keep each user's last training row, and every Nth row before it."
+        ),
     ] = 1,
     delimiter: Annotated[
-        str | None, typer.Option(help="Join a history's items with this. Unset, ; or a list of typed ids.")
+        str | None,
+        typer.Option(
+            help="Join a history's items with this. By default ';', or a list if the ids are typed."
+        ),
     ] = None,
-    memory: Annotated[float, typer.Option(min=0.1, metavar="GIB", help="Beyond this, work on disk.")] = 2,
+    memory: Annotated[
+        float, typer.Option(min=0.1, metavar="GIB", help="The memory to use before spilling to disk.")
+    ] = 2,
 ) -> None:
-    """Give each event of a log its user's earlier items, and split the rows in time."""
+    """Add the user's history to each event of a log, and split the rows by time."""
     from rec_tools.logs.config import Counter, LogConfig
     from rec_tools.logs.parts import LogSplit
     from rec_tools.logs.split import write_split

@@ -29,18 +29,27 @@ def tune(
         typer.Option(min=1, metavar="N", help=f"The most trials. Without --minutes, {_USUAL_TRIALS}."),
     ] = None,
     minutes: Annotated[
-        float | None, typer.Option(metavar="M", help="The most time, with the repeats and the final run.")
+        float | None,
+        typer.Option(metavar="M", help="The time limit, including the repeats and the final run."),
     ] = None,
     jobs: Annotated[int, typer.Option(min=1, metavar="N", help="Trials to run at once.")] = 1,
     metric: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="What to choose by. Unset, that of early stopping, or the first."),
+        typer.Option(
+            metavar="NAME",
+            help="The metric to optimize. By default, that of early stopping, or else the first.",
+        ),
     ] = None,
     direction: Annotated[
-        Literal["max", "min"] | None, typer.Option(help="For a metric that does not say which is better.")
+        Literal["max", "min"] | None,
+        typer.Option(help="Which way is better, for a metric that does not say."),
     ] = None,
-    leaders: Annotated[int, typer.Option(min=1, metavar="N", help="The best trials to repeat.")] = 3,
-    seeds: Annotated[int, typer.Option(min=1, metavar="N", help="Seeds to judge each leader on.")] = 3,
+    leaders: Annotated[
+        int, typer.Option(min=1, metavar="N", help="How many of the best trials to repeat with other seeds.")
+    ] = 3,
+    seeds: Annotated[
+        int, typer.Option(min=1, metavar="N", help="How many seeds each of those trials is judged on.")
+    ] = 3,
     prune: Annotated[bool, typer.Option(help="End the trials that fall behind.")] = True,
     study: Annotated[
         str, typer.Option(metavar="NAME", help="Names the study, and its folder in model_dir.")

@@ -18,7 +18,7 @@ def fg_json(
     output: Annotated[Path, typer.Option(metavar="DIR", help="The folder for fg.json and its files.")],
     keep: Annotated[str, typer.Option(metavar="A,B", help="Columns that FG should pass through.")] = "",
     trust_plugins: Annotated[
-        bool, typer.Option("--trust-plugins", help="Run the export's own Python files.")
+        bool, typer.Option("--trust-plugins", help="Allow the Python files in the export to run.")
     ] = False,
 ) -> None:
     """Write the features as an fg.json, for Alibaba's feature generation."""
