@@ -93,12 +93,12 @@ class FeatureConfig(ComponentConfig):
     separator: Separator = "\x1d"
     """What separates the values of one cell. `[]` reads a list in brackets, such as `[18, 20]`."""
     value_dim: NonNegativeInt | None = None
-    """How many numbers a cell has, or how many of its ids are kept; 0 is any number. Unset, 0 for ids
+    """How many numbers a cell has, or how many of its ids are kept; 0 is any number. By default, 0 for ids
     outside a sequence, and otherwise 1."""
     sequence_length: PositiveInt | None = None
     """Makes it a sequence, of which this many items are kept, from the start."""
     sequence_delim: Separator | None = None
-    """Makes it a sequence, whose items this separates. Unset, `;`. `[]` reads a list in brackets."""
+    """Makes it a sequence, whose items this separates. By default, `;`. `[]` reads a list in brackets."""
     sequence_fields: Annotated[list[str], Field(min_length=1)] | None = None
     """In a sequence, the names of the inputs that hold items. The others are repeated for each item."""
     stub_type: bool = False
@@ -108,28 +108,28 @@ class FeatureConfig(ComponentConfig):
     fg_encoded_default_value: Word = ""
     """Stands in for an empty cell in `fg_mode: none`, already encoded."""
     encoded_column: str | None = Field(None, min_length=1)
-    """The column that holds it in `fg_mode: none` and `bucketize`. Unset, the one of its name. Two features
-    that differ only in their tables can share one."""
+    """The column that holds it in `fg_mode: none` and `bucketize`. By default, the one of its name. Two
+    features that differ only in their tables can share one."""
     embedding_dim: PositiveInt | None = None
     """The width of its table's vectors, or of its `number_vector`."""
     number_vector: NumberVectorConfig | None = None
     """Makes a dense feature reach the model as a learned vector, like an id's."""
     embedding_name: str | None = None
-    """The table that it shares with other features. Unset, one under its own name."""
+    """The table that it shares with other features. By default, one under its own name."""
     pretrained: Location | None = None
     """A file of initial vectors, one for each row of the table: `.safetensors` or `.npy`."""
     init: InitConfig | None = None
-    """The distribution that its table starts from. Unset, normal with a standard deviation of 0.01."""
+    """The distribution that its table starts from. By default, normal with a standard deviation of 0.01."""
     trainable: bool = True
     """Whether training changes its table."""
     pooling: Literal["sum", "mean", "weighted_mean"] = "sum"
     """How the vectors of a cell's ids are combined. `weighted_mean` divides by the sum of their weights."""
     out_of_range: Literal["error", "default"] | None = None
     """Whether an id outside the table is an error, or takes row `default_bucketize_value` and is counted.
-    Unset, it is an error only in training."""
+    By default, it is an error only in training."""
     default_bucketize_value: NonNegativeInt | None = None
-    """The row for an id outside the table, and for a value outside the vocabulary. Unset, they have a row
-    of their own."""
+    """The row for an id outside the table, and for a value outside the vocabulary. By default, they have a
+    row of their own."""
 
     _group: Group | None = PrivateAttr(None)
     _conventions: Conventions = PrivateAttr("rec")
@@ -251,7 +251,7 @@ class OneInputOptions(FeatureConfig):
     """The options of a feature that reads one column."""
 
     expression: Expression | None = None
-    """The input, as `side:column` or `column`. Unset, the item's column of the feature's name."""
+    """The input, as `side:column` or `column`. By default, the item's column of the feature's name."""
 
     @property
     def input(self) -> Input:

@@ -174,8 +174,8 @@ class NumberOptions(FeatureConfig):
     set, a missing number stays apart from 0."""
     normalizer: str | None = None
     """Rescales each number, as in `method=zscore,mean=0,standard_deviation=1`. Without constants, `zscore`
-    and `minmax` learn them from the training data. Unset, a dense feature whose training values go beyond
-    ±1,000 is scaled by a fitted default, which `none` turns off."""
+    and `minmax` learn them from the training data. By default, a dense feature whose training values go
+    beyond ±1,000 is scaled by a fitted default, which `none` turns off."""
     boundaries: Annotated[list[FiniteFloat], Field(min_length=1)] | QuantilesConfig | None = None
     """Ascending cuts that turn each number into an id: how many of them it has reached. `{quantiles: N}`
     learns them from the training data."""

@@ -56,7 +56,8 @@ class InputField(Config):
     name: str
     """The column's name."""
     type: str | None = None
-    """Its type, such as `int64`, `string`, `list<int64>` or `map<string,float>`. Unset, it is inferred."""
+    """Its type, such as `int64`, `string`, `list<int64>` or `map<string,float>`. By default, it is
+    inferred."""
 
     @model_validator(mode="before")
     @classmethod
@@ -88,7 +89,7 @@ class ReaderConfig(ComponentConfig):
     uri: list[Location]
     """Where the rows are."""
     input_fields: list[InputField] | None = None
-    """The source's columns in order, each a name or `{name, type}`. Unset, they are inferred."""
+    """The source's columns in order, each a name or `{name, type}`. By default, they are inferred."""
 
     format_options: ClassVar[tuple[str, ...]] = ("input_fields",)
     """The options that describe the rows' format. An export keeps them, to read other such rows."""

@@ -116,7 +116,7 @@ def require_encoded_alike(
 ) -> None:
     """Refuse files that rec encoded otherwise than the job would. Unmarked files are accepted.
 
-    `columns` are those that features read. Unset, they are all of the reader's.
+    `columns` are those that features read. By default, they are all of the reader's.
     """
     if isinstance(reader, FileReader):
         for mark, uri in _marks_of(reader, expected=job.data.fg_mode in ("none", "bucketize")).items():

@@ -168,7 +168,7 @@ class ExportConfig(Config):
     uri: Location | None = None
     """A URI or folder to which each export is also published. Its readers always find one whole version."""
     increments: NonNegativeInt | None = None
-    """How many exports in a row may be published as increments. Unset, 20 with an endless source."""
+    """How many exports in a row may be published as increments. By default, 20 with an endless source."""
 
     @model_validator(mode="after")
     def _check_increments(self) -> Self:
@@ -187,7 +187,7 @@ class Job(ModelJob):
     data: DataConfig = {}  # type: ignore[assignment]
     """Where rows come from, and how they are batched and encoded."""
     metrics: list[Annotated[Any, Component("rec.metrics")]] | None = None
-    """What evaluation reports. Unset, the usual ones for the loss."""
+    """What evaluation reports. By default, the usual ones for the loss."""
     train: TrainConfig = {}  # type: ignore[assignment]
     """How to train."""
     export: ExportConfig = {}  # type: ignore[assignment]

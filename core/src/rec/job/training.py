@@ -59,7 +59,7 @@ class TrainMetricsConfig(Config):
     names: list[str] = Field(min_length=1)
     """Some of the job's metrics, by their names in `metrics.json`."""
     every_steps: PositiveInt | None = None
-    """How many steps' rows each value measures. Unset, `log_every_steps`."""
+    """How many steps' rows each value measures. By default, `log_every_steps`."""
     decay: float = Field(0.0, ge=0, lt=1)
     """Smooths the values: the last one keeps this weight in the next."""
 
@@ -79,9 +79,9 @@ class CheckpointConfig(Config):
     every_epochs: PositiveInt | None = 1
     """Epochs between saves."""
     every_minutes: PositiveFloat | None = None
-    """Minutes between saves. Unset, 10 with an endless source."""
+    """Minutes between saves. By default, 10 with an endless source."""
     uri: Location | None = None
-    """A folder for the checkpoints, on any fsspec storage. Unset, `checkpoints` in `model_dir`."""
+    """A folder for the checkpoints, on any fsspec storage. By default, `checkpoints` in `model_dir`."""
     keep: PositiveInt = 2
     """How many of the newest to keep, besides the best that each of them refers to."""
 
@@ -90,11 +90,11 @@ class TrainConfig(Config):
     """How to train."""
 
     num_epochs: PositiveInt | None = None
-    """Passes over the training data. Unset, one, or as many as `num_steps` needs."""
+    """Passes over the training data. By default, one, or as many as `num_steps` needs."""
     num_steps: PositiveInt | None = None
     """Stop after this many steps, even within an epoch."""
     eval_every_steps: PositiveInt | None = None
-    """Steps between evaluations. Unset, each epoch ends with one."""
+    """Steps between evaluations. By default, each epoch ends with one."""
     eval_every_minutes: PositiveFloat | None = None
     """Minutes between evaluations, besides those of `eval_every_steps`."""
     export_every_minutes: PositiveFloat | None = None
@@ -124,9 +124,9 @@ class TrainConfig(Config):
     max_table_gradient: PositiveFloat | None = None
     """Clamp each element of the gradient of a looked-up vector to this size."""
     sharding: dict[str, Sharding | Annotated[list[Sharding], Field(min_length=1)]] = {}
-    """How each table, or `*` for all others, may be sharded. Unset, as the planner sees fit."""
+    """How each table, or `*` for all others, may be sharded. By default, as the planner sees fit."""
     pipeline: bool | None = None
-    """Overlap copying and exchanging ids with compute, by TorchRec's pipeline. Unset, on GPUs."""
+    """Overlap copying and exchanging ids with compute, by TorchRec's pipeline. By default, on GPUs."""
     checkpoint: CheckpointConfig = Field(default_factory=CheckpointConfig)
     """When to save."""
     log_every_steps: PositiveInt = 100
@@ -134,7 +134,7 @@ class TrainConfig(Config):
     metrics: Annotated[TrainMetricsConfig, _FROM_NAMES] | None = None
     """The metrics that are also measured on the training rows."""
     tensorboard: bool | None = None
-    """Write TensorBoard events to `model_dir`. Unset, if rec-tools is installed."""
+    """Write TensorBoard events to `model_dir`. By default, if rec-tools is installed."""
     report: bool = True
     """Write `report.html` to `model_dir` when the run ends, if rec-tools is installed."""
 

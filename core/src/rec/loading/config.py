@@ -104,7 +104,7 @@ class DataConfig(EncodingConfig):
     batch_size: PositiveInt = 1024
     """Rows per training step on each rank."""
     eval_batch_size: PositiveInt | None = None
-    """Rows per batch in evaluation. Unset, `batch_size`."""
+    """Rows per batch in evaluation. By default, `batch_size`."""
     drop_remainder: bool = False
     """Leave out a last training batch that is not full. Evaluation always takes every row."""
     batch_wait_seconds: PositiveFloat = BATCH_WAIT_SECONDS
@@ -112,7 +112,8 @@ class DataConfig(EncodingConfig):
     num_workers: NonNegativeInt = 0
     """Loader processes per rank. With 0, threads prefetch."""
     shuffle: bool | None = None
-    """Shuffle the training rows anew in each epoch. Unset, yes unless the source or a loss needs order."""
+    """Shuffle the training rows anew in each epoch. By default, yes unless the source or a loss needs
+    order."""
     shuffle_buffer_size: PositiveInt = 32
     """The fewest batches that are shuffled together, and the most that are put in order in memory at once."""
     sample_mask_prob: float = Field(0.0, ge=0, le=1)

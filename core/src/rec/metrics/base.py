@@ -28,7 +28,7 @@ class MetricConfig(ComponentConfig):
     """The options of every metric."""
 
     name: Annotated[str, Field(min_length=1)] | None = None
-    """The name under which the metric is reported. Unset, its type, or for `x_at_k` such as `x@10`."""
+    """The name under which the metric is reported. By default, its type, or for `x_at_k` such as `x@10`."""
     slice_by: Annotated[str, Field(min_length=1)] | None = None
     """An input column. The metric is also reported for each of its values, as `name/column=value`."""
     weighted: bool = True

@@ -123,11 +123,11 @@ class TaskConfig(Config):
     name: str = Field(min_length=1)
     """Names its score and its metrics, as in `score_<name>` and `auc_<name>`."""
     label: str | None = None
-    """One of `data.label_fields`. Unset, the one of the task's name."""
+    """One of `data.label_fields`. By default, the one of the task's name."""
     loss: Annotated[Any, Component("rec.losses")] | None = None
-    """Unset, the job's."""
+    """By default, the job's."""
     metrics: list[Annotated[Any, Component("rec.metrics")]] | None = None
-    """Unset, the job's, or else the usual ones for the loss."""
+    """By default, the job's, or else the usual ones for the loss."""
     weight: NonNegativeFloat = 1.0
     """Multiplies its loss. At 0, the task is scored and measured, but not learned."""
     min_pareto_weight: float = Field(0.0, ge=0, lt=1)
@@ -150,7 +150,7 @@ class MultiTaskRank(BaseModel):
 
     class Config(BaseModel.Config):
         tasks: list[TaskConfig] = []
-        """What it predicts. Unset, each of `data.label_fields`."""
+        """What it predicts. By default, each of `data.label_fields`."""
         pareto_weights: bool = False
         """Weigh the tasks' losses anew for each batch, so that a step helps all of them."""
 

@@ -33,7 +33,7 @@ class Catalogue:
         origin: str = "the catalogue",
         conventions: Conventions = "rec",
     ) -> None:
-        """`counts` may be the source in which to count. Unset, each item counts once."""
+        """`counts` may be the source in which to count. By default, each item counts once."""
         self.id_field = id_field
         self.user_id_field = user_id_field
         self.rows = in_one_chunk(rows)

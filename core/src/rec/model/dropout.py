@@ -18,7 +18,7 @@ class DropoutConfig(Config):
     penalty: FiniteFloat = Field(0.001, ge=0)
     """What the loss gains for each feature that is kept. A feature that saves less than this is dropped."""
     groups: Annotated[list[str], Field(min_length=1)] | None = None
-    """The model's groups whose features are dropped. Unset, all that have several."""
+    """The model's groups whose features are dropped. By default, all that have several."""
     initial_std: FiniteFloat = Field(0.0, ge=0)
     """The standard deviation of the rates' first logits. At 0, every rate starts at one half."""
 

@@ -46,4 +46,4 @@ class SequenceConfig(Config):
     max_length: PositiveInt | None = None
     """Use only this many items, from the start."""
     group: str | None = None
-    """The feature group that the vector joins. Unset, the model's first that can take it."""
+    """The feature group that the vector joins. By default, the model's first that can take it."""

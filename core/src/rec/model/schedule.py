@@ -26,7 +26,7 @@ class BaseLR(ABC):
         warmup: NonNegativeInt = 0
         """For how long the rate rises in a line to `lr`. The schedule's own time starts after it."""
         warmup_lr: NonNegativeFloat | None = None
-        """The first rate of the warm-up. Unset, `lr / (warmup + 1)`."""
+        """The first rate of the warm-up. By default, `lr / (warmup + 1)`."""
 
         @model_validator(mode="after")
         def _check_warmup(self) -> Self:

@@ -76,7 +76,7 @@ class DataParser:
     ) -> None:
         """Unless `training`, an id outside its table takes the row for unknown values and is counted.
 
-        Unset, `conventions` are those that the engine implies, or else `rec`.
+        By default, `conventions` are those that the engine implies, or else `rec`.
 
         With `input_tile`, a user's one row stays one row in the batch: that of dense features with 2, and
         that of sparse ones too with 3.

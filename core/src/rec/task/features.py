@@ -163,7 +163,8 @@ class FeatureTask(PreparedFeatures, BaseTask):
         return [column for target in targets for column in metrics_of(self.job, target).columns]
 
     def check_encoding(self, reader: BaseReader, columns: Collection[str] | None = None) -> None:
-        """Refuse rows that `rec encode` wrote for other features. Unset, `columns` are all that are read."""
+        """Refuse rows that `rec encode` wrote for other features. By default, `columns` are all that are
+        read."""
         require_encoded_alike(self.job, self.fitted, reader, columns)
 
     @property

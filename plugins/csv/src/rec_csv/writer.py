@@ -30,7 +30,7 @@ class CsvWriterConfig(WriterConfig):
     """The options of a CSV output."""
 
     delimiter: Annotated[str, AfterValidator(_one_character)] | None = None
-    """What separates cells. Unset, a tab in a `.tsv` file and otherwise a comma."""
+    """What separates cells. By default, a tab in a `.tsv` file and otherwise a comma."""
     with_header: bool = True
     """Whether each file starts with the names of its columns."""
     separator: str = Field("\x03", min_length=1)
@@ -39,7 +39,7 @@ class CsvWriterConfig(WriterConfig):
     """What joins the inner lists of a list of lists."""
     escape_formulas: bool | None = None
     """Whether `'` is put before all text that starts as a formula does, such as the id `-aB3`.
-    Unset, it is put only before text that a spreadsheet could run."""
+    By default, it is put only before text that a spreadsheet could run."""
 
     def verbatim(self) -> Self:
         return self.model_copy(update={"escape_formulas": bool(self.escape_formulas)})

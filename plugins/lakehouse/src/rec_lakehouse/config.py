@@ -65,7 +65,7 @@ class TableConfig(ReaderConfig):
     """The options of every table."""
 
     partitions: dict[str, _Choice] = {}
-    """For each partition column, what to read: a value, a list, or `{first, last}`. Unset, all."""
+    """For each partition column, what to read: a value, a list, or `{first, last}`. By default, all."""
 
     @field_validator("uri")
     @classmethod

@@ -35,7 +35,7 @@ class DeltaReader(TableReader):
 
     class Config(TableConfig):
         version: NonNegativeInt | None = None
-        """The version to read. Unset, the newest when the run begins."""
+        """The version to read. By default, the newest when the run begins."""
 
     library, extra = "deltalake", "delta"
 

@@ -32,7 +32,7 @@ class IcebergReader(TableReader):
 
     class Config(TableConfig):
         version: int | str | None = None
-        """The snapshot's id, or a tag or a branch. Unset, the current snapshot when the run begins."""
+        """The snapshot's id, or a tag or a branch. By default, the current snapshot when the run begins."""
         catalog: dict[str, SecretStr] = {}
         """pyiceberg's properties, over those in `.pyiceberg.yaml`. Only type, uri and warehouse are saved."""
 

@@ -18,7 +18,7 @@ class MlflowConfig(rec.JobBlock):
     experiment: str = Field("rec", min_length=1, max_length=256)
     """The name of the experiment, which is created if it does not exist."""
     run_name: str | None = Field(None, min_length=1, max_length=250)
-    """The name of the MLflow run. Unset, the name of `model_dir`."""
+    """The name of the MLflow run. By default, the name of `model_dir`."""
     tags: dict[str, Annotated[str, Field(max_length=MAX_VALUE_LENGTH)]] = {}
     """Tags for the run."""
     export: bool = True

@@ -41,7 +41,7 @@ class OdpsWriterConfig(_Transport, WriterConfig):
     mode: Literal["new", "append", "overwrite"] = "new"
     """What to do about rows that the table or partition already has. `new` refuses to write."""
     lifecycle: PositiveInt | None = None
-    """Days that a table created for this output keeps unchanged rows. Unset, `ODPS_TABLE_LIFECYCLE`."""
+    """Days that a table created for this output keeps unchanged rows. By default, `ODPS_TABLE_LIFECYCLE`."""
 
     @property
     def lifecycle_days(self) -> int | None:

@@ -60,7 +60,7 @@ class Repeat(Model):
         """How old events fade."""
 
         half_life: Duration | None = None
-        """The age at which an event counts half. Unset, three of the recommender's periods."""
+        """The age at which an event counts half. By default, three of the recommender's periods."""
 
 
 class Recommender(Model):
@@ -77,17 +77,18 @@ class Recommender(Model):
         ranker: Annotated[_Part | None, BeforeValidator(lambda x: None if x == "none" else x)] = "lightgbm"
         """The ranking model that orders the candidates. With `none`, the sources are fused by rank."""
         period: Duration | None = None
-        """The length of each of the two last periods, such as `28d`. Unset, it suits the log."""
+        """The length of each of the two last periods, such as `28d`. By default, it suits the log."""
         exclude_seen: bool | None = None
-        """Leave out the items that a user has had. Unset, they are left out if items hardly ever repeat."""
+        """Leave out the items that a user has had. By default, they are left out if items hardly ever
+        repeat."""
         candidates: PositiveInt = 100
         """How many items each source proposes for a user."""
         max_users: PositiveInt = 10_000
         """The most users that the ranker learns from, and the most that are measured."""
         text_fields: list[str] | None = None
-        """The columns of `log.items` whose words describe an item. Unset, those that hold free text."""
+        """The columns of `log.items` whose words describe an item. By default, those that hold free text."""
         attribute_fields: list[str] | None = None
-        """The columns of `log.items` such as a brand or categories. Unset, those whose texts recur."""
+        """The columns of `log.items` such as a brand or categories. By default, those whose texts recur."""
         jobs: dict[str, dict[str, Any]] = {}
         """For a source or a ranker that is trained as a job of its own, keys to lay over that job, by the
         model's name. An example is `{sasrec: {train: {num_epochs: 5}}}`."""

@@ -34,7 +34,7 @@ def serve(
     ] = None,
     token_file: Annotated[
         Path | None,
-        typer.Option(help=f"Holds the bearer token that requests need. Or set {_TOKEN_VARIABLE}."),
+        typer.Option(help=f"A file with the bearer token that requests need. Or set {_TOKEN_VARIABLE}."),
     ] = None,
     poll: Annotated[
         float,

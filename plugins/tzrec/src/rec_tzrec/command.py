@@ -30,7 +30,7 @@ def convert(
         typer.Option(
             metavar="FOLDER",
             help="Trained weights: a model.ckpt-N, or a model_dir for its newest. "
-            "Unset, --export takes the config's fine_tune_checkpoint.",
+            "By default, --export takes the config's fine_tune_checkpoint.",
         ),
     ] = None,
     export: Annotated[

@@ -44,7 +44,7 @@ class TextNormalizerConfig(Config):
     max_length: PositiveInt | None = None
     """Text of more characters than this is left as it is."""
     stop_char_file: Asset | None = None
-    """A UTF-8 file of the characters that `TEXT_FILTER` drops. Unset, all punctuation and symbols."""
+    """A UTF-8 file of the characters that `TEXT_FILTER` drops. By default, all punctuation and symbols."""
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:

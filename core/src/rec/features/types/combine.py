@@ -36,7 +36,7 @@ class CombineConfig(NumberOptions, OneInputOptions):
     default_value: Word = ""
     """Stands in for a cell that gives no number. It is not mapped or normalized."""
     value_map: Annotated[dict[Word, FiniteFloat], Field(min_length=1)] | None = None
-    """The number that each token stands for; other tokens are skipped. Unset, the tokens are numbers."""
+    """The number that each token stands for; other tokens are skipped. By default, the tokens are numbers."""
     combiner: Combiner = "sum"
     """How the numbers become one; `""` keeps them all."""
     num_buckets: TableSize | None = None

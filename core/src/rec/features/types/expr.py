@@ -26,7 +26,7 @@ class ExprConfig(NumberOptions):
     expression: str | None = None
     """The formula, such as `log(1 + clicks) / dot(taste, topic)`."""
     fill_missing: float | None = None
-    """Pads the shorter of two vectors. Unset, NaN."""
+    """Pads the shorter of two vectors. By default, NaN."""
 
     @field_validator("variables")
     @classmethod

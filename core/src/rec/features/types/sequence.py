@@ -17,7 +17,7 @@ class SequenceConfig(ComponentConfig):
     features: list[Annotated[ComponentConfig, Component("rec.features")]] = Field(min_length=1)
     """Its members, of any other type."""
     sequence_length: PositiveInt | None = None
-    """How many items are kept, from the start. Unset, all."""
+    """How many items are kept, from the start. By default, all."""
     sequence_delim: Character = ";"
     """What separates the items of a row."""
     sequence_pk: Expression | None = None

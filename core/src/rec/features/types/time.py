@@ -27,7 +27,7 @@ class TimeConfig(OneInputOptions):
     """Where the clock is read: a name such as `Europe/Oslo`, or an offset such as `+08:00`. A date, or a time
     with no offset, is taken to be there already."""
     unit: Unit | None = None
-    """What a number counts, since 1970 in UTC. Unset, numbers are refused."""
+    """What a number counts, since 1970 in UTC. By default, numbers are refused."""
     format: str | None = None
     """How a time that is not ISO 8601 is written, such as `%d.%m.%Y` or `%y%m%d%H`."""
     default_value: Word = "0"

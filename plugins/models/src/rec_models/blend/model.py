@@ -41,9 +41,10 @@ class Blend(Model):
         models: list[Annotated[Any, Component("rec.models")]] = Field(min_length=2)
         """Retrieval models. Each takes those of the job's other keys that have an effect on it."""
         weights: list[_Weight] | None = None
-        """The weight of each model. Unset, they are chosen on `data.eval`, and some may be 0."""
+        """The weight of each model. By default, they are chosen on `data.eval`, and some may be 0."""
         rank_offset: _Weight | None = None
-        """An item gets weight / (rank_offset + rank) from each list. Unset, chosen on `data.eval`, or 5."""
+        """An item gets weight / (rank_offset + rank) from each list. By default, chosen on `data.eval`, or
+        5."""
         candidates: PositiveInt = 100
         """How many items each model proposes, or as many as are asked for if that is more."""
 

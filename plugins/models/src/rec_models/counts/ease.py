@@ -30,7 +30,8 @@ class EASE(CountingModel):
         l2: float = Field(500.0, gt=0, allow_inf_nan=False)
         """The penalty on squared weights. A log with more users needs a larger one."""
         max_items: PositiveInt | None = None
-        """Learn only this many of the commonest items. The others score 0. Unset, too many are refused."""
+        """Learn only this many of the commonest items. The others score 0. By default, too many are
+        refused."""
 
     config: Config
 

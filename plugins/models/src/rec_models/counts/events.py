@@ -96,7 +96,8 @@ class EventCollector:
     ) -> None:
         """Add rows. Histories are newest first, and an item of -1 or a row of weight 0 is no event.
 
-        `users` holds ids as bytes, which are empty for a row that has none. Unset, `times` counts the rows.
+        `users` holds ids as bytes, which are empty for a row that has none. By default, `times` counts the
+        rows.
         """
         rows = np.arange(len(items))
         weights = np.ones(len(rows)) if weights is None else weights

@@ -50,9 +50,10 @@ class ItemKNN(CountingModel):
         attribute_delimiter: str = Field(";", min_length=1, max_length=1)
         """What separates the values in a cell of text of `attribute_fields`."""
         content_weight: float | None = Field(None, ge=0, allow_inf_nan=False)
-        """The weight of items whose content is like the history's. Unset, it is chosen on `data.eval`."""
+        """The weight of items whose content is like the history's. By default, it is chosen on
+        `data.eval`."""
         bridge_weight: float | None = Field(None, ge=0, allow_inf_nan=False)
-        """The weight of what users had near those similar items. Unset, it is chosen on `data.eval`."""
+        """The weight of what users had near those similar items. By default, it is chosen on `data.eval`."""
 
         @property
         def item_columns(self) -> list[str]:

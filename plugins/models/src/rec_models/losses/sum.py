@@ -17,7 +17,7 @@ class Sum(BaseLoss, nn.Module):
         losses: list[Annotated[Any, Component("rec.losses")]] = Field(min_length=1)
         """The losses. They must take the same number of outputs."""
         weights: list[PositiveFloat] | None = None
-        """A factor for each loss. Unset, all are 1."""
+        """A factor for each loss. By default, all are 1."""
 
         @model_validator(mode="after")
         def _check_weights(self) -> Self:

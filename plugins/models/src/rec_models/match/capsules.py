@@ -22,7 +22,7 @@ class CapsuleConfig(Config):
     const_caps_num: bool = False
     """Give every user `max_k` interests. Otherwise, log2 of the history's length, and at least one."""
     max_seq_len: PositiveInt | None = None
-    """How many of the newest items are routed. Unset, all."""
+    """How many of the newest items are routed. By default, all."""
     high_dim: PositiveInt = 64
     """The width of an interest."""
     num_iters: PositiveInt = 3

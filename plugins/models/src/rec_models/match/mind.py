@@ -31,7 +31,8 @@ class MIND(MatchModel):
         capsules: CapsuleConfig = CapsuleConfig()
         """How items are gathered into interests."""
         user_mlp: TowerConfig | None = None
-        """An MLP over the group `user`, whose result joins each interest. Unset, there is no such group."""
+        """An MLP over the group `user`, whose result joins each interest. By default, there is no such
+        group."""
         concat_mlp: TowerConfig = TowerConfig()
         """The MLP over each interest."""
         item_tower: TowerConfig = TowerConfig()

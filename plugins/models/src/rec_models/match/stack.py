@@ -18,7 +18,8 @@ class CausalStack(SequentialModel):
         """The options of the stack."""
 
         output_dim: PositiveInt | None = None
-        """The width of the blocks and vectors, which a linear layer takes items to. Unset, the items' own."""
+        """The width of the blocks and vectors, which a linear layer takes items to. By default, the items'
+        own."""
         num_layers: PositiveInt = 2
         """How many blocks there are."""
         num_heads: PositiveInt = 2

@@ -159,7 +159,7 @@ class NDCG(MeanOverGroups[GroupedGains]):
         grouping_key: str
         """The input column whose raw value names a row's group. It need not be a feature."""
         k: PositiveInt | None = None
-        """How many of each group's top rows count. Unset, all."""
+        """How many of each group's top rows count. By default, all."""
 
     config: Config
     kinds = ("probability", "value")

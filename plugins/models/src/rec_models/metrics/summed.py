@@ -33,9 +33,9 @@ class Accuracy(SummedMetric):
 
     class Config(rec.MetricConfig):
         threshold: float | None = Field(None, ge=0, le=1)
-        """For binary predictions: a score above this predicts 1. Unset, 0.5."""
+        """For binary predictions: a score above this predicts 1. By default, 0.5."""
         top_k: PositiveInt | None = None
-        """For classes: how many of the likeliest count as predicted. Unset, 1."""
+        """For classes: how many of the likeliest count as predicted. By default, 1."""
 
         @model_validator(mode="after")
         def _for_one_kind(self) -> Self:

@@ -40,7 +40,7 @@ class CandidateRank(MultiTaskRank):
         candidates: list[str] = Field(min_length=1)
         """The sequence features that describe each of a row's candidates. The first says how many it has."""
         tasks: list[CandidateTaskConfig] = []  # type: ignore[assignment]
-        """What it predicts. Unset, each of `data.label_fields`."""
+        """What it predicts. By default, each of `data.label_fields`."""
 
     task = "candidate_ranking"
 

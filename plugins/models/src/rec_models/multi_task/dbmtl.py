@@ -18,9 +18,9 @@ class RelatedTask(TowerTask):
     """A task that may build on earlier ones."""
 
     depends_on: list[str] | None = None
-    """The earlier tasks whose last hidden layer it sees. Unset, the one before it."""
+    """The earlier tasks whose last hidden layer it sees. By default, the one before it."""
     relation: TowerConfig | None = None
-    """The MLP over its tower and those layers. Unset, one layer of 64 if it depends on any."""
+    """The MLP over its tower and those layers. By default, one layer of 64 if it depends on any."""
 
 
 class DBMTL(MultiTaskRank):
@@ -36,7 +36,7 @@ class DBMTL(MultiTaskRank):
         experts: MixtureConfig | None = None
         """A multi-gate mixture of experts, after the bottom."""
         tasks: list[RelatedTask] = []  # type: ignore[assignment]
-        """What it predicts, causes first. Unset, each of `data.label_fields`."""
+        """What it predicts, causes first. By default, each of `data.label_fields`."""
 
         @model_validator(mode="after")
         def _check_order(self) -> Self:

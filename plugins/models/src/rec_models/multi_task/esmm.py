@@ -27,7 +27,7 @@ class ESMM(MultiTaskRank):
         """The two tasks, which share only the tables."""
 
         tasks: list[ESMMTask] = []  # type: ignore[assignment]
-        """The click, then the conversion. Unset, each of `data.label_fields`."""
+        """The click, then the conversion. By default, each of `data.label_fields`."""
 
     kinds = ("probability",)
 

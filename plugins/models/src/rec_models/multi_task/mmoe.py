@@ -16,7 +16,7 @@ class MMoE(MultiTaskRank):
         """The options of the experts and their gates."""
 
         tasks: list[TowerTask] = []  # type: ignore[assignment]
-        """What it predicts. Unset, each of `data.label_fields`."""
+        """What it predicts. By default, each of `data.label_fields`."""
 
     def __init__(self, config: Config, inputs: Layout, outputs: Mapping[str, int]) -> None:
         super().__init__(config, inputs, outputs)

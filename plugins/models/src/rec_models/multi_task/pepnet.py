@@ -39,7 +39,7 @@ class PEPNet(MultiTaskRank):
         num_domains: PositiveInt = 1
         """How many towers each task has. The one number in the group `domain_index` picks a row's."""
         tasks: list[TowerTask] = []  # type: ignore[assignment]
-        """What it predicts. Unset, each of `data.label_fields`."""
+        """What it predicts. By default, each of `data.label_fields`."""
 
     @classmethod
     def groups(cls, config: Config) -> dict[str, GroupKind]:

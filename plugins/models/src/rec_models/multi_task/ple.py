@@ -19,7 +19,7 @@ class LevelConfig(ExpertConfig):
     shared_experts: NonNegativeInt = 2
     """How many experts all tasks use."""
     shared: ExpertConfig | None = None
-    """The MLP of a shared expert. Unset, like a task's."""
+    """The MLP of a shared expert. By default, like a task's."""
 
     @model_validator(mode="after")
     def _check_widths(self) -> Self:
@@ -39,7 +39,7 @@ class PLE(MultiTaskRank):
         )
         """The extraction networks, from the input up. One alone is the paper's CGC."""
         tasks: list[TowerTask] = []  # type: ignore[assignment]
-        """What it predicts. Unset, each of `data.label_fields`."""
+        """What it predicts. By default, each of `data.label_fields`."""
 
     def __init__(self, config: Config, inputs: Layout, outputs: Mapping[str, int]) -> None:
         super().__init__(config, inputs, outputs)

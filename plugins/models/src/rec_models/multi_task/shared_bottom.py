@@ -19,7 +19,7 @@ class SharedBottom(MultiTaskRank):
         hidden_units: list[PositiveInt] = [256, 128]
         """The width of each shared layer. With none, the tasks share only the tables."""
         tasks: list[TowerTask] = []  # type: ignore[assignment]
-        """What it predicts. Unset, each of `data.label_fields`."""
+        """What it predicts. By default, each of `data.label_fields`."""
 
     def __init__(self, config: Config, inputs: Layout, outputs: Mapping[str, int]) -> None:
         super().__init__(config, inputs, outputs)

@@ -21,7 +21,7 @@ class DCNv2(RankModel):
         cross_layers: PositiveInt = 3
         """Each raises the degree of the crosses by one."""
         low_rank: PositiveInt | None = None
-        """The rank of each cross layer's matrix. Unset, it is full."""
+        """The rank of each cross layer's matrix. By default, it is full."""
         backbone: MLPConfig | None = None
         """An MLP between the features and the cross network."""
         final: MLPConfig | None = None

@@ -15,7 +15,7 @@ class DeepFM(RankModel):
         """The options of the deep part."""
 
         final: MLPConfig | None = None
-        """An MLP over the first-order, pairwise and deep parts side by side. Unset, they are added."""
+        """An MLP over the first-order, pairwise and deep parts side by side. By default, they are added."""
 
     @classmethod
     def groups(cls, config: Config) -> dict[str, GroupKind]:

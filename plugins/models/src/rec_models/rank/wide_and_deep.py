@@ -14,7 +14,7 @@ class WideAndDeep(RankModel):
         """The options of the deep part."""
 
         final: MLPConfig | None = None
-        """An MLP over both parts side by side. Unset, they are added."""
+        """An MLP over both parts side by side. By default, they are added."""
 
     @classmethod
     def groups(cls, config: Config) -> dict[str, GroupKind]:

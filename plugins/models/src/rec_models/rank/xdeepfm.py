@@ -20,7 +20,7 @@ class XDeepFM(RankModel):
         cin_layers: list[PositiveInt] = Field([16, 16], min_length=1)
         """How many feature maps each layer of the interaction network has."""
         final: MLPConfig | None = None
-        """An MLP over the three parts side by side. Unset, they are added."""
+        """An MLP over the three parts side by side. By default, they are added."""
 
     @classmethod
     def groups(cls, config: Config) -> dict[str, GroupKind]:

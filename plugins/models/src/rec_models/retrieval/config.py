@@ -44,10 +44,11 @@ class RetrievalConfig(RetrievalColumns):
     """For a retrieval model: its columns, its catalogue and its negatives."""
 
     items: Source | None = None
-    """A row for each item: its id, and the columns of its features. Unset, the items of `data.train`, and
-    those of the run that a warm start begins from."""
+    """A row for each item: its id, and the columns of its features. By default, the items of `data.train`,
+    and those of the run that a warm start begins from."""
     weight_field: str | None = None
-    """The column of `items` that samplers draw by. Unset, they draw by each item's count in `data.train`."""
+    """The column of `items` that samplers draw by. By default, they draw by each item's count in
+    `data.train`."""
     attr_fields: Annotated[list[str], Field(min_length=1)] | None = None
     """Says that `items` has the columns `id`, `weight` and `attrs`, and names the values in `attrs`."""
     attr_delimiter: str = Field(":", min_length=1)
@@ -56,7 +57,7 @@ class RetrievalConfig(RetrievalColumns):
     """Draws negatives from the catalogue for each training batch."""
     softmax: Literal["in_batch", "sampled", "full"] | None = None
     """The negatives: the batch's other items and the sampler's, only the sampler's, or the whole catalogue.
-    Unset, `sampled` if there is a sampler, else `in_batch`."""
+    By default, `sampled` if there is a sampler, else `in_batch`."""
     log_q: bool = True
     """Correct each negative's logit by how often it is drawn, so that the loss estimates the full one."""
     mask_own_item: bool = True

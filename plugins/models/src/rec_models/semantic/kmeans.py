@@ -33,7 +33,7 @@ class RQKMeans(Coder, Model):
 
     class Config(KMeansConfig, CodebookConfig, ComponentConfig):
         sample_size: PositiveInt | None = None
-        """How many training rows are drawn. Unset, `rows_per_entry` times the largest codebook."""
+        """How many training rows are drawn. By default, `rows_per_entry` times the largest codebook."""
 
     @classmethod
     def groups(cls, config: Config) -> dict[str, GroupKind]:

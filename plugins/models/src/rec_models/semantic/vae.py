@@ -73,7 +73,7 @@ class RQVAE(BaseModel, Coder):
 
     class Config(CodebookConfig, BaseModel.Config):
         hidden_units: list[PositiveInt] | None = None
-        """The encoder's ReLU layers, which the decoder mirrors. Unset, one of half the input's width."""
+        """The encoder's ReLU layers, which the decoder mirrors. By default, one of half the input's width."""
         embedding_dim: PositiveInt = 64
         """The width of the encoding, and of each entry."""
         distance: Literal["l2", "cosine"] = "l2"

@@ -128,7 +128,7 @@ class TransducerConfig(Config):
     attention_dim: PositiveInt = 32
     """The width of each head's queries and keys."""
     attention_scale: PositiveFloat | None = None
-    """Multiplies the product of a query and a key. Unset, 1 over the root of `attention_dim`."""
+    """Multiplies the product of a query and a key. By default, 1 over the root of `attention_dim`."""
     attention_divisor: PositiveInt = 64
     """Divides the weights, which have no softmax. It is usually the most tokens that a row has."""
     norm_by_head: bool = False
@@ -142,7 +142,7 @@ class TransducerConfig(Config):
     ages: AgeConfig | None = AgeConfig()
     """With `times`, tokens also get a vector for their age, and positions count back from the newest."""
     window: PositiveInt | None = None
-    """How many tokens back attention reaches. Unset, it reaches all."""
+    """How many tokens back attention reaches. By default, it reaches all."""
     sparse_attention: SparseAttentionConfig | None = None
     """Another limit on attention, in place of `window`."""
     truncation: TruncationConfig | None = None
@@ -223,4 +223,5 @@ class RowConfig(Config):
     context: Literal["joined", "separate", "none"] = "joined"
     """Whether the group `context` is one token, or a token for each feature, or the model has none."""
     request_time: str | None = None
-    """A feature with the time from which ages count. Unset, they count from the history's newest item."""
+    """A feature with the time from which ages count. By default, they count from the history's newest
+    item."""

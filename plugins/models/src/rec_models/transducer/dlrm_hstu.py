@@ -21,7 +21,7 @@ class _Ranker(CandidateRank):
     class Config(RowConfig, CandidateRank.Config):
         request_time: str | None = None
         """A feature with the time of the request, or a sequence with that of each candidate, of which the
-        newest by `order` is the request's. Unset, it is the time of the history's newest item."""
+        newest by `order` is the request's. By default, it is the time of the history's newest item."""
         candidate_units: PositiveInt = 256
         """The width of the hidden layer over a candidate's own features."""
         tower: MLPConfig = MLPConfig(hidden_units=[128], activation="silu")

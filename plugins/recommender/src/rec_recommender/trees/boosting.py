@@ -54,7 +54,7 @@ class LightGBM(Model):
         """How the trees grow. But for `num_trees` and `patience`, the names are LightGBM's."""
 
         num_trees: PositiveInt | None = None
-        """The most rounds of boosting. Unset, 2,000 if it stops early, and otherwise 200."""
+        """The most rounds of boosting. By default, 2,000 if it stops early, and otherwise 200."""
         patience: PositiveInt | None = 50
         """Stop after this many rounds that do not lower the loss on `data.eval`, and keep the best round.
         With null, `data.eval` is only measured."""

@@ -83,9 +83,10 @@ class LogConfig(rec.Config):
     time_format: str | None = None
     """A `strptime` pattern such as `%d/%m/%Y`, for times whose spelling is ambiguous or unusual."""
     positive: Conditions = Field(default_factory=dict)
-    """What a positive event meets, such as `{Quantity: {min: 1}, type: [cart, buy]}`. Unset, all are."""
+    """What a positive event meets, such as `{Quantity: {min: 1}, type: [cart, buy]}`. By default, all are."""
     weight: Weight | None = None
-    """A column of weights, or one for each type of event: `{type: {view: 1, buy: 5}}`. Unset, each is 1."""
+    """A column of weights, or one for each type of event: `{type: {view: 1, buy: 5}}`. By default, each is
+    1."""
     users: rec.Source | None = None
     """A table with a row for each user."""
     items: rec.Source | None = None
@@ -127,7 +128,7 @@ class Counter(rec.Config):
     smoothing: float = Field(10, gt=0)
     """A rate starts from this many imagined events at the rate of the whole log so far."""
     name: str | None = None
-    """The name of its column. Unset, the other options spell it."""
+    """The name of its column. By default, the other options spell it."""
 
     @property
     def column(self) -> str:

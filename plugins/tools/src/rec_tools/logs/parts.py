@@ -35,7 +35,7 @@ class LogSplit:
     """Whether `history_length` applies only to the training part."""
     train_every: int
     delimiter: str | None
-    """Unset, a history is a list where that keeps the type of its ids, and otherwise joined by `;`."""
+    """By default, a history is a list where that keeps the type of its ids, and otherwise joined by `;`."""
     counters: Sequence[Counter]
     needs_dates: bool
     """Whether a counter's span was given in a unit such as days."""

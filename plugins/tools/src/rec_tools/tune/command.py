@@ -26,7 +26,11 @@ def tune(
     ] = None,
     trials: Annotated[
         int | None,
-        typer.Option(min=1, metavar="N", help=f"The most trials. Without --minutes, {_USUAL_TRIALS}."),
+        typer.Option(
+            min=1,
+            metavar="N",
+            help=f"The most trials to run. Without --minutes, the default is {_USUAL_TRIALS}.",
+        ),
     ] = None,
     minutes: Annotated[
         float | None,

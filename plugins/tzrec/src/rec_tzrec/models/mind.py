@@ -98,7 +98,7 @@ class TzrecMIND(MatchModel):
         capsules: RoutingConfig = RoutingConfig()
         """How items are gathered into interests."""
         user_mlp: EndedMLPConfig | None = None
-        """Over the group `user`. Its result joins each interest. Unset, there is no such group."""
+        """Over the group `user`. Its result joins each interest. By default, there is no such group."""
         concat_mlp: TowerConfig = TowerConfig()
         """The MLP over each interest."""
         item_tower: TowerConfig = TowerConfig()

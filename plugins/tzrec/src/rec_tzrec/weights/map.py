@@ -66,7 +66,7 @@ class WeightMap:
     def copy(
         self, ours: str, theirs: str | Sequence[str], transform: Callable[..., Tensor] | None = None
     ) -> None:
-        """One tensor. `transform` is given a tensor for each of `theirs`. Unset, they are joined."""
+        """One tensor. `transform` is given a tensor for each of `theirs`. By default, they are joined."""
         keys = [self._their(key) for key in ([theirs] if isinstance(theirs, str) else theirs)]
         self.plan.recipes[self._our(ours)] = Recipe(keys, transform or _joined)
         self.plan.used.update(keys)

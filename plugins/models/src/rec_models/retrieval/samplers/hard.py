@@ -28,11 +28,11 @@ class HardNegativeSampler(NegativeSampler):
         hard_edges: Source
         """A row for each user and hard negative, such as an item that was shown and not clicked."""
         hard_user_field: str | None = None
-        """Its column of users. Unset, `retrieval.user_id_field`."""
+        """Its column of users. By default, `retrieval.user_id_field`."""
         hard_item_field: str | None = None
-        """Its column of items. Unset, `retrieval.item_id_field`."""
+        """Its column of items. By default, `retrieval.item_id_field`."""
         hard_weight_field: str | None = None
-        """Its column of weights to draw by. Unset, a user's edges are equally likely."""
+        """Its column of weights to draw by. By default, a user's edges are equally likely."""
 
     def __init__(self, config: Any, catalogue: Catalogue) -> None:
         super().__init__(config, catalogue)

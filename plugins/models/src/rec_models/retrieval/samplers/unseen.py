@@ -25,9 +25,9 @@ class UnseenNegativeSampler(NegativeSampler):
         """A row for each user and item that the user has had. It may be the training data, whose held-out
         rows are then left out."""
         positive_user_field: str | None = None
-        """Its column of users. Unset, `retrieval.user_id_field`."""
+        """Its column of users. By default, `retrieval.user_id_field`."""
         positive_item_field: str | None = None
-        """Its column of items. Unset, `retrieval.item_id_field`."""
+        """Its column of items. By default, `retrieval.item_id_field`."""
 
     def __init__(self, config: Any, catalogue: Catalogue) -> None:
         super().__init__(config, catalogue)
