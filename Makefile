@@ -3,6 +3,7 @@ VENV ?= .venv
 
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+COMPILED := $(VENV)/.compiled
 PROJECTS := core/pyproject.toml $(wildcard plugins/*/pyproject.toml)
 PACKAGES := $(PROJECTS:/pyproject.toml=)
 DEMO := examples/demo
@@ -10,7 +11,7 @@ SHOP := examples/shop
 
 .PHONY: setup demo test bench docs lint format dist
 
-setup: $(READY)
+setup: $(COMPILED)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
@@ -21,7 +22,12 @@ $(READY): $(PROJECTS) requirements-dev.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-compile torch==2.13.0
 	$(BIN)/pip install --quiet --no-compile --requirement requirements-dev.txt $(PACKAGES:%=--editable ./%)
 	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests/' $(VENV)/lib $(PACKAGES) || true
-	$(BIN)/rec doctor --fix --compile
+	$(BIN)/rec doctor --fix
+	touch $@
+
+# The tests and linters do without this, since tests compile kernels of their own, with bounds checks.
+$(COMPILED): $(READY)
+	$(BIN)/rec doctor --compile
 	touch $@
 
 demo: setup
@@ -39,7 +45,7 @@ demo: setup
 
 # The test processes already fill the cores, and one more keeps them busy while a test waits for a server.
 # xdist would leave the files of a few long tests for the end.
-test: setup
+test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $$(($$(nproc) + 1)) --maxprocesses 8 --dist loadfile \
 		--no-loadscope-reorder -m "not long" $(ARGS)
 
@@ -58,21 +64,21 @@ bench: setup
 	$(BIN)/python benchmarks/kafka_reader.py
 	$(BIN)/python benchmarks/odps_reader.py
 
-docs: setup
+docs: $(READY)
 	$(BIN)/python scripts/reference.py
 	$(BIN)/mkdocs build --strict
 
-lint: setup
+lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 	$(BIN)/mkdocs build --strict
 
-format: setup
+format: $(READY)
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-dist: setup
+dist: $(READY)
 	rm -rf dist
 	set -e; for package in $(PACKAGES); do $(BIN)/python -m build --no-isolation --outdir dist $$package; done

@@ -1,4 +1,4 @@
-"""The time of `rec compare` on two exports of the demo's job and a million rows. The target is a minute."""
+"""The time of `rec compare` on two exports of the demo's job and a million rows."""
 
 import argparse
 import resource
