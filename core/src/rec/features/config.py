@@ -87,46 +87,52 @@ class FeatureConfig(ComponentConfig):
     """The options that every feature has."""
 
     name: str = Field(min_length=1)
-    """The name of its output."""
+    """The name of the feature's output."""
     default_value: Word = ""
-    """Stands in for an empty cell. It is bucketized but not normalized."""
+    """The value to use for an empty cell. It is bucketized but not normalized."""
     separator: Separator = "\x1d"
     """What separates the values of one cell. `[]` reads a list in brackets, such as `[18, 20]`."""
     value_dim: NonNegativeInt | None = None
-    """How many numbers a cell has, or how many of its ids are kept; 0 is any number. By default, 0 for ids
-    outside a sequence, and otherwise 1."""
+    """For numbers, how many a cell holds. For ids, how many of a cell's ids are kept. 0 means any number. By
+    default, it is 0 for ids outside a sequence, and otherwise 1."""
     sequence_length: PositiveInt | None = None
-    """Makes it a sequence, of which this many items are kept, from the start."""
+    """Makes the feature a sequence, and keeps this many items from its start."""
     sequence_delim: Separator | None = None
-    """Makes it a sequence, whose items this separates. By default, `;`. `[]` reads a list in brackets."""
+    """Makes the feature a sequence, with this separator between its items. By default, `;`. `[]` reads a list
+    in brackets."""
     sequence_fields: Annotated[list[str], Field(min_length=1)] | None = None
-    """In a sequence, the names of the inputs that hold items. The others are repeated for each item."""
+    """In a sequence, the names of the inputs that have a value for each item. The other inputs are repeated
+    for each item."""
     stub_type: bool = False
-    """Makes it a step that other features read as `feature:<name>`, with no output of its own."""
+    """Makes the feature an intermediate step, called a stub. Other features read it as `feature:<name>`, and
+    it has no output of its own."""
     use_mask: bool = False
-    """Whether it takes its default in the rows that `sample_mask_prob` picks in training."""
+    """Whether the feature is replaced by its default value in the training rows that `sample_mask_prob`
+    picks."""
     fg_encoded_default_value: Word = ""
-    """Stands in for an empty cell in `fg_mode: none`, already encoded."""
+    """The encoded value to use for an empty cell in `fg_mode: none`."""
     encoded_column: str | None = Field(None, min_length=1)
-    """The column that holds it in `fg_mode: none` and `bucketize`. By default, the one of its name. Two
-    features that differ only in their tables can share one."""
+    """The column that holds the feature in `fg_mode: none` and `bucketize`. By default, the column with the
+    feature's name. Two features that differ only in their embedding tables can share a column."""
     embedding_dim: PositiveInt | None = None
-    """The width of its table's vectors, or of its `number_vector`."""
+    """The width of the feature's embedding, or of its `number_vector`."""
     number_vector: NumberVectorConfig | None = None
-    """Makes a dense feature reach the model as a learned vector, like an id's."""
+    """Turns a dense feature into a learned vector, which the model uses like the embedding of an id."""
     embedding_name: str | None = None
-    """The table that it shares with other features. By default, one under its own name."""
+    """The name of the feature's embedding table. Features that give the same name share a table. By default,
+    it is the feature's own name."""
     pretrained: Location | None = None
     """A file of initial vectors, one for each row of the table: `.safetensors` or `.npy`."""
     init: InitConfig | None = None
-    """The distribution that its table starts from. By default, normal with a standard deviation of 0.01."""
+    """The distribution from which the embedding table is initialized. By default, normal with a standard
+    deviation of 0.01."""
     trainable: bool = True
-    """Whether training changes its table."""
+    """Whether training updates the feature's embedding table."""
     pooling: Literal["sum", "mean", "weighted_mean"] = "sum"
     """How the vectors of a cell's ids are combined. `weighted_mean` divides by the sum of their weights."""
     out_of_range: Literal["error", "default"] | None = None
-    """Whether an id outside the table is an error, or takes row `default_bucketize_value` and is counted.
-    By default, it is an error only in training."""
+    """What happens to an id outside the table. `error` stops the run, and `default` gives it the row
+    `default_bucketize_value` and counts it. By default, it is an error only in training."""
     default_bucketize_value: NonNegativeInt | None = None
     """The row for an id outside the table, and for a value outside the vocabulary. By default, they have a
     row of their own."""
@@ -251,7 +257,8 @@ class OneInputOptions(FeatureConfig):
     """The options of a feature that reads one column."""
 
     expression: Expression | None = None
-    """The input, as `side:column` or `column`. By default, the item's column of the feature's name."""
+    """The input column, as `side:column` or `column`. By default, the column with the feature's name, on the
+    item's side."""
 
     @property
     def input(self) -> Input:

@@ -42,9 +42,10 @@ class VocabConfig(Config):
     """A vocabulary of the training data's values, the most frequent first."""
 
     min_count: PositiveInt = 1
-    """How often a value must occur to get a row."""
+    """How often a value must occur to get its own row of the embedding table."""
     max_size: PositiveInt | None = None
-    """The most values that get one. The table has two more rows: the default's, and the unknown's."""
+    """The most values that get their own row. The table has two more rows, one for the default value and one
+    for unknown values."""
 
 
 class QuantilesConfig(Config):
@@ -63,9 +64,9 @@ class IdOptions(FeatureConfig):
     hash_bucket_size: TableSize | None = None
     """Hash each value into a table of this many rows."""
     hash: HashName = "std"
-    """The hash of `hash_bucket_size` and `zch`: libstdc++'s, or FarmHash's Fingerprint64."""
+    """The hash function for `hash_bucket_size` and `zch`: that of libstdc++, or FarmHash's Fingerprint64."""
     num_buckets: TableSize | None = None
-    """Take each value as a row of a table of this many."""
+    """Use each value directly as a row number, in a table of this many rows."""
     vocab_list: Annotated[list[Word], Field(min_length=1)] | None = None
     """The known values. They start at row 2, after the default and the unknown value, or at row 0 when
     `default_bucketize_value` is set."""
@@ -77,7 +78,8 @@ class IdOptions(FeatureConfig):
     vocab: VocabConfig | None = None
     """Learn the known values from the training data."""
     zch: ZchConfig | None = None
-    """Give each value a row of its own, in a table that evicts when it is full."""
+    """Use zero-collision hashing: each value gets its own row, and a full table evicts values to make
+    room."""
 
     @field_validator("vocab_list")
     @classmethod
@@ -170,15 +172,15 @@ class NumberOptions(FeatureConfig):
     """The options of a feature whose values are quantities."""
 
     default_value: Word = "0"
-    """Stands in for an empty cell: a vector, or one number to repeat. It is not normalized. Unless it is
-    set, a missing number stays apart from 0."""
+    """The value to use for an empty cell: a vector, or one number to repeat. It is not normalized. If it is
+    not set, the model can tell a missing number from 0."""
     normalizer: str | None = None
-    """Rescales each number, as in `method=zscore,mean=0,standard_deviation=1`. Without constants, `zscore`
-    and `minmax` learn them from the training data. By default, a dense feature whose training values go
-    beyond ±1,000 is scaled by a fitted default, which `none` turns off."""
+    """Rescales each number, as in `method=zscore,mean=0,standard_deviation=1`. If you give no constants,
+    `zscore` and `minmax` learn them from the training data. By default, a dense feature is scaled
+    automatically if its training values go beyond ±1,000. `none` turns that off."""
     boundaries: Annotated[list[FiniteFloat], Field(min_length=1)] | QuantilesConfig | None = None
-    """Ascending cuts that turn each number into an id: how many of them it has reached. `{quantiles: N}`
-    learns them from the training data."""
+    """Ascending thresholds that turn a number into an id, which is the count of thresholds at or below the
+    number. `{quantiles: N}` learns them from the training data."""
 
     @field_validator("normalizer")
     @classmethod

@@ -25,17 +25,20 @@ class ZchConfig(Config):
     model_config = ConfigDict(json_schema_extra=_with_policy_blocks)
 
     zch_size: int = Field(ge=2, lt=2**63)
-    """The table's rows. The last is shared by the ids that have none."""
+    """The number of rows in the table. The last row is shared by all ids that have no row of their own."""
     eviction_interval: PositiveInt = 5
-    """Steps between admissions of new ids."""
+    """Every this many steps, new ids are admitted to the table."""
     policy: Literal["lfu", "lru", "distance_lfu"] = "lfu"
-    """Evicts the lowest count, 1 / age, or count / age."""
+    """Which id is evicted first: the one with the lowest count (`lfu`), the lowest 1 / age (`lru`), or the
+    lowest count / age (`distance_lfu`)."""
     decay_exponent: PositiveFloat = 1.0
-    """The power of the age, for `lru` and `distance_lfu`."""
+    """The power to which the age is raised in `lru` and `distance_lfu`."""
     admission: Literal["all", "average", "dynamic", "probabilistic"] = "all"
-    """Which of an interval's ids may get a row: all, or those that pass a threshold filter of TorchRec."""
+    """Which of the ids seen in an interval may get a row: all of them, or those that pass one of TorchRec's
+    threshold filters."""
     admission_parameter: PositiveFloat | None = None
-    """The multiplier of `dynamic` (unset, 10), or the chance per sighting of `probabilistic` (0.01)."""
+    """For `dynamic`, the multiplier of the threshold, which is 10 by default. For `probabilistic`, the chance
+    that each occurrence admits an id, which is 0.01 by default."""
 
     @model_validator(mode="before")
     @classmethod

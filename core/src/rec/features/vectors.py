@@ -44,11 +44,12 @@ class InitConfig(_Typed):
     low: FiniteFloat | None = None
     """The lower end of `uniform`. With `high`, it also truncates `normal`."""
     high: FiniteFloat | None = None
-    """The upper end."""
+    """The upper end of `uniform`, or of the truncated `normal`."""
     value: FiniteFloat = 0.0
-    """Every number of `constant`."""
+    """The value with which `constant` fills the table."""
     scale_by: Literal["dim", "rows", "both"] | None = None
-    """Divides each draw by the square root of the table's `embedding_dim`, of its rows, or of their sum."""
+    """Divides each initial value by the square root of the table's `embedding_dim` (`dim`), of its number of
+    rows (`rows`), or of their sum (`both`)."""
 
     @model_validator(mode="after")
     def _check_ends(self) -> Self:
@@ -73,4 +74,5 @@ class NumberVectorConfig(_Typed):
     temperature: FiniteFloat = Field(0.1, gt=0)
     """Divides the buckets' logits. The lower it is, the more a number falls into one bucket alone."""
     residual: FiniteFloat = 0.8
-    """The weight with which the first layer of `autodis` is added to the logits that the second gives."""
+    """The weight of the skip connection in `autodis`, which adds the output of its first layer to the logits
+    of its second."""

@@ -33,19 +33,24 @@ class Holdout(Config):
     by: Annotated[
         list[str], BeforeValidator(lambda by: by if isinstance(by, list) else [by]), Field(min_length=1)
     ]
-    """The columns whose values decide. Rows that agree in all of them stay together."""
+    """The columns that decide whether a row is held out. Rows with the same values in all of them stay on the
+    same side."""
     fraction: float | None = Field(None, gt=0, lt=1)
-    """Hold out about this share to evaluate on, by a hash of the columns."""
+    """Hold out about this share of the rows for evaluation. A hash of the `by` columns picks them."""
     test_fraction: float | None = Field(None, gt=0, lt=1)
-    """Hold out about this further share to test on. It becomes `data.test`, unless that is set."""
+    """Hold out about this share of the rows for testing, in addition. They become `data.test`, unless that is
+    set."""
     since: int | FiniteFloat | str | None = None
-    """Or evaluate on the rows whose column is at or after this number, or this ISO 8601 date and time."""
+    """Split by time instead of by `fraction`: evaluate on the rows whose `by` column is at or after this
+    value, which is a number or an ISO 8601 date and time."""
     test_since: int | FiniteFloat | str | None = None
-    """The rows from this later time on are only tested on. They become `data.test`, unless that is set."""
+    """A time after `since`. The rows from this time on are used only for testing. They become `data.test`,
+    unless that is set."""
     format: str | None = None
-    """How the column writes its times, such as `%d/%m/%Y`. It is needed only where that is in doubt."""
+    """The format of the times in the `by` column, such as `%d/%m/%Y`. It is needed only if they are
+    ambiguous."""
     train_undated: bool = False
-    """Train on the rows that have no time. Otherwise they are refused."""
+    """With `since`, train on the rows that have no time. Otherwise such a row is an error."""
 
     @model_validator(mode="after")
     def _check_one_rule(self) -> Self:

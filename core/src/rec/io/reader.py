@@ -56,7 +56,7 @@ class InputField(Config):
     name: str
     """The column's name."""
     type: str | None = None
-    """Its type, such as `int64`, `string`, `list<int64>` or `map<string,float>`. By default, it is
+    """The column's type, such as `int64`, `string`, `list<int64>` or `map<string,float>`. By default, it is
     inferred."""
 
     @model_validator(mode="before")
@@ -87,7 +87,7 @@ class ReaderConfig(ComponentConfig):
     """The options that every source has."""
 
     uri: list[Location]
-    """Where the rows are."""
+    """The path or URI to read, or a list of them."""
     input_fields: list[InputField] | None = None
     """The source's columns in order, each a name or `{name, type}`. By default, they are inferred."""
 

@@ -26,7 +26,7 @@ class WriterConfig(ComponentConfig):
     """The options that every sink has."""
 
     uri: Location
-    """Where the rows go."""
+    """The path or URI to write to."""
 
     def verbatim(self) -> Self:
         """The same sink for rows that rec will read back. A writer that escapes cells overrides this."""

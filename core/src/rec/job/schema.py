@@ -70,11 +70,13 @@ class ModelJob(FeatureJob):
     features: list[Annotated[Any, Component("rec.features")]] = []
     """The model's inputs. Required, unless the model's task takes none."""
     feature_groups: dict[str, list[str]] = {}
-    """The features of each group that the model takes. A group left out holds all that fit it."""
+    """For each of the model's feature groups, the names of its features. A group that is not listed gets
+    every feature that fits it."""
     model: Annotated[Any, Component("rec.models")]
-    """The architecture."""
+    """The model to train, with its options."""
     loss: Annotated[Any, Component("rec.losses")] = "binary_cross_entropy"
-    """What training minimises. A retrieval model's default is a softmax over its negatives."""
+    """The loss that training minimises. For a retrieval model, the default is a softmax over its
+    negatives."""
 
     @property
     def task_class(self) -> "type[BaseTask]":
@@ -162,13 +164,16 @@ class ExportConfig(Config):
     """The form of the export, and where it is published."""
 
     tables: Precision = "fp32"
-    """How the tables' numbers are stored. Metrics always describe the `fp32` weights."""
+    """The number format in which the export stores embedding tables. Metrics are always computed with the
+    `fp32` weights."""
     network: Literal["pt2", "onnx"] | None = None
     """Also write the network for other runtimes, as a `torch.export` program or as ONNX."""
     uri: Location | None = None
-    """A URI or folder to which each export is also published. Its readers always find one whole version."""
+    """A URI or folder to which each export is also published. Whoever loads from there always gets a complete
+    version."""
     increments: NonNegativeInt | None = None
-    """How many exports in a row may be published as increments. By default, 20 with an endless source."""
+    """How many exports in a row may be published as increments, which hold only the changed rows of the
+    embedding tables. By default, 20 with an endless source, such as a Kafka topic."""
 
     @model_validator(mode="after")
     def _check_increments(self) -> Self:
@@ -183,11 +188,11 @@ class Job(ModelJob):
     model_dir: Folder
     """The folder for everything that a run writes."""
     seed: NonNegativeInt = 0
-    """Seeds initial weights, dropout, shuffling and masks."""
+    """The random seed for initial weights, dropout, shuffling and masks."""
     data: DataConfig = {}  # type: ignore[assignment]
     """Where rows come from, and how they are batched and encoded."""
     metrics: list[Annotated[Any, Component("rec.metrics")]] | None = None
-    """What evaluation reports. By default, the usual ones for the loss."""
+    """The metrics that evaluation reports. By default, the usual ones for the loss."""
     train: TrainConfig = {}  # type: ignore[assignment]
     """How to train."""
     export: ExportConfig = {}  # type: ignore[assignment]
@@ -213,7 +218,8 @@ class EncodeConfig(Config):
     """What encoding writes."""
 
     to: Literal["none", "bucketize"] = "none"
-    """The `fg_mode` that will read the output: finished ids, or values that still need their bucketizer."""
+    """The `fg_mode` of the job that will read the output. `none` writes finished ids, and `bucketize` writes
+    values that still have to be turned into ids."""
     keep: list[str] | Literal["ALL_COLUMNS"] = []
     """Input columns to copy, besides labels and sample weights."""
 
@@ -231,7 +237,8 @@ class EncodeJob(FeatureJob):
     model_dir: Folder | None = None
     """Where fitted vocabularies and statistics are kept, for later encoding and for training."""
     seed: NonNegativeInt = 0
-    """Accepted so that a training job can lose its model and still run. Encoding draws nothing at random."""
+    """It has no effect, because encoding uses no randomness. It is accepted so that a training job still runs
+    when you remove its model."""
     data: EncodeDataConfig = {}  # type: ignore[assignment]
     """Where rows come from, and how they are encoded."""
     encode: EncodeConfig = {}  # type: ignore[assignment]

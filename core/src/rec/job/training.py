@@ -35,9 +35,9 @@ class ParameterGroup(Config):
     """Layers with an optimizer of their own."""
 
     pattern: Annotated[str, AfterValidator(_compiles)]
-    """A regular expression, sought in names such as `model.output.bias`."""
+    """A regular expression that may match any part of a parameter's name, such as `model.output.bias`."""
     optimizer: LayerOptimizer
-    """Trains the parameters that match. It inherits nothing from `dense_optimizer`."""
+    """The optimizer for the parameters that match. It inherits no options from `dense_optimizer`."""
 
 
 def group_name(index: int) -> str:
@@ -50,18 +50,18 @@ class EarlyStopping(Config):
     metric: str
     """The metric to watch, by its name in `metrics.json`."""
     patience: PositiveInt = 2
-    """How many evaluations in a row may fail to improve on the best."""
+    """How many evaluations in a row may fail to improve on the best value so far."""
 
 
 class TrainMetricsConfig(Config):
     """Metrics of the training rows, which are shown beside the loss. A bare list stands for its `names`."""
 
     names: list[str] = Field(min_length=1)
-    """Some of the job's metrics, by their names in `metrics.json`."""
+    """Which of the job's metrics to measure, by their names in `metrics.json`."""
     every_steps: PositiveInt | None = None
-    """How many steps' rows each value measures. By default, `log_every_steps`."""
+    """Each reported value covers the rows of this many steps. By default, `log_every_steps`."""
     decay: float = Field(0.0, ge=0, lt=1)
-    """Smooths the values: the last one keeps this weight in the next."""
+    """Smooths the values with a moving average, in which the previous value has this weight."""
 
 
 def _read_names(options: Any) -> Any:
@@ -75,15 +75,16 @@ class CheckpointConfig(Config):
     """When to save. A run also saves when it ends, and after each best evaluation."""
 
     every_steps: PositiveInt | None = None
-    """Steps between saves."""
+    """Steps between checkpoints."""
     every_epochs: PositiveInt | None = 1
-    """Epochs between saves."""
+    """Epochs between checkpoints."""
     every_minutes: PositiveFloat | None = None
-    """Minutes between saves. By default, 10 with an endless source."""
+    """Minutes between checkpoints. By default, 10 with an endless source, such as a Kafka topic."""
     uri: Location | None = None
     """A folder for the checkpoints, on any fsspec storage. By default, `checkpoints` in `model_dir`."""
     keep: PositiveInt = 2
-    """How many of the newest to keep, besides the best that each of them refers to."""
+    """How many of the newest to keep. The checkpoint that each of them records as the best so far
+    is kept too."""
 
 
 class TrainConfig(Config):
@@ -94,23 +95,25 @@ class TrainConfig(Config):
     num_steps: PositiveInt | None = None
     """Stop after this many steps, even within an epoch."""
     eval_every_steps: PositiveInt | None = None
-    """Steps between evaluations. By default, each epoch ends with one."""
+    """Steps between evaluations. By default, the model is evaluated at the end of each epoch."""
     eval_every_minutes: PositiveFloat | None = None
-    """Minutes between evaluations, besides those of `eval_every_steps`."""
+    """Minutes between evaluations. These come in addition to those of `eval_every_steps`."""
     export_every_minutes: PositiveFloat | None = None
-    """Minutes between exports during training. An endless source with no interval set gets 10."""
+    """Minutes between exports during training. With an endless source, such as a Kafka topic, it is 10 unless
+    you set an export interval."""
     export_every_steps: PositiveInt | None = None
     """Steps between exports during training."""
     early_stopping: EarlyStopping | None = None
-    """When to stop sooner."""
+    """Stop training when a metric no longer improves."""
     dense_optimizer: LayerOptimizer = "adam"
-    """Trains the layers."""
+    """The optimizer for the model's layers."""
     sparse_optimizer: Annotated[Any, Component("rec.optimizers")] = "adagrad"
-    """Trains the embedding tables."""
+    """The optimizer for the embedding tables."""
     parameter_groups: list[ParameterGroup] = []
-    """Exceptions to `dense_optimizer`. A parameter joins the first group that matches it."""
+    """Gives some parameters another optimizer than `dense_optimizer`. A parameter belongs to the first group
+    that matches it."""
     ema_decay: float | None = Field(None, gt=0, lt=1)
-    """Evaluate and export a moving average of the layers' weights, which decays by this at each step."""
+    """Evaluate and export an exponential moving average of the layers' weights, with this decay per step."""
     warm_start: Location | None = None
     """A checkpoint, an export or a `model_dir` whose weights a new run starts from."""
     mixed_precision: Literal["bf16", "fp16"] | None = None
@@ -118,23 +121,26 @@ class TrainConfig(Config):
     tf32: bool = False
     """In training on a GPU, multiply float32 matrices in TF32, which keeps 10 bits of each mantissa."""
     gradient_accumulation_steps: PositiveInt = 1
-    """Batches per step. Layers are updated once, but tables with a fused optimizer after each batch."""
+    """How many batches make one training step. The layers are updated once per step, but embedding tables
+    with a fused optimizer are updated after each batch."""
     max_gradient_norm: PositiveFloat | None = None
-    """Scale the layers' gradient down to this norm."""
+    """Clip the gradient of the layers to this norm."""
     max_table_gradient: PositiveFloat | None = None
-    """Clamp each element of the gradient of a looked-up vector to this size."""
+    """Clip each element of an embedding's gradient to this absolute value."""
     sharding: dict[str, Sharding | Annotated[list[Sharding], Field(min_length=1)]] = {}
-    """How each table, or `*` for all others, may be sharded. By default, as the planner sees fit."""
+    """The ways in which each embedding table may be sharded, by its name. `*` stands for all other tables. By
+    default, TorchRec's planner chooses."""
     pipeline: bool | None = None
-    """Overlap copying and exchanging ids with compute, by TorchRec's pipeline. By default, on GPUs."""
+    """Use TorchRec's training pipeline, which copies and exchanges ids while the model computes. By default,
+    it is used on GPUs."""
     checkpoint: CheckpointConfig = Field(default_factory=CheckpointConfig)
-    """When to save."""
+    """When and where checkpoints are saved, and how many are kept."""
     log_every_steps: PositiveInt = 100
-    """Steps between points in TensorBoard, and between lines of progress off a terminal."""
+    """Steps between points in TensorBoard, and between progress lines when the output is not a terminal."""
     metrics: Annotated[TrainMetricsConfig, _FROM_NAMES] | None = None
     """The metrics that are also measured on the training rows."""
     tensorboard: bool | None = None
-    """Write TensorBoard events to `model_dir`. By default, if rec-tools is installed."""
+    """Write TensorBoard events to `model_dir`. By default, they are written if rec-tools is installed."""
     report: bool = True
     """Write `report.html` to `model_dir` when the run ends, if rec-tools is installed."""
 

@@ -52,20 +52,21 @@ class EncodingConfig(Config):
     label_fields: list[str] = []
     """The columns that hold labels."""
     label_values: dict[str, Annotated[dict[Spelling, FiniteFloat], Field(min_length=1)]] = {}
-    """For a label column, the number that each of its values stands for. `*` stands for all others."""
+    """For each label column, a map from its values to the numbers that they stand for. The key `*` matches
+    all other values."""
     sample_weight_fields: list[str] = []
-    """The columns that weigh each row's loss and metrics. A single-task model uses the first."""
+    """The columns that hold each row's weight in the loss and the metrics. A single-task model uses the
+    first."""
     fg_engine: Annotated[Any, Component("rec.fg_engines")] = "builtin"
-    """What generates the features."""
+    """The engine that computes features from the input columns."""
     conventions: Literal["rec", "pyfg"] = _Unset("rec")  # type: ignore[assignment]
-    """How values become ids and what a missing one becomes. `pyfg` gives exactly what TorchEasyRec does.
-
-    The pyfg engine implies it.
-    """
+    """The rules for turning values into ids and for filling in missing values. `pyfg` gives exactly the
+    results of TorchEasyRec, and is implied by `fg_engine: pyfg`."""
     fg_mode: FgMode = "dag"
-    """How much feature generation the columns still need."""
+    """How much feature generation the input still needs. `dag` and `normal` read raw data, `bucketize` reads
+    computed values that still have to be turned into ids, and `none` reads fully encoded rows."""
     fg_threads: PositiveInt = 1
-    """Threads that share one batch's features in `fg_mode: dag`."""
+    """How many threads compute the features of one batch in `fg_mode: dag`."""
     fg_encoded_multival_sep: str = "\x03"
     """What separates the values of one cell in `fg_mode: none`."""
 
@@ -94,30 +95,33 @@ class DataConfig(EncodingConfig):
     """Where rows come from, and how they are batched."""
 
     holdout: Holdout | None = None
-    """Rows of `train` that are not trained on. They stand in for `eval` and `test` where those are unset."""
+    """Sets aside some rows of `data.train`, which are then not trained on. They serve as `data.eval` and
+    `data.test`, unless those are set."""
     train: _TrainingRows = None  # type: ignore[assignment]
     """The rows to train on. Required, unless the model's task gets its rows elsewhere."""
     eval: Source | None = None
     """The rows to evaluate on."""
     test: Source | None = None
-    """Rows that are measured only at the end, with the weights that are exported."""
+    """The rows to test on. They are measured only at the end, with the weights that are exported."""
     batch_size: PositiveInt = 1024
-    """Rows per training step on each rank."""
+    """Rows per training batch on each rank (training process)."""
     eval_batch_size: PositiveInt | None = None
     """Rows per batch in evaluation. By default, `batch_size`."""
     drop_remainder: bool = False
-    """Leave out a last training batch that is not full. Evaluation always takes every row."""
+    """Drop the last training batch if it is not full. Evaluation always uses every row."""
     batch_wait_seconds: PositiveFloat = BATCH_WAIT_SECONDS
-    """With an endless source, how long a row may wait for its batch to fill."""
+    """With an endless source, such as a Kafka topic, how long a row may wait for its batch to fill."""
     num_workers: NonNegativeInt = 0
-    """Loader processes per rank. With 0, threads prefetch."""
+    """How many processes load data for each rank. With 0, background threads load it instead."""
     shuffle: bool | None = None
-    """Shuffle the training rows anew in each epoch. By default, yes unless the source or a loss needs
-    order."""
+    """Whether the training rows are shuffled anew in each epoch. By default they are, unless the source or a
+    loss needs them in order."""
     shuffle_buffer_size: PositiveInt = 32
-    """The fewest batches that are shuffled together, and the most that are put in order in memory at once."""
+    """Shuffling mixes the rows of at least this many batches at a time. It is also the most batches that are
+    reordered in memory at once."""
     sample_mask_prob: float = Field(0.0, ge=0, le=1)
-    """The share of training rows in which the features with `use_mask` take their default."""
+    """The share of training rows in which the features with `use_mask` are replaced by their default
+    value."""
 
     @field_validator("train", "eval", "test")
     @classmethod

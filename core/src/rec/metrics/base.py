@@ -28,11 +28,12 @@ class MetricConfig(ComponentConfig):
     """The options of every metric."""
 
     name: Annotated[str, Field(min_length=1)] | None = None
-    """The name under which the metric is reported. By default, its type, or for `x_at_k` such as `x@10`."""
+    """The name under which the metric is reported. By default, it is the metric's type, except that a type
+    such as `recall_at_k` is reported as `recall@10`."""
     slice_by: Annotated[str, Field(min_length=1)] | None = None
     """An input column. The metric is also reported for each of its values, as `name/column=value`."""
     weighted: bool = True
-    """Whether rows count by their task's sample weight, if it has one."""
+    """Whether rows are weighted by their task's sample weight, if the task has one."""
 
     @property
     def reported_name(self) -> str:

@@ -47,9 +47,10 @@ class BaseModel(nn.Module, Model):
         """The model's options."""
 
         sequences: list[SequenceConfig] = []
-        """Histories to encode. Each adds a vector to one of the model's groups."""
+        """Histories, such as a user's clicks. Each is encoded as one vector, which is added to one of the
+        model's feature groups."""
         variational_dropout: DropoutConfig | None = None
-        """Learn how often each feature can be dropped, which ranks the features."""
+        """Learn a dropout rate for each feature, which ranks the features by importance."""
 
     task = "ranking"
 
@@ -121,23 +122,25 @@ class TaskConfig(Config):
     """One of a model's tasks. A bare name stands for `{name: ...}`."""
 
     name: str = Field(min_length=1)
-    """Names its score and its metrics, as in `score_<name>` and `auc_<name>`."""
+    """The task's name, which appears in the names of its score and metrics, as in `score_<name>` and
+    `auc_<name>`."""
     label: str | None = None
-    """One of `data.label_fields`. By default, the one of the task's name."""
+    """The task's label, which is one of `data.label_fields`. By default, the one with the task's name."""
     loss: Annotated[Any, Component("rec.losses")] | None = None
-    """By default, the job's."""
+    """The task's loss. By default, the job's `loss`."""
     metrics: list[Annotated[Any, Component("rec.metrics")]] | None = None
-    """By default, the job's, or else the usual ones for the loss."""
+    """The task's metrics. By default, the job's `metrics`, or else the usual ones for the loss."""
     weight: NonNegativeFloat = 1.0
-    """Multiplies its loss. At 0, the task is scored and measured, but not learned."""
+    """The weight of the task's loss. At 0, the task is still scored and measured, but not learned."""
     min_pareto_weight: float = Field(0.0, ge=0, lt=1)
-    """With the model's `pareto_weights`, the least that its loss gets."""
+    """The smallest weight that the model's `pareto_weights` may give to this task's loss."""
     sample_weight: str | None = None
-    """One of `data.sample_weight_fields`, to weigh its rows by."""
+    """The column that holds this task's row weights. It is one of `data.sample_weight_fields`."""
     space: str | None = None
-    """One of `data.label_fields`. The task is learned and measured only on rows where that is above 0."""
+    """One of `data.label_fields`. The task is learned and measured only on rows where that label is above 0,
+    as when conversion is learned only from clicks."""
     out_of_space_weight: NonNegativeFloat = 0.0
-    """The weight in its loss of a row outside its `space`."""
+    """The weight that the task's loss gives to rows outside its `space`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -150,9 +153,9 @@ class MultiTaskRank(BaseModel):
 
     class Config(BaseModel.Config):
         tasks: list[TaskConfig] = []
-        """What it predicts. By default, each of `data.label_fields`."""
+        """The tasks that the model predicts. By default, one for each of `data.label_fields`."""
         pareto_weights: bool = False
-        """Weigh the tasks' losses anew for each batch, so that a step helps all of them."""
+        """Choose new weights for the tasks' losses in each batch, so that the step helps every task."""
 
     def __init__(self, config: Any, inputs: Layout, outputs: Mapping[str, int]) -> None:
         """`outputs` is how many numbers per row each task needs, in the order of `config.tasks`."""

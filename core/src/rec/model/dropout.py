@@ -16,11 +16,12 @@ class DropoutConfig(Config):
     """Learn a drop rate for each feature of a group, by which `rec rank-features` ranks them."""
 
     penalty: FiniteFloat = Field(0.001, ge=0)
-    """What the loss gains for each feature that is kept. A feature that saves less than this is dropped."""
+    """What is added to the loss for each feature that is kept. A feature that lowers the loss by less than
+    this is dropped."""
     groups: Annotated[list[str], Field(min_length=1)] | None = None
-    """The model's groups whose features are dropped. By default, all that have several."""
+    """The feature groups to which the dropout applies. By default, all that have more than one feature."""
     initial_std: FiniteFloat = Field(0.0, ge=0)
-    """The standard deviation of the rates' first logits. At 0, every rate starts at one half."""
+    """The standard deviation of the initial logits of the dropout rates. At 0, every rate starts at 0.5."""
 
 
 class GroupDropout(nn.Module):

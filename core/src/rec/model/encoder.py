@@ -38,12 +38,14 @@ class SequenceConfig(Config):
     """A history, and how the model sees it."""
 
     history: list[str] = Field(min_length=1)
-    """Sequence features with the same items. An item is their vectors side by side."""
+    """The sequence features that describe the history's items. Their vectors are concatenated for each
+    item."""
     query: list[str] = []
     """The features that the history is compared with, such as the candidate's id."""
     encoder: Annotated[Any, Component("rec.encoders")] = "din"
-    """What turns them into one vector."""
+    """The encoder that turns the history and the query into one vector."""
     max_length: PositiveInt | None = None
-    """Use only this many items, from the start."""
+    """Use only this many items from the start of the history."""
     group: str | None = None
-    """The feature group that the vector joins. By default, the model's first that can take it."""
+    """The feature group to which the vector is added. By default, the model's first group that can take
+    it."""

@@ -22,9 +22,9 @@ class MatchModel(BaseModel):
 
     class Config(BaseModel.Config):
         similarity: Literal["dot", "cosine"] = "dot"
-        """How a user's vector and an item's make a score."""
+        """How the score is computed from a user's vector and an item's vector."""
         temperature: PositiveFloat = 1.0
-        """Divides the scores in the loss. With `cosine`, try 0.05 to 0.1."""
+        """The loss divides the scores by this number. With `cosine`, try 0.05 to 0.1."""
 
     task = "retrieval"
     kinds = ("ranking",)
@@ -89,7 +89,8 @@ class SequentialModel(MatchModel):
 
     class Config(MatchModel.Config):
         history: list[str] = Field(min_length=1)
-        """Sequence features, newest item first: for each feature of the item, one with its table."""
+        """The sequence features of the history, with the newest item first. Each feature of the item needs
+        one here that shares its embedding table."""
 
     @classmethod
     def groups(cls, config: Any) -> dict[str, GroupKind]:

@@ -55,7 +55,7 @@ class BaseOptimizer(ABC):
         lr: PositiveFloat = 0.001
         """The learning rate."""
         schedule: Annotated[Any, Component("rec.schedulers")] | None = None
-        """How the rate changes over the run. By default, it does not."""
+        """How the learning rate changes over the run. By default, it is constant."""
 
         @model_validator(mode="after")
         def _check_schedule(self) -> Self:

@@ -22,11 +22,12 @@ class BaseLR(ABC):
         model_config = ConfigDict(allow_inf_nan=False)
 
         by_epoch: bool = False
-        """Count time in epochs instead of steps."""
+        """Count the schedule's durations in epochs instead of steps."""
         warmup: NonNegativeInt = 0
-        """For how long the rate rises in a line to `lr`. The schedule's own time starts after it."""
+        """For how many steps (or epochs) the learning rate rises linearly to `lr`. The rest of the schedule
+        counts from the end of this warm-up."""
         warmup_lr: NonNegativeFloat | None = None
-        """The first rate of the warm-up. By default, `lr / (warmup + 1)`."""
+        """The learning rate at the start of the warm-up. By default, `lr / (warmup + 1)`."""
 
         @model_validator(mode="after")
         def _check_warmup(self) -> Self:

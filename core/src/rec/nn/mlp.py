@@ -67,18 +67,18 @@ class MLPConfig(Config):
     hidden_units: list[PositiveInt] = [256, 128, 64]
     """The width of each layer."""
     activation: Activation = "relu"
-    """What follows each layer and its norm."""
+    """The activation function, which follows each layer and its normalization."""
     activation_options: dict[str, int | FiniteFloat | str] = {}
-    """The arguments of torch's class for it, such as `{negative_slope: 0.2}` for `leaky_relu`.
-
-    `prelu` has a slope for each unit, or one for the layer with `{num_parameters: 1}`. `dice` takes `eps`.
-    """
+    """Arguments for the activation's PyTorch class, such as `{negative_slope: 0.2}` for `leaky_relu`. `prelu`
+    learns a slope for each unit, or one for the whole layer with `{num_parameters: 1}`. `dice` takes
+    `eps`."""
     norm: Literal["batch", "layer"] | None = None
     """How each layer's output is normalized."""
     dropout: Share | list[Share] = 0.0
-    """The share of units dropped in training: one for all layers, or one for each."""
+    """The dropout rate in training: one number for all layers, or one for each."""
     bias: bool = True
-    """Whether layers have a bias. One before batch norm never has, as the norm would remove it."""
+    """Whether layers have a bias. A layer followed by batch normalization never has one, since it would have
+    no effect."""
 
     @model_validator(mode="after")
     def _check_against_layers(self) -> Self:

@@ -19,18 +19,24 @@ class CsvReaderConfig(ReaderConfig):
     delimiter: Annotated[str, AfterValidator(checked_delimiter)] | None = None
     """What separates cells, such as `;` or `::`. By default, it is detected."""
     encoding: Annotated[str, AfterValidator(checked_encoding)] | None = None
-    """Such as `cp1252`, `cp1250` or `gbk`. By default, UTF-8. A file's byte-order mark comes first."""
+    """The text encoding, such as `cp1252`, `cp1250` or `gbk`. By default, UTF-8. A file's byte-order mark
+    overrides this option."""
     with_header: bool | None = None
-    """Whether a row names the columns. If not, `input_fields` does, or they are `c0`, `c1`, ..."""
+    """Whether the file has a header row. Without one, the columns are named by `input_fields`, or else `c0`,
+    `c1` and so on."""
     skip_lines: NonNegativeInt | None = None
-    """How many lines stand above the table. By default, titles above a header are detected."""
+    """How many lines to skip before the table. By default, title lines above a header are detected and
+    skipped."""
     footer_rows: NonNegativeInt | None = None
-    """How many rows at the end are not data. By default, a last row that starts with `Total` is an error."""
+    """How many rows to skip at the end of the file. By default, a last row that starts with `Total` is an
+    error."""
     trim_spaces: bool | None = None
-    """Whether spaces around cells are dropped. By default, they are if delimiters are followed by spaces."""
+    """Whether to remove spaces around cells. By default, they are removed if the file's delimiters are
+    followed by spaces."""
     decimal: Literal[".", ","] | None = None
-    """The decimal mark. By default, it is detected. If set, the other mark may group thousands."""
+    """The decimal mark. By default, it is detected. If you set it, the other mark may be used as a thousands
+    separator."""
     quoting: bool = True
-    """Whether a cell that starts with `"` is quoted. If not, quotes are plain text."""
+    """Whether a `"` at the start of a cell opens a quoted value. If false, quotes are ordinary characters."""
     on_bad_row: Literal["error", "skip"] = "error"
     """Whether a malformed row stops the run, or is skipped and counted."""

@@ -34,10 +34,10 @@ _told: dict[tuple[object, ...], object] = {}
 
 
 class CsvReader(FileReader):
-    """Reads delimited text. Extents are offsets in a file's text, once decompressed and in UTF-8.
+    """Reads CSV, TSV and other delimited text files."""
 
-    A cursor is such an offset, and the number of rows that the split has skipped before it.
-    """
+    # Extents are offsets in a file's text, once it is decompressed and in UTF-8. A cursor is such an offset,
+    # and the number of rows that the split has skipped before it.
 
     Config = CsvReaderConfig
     config: CsvReaderConfig

@@ -34,12 +34,12 @@ class CsvWriterConfig(WriterConfig):
     with_header: bool = True
     """Whether each file starts with the names of its columns."""
     separator: str = Field("\x03", min_length=1)
-    """What joins the values of a list."""
+    """The separator between the values of a list."""
     sequence_separator: str = Field(";", min_length=1)
-    """What joins the inner lists of a list of lists."""
+    """The separator between the inner lists of a list of lists."""
     escape_formulas: bool | None = None
-    """Whether `'` is put before all text that starts as a formula does, such as the id `-aB3`.
-    By default, it is put only before text that a spreadsheet could run."""
+    """Whether to put `'` before all text that starts like a spreadsheet formula, such as the id `-aB3`. By
+    default, only text that a spreadsheet could really run is escaped."""
 
     def verbatim(self) -> Self:
         return self.model_copy(update={"escape_formulas": bool(self.escape_formulas)})

@@ -13,11 +13,12 @@ class KafkaReaderConfig(ReaderConfig):
     """The options of a Kafka source. Those of the client are in the URI."""
 
     bounded: bool = False
-    """Read up to the current end of the topic. Only `data.train` can do otherwise."""
+    """Stop at the current end of the topic instead of waiting for new messages. Only `data.train` can be
+    endless, so other sources always stop there."""
     on_bad_message: Literal["error", "skip"] = "error"
-    """Whether a message that cannot be read stops the run, or is counted and left out."""
+    """Whether an unreadable message stops the run, or is skipped and counted."""
     on_data_loss: Literal["error", "skip"] = "error"
-    """Whether messages that were deleted before they were read stop the run."""
+    """Whether the run stops or skips ahead when Kafka has deleted messages that were not yet read."""
     max_outage_seconds: float = Field(300, gt=0, allow_inf_nan=False)
     """How long to wait for brokers that do not answer."""
 

@@ -25,7 +25,9 @@ _ASIDE_SECONDS = 3.0
 
 
 class KafkaReader(BaseReader):
-    """Reads topics of Arrow or JSON messages. A cursor is the next `offset` and the messages `skipped`."""
+    """Reads Kafka topics whose messages are Arrow or JSON."""
+
+    # A cursor holds the next `offset` and the number of messages `skipped`.
 
     Config = KafkaReaderConfig
     config: KafkaReaderConfig

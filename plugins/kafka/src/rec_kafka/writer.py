@@ -27,7 +27,8 @@ class KafkaWriterConfig(WriterConfig):
     """The options of a Kafka output. Those of the client are in the URI."""
 
     format: Literal["arrow", "arrow_batch", "json"] = "arrow"
-    """A message is an Arrow IPC stream, a record batch without its schema, or one row as a JSON object."""
+    """What each message holds: an Arrow IPC stream (`arrow`), a record batch without its schema
+    (`arrow_batch`), or one row as a JSON object (`json`)."""
     max_outage_seconds: float = Field(300, gt=0, allow_inf_nan=False)
     """How long to wait for brokers that do not answer."""
 
@@ -38,7 +39,7 @@ class KafkaWriterConfig(WriterConfig):
 
 
 class KafkaWriter(BaseWriter):
-    """Adds messages to a topic that exists."""
+    """Writes messages to a Kafka topic, which must already exist."""
 
     Config = KafkaWriterConfig
     config: KafkaWriterConfig

@@ -22,11 +22,11 @@ class Choice(Config):
     """Which values of one partition column are read. A value or a list is short for `values`."""
 
     values: list[Value] | None = Field(None, min_length=1)
-    """Only these. `null` is the partition of the rows that have no value."""
+    """Read only the partitions with these values. `null` selects the rows that have no value."""
     first: Value = None
-    """Only this value and the greater ones."""
+    """Read only the partitions from this value on."""
     last: Value = None
-    """Only this value and the smaller ones."""
+    """Read only the partitions up to and including this value."""
 
     @model_validator(mode="after")
     def _check_not_empty(self) -> Self:

@@ -34,7 +34,8 @@ class IcebergReader(TableReader):
         version: int | str | None = None
         """The snapshot's id, or a tag or a branch. By default, the current snapshot when the run begins."""
         catalog: dict[str, SecretStr] = {}
-        """pyiceberg's properties, over those in `.pyiceberg.yaml`. Only type, uri and warehouse are saved."""
+        """Catalog properties for pyiceberg, which override those in `.pyiceberg.yaml`. Only `type`, `uri` and
+        `warehouse` are saved with the job."""
 
         @field_serializer("catalog")
         def _as_saved(self, properties: dict[str, SecretStr]) -> dict[str, Any]:

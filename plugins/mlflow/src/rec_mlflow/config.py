@@ -9,12 +9,13 @@ from rec_mlflow.names import MAX_VALUE_LENGTH, is_valid_name
 
 
 class MlflowConfig(rec.JobBlock):
-    """Records the run in MLflow. These keys may change before a resume."""
+    """Records the run in MLflow. You may change these keys before you resume a run."""
 
     shapes_result: ClassVar[bool] = False
 
     uri: rec.Location
-    """The tracker: a server's URL, a database's URI, or the path of a SQLite file that ends in `.db`."""
+    """Where MLflow keeps its runs: a server's URL, a database's URI, or the path of a SQLite file that ends
+    in `.db`."""
     experiment: str = Field("rec", min_length=1, max_length=256)
     """The name of the experiment, which is created if it does not exist."""
     run_name: str | None = Field(None, min_length=1, max_length=250)
@@ -24,7 +25,7 @@ class MlflowConfig(rec.JobBlock):
     export: bool = True
     """Whether the export is uploaded."""
     timeout_seconds: float = Field(15, gt=0, le=3600)
-    """How long the tracker may take to answer before it counts as down."""
+    """How long to wait for MLflow to answer before treating it as down."""
 
     @field_validator("uri")
     @classmethod

@@ -11,18 +11,19 @@ from rec_odps.address import addresses
 
 class _Transport(Config):
     quota_name: str | None = None
-    """What carries the data. Unset: `pay-as-you-go` on the Storage API, the project's own on the tunnel."""
+    """The MaxCompute quota that carries the data transfer. By default, `pay-as-you-go` with the Storage API,
+    and the project's own quota with the tunnel."""
     compression: Literal["lz4", "zstd", "none"] = "lz4"
-    """How rows travel."""
+    """How rows are compressed in transit."""
     retry_seconds: NonNegativeFloat = 300
-    """How long to go on trying while the service is busy or out of reach."""
+    """How long to keep retrying while the service is busy or unreachable."""
 
 
 class OdpsReaderConfig(_Transport, ReaderConfig):
     """The options of a MaxCompute source."""
 
     ordered: bool = False
-    """Have all ranks go through the tables and partitions together, in the order given."""
+    """Make all ranks read the tables and partitions together, in the order in which they are listed."""
 
     @property
     def is_ordered(self) -> bool:
@@ -39,9 +40,11 @@ class OdpsWriterConfig(_Transport, WriterConfig):
     """The options of a MaxCompute output."""
 
     mode: Literal["new", "append", "overwrite"] = "new"
-    """What to do about rows that the table or partition already has. `new` refuses to write."""
+    """What to do if the table or partition already has rows. `new` refuses to write, `append` adds to them,
+    and `overwrite` replaces them."""
     lifecycle: PositiveInt | None = None
-    """Days that a table created for this output keeps unchanged rows. By default, `ODPS_TABLE_LIFECYCLE`."""
+    """If rec creates the table, for how many days MaxCompute keeps its unchanged data. By default, the
+    environment variable `ODPS_TABLE_LIFECYCLE`."""
 
     @property
     def lifecycle_days(self) -> int | None:

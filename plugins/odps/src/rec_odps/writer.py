@@ -19,7 +19,10 @@ BLOCK_BYTES = 64 << 20
 
 
 class OdpsWriter(BaseWriter):
-    """Writes a MaxCompute table or partition. All ranks add blocks to one session, which rank 0 commits."""
+    """Writes a MaxCompute table or partition.
+
+    All ranks upload their rows to one write session, which rank 0 commits.
+    """
 
     Config = OdpsWriterConfig
     config: OdpsWriterConfig

@@ -33,7 +33,9 @@ _ALL_NULL = {b"rec.all_null": b""}
 
 
 class ParquetReader(FileReader):
-    """Reads Parquet files. Extents and cursors are row numbers within a file."""
+    """Reads Parquet files."""
+
+    # Extents and cursors are row numbers within a file.
 
     smallest_split = 1024
     reads_any_cut = True

@@ -15,7 +15,7 @@ class ParquetWriterConfig(WriterConfig):
     """The options of a Parquet output."""
 
     compression: Literal["snappy", "zstd", "gzip", "none"] = "snappy"
-    """How pages are compressed."""
+    """The compression codec of the files."""
 
 
 class ParquetWriter(FileWriter):

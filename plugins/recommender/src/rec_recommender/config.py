@@ -51,7 +51,10 @@ _Part = Annotated[Any, Component("rec.models"), BeforeValidator(_with_defaults),
 
 
 class Repeat(Model):
-    """A source of a recommender that proposes a user's own items, the frequent and the recent ones first."""
+    """A candidate source for `recommender`, which proposes items that the user has had before.
+
+    Frequent and recent items come first.
+    """
 
     task = "recommender"
     kinds = ("ranking",)
@@ -60,11 +63,11 @@ class Repeat(Model):
         """How old events fade."""
 
         half_life: Duration | None = None
-        """The age at which an event counts half. By default, three of the recommender's periods."""
+        """The age at which an event counts half. By default, three times the recommender's `period`."""
 
 
 class Recommender(Model):
-    """Answers with a user's best items from a log: sources propose candidates, and a ranker orders them."""
+    """Recommends items from an event log: sources propose candidates, and a ranker orders them."""
 
     task = "recommender"
     kinds = ("ranking",)
@@ -73,25 +76,28 @@ class Recommender(Model):
         """The two stages, and the periods that they learn from."""
 
         sources: list[_Part] = Field(["repeat", "popular", "item_knn", "ease"], min_length=1)
-        """What proposes candidates: `repeat`, or any retrieval model with its options."""
+        """The models that propose candidates: `repeat`, or any retrieval model with its options."""
         ranker: Annotated[_Part | None, BeforeValidator(lambda x: None if x == "none" else x)] = "lightgbm"
-        """The ranking model that orders the candidates. With `none`, the sources are fused by rank."""
+        """The ranking model that orders the candidates. With `none`, the sources' lists are merged by
+        rank."""
         period: Duration | None = None
-        """The length of each of the two last periods, such as `28d`. By default, it suits the log."""
+        """The length of a period, such as `28d`. The log's last period is used for testing, and the one
+        before it trains the ranker. By default, the length is chosen to suit the log."""
         exclude_seen: bool | None = None
         """Leave out the items that a user has had. By default, they are left out if items hardly ever
         repeat."""
         candidates: PositiveInt = 100
         """How many items each source proposes for a user."""
         max_users: PositiveInt = 10_000
-        """The most users that the ranker learns from, and the most that are measured."""
+        """The most users that the ranker is trained on, and also the most that are evaluated."""
         text_fields: list[str] | None = None
         """The columns of `log.items` whose words describe an item. By default, those that hold free text."""
         attribute_fields: list[str] | None = None
-        """The columns of `log.items` such as a brand or categories. By default, those whose texts recur."""
+        """The columns of `log.items` that hold attributes, such as a brand or categories. By default, the
+        text columns whose values repeat."""
         jobs: dict[str, dict[str, Any]] = {}
-        """For a source or a ranker that is trained as a job of its own, keys to lay over that job, by the
-        model's name. An example is `{sasrec: {train: {num_epochs: 5}}}`."""
+        """Overrides for a source or ranker that is trained as a job of its own, by the model's name. An
+        example is `{sasrec: {train: {num_epochs: 5}}}`."""
 
         @model_validator(mode="after")
         def _check_parts(self) -> Self:

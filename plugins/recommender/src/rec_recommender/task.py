@@ -42,7 +42,11 @@ from rec_tools.logs import read_log
 
 
 class RecommenderTask(BaseTask):
-    """Fits sources and a ranker on successive periods of a log, measures them, and fits them on all of it."""
+    """Builds a `recommender` from an event log.
+
+    It fits the sources and the ranker on successive periods of the log, measures them, and then fits them
+    again on the whole log.
+    """
 
     requires = ("log",)
     measuring_keys = ("model.period", "model.max_users", "model.exclude_seen")

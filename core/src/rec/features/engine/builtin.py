@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 
 class BuiltinEngine(BaseEngine):
-    """Runs features with numpy and compiled kernels, each once, in the order of their dependencies."""
+    """Computes features with NumPy and compiled kernels, each once and after those that it depends on."""
 
     applies_default_scaling = True
 

@@ -20,8 +20,8 @@ class HitOptions(NumberOptions, IdOptions):
     """For a feature that reads a map, whose values may name things or measure them."""
 
     need_discrete: bool = False
-    """Keep every hit as it stands, so that a stub can pass on text. Any bucketizer but `boundaries`
-    implies it."""
+    """Keep each value that is found unchanged, so that a stub can pass it on as text. Every bucketizer except
+    `boundaries` implies this."""
 
     @property
     def gives_text(self) -> bool:

@@ -42,7 +42,7 @@ class TextNormalizerConfig(Config):
     """The steps, which always run in this order: full-width forms to ASCII, traditional Chinese to
     simplified, upper or lower case, dropping symbols, dropping spaces, and spacing out Chinese characters."""
     max_length: PositiveInt | None = None
-    """Text of more characters than this is left as it is."""
+    """Text that is longer than this many characters is not normalized."""
     stop_char_file: Asset | None = None
     """A UTF-8 file of the characters that `TEXT_FILTER` drops. By default, all punctuation and symbols."""
 

@@ -21,14 +21,14 @@ class BoolMaskConfig(IdOptions):
     """The options of a `bool_mask` feature."""
 
     expression: Annotated[list[Expression], Field(min_length=2, max_length=2)] | None = None
-    """The values, then the mask."""
+    """Two inputs: the values, and then the mask."""
 
     def _check_dense(self) -> None:
         raise ValueError("a bool_mask feature needs hash_bucket_size, num_buckets, zch or a vocabulary")
 
 
 class BoolMaskFeature(BaseFeature):
-    """The values whose entry in the mask is true."""
+    """Keeps the values of one input whose entry in a second input, the mask, is true."""
 
     Config = BoolMaskConfig
     config: BoolMaskConfig

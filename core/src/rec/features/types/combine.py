@@ -34,15 +34,16 @@ class CombineConfig(NumberOptions, OneInputOptions):
     """The options of a `combine` feature."""
 
     default_value: Word = ""
-    """Stands in for a cell that gives no number. It is not mapped or normalized."""
+    """The value to use for a cell that yields no number. It is not mapped or normalized."""
     value_map: Annotated[dict[Word, FiniteFloat], Field(min_length=1)] | None = None
-    """The number that each token stands for; other tokens are skipped. By default, the tokens are numbers."""
+    """The number that each token stands for. Other tokens are skipped. By default, the tokens are read as
+    numbers."""
     combiner: Combiner = "sum"
-    """How the numbers become one; `""` keeps them all."""
+    """How a cell's numbers are combined into one. `""` keeps them all."""
     num_buckets: TableSize | None = None
-    """Take the result, without its fraction, as a row of a table of this many."""
+    """Use the integer part of the result as a row number, in a table of this many rows."""
     value_dim: Literal[0, 1] | None = None
-    """With the combiner `""`, 0 keeps every number of a sequence's item."""
+    """With `combiner: ""`, set this to 0 to keep every number of each item in a sequence."""
 
     @field_validator("value_map", mode="wrap")
     @classmethod
@@ -59,7 +60,10 @@ class CombineConfig(NumberOptions, OneInputOptions):
 
 
 class CombineFeature(HitsFeature):
-    """The sum, mean or the like of a cell's numbers, or of the numbers that its tokens stand for."""
+    """Combines a cell's numbers into one, such as their sum or mean.
+
+    With `value_map`, the cell holds tokens that stand for numbers.
+    """
 
     Config = CombineConfig
     config: CombineConfig

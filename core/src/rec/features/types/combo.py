@@ -42,7 +42,10 @@ class ComboConfig(IdOptions):
 
 
 class ComboFeature(BaseFeature):
-    """Every way to pick one value from each input, joined by `_`. The last input varies fastest."""
+    """Crosses several inputs: each combination of one value from each input becomes an id.
+
+    The values are joined by `_`, and the last input varies fastest.
+    """
 
     Config = ComboConfig
     config: ComboConfig

@@ -26,7 +26,7 @@ class ExprConfig(NumberOptions):
     expression: str | None = None
     """The formula, such as `log(1 + clicks) / dot(taste, topic)`."""
     fill_missing: float | None = None
-    """Pads the shorter of two vectors. By default, NaN."""
+    """The number that pads the shorter of two vectors. By default, NaN."""
 
     @field_validator("variables")
     @classmethod
@@ -63,7 +63,10 @@ class ExprConfig(NumberOptions):
 
 
 class ExprFeature(BaseFeature):
-    """A cell takes the default if an input is empty, or if any of its results is NaN or infinite."""
+    """Computes a number or a vector by a formula over the inputs.
+
+    A cell gets the default value if an input is empty, or if any of its results is NaN or infinite.
+    """
 
     Config = ExprConfig
     config: ExprConfig

@@ -31,7 +31,7 @@ class IdConfig(OneInputOptions, IdOptions):
 
 
 class IdFeature(BaseFeature):
-    """Categories, any number to a row, each of which picks a row of a table."""
+    """A categorical feature. Each of a cell's values, however many, selects a row of an embedding table."""
 
     Config = IdConfig
     config: IdConfig

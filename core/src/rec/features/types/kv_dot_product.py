@@ -18,7 +18,7 @@ class KvDotProductConfig(NumberOptions):
     """The options of a `kv_dot_product` feature."""
 
     query: Expression = "query"
-    """One of the inputs: a map column, or `key:weight` tokens. A bare key weighs 1."""
+    """The first input: a map column, or `key:weight` tokens. A key without a weight has the weight 1."""
     document: Expression = "document"
     """The other input, in any of the same forms."""
     kv_delimiter: Character = ":"
@@ -32,7 +32,10 @@ class KvDotProductConfig(NumberOptions):
 
 
 class KvDotProductFeature(BaseFeature):
-    """The sum, over the keys that two inputs share, of the products of their weights."""
+    """The dot product of two sparse vectors.
+
+    For each key that both inputs have, it multiplies the two weights, and then it sums these products.
+    """
 
     Config = KvDotProductConfig
     config: KvDotProductConfig

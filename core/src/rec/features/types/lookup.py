@@ -21,11 +21,12 @@ class LookupConfig(HitOptions):
     key: Expression = "key"
     """The input that holds the keys to look for."""
     combiner: Combiner = "sum"
-    """How hits that are numbers become one; `""` keeps them all. Ids and vectors are never combined."""
+    """How the numbers that are found are combined into one. `""` keeps them all. Ids and vectors are never
+    combined."""
     need_key: bool = False
-    """Give each hit as `<key>_<value>`."""
+    """Prefix each value that is found with its key, as `<key>_<value>`."""
     value_separator: Character = ","
-    """What separates the parts of a hit when `value_dim` is above 1."""
+    """The separator between the parts of a value in the map, when `value_dim` is above 1."""
 
     @property
     def gives_vectors(self) -> bool:
@@ -42,7 +43,10 @@ class LookupConfig(HitOptions):
 
 
 class LookupFeature(HitsFeature):
-    """What a map holds for one or more keys: combined into a number, or kept as ids or a vector."""
+    """Looks up one or more keys in a map.
+
+    The values that it finds are combined into a number, or kept as ids or as a vector.
+    """
 
     Config = LookupConfig
     config: LookupConfig

@@ -26,13 +26,13 @@ class MatchConfig(HitOptions):
     nested_map: Expression = "nested_map"
     """The input that holds the maps: `p1^s1:v,s2:v|p2^s3:v`, or a map column of `s1:v,s2:v` text."""
     pkey: Expression = "pkey"
-    """The input that holds the outer key, or `ALL` for every one."""
+    """The input that holds the outer key, or `ALL` to match every outer key."""
     skey: Expression = "skey"
-    """The input that holds the inner key, or `ALL` for every one."""
+    """The input that holds the inner key, or `ALL` to match every inner key."""
     show_pkey: bool = False
-    """Put the outer key in the text of each hit, after the feature's name."""
+    """Include the outer key in the text of each match, after the feature's name."""
     show_skey: bool = False
-    """Put the inner key in the text of each hit, before the value."""
+    """Include the inner key in the text of each match, before the value."""
 
     @model_validator(mode="after")
     def _check_shown_keys(self) -> Self:
@@ -42,7 +42,7 @@ class MatchConfig(HitOptions):
 
 
 class MatchFeature(HitsFeature):
-    """What a two-level map holds for an outer and an inner key, either of which may be a wildcard."""
+    """Looks up an outer and an inner key in a two-level map. Either key may be a wildcard."""
 
     Config = MatchConfig
     config: MatchConfig

@@ -30,9 +30,9 @@ class OverlapConfig(NumberOptions):
     """The options of an `overlap` feature."""
 
     query: Expression | None = None
-    """The terms to look for."""
+    """The input that holds the terms to look for."""
     title: Expression | None = None
-    """The terms to look among."""
+    """The input that holds the terms to search in."""
     method: Method | None = None
     """What to measure."""
 
@@ -48,7 +48,7 @@ class OverlapConfig(NumberOptions):
 
 
 class OverlapFeature(BaseFeature):
-    """One number that compares a query with a title. It is missing if either is empty."""
+    """Measures how the terms of a query overlap with those of a title. It is missing if either is empty."""
 
     Config = OverlapConfig
     config: OverlapConfig

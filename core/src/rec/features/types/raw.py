@@ -13,7 +13,7 @@ class RawConfig(NumberOptions, OneInputOptions):
 
 
 class RawFeature(BaseFeature):
-    """A number or a vector: dense, or sparse when given `boundaries`."""
+    """A numeric feature, which is a number or a vector. It is dense unless `boundaries` turns it into ids."""
 
     Config = RawConfig
     config: RawConfig

@@ -13,16 +13,17 @@ class SequenceConfig(ComponentConfig):
     """The options of a grouped sequence."""
 
     name: str = Field(min_length=1)
-    """The prefix of its members' outputs, `<name>__<member>`, and of the columns that hold their items."""
+    """The sequence's name. It prefixes its members' outputs, as `<name>__<member>`, and the columns that hold
+    their items."""
     features: list[Annotated[ComponentConfig, Component("rec.features")]] = Field(min_length=1)
-    """Its members, of any other type."""
+    """The features that describe each item. They may be of any type except `sequence`."""
     sequence_length: PositiveInt | None = None
     """How many items are kept, from the start. By default, all."""
     sequence_delim: Character = ";"
     """What separates the items of a row."""
     sequence_pk: Expression | None = None
-    """The request's list of item keys, as `user:<column>`, for an engine that joins items to it when
-    serving. The built-in engine reads columns that are already joined."""
+    """The list of item keys in a request, as `user:<column>`. It is for engines that join the items to those
+    keys when serving. The built-in engine reads columns that are already joined."""
 
     def members(self) -> list[FeatureConfig]:
         """Each member's options, as those of a sequence of its own."""
@@ -52,6 +53,6 @@ class SequenceConfig(ComponentConfig):
 
 
 class SequenceGroup:
-    """Features of any type over the same items, such as a click history's ids, prices and times."""
+    """Groups features that describe the same items, such as the ids, prices and times of a click history."""
 
     Config = SequenceConfig

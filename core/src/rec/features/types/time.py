@@ -22,14 +22,14 @@ class TimeConfig(OneInputOptions):
     """The options of a `time` feature."""
 
     part: Literal["hour", "weekday", "month"]
-    """Which to take. Ids count from 1: the hour after midnight, Monday, January."""
+    """Which part of the time to take. Ids start at 1, which is the hour after midnight, Monday or January."""
     timezone: str = "UTC"
-    """Where the clock is read: a name such as `Europe/Oslo`, or an offset such as `+08:00`. A date, or a time
-    with no offset, is taken to be there already."""
+    """The time zone in which the part is taken: a name such as `Europe/Oslo`, or an offset such as `+08:00`.
+    A date, or a time with no offset, is taken to be in this zone already."""
     unit: Unit | None = None
-    """What a number counts, since 1970 in UTC. By default, numbers are refused."""
+    """The unit of times that are numbers, counted since 1970 in UTC. By default, numbers are refused."""
     format: str | None = None
-    """How a time that is not ISO 8601 is written, such as `%d.%m.%Y` or `%y%m%d%H`."""
+    """The format of times that are not in ISO 8601, such as `%d.%m.%Y` or `%y%m%d%H`."""
     default_value: Word = "0"
     """The id of an empty cell. No real time has id 0."""
 
@@ -66,7 +66,7 @@ class TimeConfig(OneInputOptions):
 
 
 class TimeFeature(BaseFeature):
-    """A part of the calendar, as a row of a small table."""
+    """Turns a time into its hour, weekday or month, as an id for a small embedding table."""
 
     Config = TimeConfig
     config: TimeConfig

@@ -28,13 +28,15 @@ class TokenizeConfig(OneInputOptions):
     vocab_file: Asset
     """The tokenizer's file."""
     tokenizer_type: Literal["bpe", "sentencepiece"] = "bpe"
-    """`bpe` reads a Hugging Face `tokenizer.json` of any model, and `sentencepiece` a `.model`."""
+    """`bpe` reads a Hugging Face `tokenizer.json`, whatever its model. `sentencepiece` reads a `.model`
+    file."""
     text_normalizer: TextNormalizerConfig | None = None
     """Cleans the text first."""
     tokens_as_sequence: bool = False
-    """Makes it a sequence with one item for each token, of which `sequence_length` are kept."""
+    """Makes the feature a sequence with one item for each token. `sequence_length` limits how many are
+    kept."""
     default_value: str = ""
-    """Text that stands in for a cell with no tokens. It is tokenized but not normalized."""
+    """The text to use for a cell with no tokens. It is tokenized but not normalized."""
 
     @model_validator(mode="after")
     def _check_sequence(self) -> Self:
@@ -53,7 +55,7 @@ class TokenizeConfig(OneInputOptions):
 
 
 class TokenizeFeature(BaseFeature):
-    """Text cut into tokens, each of which picks a row of a table."""
+    """Splits text into tokens, each of which selects a row of an embedding table."""
 
     Config = TokenizeConfig
     config: TokenizeConfig

@@ -30,7 +30,7 @@ _OF_GRADIENTS: dict[str, dict[str, Any]] = {
 
 
 class Blend(Model):
-    """Fuses the lists of other retrieval models by rank."""
+    """Merges the recommendations of several retrieval models by their ranks (reciprocal rank fusion)."""
 
     task = "blend"
     kinds = ("ranking",)
@@ -39,14 +39,14 @@ class Blend(Model):
         """The models, and how their lists are fused."""
 
         models: list[Annotated[Any, Component("rec.models")]] = Field(min_length=2)
-        """Retrieval models. Each takes those of the job's other keys that have an effect on it."""
+        """The retrieval models to blend. Each uses those of the job's other keys that apply to it."""
         weights: list[_Weight] | None = None
         """The weight of each model. By default, they are chosen on `data.eval`, and some may be 0."""
         rank_offset: _Weight | None = None
-        """An item gets weight / (rank_offset + rank) from each list. By default, chosen on `data.eval`, or
-        5."""
+        """Each model adds `weight / (rank_offset + rank)` to an item's score. By default, the offset is
+        chosen on `data.eval`, or is 5 without it."""
         candidates: PositiveInt = 100
-        """How many items each model proposes, or as many as are asked for if that is more."""
+        """How many items each model proposes. If a request asks for more, each proposes that many."""
 
         @property
         def names(self) -> list[str]:

@@ -52,7 +52,10 @@ _MOST_ROWS_TO_CHOOSE_ON = 30_000
 
 
 class BlendTask(CatalogueTask):
-    """The features belong to the models' own jobs. This task reads only raw columns, and passes them on."""
+    """Fits the models of a `blend`, and merges their recommendations.
+
+    Each model computes its own features, so this task only reads raw columns and passes them on.
+    """
 
     requires = ("data.train",)
     takes = ("features", "feature_groups", "loss", "train")

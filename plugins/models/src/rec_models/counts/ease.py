@@ -22,16 +22,19 @@ _BYTES_PER_PAIR = 12
 
 
 class EASE(CountingModel):
-    """A weight for each pair of items, in closed form. It ignores order, and counts a repeated item once."""
+    """A linear model with a weight for each pair of items, which is fitted in closed form.
+
+    It ignores the order of a history, and counts a repeated item once.
+    """
 
     class Config(CountingModel.Config):
         """The penalty, and the size of the model."""
 
         l2: float = Field(500.0, gt=0, allow_inf_nan=False)
-        """The penalty on squared weights. A log with more users needs a larger one."""
+        """The L2 penalty on the weights. A log with more users needs a larger one."""
         max_items: PositiveInt | None = None
-        """Learn only this many of the commonest items. The others score 0. By default, too many are
-        refused."""
+        """Learn only this many of the most common items, and give the others the score 0. By default, a
+        catalogue that is too large is an error."""
 
     config: Config
 

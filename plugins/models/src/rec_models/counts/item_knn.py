@@ -28,32 +28,37 @@ _CSR_PARTS = ("data", "indices", "indptr")
 
 
 class ItemKNN(CountingModel):
-    """Scores a history x as xB + content_weight·xC + bridge_weight·xCB.
+    """Recommends items that users had together with those of the history, or that have similar content.
 
-    B holds the items that users had near each item, and C the items with similar text and attributes.
+    The scores for a history x are xB + content_weight·xC + bridge_weight·xCB. The matrix B links each item to
+    those that users had near it, and C links it to those with similar text and attributes.
     """
 
     class Config(CountingModel.Config):
         """What makes two items neighbours."""
 
         neighbours: PositiveInt = 100
-        """How many neighbours each item keeps, of each kind."""
+        """How many neighbours each item keeps. The limit applies separately to neighbours by co-occurrence
+        and by content."""
         decay: float | None = Field(3.0, gt=0, allow_inf_nan=False)
-        """A pair of events weighs e times less for each this many steps between them. With null, or where
-        `data.train` has no histories, order is ignored and two items are as near as their sets of users."""
+        """The weight of a pair of events falls by a factor of e for every `decay` steps between them. With
+        `null`, or if `data.train` has no histories, order is ignored, and two items are similar if the same
+        users had them."""
         history_decay: float = Field(2.0, gt=0, allow_inf_nan=False)
-        """Where order counts, an item of a history weighs e times less for each this many newer ones."""
+        """When order is used, the weight of an item in a history falls by a factor of e for every
+        `history_decay` newer items."""
         text_fields: list[str] = Field([])
         """Columns of the catalogue whose words describe an item, such as its title."""
         attribute_fields: list[str] = Field([])
         """Columns of the catalogue that hold one value or several, such as a brand or categories."""
         attribute_delimiter: str = Field(";", min_length=1, max_length=1)
-        """What separates the values in a cell of text of `attribute_fields`."""
+        """The separator between the values in a text cell of `attribute_fields`."""
         content_weight: float | None = Field(None, ge=0, allow_inf_nan=False)
-        """The weight of items whose content is like the history's. By default, it is chosen on
-        `data.eval`."""
+        """The weight of items whose content resembles that of the history's items. By default, it is chosen
+        on `data.eval`."""
         bridge_weight: float | None = Field(None, ge=0, allow_inf_nan=False)
-        """The weight of what users had near those similar items. By default, it is chosen on `data.eval`."""
+        """The weight of items that users had together with those items of similar content. By default, it is
+        chosen on `data.eval`."""
 
         @property
         def item_columns(self) -> list[str]:

@@ -25,8 +25,9 @@ class Popular(CountingModel):
         reads_history: ClassVar[bool] = False
 
         half_life: float | None = Field(None, gt=0, allow_inf_nan=False)
-        """The age at which an event counts half. It is in days if `time_field` holds dates, in the column's
-        own unit if it holds numbers, and without a `time_field` in rows from the end of `data.train`."""
+        """The age at which an event counts half. It is in days if `time_field` holds dates, and in the
+        column's own unit if it holds numbers. Without a `time_field`, it is in rows from the end of
+        `data.train`."""
         time_field: str | None = None
         """The column of `data.train` that says when each row happened."""
 

@@ -13,7 +13,10 @@ _FEWEST_ITEMS_FOR_KERNELS = 4096
 
 
 class DINEncoder(SequenceEncoder):
-    """The items' mean, weighted by a softmax over how well an MLP finds each to match the query."""
+    """Averages the history's items with attention weights, as in the Deep Interest Network (DIN).
+
+    An MLP scores how well each item matches the query, and a softmax turns the scores into weights.
+    """
 
     class Config(MLPConfig, SequenceEncoder.Config):
         """The options of the MLP that scores an item."""

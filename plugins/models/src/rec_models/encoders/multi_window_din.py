@@ -9,13 +9,17 @@ from rec_models.encoders.din import DINEncoder
 
 
 class MultiWindowDIN(DINEncoder):
-    """One attended vector per window, side by side, so that recent and older interests stay apart."""
+    """Applies `din` to each window of the history, and concatenates the results.
+
+    This keeps recent and older interests apart.
+    """
 
     class Config(DINEncoder.Config):
         """The windows, and the options of the MLP that scores an item in any of them."""
 
         windows: list[PositiveInt] = Field([5, 15, 30], min_length=1)
-        """How many items each window takes, from the start. Items after the last are not used."""
+        """The number of items in each window, from the start of the history. Items beyond the last window are
+        not used."""
 
     sizes: Tensor
 

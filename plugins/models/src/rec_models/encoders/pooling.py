@@ -9,13 +9,13 @@ from rec.nn import Jagged
 
 
 class Pooling(SequenceEncoder):
-    """Reduces the items with no weights and no query."""
+    """Takes the sum, mean or maximum of the history's vectors. It has no weights and takes no query."""
 
     class Config(SequenceEncoder.Config):
         """How to pool."""
 
         method: Literal["sum", "mean", "max"] = "mean"
-        """What is taken over the items, in each dimension."""
+        """How the items' vectors are combined, in each dimension."""
 
     takes_query = False
 

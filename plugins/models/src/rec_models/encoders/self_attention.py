@@ -11,15 +11,15 @@ from rec.nn import Jagged
 
 
 class SelfAttention(SequenceEncoder):
-    """The mean of the items after each has attended to all. It takes no query, and ignores their order."""
+    """Applies self-attention to the items and averages them. It takes no query, and ignores their order."""
 
     class Config(SequenceEncoder.Config):
         """The options of the attention."""
 
         attention_dim: PositiveInt = 32
-        """The width of all heads together, and of the result."""
+        """The total width of the attention heads, which is also the width of the result."""
         num_heads: PositiveInt = 2
-        """How many heads share that width."""
+        """The number of attention heads, among which `attention_dim` is divided."""
         dropout: float = Field(0.0, ge=0, lt=1)
         """The share of attention weights dropped in training."""
 

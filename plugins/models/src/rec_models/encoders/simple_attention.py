@@ -8,7 +8,7 @@ from rec_models.encoders.query import query_projection
 
 
 class SimpleAttention(SequenceEncoder):
-    """The items' mean, weighted by a softmax over their dot products with the query."""
+    """Averages the history's items, weighted by a softmax over their dot products with the query."""
 
     def __init__(self, config: SequenceEncoder.Config, query_width: int, item_width: int) -> None:
         super().__init__(config, query_width, item_width)

@@ -11,9 +11,10 @@ from rec_models.encoders.query import query_projection
 
 
 class WindowAttention(SequenceEncoder):
-    """The mean of each window's weighted items, and then the query, side by side.
+    """Averages the weighted items in each window of the history, and concatenates the results and the query.
 
-    An MLP weighs each item against the query. There is no softmax, so a window with no match can vanish.
+    An MLP weighs each item against the query. There is no softmax, so a window with no matching item can
+    contribute nothing.
     """
 
     class Config(MLPConfig, SequenceEncoder.Config):
@@ -22,7 +23,8 @@ class WindowAttention(SequenceEncoder):
         hidden_units: list[PositiveInt] = Field([36], min_length=1)
         """The width of each layer."""
         windows: list[PositiveInt] = Field([1, 1, 2, 6, 10, 30], min_length=1)
-        """How many items each window takes, from the start. Items after the last are not used."""
+        """The number of items in each window, from the start of the history. Items beyond the last window are
+        not used."""
 
     sizes: Tensor
 

@@ -15,17 +15,18 @@ class MaskNetConfig(MLPConfig):
     hidden_units: list[PositiveInt] = [128, 64]
     """The width of each layer after the blocks."""
     structure: Literal["parallel", "serial"] = "parallel"
-    """Whether every block masks the features, or each masks the output of the one before."""
+    """With `parallel`, every block masks the features. With `serial`, each masks the output of the previous
+    block."""
     blocks: PositiveInt = 3
     """How many mask blocks there are."""
     block_units: PositiveInt = 64
     """The width of a block's output."""
     block_bias: bool = False
-    """Whether a block's layer has a bias before its norm. In the paper it has none."""
+    """Whether a block's layer has a bias before its normalization. In the paper it has none."""
     mask_units: PositiveInt | None = None
     """The width of the hidden layer that computes a mask."""
     mask_ratio: PositiveFloat | None = None
-    """`mask_units` as a multiple of the width that is masked. With neither set, 1."""
+    """Sets `mask_units` as a multiple of the width that is masked. If neither is set, the ratio is 1."""
 
     @model_validator(mode="after")
     def _check_mask_width(self) -> Self:

@@ -12,7 +12,7 @@ class BinaryCrossEntropy(BaseLoss):
 
     class Config(BaseLoss.Config):
         label_smoothing: float = Field(0.0, ge=0, lt=1)
-        """The share of each label that is replaced by one half: at 0.1, 0 and 1 become 0.05 and 0.95."""
+        """Moves each label towards 0.5 by this share. At 0.1, the labels 0 and 1 become 0.05 and 0.95."""
 
     config: Config
     kind = "probability"

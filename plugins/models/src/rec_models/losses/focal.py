@@ -12,9 +12,9 @@ class Focal(BaseLoss):
 
     class Config(BaseLoss.Config):
         gamma: float = Field(2.0, ge=0, allow_inf_nan=False)
-        """A row's loss is scaled by the probability of the wrong class to this power."""
+        """Each row's loss is multiplied by the probability of the wrong class, raised to this power."""
         alpha: float = Field(0.5, gt=0, lt=1)
-        """The weight of positive rows. Negative rows have the rest."""
+        """The weight of positive rows. Negative rows get `1 - alpha`."""
 
     config: Config
     kind = "probability"

@@ -12,17 +12,19 @@ _NO_RIVAL = -1e30
 
 
 class JRC(BaseLoss):
-    """A logit for no click and one for a click. The score is the probability of a click.
+    """Joint ranking and calibration: trains scores that are calibrated and also rank well within a group.
 
-    The logit of a row's label competes twice: with the row's other logit, which calibrates, and with the
-    same logit of its group's rows in the batch that have the other label, which ranks.
+    The model gives one logit for no click and one for a click, and the score is the probability of a click.
+    For calibration, the logit of a row's label competes with the row's other logit. For ranking, it competes
+    with the same logit of the batch's rows that are in the same group and have the other label.
     """
 
     class Config(BaseLoss.Config):
         grouping_key: str = Field(min_length=1)
-        """The input column that names a row's context, such as its session. It need not be a feature."""
+        """The input column that says which group a row belongs to, such as its session. It need not be a
+        feature."""
         alpha: float = Field(0.5, ge=0, le=1)
-        """The weight of calibration. Ranking has the rest."""
+        """The weight of the calibration term. The ranking term gets `1 - alpha`."""
 
     config: Config
     kind = "probability"

@@ -10,7 +10,8 @@ class L2(BaseLoss):
 
     class Config(BaseLoss.Config):
         scale_labels: bool = True
-        """Start from the labels' mean and scale. Switch it off for a model that bounds its own output."""
+        """Multiply the model's output by the labels' standard deviation and add their mean, so that training
+        starts at the right scale. Switch it off for a model that bounds its own output."""
 
     config: Config
     kind = "value"

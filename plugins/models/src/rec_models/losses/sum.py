@@ -11,7 +11,10 @@ from rec import BaseLoss, Component, LabelRange, RecError
 
 
 class Sum(BaseLoss, nn.Module):
-    """Adds losses that each read the outputs in their own way. The first gives the score."""
+    """Adds several losses, each of which interprets the model's outputs in its own way.
+
+    The first loss determines the score.
+    """
 
     class Config(BaseLoss.Config):
         losses: list[Annotated[Any, Component("rec.losses")]] = Field(min_length=1)

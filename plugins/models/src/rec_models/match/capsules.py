@@ -15,26 +15,29 @@ LOGIT_PERIOD = 64
 
 
 class CapsuleConfig(Config):
-    """How items are gathered into interests."""
+    """How the history's items are grouped into interests by dynamic routing."""
 
     max_k: PositiveInt = 5
     """The most interests that a user has."""
     const_caps_num: bool = False
-    """Give every user `max_k` interests. Otherwise, log2 of the history's length, and at least one."""
+    """Give every user `max_k` interests. Otherwise their number is log2 of the history's length, and at least
+    one."""
     max_seq_len: PositiveInt | None = None
     """How many of the newest items are routed. By default, all."""
     high_dim: PositiveInt = 64
-    """The width of an interest."""
+    """The width of an interest's vector."""
     num_iters: PositiveInt = 3
-    """Rounds of routing."""
+    """The number of routing iterations."""
     routing_logits_scale: PositiveFloat = 20.0
-    """Multiplies the cosine of an item and an interest, which each round adds to their logit."""
+    """Each iteration adds the cosine of an item and an interest, times this number, to their routing
+    logit."""
     routing_init_method: Literal["normal", "zeros"] = "normal"
-    """The logits of the first round. With `zeros`, nothing tells a user's interests apart."""
+    """How the routing logits are initialized. With `zeros`, all of a user's interests come out alike."""
     routing_logits_stddev: PositiveFloat = 1.0
-    """The spread of `normal` logits."""
+    """The standard deviation of the initial logits with `routing_init_method: normal`."""
     squash_pow: PositiveFloat = 1.0
-    """An interest of length n is shrunk to the length (n² / (1 + n²)) to this power."""
+    """The exponent of the squash function: an interest's vector of length n is scaled to the length (n² / (1
+    + n²)) raised to this power."""
 
     @model_validator(mode="after")
     def _check_effects(self) -> Self:

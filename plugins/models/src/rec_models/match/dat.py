@@ -13,20 +13,24 @@ from rec_models.match.dssm import DSSM
 
 
 class DAT(DSSM):
-    """DSSM whose towers also read a vector that learns to mimic the other tower's output on positive pairs.
+    """The dual augmented two-tower model, which extends `dssm` with an extra input vector for each tower.
 
-    Groups: `user`, `user_augment`, `item` and `item_augment`.
+    That vector learns to mimic the other tower's output on positive pairs.
+
+    Feature groups: `user`, `user_augment`, `item` and `item_augment`.
     """
 
     class Config(DSSM.Config):
         """The options of the towers, and of the two mimic losses."""
 
         amm_u_weight: NonNegativeFloat = 0.5
-        """Multiplies the squared distance from `user_augment`, at unit length, to the item's vector."""
+        """The weight of the user's mimic loss, which is the squared distance between `user_augment`, scaled
+        to unit length, and the item's vector."""
         amm_i_weight: NonNegativeFloat = 0.5
-        """The same for `item_augment` and the user's vector."""
+        """The weight of the item's mimic loss, which compares `item_augment` with the user's vector
+        likewise."""
         amm_reduction: Literal["mean", "sum"] = "mean"
-        """Whether the two losses are averaged over a batch's rows, as the main loss is, or summed."""
+        """Whether the two mimic losses are averaged over a batch's rows, like the main loss, or summed."""
 
     item_groups = ("item", "item_augment")
 

@@ -11,7 +11,10 @@ from rec_models.match.tower import TowerConfig, tower
 
 
 class DSSM(MatchModel):
-    """An MLP for the user and one for the item. Groups: `user` and `item`."""
+    """A two-tower retrieval model, with one MLP for the user and one for the item.
+
+    Feature groups: `user` and `item`.
+    """
 
     class Config(MatchModel.Config):
         """The options of the towers."""
@@ -21,10 +24,11 @@ class DSSM(MatchModel):
         item_tower: TowerConfig = TowerConfig()
         """The MLP over the group `item`."""
         output_dim: PositiveInt | None = 64
-        """The width of the linear layer that ends each tower. With `null` there is none, and after a ReLU no
-        two vectors can point apart."""
+        """The width of the linear layer that ends each tower. With `null` there is no such layer, and towers
+        that end in a ReLU can then never give a negative score."""
         output_bias: bool = False
-        """Give that layer a bias. At first it outweighs small vectors, and makes all cosines alike."""
+        """Whether the last linear layer has a bias. Early in training, a bias outweighs the small vectors and
+        makes all cosines alike."""
 
         @model_validator(mode="after")
         def _check_bias(self) -> Self:

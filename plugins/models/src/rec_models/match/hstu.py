@@ -9,7 +9,12 @@ from rec_models.match.stack import CausalStack
 
 
 class HSTU(CausalStack):
-    """Gated attention over the history, with no softmax and no feed-forward network. Group: `item`."""
+    """A sequential retrieval model that applies gated attention to the history.
+
+    Unlike a transformer, it has no softmax and no feed-forward network.
+
+    Feature group: `item`.
+    """
 
     def block(self, dim: int, config: CausalStack.Config) -> nn.Module:
         return TransductionUnit(dim, config)

@@ -13,26 +13,29 @@ from rec_models.match.tower import TowerConfig, tower
 
 
 class MIND(MatchModel):
-    """Several vectors for a user, one for each interest. Groups: `item`, and `user` with a `user_mlp`."""
+    """A retrieval model that gives each user several vectors, one for each interest.
+
+    Feature groups: `item`, and also `user` if `user_mlp` is set.
+    """
 
     class Config(MatchModel.Config):
         """The options of the towers."""
 
         similarity: Literal["dot", "cosine"] = "cosine"
-        """How an interest and an item's vector make a score."""
+        """How the score is computed from an interest's vector and an item's vector."""
         temperature: PositiveFloat = 0.1
-        """Divides the scores in the loss."""
+        """The loss divides the scores by this number."""
         history: list[str] = Field(min_length=1)
-        """Sequence features over the same items, newest first."""
+        """The sequence features that describe the history's items, with the newest item first."""
         user_seq_combine: Literal["sum", "concat"] = "sum"
-        """How the history's features make one vector for each item."""
+        """How the history's features are combined into one vector for each item."""
         hist_seq_mlp: TowerConfig | None = None
         """An MLP over each of the history's items, before routing."""
         capsules: CapsuleConfig = CapsuleConfig()
-        """How items are gathered into interests."""
+        """How the history's items are grouped into interests by dynamic routing."""
         user_mlp: TowerConfig | None = None
-        """An MLP over the group `user`, whose result joins each interest. By default, there is no such
-        group."""
+        """An MLP over the group `user`, whose output is concatenated with each interest. By default, the
+        model has no such group."""
         concat_mlp: TowerConfig = TowerConfig()
         """The MLP over each interest."""
         item_tower: TowerConfig = TowerConfig()
@@ -40,7 +43,8 @@ class MIND(MatchModel):
         output_dim: PositiveInt = 64
         """The width of the linear layer that ends each tower."""
         simi_pow: NonNegativeFloat = 10.0
-        """How much training favours the interest nearest the row's item. With 0, all count alike."""
+        """How strongly training favours the interest that is nearest to the row's item. With 0, all interests
+        count equally."""
 
     @classmethod
     def groups(cls, config: Config) -> dict[str, GroupKind]:

@@ -10,7 +10,10 @@ from rec_models.match.stack import CausalStack
 
 
 class SASRec(CausalStack):
-    """A transformer over the history, in which an item sees only older ones. Group: `item`."""
+    """A sequential retrieval model: a transformer over the history, in which each item sees only older ones.
+
+    Feature group: `item`.
+    """
 
     class Config(CausalStack.Config):
         """The options of the transformer."""

@@ -18,14 +18,14 @@ class CausalStack(SequentialModel):
         """The options of the stack."""
 
         output_dim: PositiveInt | None = None
-        """The width of the blocks and vectors, which a linear layer takes items to. By default, the items'
-        own."""
+        """The width of the blocks and of the output vectors. A linear layer projects the items to it. By
+        default, it is the width of the items' own vectors."""
         num_layers: PositiveInt = 2
         """How many blocks there are."""
         num_heads: PositiveInt = 2
-        """How many heads share that width."""
+        """The number of attention heads, among which `output_dim` is divided."""
         max_distance: PositiveInt = 32
-        """Attention learns a bias for each distance between two items, up to this one."""
+        """Attention learns a bias for each distance between two items of the history, up to this distance."""
         dropout: float = Field(0.2, ge=0, lt=1)
         """The share of units dropped in training, at the input and within each block."""
 

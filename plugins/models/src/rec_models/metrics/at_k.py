@@ -19,7 +19,7 @@ Total = tuple[float, float]
 
 class AtKConfig(rec.MetricConfig):
     k: PositiveInt = 10
-    """How many of each row's best items count."""
+    """How many of the top recommendations for each row are considered."""
 
 
 class _MeanAtK(rec.BaseMetric[Total]):
@@ -54,21 +54,24 @@ class _MeanAtK(rec.BaseMetric[Total]):
 
 
 class RecallAtK(_MeanAtK):
-    """The mean share of a row's relevant items that are among its first k."""
+    """The share of a row's relevant items that are among its top k recommendations, averaged over rows."""
 
     def per_row(self, hits: NDArray[np.bool_], relevant: NDArray[np.int64]) -> NDArray[Any]:
         return np.asarray(hits.sum(axis=1) / relevant)
 
 
 class HitRateAtK(_MeanAtK):
-    """The share of rows with a relevant item among their first k."""
+    """The share of rows that have a relevant item among their top k recommendations."""
 
     def per_row(self, hits: NDArray[np.bool_], relevant: NDArray[np.int64]) -> NDArray[Any]:
         return np.asarray(hits.any(axis=1))
 
 
 class NDCGAtK(_MeanAtK):
-    """The mean discounted gain of a row's first k items, over that of the best possible ranking."""
+    """The normalized discounted cumulative gain of a row's top k recommendations, averaged over rows.
+
+    It is their discounted gain divided by that of the best possible ranking.
+    """
 
     def per_row(self, hits: NDArray[np.bool_], relevant: NDArray[np.int64]) -> NDArray[Any]:
         width, possible = hits.shape[1], np.minimum(relevant, self.config.k)
@@ -79,7 +82,7 @@ class NDCGAtK(_MeanAtK):
 
 
 class MRRAtK(_MeanAtK):
-    """The mean of 1 / the rank of a row's first relevant item, or of 0 if that is beyond k."""
+    """The mean reciprocal rank of a row's first relevant item. A row with none in its top k counts as 0."""
 
     def per_row(self, hits: NDArray[np.bool_], relevant: NDArray[np.int64]) -> NDArray[Any]:
         return np.asarray((hits / np.arange(1, hits.shape[1] + 1)).max(axis=1, initial=0))
@@ -90,7 +93,7 @@ Shown = tuple[NDArray[np.int64], int]
 
 
 class CoverageAtK(rec.BaseMetric[Shown]):
-    """The share of the catalogue that is among the first k items of some row, whatever its weight."""
+    """The share of the catalogue that is in the top k of at least one row, whatever that row's weight."""
 
     Config = AtKConfig
     higher_is_better = True

@@ -81,7 +81,10 @@ class _AreaUnderCurve(rec.BaseMetric[ScoresByClass]):
 
 
 class AUC(_AreaUnderCurve):
-    """The chance that a positive row scores above a negative one. A tie counts half."""
+    """The area under the ROC curve: the chance that a positive row scores above a negative one.
+
+    A tie counts half.
+    """
 
     def finish(self, state: ScoresByClass) -> rec.MetricValue:
         if state.soft_labels:
@@ -133,7 +136,10 @@ def area_under_roc(positive: Scores, negative: Scores) -> float:
 
 
 class PRAUC(_AreaUnderCurve):
-    """Average precision: the mean, over positive rows, of the precision among rows that score as high."""
+    """Average precision, which summarizes the precision-recall curve.
+
+    It is the mean, over positive rows, of the precision among the rows that score at least as high.
+    """
 
     def finish(self, state: ScoresByClass) -> rec.MetricValue:
         if state.soft_labels:

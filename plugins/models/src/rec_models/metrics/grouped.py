@@ -73,11 +73,12 @@ class MeanOverGroups(rec.BaseMetric[State]):
 
 
 class GroupedAUC(MeanOverGroups[GroupedScores]):
-    """The mean AUC within groups of rows, such as each user's. Groups of one class are skipped."""
+    """The mean AUC within groups of rows, such as each user's. Groups with only one class are skipped."""
 
     class Config(rec.MetricConfig):
         grouping_key: str
-        """The input column whose raw value names a row's group. It need not be a feature."""
+        """The input column that says which group a row belongs to, by its raw value. It need not be a
+        feature."""
         weighting: Literal["equal", "rows"] = "equal"
         """Whether groups count equally in the mean, or by the weight of their rows."""
 
@@ -153,11 +154,12 @@ def _count_pairs(
 
 
 class NDCG(MeanOverGroups[GroupedGains]):
-    """The mean NDCG within groups of rows. A label is a row's gain, and groups with none are skipped."""
+    """The mean NDCG within groups of rows. The label is a row's gain, and groups with no gain are skipped."""
 
     class Config(rec.MetricConfig):
         grouping_key: str
-        """The input column whose raw value names a row's group. It need not be a feature."""
+        """The input column that says which group a row belongs to, by its raw value. It need not be a
+        feature."""
         k: PositiveInt | None = None
         """How many of each group's top rows count. By default, all."""
 

@@ -29,13 +29,14 @@ class SummedMetric(rec.BaseMetric[Sums]):
 
 
 class Accuracy(SummedMetric):
-    """The share of rows on the right side of a threshold, or whose class is among the likeliest."""
+    """The share of rows that are classified correctly, by a `threshold` or by the `top_k` classes."""
 
     class Config(rec.MetricConfig):
         threshold: float | None = Field(None, ge=0, le=1)
         """For binary predictions: a score above this predicts 1. By default, 0.5."""
         top_k: PositiveInt | None = None
-        """For classes: how many of the likeliest count as predicted. By default, 1."""
+        """For multi-class predictions: a row is correct if its class is among this many likeliest. By
+        default, 1."""
 
         @model_validator(mode="after")
         def _for_one_kind(self) -> Self:
@@ -89,7 +90,7 @@ def _classes_ahead(chances: NDArray[Any], classes: NDArray[np.intp]) -> NDArray[
 
 
 class CalibrationRatio(SummedMetric):
-    """The sum of the predictions over that of the labels. Above 1, the model predicts too much."""
+    """The sum of the predictions divided by the sum of the labels. Above 1, the model predicts too high."""
 
     higher_is_better = None
     kinds = ("probability", "value")
@@ -147,7 +148,10 @@ class LogLoss(SummedMetric):
 
 
 class NormalizedEntropy(LogLoss):
-    """Log loss over that of always predicting the mean label (He et al., 2014). Below 1 beats that guess."""
+    """The log loss divided by that of always predicting the mean label (He et al., 2014).
+
+    Below 1, the model is better than that constant prediction.
+    """
 
     kinds = ("probability",)
 
@@ -199,6 +203,6 @@ class MAE(_MeanError):
 
 
 class MSE(_MeanError):
-    """The mean squared error. Of probabilities, it is the Brier score."""
+    """The mean squared error. For probabilities, this is the Brier score."""
 
     power = 2

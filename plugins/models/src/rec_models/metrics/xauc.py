@@ -59,7 +59,8 @@ class GroupedXAUC(MeanOverGroups[GroupedGains]):
 
     class Config(XAUC.Config):
         grouping_key: str
-        """The input column whose raw value names a row's group. It need not be a feature."""
+        """The input column that says which group a row belongs to, by its raw value. It need not be a
+        feature."""
         weighting: Literal["equal", "rows"] = "rows"
         """Whether groups count equally in the mean, or by the weight of their rows."""
 

@@ -30,7 +30,7 @@ class CandidateTaskConfig(TaskConfig):
     """One of a model's tasks, whose label lists a value for each candidate."""
 
     bitmask: Annotated[int, Field(gt=0, lt=2**63)] | None = None
-    """Makes the label 1 where its value shares a bit with this number, and otherwise 0."""
+    """Makes the label 1 if its value has any bit in common with this mask, and 0 otherwise."""
 
 
 class CandidateRank(MultiTaskRank):
@@ -38,9 +38,10 @@ class CandidateRank(MultiTaskRank):
 
     class Config(MultiTaskRank.Config):
         candidates: list[str] = Field(min_length=1)
-        """The sequence features that describe each of a row's candidates. The first says how many it has."""
+        """The sequence features that describe a row's candidates. The length of the first one is the number
+        of candidates."""
         tasks: list[CandidateTaskConfig] = []  # type: ignore[assignment]
-        """What it predicts. By default, each of `data.label_fields`."""
+        """The tasks that the model predicts. By default, one for each of `data.label_fields`."""
 
     task = "candidate_ranking"
 

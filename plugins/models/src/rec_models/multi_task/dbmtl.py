@@ -18,25 +18,30 @@ class RelatedTask(TowerTask):
     """A task that may build on earlier ones."""
 
     depends_on: list[str] | None = None
-    """The earlier tasks whose last hidden layer it sees. By default, the one before it."""
+    """The earlier tasks whose last hidden layers this task takes as input. By default, the previous task."""
     relation: TowerConfig | None = None
-    """The MLP over its tower and those layers. By default, one layer of 64 if it depends on any."""
+    """The MLP over the task's own tower and the hidden layers of `depends_on`. By default, one layer of 64
+    units if the task depends on any other."""
 
 
 class DBMTL(MultiTaskRank):
-    """A shared bottom and towers, where a task also sees the tasks that cause it. Group: `deep`."""
+    """A multi-task model with a shared bottom, in which a task also sees the tasks that it depends on.
+
+    Feature group: `deep`.
+    """
 
     class Config(MLPConfig, MultiTaskRank.Config):
         """The options of the bottom, and what comes before and after it."""
 
         hidden_units: list[PositiveInt] = [256, 128]
-        """The width of each layer of the bottom."""
+        """The width of each layer of the shared bottom MLP."""
         mask: MaskNetConfig | None = None
-        """MaskNet's blocks, before the bottom."""
+        """MaskNet blocks to apply before the shared bottom."""
         experts: MixtureConfig | None = None
-        """A multi-gate mixture of experts, after the bottom."""
+        """A multi-gate mixture of experts to apply after the shared bottom."""
         tasks: list[RelatedTask] = []  # type: ignore[assignment]
-        """What it predicts, causes first. By default, each of `data.label_fields`."""
+        """The tasks that the model predicts, each listed after those that it depends on. By default, one for
+        each of `data.label_fields`."""
 
         @model_validator(mode="after")
         def _check_order(self) -> Self:

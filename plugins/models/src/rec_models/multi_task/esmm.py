@@ -14,20 +14,24 @@ class ESMMTask(TaskConfig):
     """The click, or the conversion."""
 
     tower: MLPConfig = MLPConfig()
-    """The MLP from the features to its output."""
+    """The task's MLP, from the features to its output."""
 
 
 class ESMM(MultiTaskRank):
-    """Learns conversion given a click from all rows, as a factor of click and conversion. Group: `deep`.
+    """Predicts clicks and conversions, and learns the conversion rate from all rows, not only from clicks.
 
-    The first task's score is pCTR and the second's is pCTR x pCVR, so their ratio is pCVR.
+    The first task's score is pCTR and the second's is pCTR x pCVR, so their ratio is pCVR, the probability of
+    a conversion after a click.
+
+    Feature group: `deep`.
     """
 
     class Config(MultiTaskRank.Config):
         """The two tasks, which share only the tables."""
 
         tasks: list[ESMMTask] = []  # type: ignore[assignment]
-        """The click, then the conversion. By default, each of `data.label_fields`."""
+        """The click task, followed by the conversion task. By default, one for each of
+        `data.label_fields`."""
 
     kinds = ("probability",)
 

@@ -18,7 +18,7 @@ class GateConfig(MLPConfig):
     """The MLP before a gate's softmax."""
 
     hidden_units: list[PositiveInt] = []
-    """The width of each layer. With none, the gate is linear."""
+    """The width of each layer. With an empty list, the gate is linear."""
 
 
 class MixtureConfig(ExpertConfig):

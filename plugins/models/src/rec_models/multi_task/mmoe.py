@@ -10,13 +10,16 @@ from rec_models.multi_task.towers import TowerTask, towers
 
 
 class MMoE(MultiTaskRank):
-    """Each task's tower sees its own mixture of shared experts. Group: `deep`."""
+    """A multi-gate mixture of experts: each task's tower takes its own mixture of shared expert MLPs.
+
+    Feature group: `deep`.
+    """
 
     class Config(MixtureConfig, MultiTaskRank.Config):
         """The options of the experts and their gates."""
 
         tasks: list[TowerTask] = []  # type: ignore[assignment]
-        """What it predicts. By default, each of `data.label_fields`."""
+        """The tasks that the model predicts. By default, one for each of `data.label_fields`."""
 
     def __init__(self, config: Config, inputs: Layout, outputs: Mapping[str, int]) -> None:
         super().__init__(config, inputs, outputs)

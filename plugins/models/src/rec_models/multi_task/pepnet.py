@@ -15,16 +15,19 @@ class GateUnitConfig(Config):
     """Two layers that give a factor for each of another layer's units."""
 
     hidden_dim: PositiveInt | None = 64
-    """The width of the first. Null makes it as wide as what the gate scales."""
+    """The width of the gate's hidden layer. With `null`, it is as wide as the vector that the gate scales."""
     gamma: PositiveFloat = 2.0
-    """The largest factor."""
+    """The largest factor by which the gate can scale a unit."""
 
 
 class PEPNet(MultiTaskRank):
-    """Gates scale the features by the domain, and each task's layers by who and what is scored.
+    """A multi-task, multi-domain model whose gates adapt it to each row.
 
-    Groups: `deep`, `domain` (EPNet's input), `prior` (PPNet's: the ids of user, item and author),
-    and `domain_index` if there are several domains.
+    The EPNet gate scales the features according to the domain. The PPNet gates scale each task's layers
+    according to the user and the item.
+
+    Feature groups: `deep`, `domain` (the input of EPNet), `prior` (the input of PPNet, such as the ids of
+    user, item and author), and `domain_index` if there are several domains.
     """
 
     class Config(MLPConfig, MultiTaskRank.Config):
@@ -33,13 +36,14 @@ class PEPNet(MultiTaskRank):
         hidden_units: list[PositiveInt] = [256, 128]
         """The width of each layer that PPNet gates."""
         epnet: GateUnitConfig | None = GateUnitConfig()
-        """The gate on the features. Null removes it and the group `domain`."""
+        """The gate on the features. `null` removes it, and the group `domain` with it."""
         ppnet: GateUnitConfig | None = GateUnitConfig()
-        """The gate on each layer. Null removes them and the group `prior`."""
+        """The gate on each layer. `null` removes these gates, and the group `prior` with them."""
         num_domains: PositiveInt = 1
-        """How many towers each task has. The one number in the group `domain_index` picks a row's."""
+        """The number of domains. Each task has a tower for each domain, and the single number in the group
+        `domain_index` selects the tower for a row."""
         tasks: list[TowerTask] = []  # type: ignore[assignment]
-        """What it predicts. By default, each of `data.label_fields`."""
+        """The tasks that the model predicts. By default, one for each of `data.label_fields`."""
 
     @classmethod
     def groups(cls, config: Config) -> dict[str, GroupKind]:

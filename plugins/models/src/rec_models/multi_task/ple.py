@@ -19,7 +19,7 @@ class LevelConfig(ExpertConfig):
     shared_experts: NonNegativeInt = 2
     """How many experts all tasks use."""
     shared: ExpertConfig | None = None
-    """The MLP of a shared expert. By default, like a task's."""
+    """The MLP of a shared expert. By default, it has the options of a task's own expert."""
 
     @model_validator(mode="after")
     def _check_widths(self) -> Self:
@@ -29,7 +29,10 @@ class LevelConfig(ExpertConfig):
 
 
 class PLE(MultiTaskRank):
-    """Levels of experts, some shared and some a task's own, under a tower for each task. Group: `deep`."""
+    """Progressive layered extraction: levels of shared and task-specific experts, then a tower for each task.
+
+    Feature group: `deep`.
+    """
 
     class Config(MultiTaskRank.Config):
         """The levels and the tasks."""
@@ -37,9 +40,10 @@ class PLE(MultiTaskRank):
         levels: list[LevelConfig] = Field(
             [LevelConfig(hidden_units=[256]), LevelConfig(hidden_units=[128])], min_length=1
         )
-        """The extraction networks, from the input up. One alone is the paper's CGC."""
+        """The levels of experts (the paper's extraction networks), starting at the input. A single level
+        gives the paper's CGC model."""
         tasks: list[TowerTask] = []  # type: ignore[assignment]
-        """What it predicts. By default, each of `data.label_fields`."""
+        """The tasks that the model predicts. By default, one for each of `data.label_fields`."""
 
     def __init__(self, config: Config, inputs: Layout, outputs: Mapping[str, int]) -> None:
         super().__init__(config, inputs, outputs)

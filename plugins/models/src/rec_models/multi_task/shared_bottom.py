@@ -11,15 +11,18 @@ from rec_models.multi_task.towers import TowerTask, towers
 
 
 class SharedBottom(MultiTaskRank):
-    """One MLP under a tower for each task. Group: `deep`."""
+    """A multi-task model with one shared MLP, followed by a tower for each task.
+
+    Feature group: `deep`.
+    """
 
     class Config(MLPConfig, MultiTaskRank.Config):
         """The options of the bottom."""
 
         hidden_units: list[PositiveInt] = [256, 128]
-        """The width of each shared layer. With none, the tasks share only the tables."""
+        """The width of each shared layer. With an empty list, the tasks share only the embedding tables."""
         tasks: list[TowerTask] = []  # type: ignore[assignment]
-        """What it predicts. By default, each of `data.label_fields`."""
+        """The tasks that the model predicts. By default, one for each of `data.label_fields`."""
 
     def __init__(self, config: Config, inputs: Layout, outputs: Mapping[str, int]) -> None:
         super().__init__(config, inputs, outputs)

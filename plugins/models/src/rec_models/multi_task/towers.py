@@ -20,7 +20,7 @@ class TowerTask(TaskConfig):
     """A task with layers of its own."""
 
     tower: TowerConfig = TowerConfig()
-    """The MLP before its output."""
+    """The task's own MLP, which comes before its output layer."""
 
 
 def tower(width: int, config: MLPConfig, outputs: int) -> nn.Module:

@@ -10,15 +10,15 @@ from rec_models.optimizers.decaying import DecayingConfig
 
 
 class Adadelta(BaseOptimizer):
-    """Steps sized by the ratio of past steps to past gradients. Tables are trained unfused."""
+    """Adadelta, which sizes each step by the ratio of past steps to past gradients. It is never fused."""
 
     class Config(DecayingConfig):
         lr: PositiveFloat = 1.0
-        """Multiplies each step."""
+        """The learning rate, which multiplies each step."""
         rho: float = Field(0.95, ge=0, lt=1)
-        """The decay of both running means."""
+        """The decay of the running means of the squared gradients and of the squared steps."""
         eps: PositiveFloat = 1e-6
-        """Added to both running means."""
+        """A small number that is added to both running means."""
 
     config: Config
 

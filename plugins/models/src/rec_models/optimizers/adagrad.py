@@ -11,17 +11,18 @@ from rec_models.optimizers.decaying import DecayingConfig
 
 
 class Adagrad(BaseOptimizer):
-    """Each weight's steps shrink with the gradients that it has seen, so rare ids still learn."""
+    """Adagrad, in which a weight's steps shrink as its gradients add up, so rare ids still learn."""
 
     class Config(DecayingConfig):
         lr: PositiveFloat = 0.01
         """The learning rate."""
         eps: PositiveFloat = 1e-8
-        """Added to the denominator."""
+        """A small number that is added to the denominator."""
         initial_accumulator_value: NonNegativeFloat = 0.0
-        """Where each sum of squared gradients starts."""
+        """The initial value of each sum of squared gradients."""
         lookup_decay: NonNegativeFloat = 0.0
-        """L2 for tables: each row that a batch looks up has this share of it added to its gradient."""
+        """L2 regularization for embedding tables: each row that a batch looks up is multiplied by this number
+        and added to its gradient."""
 
         @model_validator(mode="after")
         def _check_decays(self) -> Self:

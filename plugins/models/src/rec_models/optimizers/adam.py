@@ -18,18 +18,19 @@ class MomentsConfig(BaseOptimizer.Config):
     beta2: float = Field(0.999, ge=0, lt=1)
     """The decay of the squared gradient's running mean."""
     eps: PositiveFloat = 1e-8
-    """Added to the denominator."""
+    """A small number that is added to the denominator."""
 
     def kernel_options(self) -> dict[str, Any]:
         return {"beta1": self.beta1, "beta2": self.beta2, "eps": self.eps}
 
 
 class Adam(BaseOptimizer):
-    """Steps scaled by running moments of the gradient. On tables it is fused only on a GPU."""
+    """Adam, which scales steps by running moments of the gradient. On tables, it is fused only on a GPU."""
 
     class Config(MomentsConfig, DecayingConfig):
         amsgrad: bool = False
-        """Divide by the largest second moment so far. Tables are then trained unfused."""
+        """Use AMSGrad, which divides by the largest second moment so far. The optimizer is then not fused on
+        embedding tables."""
 
     config: Config
     _torch_class: ClassVar[type[torch.optim.Adam]] = torch.optim.Adam
@@ -53,10 +54,11 @@ class Adam(BaseOptimizer):
 
 
 class AdamW(Adam):
-    """Adam whose weight decay bypasses the moments."""
+    """Adam with decoupled weight decay, which shrinks the weights directly and does not enter the moments."""
 
     class Config(Adam.Config):
         weight_decay: NonNegativeFloat = 0.01
-        """Each step shrinks every weight by this times the rate. Tables are then trained unfused."""
+        """Each step shrinks every weight by this share times the learning rate. Above 0, the optimizer is not
+        fused on embedding tables."""
 
     _torch_class = torch.optim.AdamW

@@ -7,5 +7,6 @@ from rec import BaseOptimizer
 
 class DecayingConfig(BaseOptimizer.Config):
     weight_decay: NonNegativeFloat = 0.0
-    """L2: each step adds this share of every weight to its gradient. Tables are then trained unfused."""
+    """L2 regularization: each step adds this share of every weight to its gradient. Above 0, the optimizer is
+    not fused on embedding tables."""
     # FBGEMM's kernels visit only the rows that a batch looks up, and most ignore this or decouple it.

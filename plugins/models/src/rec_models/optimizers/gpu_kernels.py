@@ -19,7 +19,8 @@ This much is lost beside any real gradient, and its square still fits in a float
 class _GpuKernel(BaseOptimizer):
     class Config(BaseOptimizer.Config):
         lookup_decay: NonNegativeFloat = 0.0
-        """The kernel's own weight decay. Unlike `weight_decay`, it reaches only rows that are looked up."""
+        """The weight decay of the fused GPU kernel. Unlike `weight_decay`, it applies only to the rows that a
+        batch looks up."""
 
     fused_only = True
     _scales_to_rows: ClassVar[bool] = True
@@ -51,32 +52,39 @@ class _WithMoments(_GpuKernel):
 
 
 class LAMB(_WithMoments):
-    """Adam's step, scaled to each row's norm (You et al., 2020). For sharded tables on GPUs."""
+    """Adam with each step scaled to the norm of the table's row (You et al., 2020).
+
+    It trains only sharded embedding tables on GPUs.
+    """
 
     _kernel = "lamb"
 
 
 class PartialRowwiseLAMB(_WithMoments):
-    """LAMB with one second moment for each row. For sharded tables on GPUs."""
+    """LAMB with one second moment for each row. It trains only sharded embedding tables on GPUs."""
 
     _kernel = "partial_row_wise_lamb"
 
 
 class PartialRowwiseAdam(_WithMoments):
-    """Adam with one second moment for each row. For sharded tables on GPUs."""
+    """Adam with one second moment for each row. It trains only sharded embedding tables on GPUs."""
 
     _kernel = "partial_row_wise_adam"
     _scales_to_rows = False
 
 
 class LARS(_GpuKernel):
-    """SGD with momentum, scaled to each row's norm (You et al., 2017). For sharded tables on GPUs."""
+    """SGD with momentum, with each step scaled to the norm of the table's row (You et al., 2017).
+
+    It trains only sharded embedding tables on GPUs.
+    """
 
     class Config(_GpuKernel.Config):
         momentum: float = Field(0.9, ge=0, lt=1)
         """The share of the last step that carries over."""
         eta: PositiveFloat = 0.001
-        """The trust coefficient: a step's size as a share of the row's norm, before the rate."""
+        """The trust coefficient: the size of a step as a share of the row's norm, before the learning rate is
+        applied."""
 
     config: Config
 

@@ -14,7 +14,7 @@ class LazyAdam(BaseOptimizer):
 
     class Config(MomentsConfig):
         lookup_decay: NonNegativeFloat = 0.0
-        """Each row that a batch looks up shrinks by this times the rate, as in AdamW."""
+        """Each row that a batch looks up shrinks by this share times the learning rate, as in AdamW."""
 
     config: Config
     fused_only = True

@@ -10,13 +10,13 @@ from rec_models.optimizers.decaying import DecayingConfig
 
 
 class RMSprop(BaseOptimizer):
-    """Steps scaled by the gradient's recent size. Tables are trained unfused."""
+    """RMSprop, which scales steps by the recent size of the gradient. It is never fused."""
 
     class Config(DecayingConfig):
         alpha: float = Field(0.99, ge=0, lt=1)
         """The decay of the squared gradient's running mean."""
         eps: PositiveFloat = 1e-8
-        """Added to the denominator."""
+        """A small number that is added to the denominator."""
 
     config: Config
 

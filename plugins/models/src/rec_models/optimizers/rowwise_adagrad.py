@@ -11,7 +11,10 @@ from rec_models.optimizers.adagrad import Adagrad
 
 
 class RowwiseAdagrad(Adagrad):
-    """A row's weights share the sum of their mean squared gradients, which nearly halves a table's memory."""
+    """Adagrad with one accumulator for each row of a table, which nearly halves the table's memory.
+
+    The accumulator sums the mean squared gradient of the row's weights.
+    """
 
     def build(self, parameters: Sequence[torch.nn.Parameter]) -> torch.optim.Optimizer:
         return _Unfused(parameters, self.config)

@@ -11,7 +11,7 @@ from rec_models.optimizers.decaying import DecayingConfig
 
 
 class SGD(BaseOptimizer):
-    """Plain gradient steps. With momentum, tables are trained unfused."""
+    """Stochastic gradient descent. With momentum, it is not fused on embedding tables."""
 
     class Config(DecayingConfig):
         momentum: float = Field(0.0, ge=0, lt=1)
@@ -19,7 +19,7 @@ class SGD(BaseOptimizer):
         dampening: float = Field(0.0, ge=0, lt=1)
         """The share of each gradient that is kept out of the momentum."""
         nesterov: bool = False
-        """Look one step ahead along the momentum."""
+        """Use Nesterov momentum, which looks one step ahead."""
 
         @model_validator(mode="after")
         def _check_momentum(self) -> Self:

@@ -9,15 +9,19 @@ from rec.nn import MLP, MLPConfig
 
 
 class DCN(RankModel):
-    """A cross network beside an MLP. Group: `deep`."""
+    """The Deep & Cross Network, which runs a cross network and an MLP in parallel.
+
+    Feature group: `deep`.
+    """
 
     class Config(MLPConfig, RankModel.Config):
         """The options of the deep part."""
 
         cross_layers: PositiveInt = 3
-        """Each raises the degree of the crosses by one."""
+        """The number of cross layers. Each raises the degree of the feature crosses by one."""
         final: MLPConfig | None = None
-        """An MLP over both parts side by side, before the output layer."""
+        """An MLP over the concatenated outputs of the cross network and the deep part, before the output
+        layer."""
         output_bias: bool = True
         """Whether the output layer has a bias."""
 

@@ -11,17 +11,20 @@ from rec.nn import MLP, Linear, MLPConfig
 
 
 class DCNv2(RankModel):
-    """A cross network with a matrix in each layer, beside an MLP or under it. Group: `deep`."""
+    """DCN V2: a cross network with a weight matrix in each layer, and an MLP in parallel with it or after it.
+
+    Feature group: `deep`.
+    """
 
     class Config(MLPConfig, RankModel.Config):
         """The options of the deep part."""
 
         structure: Literal["parallel", "stacked"] = "parallel"
-        """Whether the deep part takes the features, or the cross network's output."""
+        """Whether the MLP takes the features (`parallel`) or the output of the cross network (`stacked`)."""
         cross_layers: PositiveInt = 3
-        """Each raises the degree of the crosses by one."""
+        """The number of cross layers. Each raises the degree of the feature crosses by one."""
         low_rank: PositiveInt | None = None
-        """The rank of each cross layer's matrix. By default, it is full."""
+        """The rank of each cross layer's matrix. By default, the matrix has full rank."""
         backbone: MLPConfig | None = None
         """An MLP between the features and the cross network."""
         final: MLPConfig | None = None

@@ -9,13 +9,17 @@ from rec_models.layers.pairwise import pairwise_products
 
 
 class DeepFM(RankModel):
-    """A factorization machine and an MLP over the same vectors. Groups: `wide`, `fm` and `deep`."""
+    """A factorization machine and an MLP that share the same embeddings.
+
+    Feature groups: `wide`, `fm` and `deep`.
+    """
 
     class Config(MLPConfig, RankModel.Config):
         """The options of the deep part."""
 
         final: MLPConfig | None = None
-        """An MLP over the first-order, pairwise and deep parts side by side. By default, they are added."""
+        """An MLP over the concatenated first-order, pairwise and deep parts. By default, the parts are added
+        instead."""
 
     @classmethod
     def groups(cls, config: Config) -> dict[str, GroupKind]:

@@ -7,7 +7,12 @@ from rec.nn import MLP, MLPConfig
 
 
 class DIN(RankModel):
-    """An MLP over the features and over each history, as the candidate attends to it. Group: `deep`."""
+    """The Deep Interest Network: an MLP over the features and over a summary of each history.
+
+    The summary weighs the history's items by attention from the candidate item.
+
+    Feature group: `deep`.
+    """
 
     class Config(MLPConfig, RankModel.Config):
         """The options of the MLP. Those of the attention are the encoder's, under `sequences`."""

@@ -9,13 +9,18 @@ from rec_models.layers.dense_field import DenseField, DenseFieldConfig
 
 
 class DLRM(RankModel):
-    """An MLP over the dot products of all fields, the numbers being one. Groups: `sparse` and `dense`."""
+    """An MLP over the pairwise dot products of all fields.
+
+    Each sparse feature's vector is a field, and the dense features together make one more.
+
+    Feature groups: `sparse` and `dense`.
+    """
 
     class Config(MLPConfig, RankModel.Config):
         """The options of the top MLP."""
 
         dense_mlp: DenseFieldConfig = DenseFieldConfig()
-        """Turns the `dense` group, if it has features, into one more field."""
+        """The MLP that turns the `dense` group, if it has features, into one more field."""
         keep_fields: bool = True
         """Whether the top MLP also takes the ids' vectors. In the paper it does not."""
 

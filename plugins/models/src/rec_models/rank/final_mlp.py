@@ -16,20 +16,25 @@ class GateConfig(MLPConfig):
 
 
 class FinalMLP(RankModel):
-    """Two MLPs over differently gated features, fused bilinearly.
+    """Two MLPs, called streams, whose outputs are fused by a bilinear layer.
 
-    Groups: `deep`, and for the gates `first_context` and `second_context`.
+    Each stream gates the features in its own way.
+
+    Feature groups: `deep`, and `first_context` and `second_context` as the inputs of the gates.
     """
 
     class Config(MLPConfig, RankModel.Config):
         """The options of the first stream."""
 
         second: MLPConfig = MLPConfig()
-        """The second stream."""
+        """The MLP of the second stream. The model's own `hidden_units` and related options describe the
+        first."""
         gate: GateConfig | None = GateConfig()
-        """Computes each stream's weights for the features from its context. Null leaves them ungated."""
+        """The MLP that computes each stream's feature weights from its context group. With `null`, the
+        features are not gated."""
         heads: PositiveInt = 1
-        """The fusion splits each stream into this many parts, and multiplies only matching ones."""
+        """The fusion splits each stream's output into this many parts, and multiplies only corresponding
+        parts."""
 
     @classmethod
     def groups(cls, config: Config) -> dict[str, GroupKind]:

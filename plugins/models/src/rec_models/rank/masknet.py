@@ -7,7 +7,10 @@ from rec_models.layers.mask import MaskBlocks, MaskNetConfig
 
 
 class MaskNet(RankModel):
-    """Blocks that scale their input by a mask computed from the row, then an MLP. Group: `deep`."""
+    """Blocks that multiply their input by a mask computed from the row's features, followed by an MLP.
+
+    Feature group: `deep`.
+    """
 
     class Config(MaskNetConfig, RankModel.Config):
         """The options of the blocks, and of the MLP after them."""

@@ -18,7 +18,11 @@ class TowerConfig(MLPConfig):
 
 
 class MultiTower(RankModel):
-    """Groups: one named after each tower, and `encoded`, where encoded histories pass by the towers."""
+    """A separate MLP, called a tower, for each feature group, followed by an MLP that joins them.
+
+    Feature groups: one named after each tower, and `encoded`, which holds the encoded histories and bypasses
+    the towers.
+    """
 
     class Config(MLPConfig, RankModel.Config):
         """The options of the MLP that joins the towers."""

@@ -18,13 +18,15 @@ class SharedConfig(MLPConfig):
     """The MLP under both networks."""
 
     hidden_units: list[PositiveInt] = []
-    """The width of each layer. With none, the networks share only the tables."""
+    """The width of each layer. With an empty list, the two networks share only the embedding tables."""
 
 
 class RocketLaunching(RankModel):
-    """A light MLP gives the scores. In training, it also imitates a larger one, the booster. Group: `deep`.
+    """A light MLP that gives the scores, and learns in training to imitate a larger MLP, the booster.
 
-    Only the booster trains the tables and the shared layers.
+    Only the booster trains the embedding tables and the shared layers.
+
+    Feature group: `deep`.
     """
 
     class Config(MLPConfig, RankModel.Config):
@@ -35,11 +37,13 @@ class RocketLaunching(RankModel):
         booster: MLPConfig = MLPConfig()
         """The large MLP, which runs only in training."""
         shared: SharedConfig = SharedConfig()
-        """The MLP under both."""
+        """The MLP whose output both networks take as their input."""
         hint_weight: NonNegativeFloat = Field(1.0, allow_inf_nan=False)
-        """Multiplies the mean squared gap between the two networks' outputs."""
+        """The weight of the hint loss, which is the mean squared difference between the two networks'
+        outputs."""
         layer_distillation: Literal["cosine", "euclidean"] | None = None
-        """How each light layer is drawn towards the booster's first layer of the same width."""
+        """The measure by which each layer of the light MLP is trained to match the booster's first layer of
+        the same width."""
 
         @model_validator(mode="after")
         def _check_pairs(self) -> Self:

@@ -8,13 +8,16 @@ from rec.nn import MLP, MLPConfig
 
 
 class WideAndDeep(RankModel):
-    """A linear model of the ids beside an MLP. Groups: `wide` and `deep`."""
+    """Wide & Deep: a linear model over the ids, in parallel with an MLP.
+
+    Feature groups: `wide` and `deep`.
+    """
 
     class Config(MLPConfig, RankModel.Config):
         """The options of the deep part."""
 
         final: MLPConfig | None = None
-        """An MLP over both parts side by side. By default, they are added."""
+        """An MLP over the concatenated wide and deep parts. By default, the parts are added instead."""
 
     @classmethod
     def groups(cls, config: Config) -> dict[str, GroupKind]:

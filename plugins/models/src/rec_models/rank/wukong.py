@@ -13,27 +13,32 @@ class WukongLayerConfig(MLPConfig):
     """One layer, and the options of the MLP in its factorization machine block."""
 
     hidden_units: list[PositiveInt] = [128]
-    """The width of each layer of that MLP."""
+    """The width of each layer of the MLP in the factorization machine block."""
     fm_fields: PositiveInt = 8
-    """How many fields the factorization machine block gives."""
+    """How many fields the factorization machine block outputs."""
     linear_fields: PositiveInt = 8
-    """How many fields the linear compression block gives."""
+    """How many fields the linear compression block outputs."""
     rank: PositiveInt = 8
-    """Each field is multiplied with this many mixtures of the fields, instead of with every field."""
+    """To save work, each field is multiplied with this many learned mixtures of the fields instead of with
+    every field."""
 
 
 class Wukong(RankModel):
-    """Stacked factorization machines, then an MLP. Groups: `sparse` and `dense`."""
+    """A stack of factorization machine layers, followed by an MLP.
+
+    Feature groups: `sparse` and `dense`.
+    """
 
     class Config(MLPConfig, RankModel.Config):
         """The options of the top MLP."""
 
         layers: list[WukongLayerConfig] = Field([WukongLayerConfig()] * 2, min_length=1)
-        """Each doubles the degree of the interactions."""
+        """The stacked layers. Each doubles the degree of the feature interactions."""
         dense_mlp: DenseFieldConfig = DenseFieldConfig()
-        """Turns the `dense` group, if it has features, into one more field."""
+        """The MLP that turns the `dense` group, if it has features, into one more field."""
         dense_first: bool = False
-        """Whether that field comes before the ids' fields, instead of after them."""
+        """Whether the field made from the `dense` group comes before the sparse fields instead of after
+        them."""
 
     @classmethod
     def groups(cls, config: Config) -> dict[str, GroupKind]:

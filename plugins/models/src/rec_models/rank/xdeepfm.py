@@ -12,7 +12,10 @@ from rec.nn import MLP, MLPConfig
 
 
 class XDeepFM(RankModel):
-    """A linear model, a compressed interaction network and an MLP. Groups: `wide`, `cin` and `deep`."""
+    """A linear model, a compressed interaction network (CIN) and an MLP, in parallel.
+
+    Feature groups: `wide`, `cin` and `deep`.
+    """
 
     class Config(MLPConfig, RankModel.Config):
         """The options of the deep part."""
@@ -20,7 +23,8 @@ class XDeepFM(RankModel):
         cin_layers: list[PositiveInt] = Field([16, 16], min_length=1)
         """How many feature maps each layer of the interaction network has."""
         final: MLPConfig | None = None
-        """An MLP over the three parts side by side. By default, they are added."""
+        """An MLP over the concatenated outputs of the three parts. By default, the parts are added
+        instead."""
 
     @classmethod
     def groups(cls, config: Config) -> dict[str, GroupKind]:

@@ -12,15 +12,19 @@ class RetrievalColumns(ItemFilter, JobBlock):
     """Which columns name users and items, wherever the rows come from, and which items are recommended."""
 
     item_id_field: str
-    """The column of a row's item, and of each item's id in `items`. In evaluation a cell may list several."""
+    """The column that holds the item's id, both in the rows and in `items`. In evaluation, a cell may list
+    several items."""
     user_id_field: str | None = None
-    """The column of a row's user. `rec recommend` copies it, and samplers look up edges by it."""
+    """The column that holds the user's id. `rec recommend` copies it to its output, and samplers use it to
+    look up a user's edges."""
     seen_field: str | None = None
     """A column that lists the items which a row's user has already had."""
     item_id_delim: str = Field(";", min_length=1, max_length=1)
-    """What separates the items of one cell of text. A feature that reads `seen_field` decides for that."""
+    """The separator between the items in a text cell. If a feature reads `seen_field`, that column is split
+    as the feature splits it."""
     several_items: bool = False
-    """Says that a row lists several items. Each is a positive in training, and `predict` gives a list."""
+    """Set this if each row lists several items. Each is then a positive in training, and `predict` gives a
+    list of scores."""
     exclude_seen: bool = False
     """Leave the items of `seen_field` out of evaluation, and by default out of `rec recommend`."""
 
@@ -44,34 +48,38 @@ class RetrievalConfig(RetrievalColumns):
     """For a retrieval model: its columns, its catalogue and its negatives."""
 
     items: Source | None = None
-    """A row for each item: its id, and the columns of its features. By default, the items of `data.train`,
-    and those of the run that a warm start begins from."""
+    """The catalogue: a table with a row for each item, which holds its id and the columns of its features. By
+    default, it is the items of `data.train`, together with those of the earlier run after a warm start."""
     weight_field: str | None = None
-    """The column of `items` that samplers draw by. By default, they draw by each item's count in
-    `data.train`."""
+    """The column of `items` that holds the weights by which samplers draw. By default, an item's weight is
+    its count in `data.train`."""
     attr_fields: Annotated[list[str], Field(min_length=1)] | None = None
-    """Says that `items` has the columns `id`, `weight` and `attrs`, and names the values in `attrs`."""
+    """Set this if `items` has the columns `id`, `weight` and `attrs`. It names the values that are packed
+    into `attrs`, in order."""
     attr_delimiter: str = Field(":", min_length=1)
     """What separates the values in `attrs`."""
     sampler: Annotated[Any, Component("rec.samplers")] | None = None
     """Draws negatives from the catalogue for each training batch."""
     softmax: Literal["in_batch", "sampled", "full"] | None = None
-    """The negatives: the batch's other items and the sampler's, only the sampler's, or the whole catalogue.
-    By default, `sampled` if there is a sampler, else `in_batch`."""
+    """Which items serve as negatives. `in_batch` uses the batch's other items and the sampler's, `sampled`
+    only the sampler's, and `full` the whole catalogue. By default, `sampled` if there is a sampler, and
+    otherwise `in_batch`."""
     log_q: bool = True
-    """Correct each negative's logit by how often it is drawn, so that the loss estimates the full one."""
+    """Apply the log-Q correction, which adjusts each negative's logit for how often it is drawn. The loss
+    then estimates the softmax over the whole catalogue."""
     mask_own_item: bool = True
-    """Leave out of a row's loss each negative that is the row's own item once more."""
+    """Ignore a negative in a row's loss if it is the same item as the row's positive."""
     own_item_features: Literal["catalogue", "row"] = "catalogue"
-    """Where training takes the features of a row's own item from. With `row`, a feature that changes over
-    time can give away which item is the row's."""
+    """Whether training takes the features of a row's positive item from the catalogue or from the row. With
+    `row`, a feature that changes over time can reveal which item is the positive."""
     negative_sample_mask_prob: float = Field(0.0, ge=0, le=1)
-    """The share of negatives in which the features with `use_mask` take their default."""
+    """The share of negatives in which the features with `use_mask` are replaced by their default value."""
     positive_histories: bool = False
-    """Says that histories hold only positives, so that a sequential model learns each of their steps even
-    where some labels are 0."""
+    """Set this if histories hold only positive events. A sequential model then learns from each of their
+    steps, even if some rows have the label 0."""
     eval_negatives: PositiveInt | None = None
-    """Evaluate against one fixed sample of this many items, not the catalogue. Metrics become `sampled_*`."""
+    """Evaluate against one fixed sample of this many items instead of the whole catalogue. The metrics are
+    then named `sampled_*`."""
 
     def check_job(self, job: Job) -> None:
         if "ranking" not in job.model.component.kinds:

@@ -31,13 +31,15 @@ class ItemFilter(Config):
     """The options that narrow what is recommended."""
 
     only: _Ids | None = None
-    """Recommend none but the items with these ids."""
+    """Recommend only the items with these ids."""
     exclude: _Ids | None = None
     """Never recommend the items with these ids."""
     where: dict[str, Annotated[Any, BeforeValidator(checked_condition)]] | None = None
-    """Conditions on the items' columns, as in `{in_stock: true, category: [a, b], price: {max: 20}}`."""
+    """Recommend only the items whose columns meet these conditions, as in
+    `{in_stock: true, category: [a, b], price: {max: 20}}`."""
     cap: dict[str, PositiveInt] | None = None
-    """The most items in a list that may share a value of a column, as in `{category: 2}`."""
+    """Limits how many recommended items in one list may have the same value in a column, as in
+    `{category: 2}`."""
 
     @property
     def is_filtered(self) -> bool:

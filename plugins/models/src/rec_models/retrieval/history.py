@@ -172,7 +172,10 @@ def _searching(top_k: TopK, histories: ItemLists, excluded: ItemLists | None) ->
 
 
 class HistoryTask(CatalogueTask):
-    """Fits a `HistoryModel`, and recommends with it from each row's `seen_field`."""
+    """Fits a model that recommends from the items in each row's `seen_field`.
+
+    Such models are subclasses of `HistoryModel`.
+    """
 
     requires = ("data.train",)
     takes = ()

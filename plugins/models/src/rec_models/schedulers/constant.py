@@ -6,7 +6,7 @@ from rec import BaseLR
 
 
 class Constant(BaseLR):
-    """The optimizer's own rate, after any warm-up."""
+    """Keeps the learning rate at the optimizer's `lr`, after any warm-up."""
 
     def rate(self, time: int, scores: Sequence[float]) -> float:
         return self.lr

@@ -9,11 +9,11 @@ from rec_models.schedulers.falling import FallingLR
 
 
 class Cosine(FallingLR):
-    """Half a cosine wave from `lr` down to `min_lr`, where the rate stays."""
+    """Lowers the learning rate from `lr` to `min_lr` along half a cosine wave, and then keeps it there."""
 
     class Config(FallingLR.Config):
         period: PositiveInt
-        """How long the fall takes."""
+        """How many steps (or epochs) the learning rate takes to fall to `min_lr`."""
 
     config: Config
 
@@ -25,11 +25,11 @@ class Cosine(FallingLR):
 
 
 class CosineRestarts(Cosine):
-    """Half a cosine wave from `lr` down to `min_lr`, again and again."""
+    """Lowers the learning rate from `lr` to `min_lr` along half a cosine wave, and then starts again."""
 
     class Config(Cosine.Config):
         period_factor: PositiveInt = 1
-        """How many times longer each fall takes than the one before."""
+        """Each period is this many times as long as the previous one."""
 
     config: Config
 

@@ -8,13 +8,13 @@ from rec_models.schedulers.falling import FallingLR
 
 
 class Exponential(FallingLR):
-    """The rate shrinks by the same factor in each period."""
+    """Multiplies the learning rate by the same factor in each period."""
 
     class Config(FallingLR.Config):
         period: PositiveInt
-        """How long the rate takes to shrink by `factor`."""
+        """How many steps (or epochs) the learning rate takes to shrink by `factor`."""
         factor: float = Field(0.95, gt=0, le=1)
-        """What each period multiplies the rate by."""
+        """The factor by which the learning rate is multiplied in each period."""
         staircase: bool = True
         """Shrink at the end of each period instead of smoothly."""
 

@@ -8,7 +8,7 @@ from rec import BaseLR, RecError
 class FallingLR(BaseLR):
     class Config(BaseLR.Config):
         min_lr: NonNegativeFloat = 0.0
-        """The rate falls no lower."""
+        """The lowest value to which the learning rate may fall."""
 
     def __init__(self, config: Config, lr: float) -> None:
         super().__init__(config, lr)

@@ -11,13 +11,13 @@ from rec import BaseLR, RecError
 
 
 class Manual(BaseLR):
-    """The optimizer's own rate until the first milestone, and another from each milestone on."""
+    """Uses the optimizer's `lr` until the first milestone, and then the rates that you list."""
 
     class Config(BaseLR.Config):
         milestones: list[PositiveInt] = Field(min_length=1)
-        """After how long, from the end of the warm-up, the rate changes."""
+        """The steps (or epochs) at which the learning rate changes, counted from the end of the warm-up."""
         rates: list[NonNegativeFloat]
-        """The rate from each milestone on."""
+        """The learning rate from each milestone on."""
 
         @model_validator(mode="after")
         def _check_milestones(self) -> Self:

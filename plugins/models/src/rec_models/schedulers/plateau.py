@@ -9,17 +9,18 @@ from rec_models.schedulers.falling import FallingLR
 
 
 class Plateau(FallingLR):
-    """The rate shrinks whenever a metric has stopped improving."""
+    """Lowers the learning rate whenever a metric has stopped improving."""
 
     class Config(FallingLR.Config):
         metric: str = Field(min_length=1)
         """The metric to watch, by its name in `metrics.json`."""
         factor: float = Field(0.1, gt=0, lt=1)
-        """What each plateau multiplies the rate by."""
+        """The factor by which the learning rate is multiplied at each plateau."""
         patience: PositiveInt = 1
-        """How many evaluations in a row that fail to improve on the best make a plateau."""
+        """The learning rate is lowered after this many evaluations in a row fail to improve on the best
+        value."""
         min_delta: NonNegativeFloat = 0.0
-        """An improvement counts only if it is larger."""
+        """An improvement counts only if it is larger than this."""
 
     config: Config
 

@@ -16,11 +16,13 @@ GROUP = "item"
 
 class CodebookConfig(Config):
     codebook: list[PositiveInt] = Field([256, 256, 256], min_length=1)
-    """The number of entries at each level. An item gets one code from each."""
+    """The number of entries (learned vectors) in the codebook of each level. An item gets one code from each
+    level."""
     normalize_residuals: bool = False
-    """Scale what is left of the vector to unit length before each level, the first too."""
+    """Scale the residual vector to unit length before each level, including the first."""
     candidates: NonNegativeInt = 0
-    """Also give this many of the nearest codes that differ only at the last level, with their distances."""
+    """Also output this many of the nearest semantic ids that differ only in their last code, with their
+    distances."""
 
     @model_validator(mode="after")
     def _check_candidates(self) -> Self:

@@ -19,7 +19,7 @@ class KMeansConfig(Config):
     iterations: PositiveInt = 25
     """The most rounds of k-means at each level."""
     restarts: PositiveInt = 1
-    """How often each level is fitted from other starting points. The closest fit is kept."""
+    """How many times each level is fitted, each time from different starting points. The best fit is kept."""
     spherical: bool = False
     """Keep the entries at unit length."""
     rows_per_entry: PositiveInt = 256
@@ -27,13 +27,18 @@ class KMeansConfig(Config):
 
 
 class RQKMeans(Coder, Model):
-    """Gives each item semantic ids by k-means on its vector, and then on what each level leaves of it."""
+    """Gives each item a semantic id by residual k-means.
+
+    The first level clusters the items' vectors, and each later level clusters the residuals of the one
+    before.
+    """
 
     task = "kmeans_codes"
 
     class Config(KMeansConfig, CodebookConfig, ComponentConfig):
         sample_size: PositiveInt | None = None
-        """How many training rows are drawn. By default, `rows_per_entry` times the largest codebook."""
+        """How many training rows are sampled. By default, `rows_per_entry` times the size of the largest
+        codebook."""
 
     @classmethod
     def groups(cls, config: Config) -> dict[str, GroupKind]:

@@ -31,7 +31,7 @@ def save_codebooks(codebooks: Sequence[Tensor], folder: Path) -> None:
 
 
 class KMeansTask(CodeTask):
-    """Reads the training rows once, and holds only a sample of them."""
+    """Fits `rq_kmeans`. It reads the training rows once, and keeps only a sample of them in memory."""
 
     takes = ("features", "feature_groups")
 

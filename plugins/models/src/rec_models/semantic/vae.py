@@ -31,29 +31,31 @@ class SinkhornConfig(Config):
     """Spreads the rows of a training step evenly over each codebook, so that no entry goes unused."""
 
     iterations: PositiveInt = 5
-    """How often the entries and the rows are balanced in turn."""
+    """The number of Sinkhorn iterations, each of which balances the entries and then the rows."""
     sharpness: PositiveFloat = 10.0
-    """The higher it is, the more a row insists on its nearest entry."""
+    """The higher it is, the more strongly each row prefers its nearest entry."""
 
 
 class CommitmentConfig(Config):
     """Draws the encoding and the sum of its entries so far together, at each level."""
 
     error: Error = "l2"
-    """How their difference is measured."""
+    """How the commitment loss measures the difference between the encoding and the sum of its entries."""
     encoder_weight: NonNegativeFloat = 1.0
-    """The weight with which it moves the encoder."""
+    """The weight of the commitment loss on the encoder."""
     codebook_weight: NonNegativeFloat = 0.5
-    """The weight with which it moves the codebooks."""
+    """The weight of the commitment loss on the codebooks."""
 
 
 class ContrastiveConfig(Config):
     """Teaches pairs of related items to have similar codes."""
 
     partner: list[str] = Field(min_length=1)
-    """The features of the row's second item, which are together as wide as the first's."""
+    """The features of the row's second, related item. Their total width must equal that of the first item's
+    features."""
     flag: str
-    """A feature of one number. A row where it is above 0.5 is a pair, and is not reconstructed."""
+    """A feature with one number. A row where it is above 0.5 is a pair, and gets the contrastive loss instead
+    of the reconstruction loss."""
 
 
 class Pass(NamedTuple):
@@ -67,26 +69,30 @@ class Pass(NamedTuple):
 
 
 class RQVAE(BaseModel, Coder):
-    """Gives each item semantic ids by an autoencoder whose encoding is quantized, level by level."""
+    """Gives each item a semantic id with an autoencoder whose encoding is quantized level by level."""
 
     task = "vae_codes"
 
     class Config(CodebookConfig, BaseModel.Config):
         hidden_units: list[PositiveInt] | None = None
-        """The encoder's ReLU layers, which the decoder mirrors. By default, one of half the input's width."""
+        """The width of each of the encoder's ReLU layers, which the decoder mirrors. By default, one layer
+        that is half as wide as the input."""
         embedding_dim: PositiveInt = 64
-        """The width of the encoding, and of each entry."""
+        """The width of the encoding, and of each codebook entry."""
         distance: Literal["l2", "cosine"] = "l2"
-        """What makes an entry the nearest."""
+        """The distance by which the nearest codebook entry is chosen."""
         gradient: Literal["straight_through", "rotation", "gumbel"] = "straight_through"
-        """How the decoder's gradient reaches the encoder: as it is, through the rotation and scaling that
-        turn the encoding into its entries' sum, or through a Gumbel-softmax draw of each entry."""
+        """How the decoder's gradient reaches the encoder. `straight_through` passes it on unchanged.
+        `rotation` passes it through the rotation and scaling that turn the encoding into the sum of its
+        entries. `gumbel` passes it through a Gumbel-softmax draw of each entry."""
         sinkhorn: SinkhornConfig | None = SinkhornConfig()
-        """With null, training takes the nearest entries. `gumbel` draws them instead."""
+        """Spreads each training step's rows evenly over the entries, so that few go unused. With `null`,
+        training takes the nearest entries. With `gradient: gumbel`, it draws them instead."""
         kmeans_init: bool = False
-        """Start the codebooks from k-means on the first step's rows, which must fill the largest."""
+        """Initialize the codebooks by k-means on the rows of the first step. That step needs at least as many
+        rows as the largest codebook has entries."""
         reconstruction: Error | None = "l2"
-        """How the loss measures the error of the reconstruction. With null, it does not."""
+        """How the loss measures the reconstruction error. With `null`, the loss has no such term."""
         commitment: CommitmentConfig = CommitmentConfig()
         contrastive: ContrastiveConfig | None = None
 

@@ -59,6 +59,8 @@ class _CodeNetwork(Network):
 
 
 class VAETask(CodeTask, NetworkTask):
+    """Trains `rq_vae` by gradient descent, and gives each item its semantic id."""
+
     takes = ("features", "feature_groups", "train")
     network_class = _CodeNetwork
 

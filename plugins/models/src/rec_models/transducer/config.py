@@ -17,11 +17,11 @@ class ProjectionConfig(Config):
     """How a vector becomes a token."""
 
     units: PositiveInt = 256
-    """The width of its hidden layer."""
+    """The width of the projection's hidden layer."""
     from_context: bool = False
-    """Whether each row has a linear map of its own, which is computed from the context."""
+    """Whether each row gets its own linear projection, which is computed from the context features."""
     context_dropout: Share = 0.0
-    """The share of the context that `from_context` drops in training."""
+    """With `from_context`, the dropout rate on the context in training."""
 
     @model_validator(mode="after")
     def _check_dropout(self) -> Self:
@@ -34,11 +34,11 @@ class WatchTimeConfig(Config):
     """Actions that follow from how long the user stayed with an item."""
 
     feature: str
-    """A sequence with a number for each item."""
+    """A sequence feature that says how long the user stayed with each item."""
     thresholds: list[float] = Field(min_length=1)
-    """A time at or above one of these sets the bits of its mask."""
+    """A watch time at or above a threshold sets the action bits of the corresponding mask."""
     masks: list[Mask]
-    """One for each threshold. Each has a vector, as the other masks have."""
+    """A bit mask for each threshold. Each has a learned vector, like those of `actions.masks`."""
 
     @model_validator(mode="after")
     def _check_pairs(self) -> Self:
@@ -51,17 +51,18 @@ class ActionConfig(Config):
     """What the user did with each item of the history."""
 
     feature: str
-    """A sequence with a whole number for each item, whose bits stand for actions."""
+    """A sequence feature with an integer for each item, in which each bit stands for one kind of action."""
     masks: list[Mask]
-    """Each has a vector, which an item gets if its number shares a bit with the mask."""
+    """Bit masks, each of which has a learned vector. An item gets that vector if its integer has any bit in
+    common with the mask."""
     watch_time: WatchTimeConfig | None = None
-    """More actions, from a second number."""
+    """Derives more actions from how long the user stayed with each item."""
     dim: PositiveInt = 8
     """The width of each mask's vector."""
     init_std: PositiveFloat = 0.1
-    """The deviation with which those vectors start."""
+    """The standard deviation with which the masks' vectors are initialized."""
     projection: ProjectionConfig = ProjectionConfig()
-    """From the joined vectors to a token."""
+    """The projection from the concatenated vectors of an item's actions to a token."""
 
     @model_validator(mode="after")
     def _check_masks(self) -> Self:
@@ -74,38 +75,38 @@ class AgeConfig(Config):
     """A vector for how long ago an item was."""
 
     buckets: PositiveInt = 128
-    """The last bucket, which all greater ages share."""
+    """The number of the last age bucket, which all greater ages share."""
     unit: PositiveFloat = 60.0
-    """Divides an age. With times in seconds, 60 counts minutes."""
+    """Ages are divided by this number. If times are in seconds, 60 gives ages in minutes."""
     function: Literal["sqrt", "log"] = "sqrt"
-    """The whole part of this function of the age is its bucket."""
+    """An age's bucket is this function of the age, rounded down."""
 
 
 class PeriodConfig(Config):
     """A cycle of time. The hour of the day is `{unit: 3600, units: 24}`."""
 
     unit: PositiveInt
-    """The length of one step, in the unit of the times."""
+    """The length of one step of the cycle, in the unit of `times`."""
     units: PositiveInt
-    """The steps in a cycle."""
+    """The number of steps in the cycle. The hour of the day is `{unit: 3600, units: 24}`."""
 
 
 class SparseAttentionConfig(Config):
     """A token of the history sees only some earlier ones. A candidate sees all of them, but not itself."""
 
     recent: NonNegativeInt = 0
-    """How many of the latest tokens it sees, counting itself."""
+    """How many of the most recent tokens a history token attends to, including itself."""
     first: NonNegativeInt = 0
-    """How many of the first tokens it sees. It always sees the context."""
+    """How many of the first tokens a history token attends to. It always attends to the context."""
 
 
 class TruncationConfig(Config):
     """The upper layers read only the newest part of the history."""
 
     after_layers: PositiveInt
-    """How many layers read all of it."""
+    """How many layers read the whole history."""
     keep: PositiveInt
-    """How many of its tokens go on."""
+    """How many of the history's newest tokens are passed on to the remaining layers."""
 
 
 class TransducerConfig(Config):
@@ -116,45 +117,51 @@ class TransducerConfig(Config):
     actions: ActionConfig | None = None
     """What the user did with each item."""
     times: str | None = None
-    """A sequence with the time of each item."""
+    """A sequence feature with the time of each item."""
     dim: PositiveInt = 64
     """The width of a token."""
     num_layers: PositiveInt = 2
     """The number of attention layers."""
     num_heads: PositiveInt = 2
-    """The attention heads in each."""
+    """The number of attention heads in each layer."""
     value_dim: PositiveInt = 32
     """The width of each head's values."""
     attention_dim: PositiveInt = 32
     """The width of each head's queries and keys."""
     attention_scale: PositiveFloat | None = None
-    """Multiplies the product of a query and a key. By default, 1 over the root of `attention_dim`."""
+    """The factor on the dot product of a query and a key. By default, 1 over the square root of
+    `attention_dim`."""
     attention_divisor: PositiveInt = 64
-    """Divides the weights, which have no softmax. It is usually the most tokens that a row has."""
+    """The attention weights are divided by this number, in place of a softmax. It is usually the largest
+    number of tokens in a row."""
     norm_by_head: bool = False
-    """Whether each head's attended values are normalized apart."""
+    """Whether the output of each attention head is normalized separately."""
     input_dropout: Share = 0.1
-    """The share of the tokens' numbers that is dropped in training."""
+    """The dropout rate on the input tokens in training."""
     dropout: Share = 0.1
-    """The same before each layer's output."""
+    """The dropout rate before each layer's output in training."""
     positions: PositiveInt | None = 256
-    """How many positions have a vector. Later ones share the last. With null, tokens get none."""
+    """How many positions have their own learned vector. Later positions share the last one. With `null`,
+    tokens get no position vector."""
     ages: AgeConfig | None = AgeConfig()
-    """With `times`, tokens also get a vector for their age, and positions count back from the newest."""
+    """With `times`, each token also gets a learned vector for its age, and positions count back from the
+    newest item."""
     window: PositiveInt | None = None
-    """How many tokens back attention reaches. By default, it reaches all."""
+    """How many tokens back attention reaches. By default, there is no limit."""
     sparse_attention: SparseAttentionConfig | None = None
-    """Another limit on attention, in place of `window`."""
+    """Limits each history token to the most recent and the first tokens. It is an alternative to `window`."""
     truncation: TruncationConfig | None = None
-    """Saves work on long histories."""
+    """Saves work on long histories by passing only the newest tokens to the upper layers."""
     context_as_history: bool = False
-    """Whether the layers treat the context as the oldest part of the history, which it then cannot see."""
+    """Whether the layers treat the context as the oldest part of the history. The context then cannot attend
+    to the history."""
     output_norm: Literal["layer", "l2"] = "layer"
-    """How the last states are normalized."""
+    """How the outputs of the last layer are normalized."""
     periods: list[PeriodConfig] | None = None
-    """Before that, a linear layer mixes each state with the cosine and sine of its time in these cycles."""
+    """Cycles of time, such as the day. Before `output_norm`, a linear layer mixes each token's output with
+    the cosine and sine of its time in each cycle."""
     full_turn: PositiveFloat = 2 * math.pi
-    """The angle of a whole cycle."""
+    """The angle, in radians, of one whole cycle of `periods`."""
 
     @property
     def used_ages(self) -> AgeConfig | None:
@@ -192,21 +199,23 @@ class ContentMLPs(Config):
     """Two MLPs that end in one width."""
 
     history: MLPConfig
-    """For the items of the history."""
+    """The MLP for the history's items."""
     candidates: MLPConfig
-    """For the candidates."""
+    """The MLP for the candidates."""
 
 
 class ChannelConfig(TransducerConfig):
     """One history, and the layers over it and the candidates."""
 
     content: Literal["cut", "pad"] | ContentMLPs = "cut"
-    """How the history's items and the candidates become equally wide: `cut` shortens the candidates, `pad`
-    extends the items by a learned vector, and otherwise each has an MLP."""
+    """How the history's items and the candidates are brought to the same width. `cut` shortens the
+    candidates' vectors, `pad` extends the items' vectors by a learned vector, and a block gives each side its
+    own MLP."""
     projection: ProjectionConfig = ProjectionConfig()
-    """From that to a token."""
+    """The projection from an item's or a candidate's vector to a token."""
     interleave: bool = False
-    """Whether an item's actions are a token of their own after it. Otherwise the two are added."""
+    """Whether an item's actions become a separate token after the item's token. Otherwise the two tokens are
+    added."""
 
     @model_validator(mode="after")
     def _check_interleaving(self) -> Self:
@@ -219,9 +228,11 @@ class RowConfig(Config):
     """What all the histories of a model share."""
 
     order: Literal["newest_first", "oldest_first"] = "newest_first"
-    """The order of a history. A feature's `sequence_length` keeps its first items in either."""
+    """The order in which a history lists its items. In either order, a feature's `sequence_length` keeps the
+    first items of the list."""
     context: Literal["joined", "separate", "none"] = "joined"
-    """Whether the group `context` is one token, or a token for each feature, or the model has none."""
+    """How the group `context` becomes tokens: `joined` makes one token, `separate` makes one for each
+    feature, and `none` means that the model has no context."""
     request_time: str | None = None
-    """A feature with the time from which ages count. By default, they count from the history's newest
-    item."""
+    """A feature with the time from which the items' ages are counted. By default, it is the time of the
+    history's newest item."""

@@ -20,8 +20,9 @@ class _Ranker(CandidateRank):
 
     class Config(RowConfig, CandidateRank.Config):
         request_time: str | None = None
-        """A feature with the time of the request, or a sequence with that of each candidate, of which the
-        newest by `order` is the request's. By default, it is the time of the history's newest item."""
+        """A feature with the time of the request. It may also be a sequence with a time for each candidate,
+        and then the newest one according to `order` is used. By default, it is the time of the history's
+        newest item."""
         candidate_units: PositiveInt = 256
         """The width of the hidden layer over a candidate's own features."""
         tower: MLPConfig = MLPConfig(hidden_units=[128], activation="silu")
@@ -68,7 +69,10 @@ class _Ranker(CandidateRank):
 
 
 class DLRMHSTU(_Ranker):
-    """Scores a row's candidates by attention over a history with actions and times. Group: `context`."""
+    """Scores a row's candidates by HSTU attention over a history of items, actions and times.
+
+    Feature group: `context`.
+    """
 
     class Config(ChannelConfig, _Ranker.Config):
         """The options of the history and its layers, and of the tasks."""
@@ -79,13 +83,16 @@ class DLRMHSTU(_Ranker):
 
 
 class UltraHSTU(_Ranker):
-    """`dlrm_hstu` over several histories, each with layers of its own. Group: `context`."""
+    """Works like `dlrm_hstu`, but reads several histories, each with its own layers.
+
+    Feature group: `context`.
+    """
 
     class Config(_Ranker.Config):
         """The options of the histories, and of the tasks."""
 
         channels: list[ChannelConfig] = Field(min_length=1)
-        """The histories. A candidate's states from all of them are joined."""
+        """One block for each history. A candidate's outputs from all channels are concatenated."""
 
         @property
         def histories(self) -> Sequence[ChannelConfig]:

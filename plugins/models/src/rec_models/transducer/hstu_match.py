@@ -13,7 +13,12 @@ from rec_models.transducer.transducer import Transducer, context_group, numbers_
 
 
 class HSTUMatch(MatchModel):
-    """The user is the last state of a history with actions and times. Groups: `context` and `item`."""
+    """A retrieval model that applies HSTU to a history of items, actions and times.
+
+    The output for the last token is the user's vector.
+
+    Feature groups: `context` and `item`.
+    """
 
     class Config(TransducerConfig, RowConfig, MatchModel.Config):
         """The options of the history and its layers, and of the item's tower."""
@@ -21,8 +26,8 @@ class HSTUMatch(MatchModel):
         item_tower: MLPConfig = MLPConfig(hidden_units=[])
         """The MLP over the group `item`."""
         output_dim: PositiveInt | None = 64
-        """The width of the linear layer that ends each tower. With null there is none, and the item's
-        tower must end in `dim`."""
+        """The width of the linear layer that ends each tower. With `null` there is no such layer, and the
+        last layer of `item_tower` must be `dim` wide."""
 
         @model_validator(mode="after")
         def _check_request_time(self) -> Self:

@@ -24,26 +24,28 @@ class SearchConfig(JobBlock):
 
 
 class TreeConfig(SearchConfig):
-    """For tdm: how its tree is built, learned and searched."""
+    """For the model `tdm`: how its tree is built, learned and searched."""
 
     branching: int = Field(8, ge=2)
     """The most children that a node has."""
     sort_by: list[str] = []
-    """Columns of the items, such as a category. Items with equal values are neighbours in the first tree."""
+    """Columns of the items, such as a category. Items with equal values become neighbours in the initial
+    tree."""
     cluster_after: list[NonNegativeInt] = [1]
-    """The epochs after which the tree is built anew, by clustering the items' vectors. Use 0 for vectors
-    that are pretrained. A warm start always begins by clustering."""
+    """The epochs after which the tree is rebuilt by clustering the items' vectors. Use 0 if the vectors are
+    pretrained. A warm start always begins by clustering."""
     edges: Source | None = None
     """A tree of your own: a table whose first two columns are the ids of a parent and its child.
     `retrieval.items` then lists the inner nodes too, and the tree never changes."""
     negatives: PositiveInt | list[NonNegativeInt] = 6
-    """How many other nodes of a level each training row is set against: one number for all levels, or one
-    for each, from the root's children down to the items."""
+    """How many negative nodes each training row gets at each level. Give one number for all levels, or one
+    for each level from the root's children down to the items."""
     level_share: float = Field(1.0, gt=0, le=1)
-    """The share of the inner levels that each batch learns. The items' level is always learned."""
+    """The share of the tree's inner levels that each batch trains on. The level of the items is always
+    included."""
     level_chances: Literal["uniform", "arithmetic", "reciprocal"] = "uniform"
-    """How those levels are drawn: evenly, in proportion to their depth, or by one over their distance to
-    the items."""
+    """How the levels of `level_share` are drawn: evenly (`uniform`), in proportion to their depth
+    (`arithmetic`), or by one over their distance to the items (`reciprocal`)."""
 
     def check_job(self, job: Job) -> None:
         if not any(map(searches_tree, getattr(job.model, "models", [job.model]))):  # A blend has several.

@@ -9,9 +9,12 @@ from rec.nn import MLP, MLPConfig
 
 
 class TDM(RankModel):
-    """Scores a user against any node of a tree whose leaves are the items. Group: `deep`.
+    """The tree-based deep model, which retrieves items by searching a tree whose leaves are the items.
 
-    The paper's history encoder is `window_attention`, under `sequences`.
+    It scores a user against any node of the tree. For the paper's history encoder, use `window_attention`
+    under `sequences`.
+
+    Feature group: `deep`.
     """
 
     class Config(MLPConfig, RankModel.Config):

@@ -89,9 +89,10 @@ class TreeMeasurement(ListMeasurement):
 class TreeTask(RetrievalTask):
     """Learns at each level of a tree which node leads to a user's item, and recommends by beam search.
 
-    Users and items are parsed apart, as for two towers, and then paired. The tree may be clustered anew
-    before an epoch, so each checkpoint holds the tree that its weights go with.
+    The tree may be rebuilt before an epoch, so each checkpoint holds the tree that belongs to its weights.
     """
+
+    # Users and items are parsed separately, as for two towers, and then paired.
 
     network_class = TreeNetwork  # type: ignore[assignment]
     resume_keys: ClassVar = (*RetrievalTask.resume_keys, "tree.branching", "tree.sort_by", "tree.edges")

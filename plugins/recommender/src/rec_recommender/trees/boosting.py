@@ -46,7 +46,10 @@ _BYTES_PER_CELL, _BYTES_PER_OUTPUT = 6, 48
 
 
 class LightGBM(Model):
-    """Gradient-boosted trees. The job's loss decides between two classes, several, and a regression."""
+    """Gradient-boosted trees from LightGBM.
+
+    The job's loss selects binary classification, multi-class classification or regression.
+    """
 
     task = "boosting"
 
@@ -54,12 +57,12 @@ class LightGBM(Model):
         """How the trees grow. But for `num_trees` and `patience`, the names are LightGBM's."""
 
         num_trees: PositiveInt | None = None
-        """The most rounds of boosting. By default, 2,000 if it stops early, and otherwise 200."""
+        """The most boosting rounds. By default, 2,000 with early stopping and 200 without."""
         patience: PositiveInt | None = 50
         """Stop after this many rounds that do not lower the loss on `data.eval`, and keep the best round.
-        With null, `data.eval` is only measured."""
+        With `null`, training does not stop early, and `data.eval` is only measured."""
         learning_rate: float = Field(0.05, gt=0, le=1)
-        """Multiplies what each tree adds."""
+        """The factor by which each tree's contribution is multiplied."""
         num_leaves: int = Field(31, ge=2, le=131_072)
         """The most leaves in a tree."""
         min_data_in_leaf: int = Field(20, ge=1, lt=2**31)
@@ -67,9 +70,9 @@ class LightGBM(Model):
         feature_fraction: float = Field(1.0, gt=0, le=1)
         """The share of the columns that each tree may split on."""
         lambda_l2: float = Field(0.0, ge=0, allow_inf_nan=False)
-        """The penalty on the squares of the leaves' values."""
+        """The L2 penalty on the leaves' values."""
         cat_smooth: float = Field(10.0, ge=0, allow_inf_nan=False)
-        """Draws rare categories towards the mean. Raise it for features with many ids."""
+        """Smooths rare categories towards the mean. Raise it for features with many ids."""
 
     @classmethod
     def search_space(cls, config: Config) -> dict[str, Any]:
@@ -90,7 +93,7 @@ class _Examples(NamedTuple):
 
 
 class BoostingTask(FeatureTask):
-    """Reads the training rows twice: to count their ids, and then into memory."""
+    """Trains `lightgbm`. It reads the training rows twice: to count their ids, and to load them."""
 
     def validate(self) -> None:
         job, name = self.job, self.job.model.type

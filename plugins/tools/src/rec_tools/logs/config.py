@@ -38,17 +38,17 @@ class Condition(rec.Config):
     model_config = ConfigDict(serialize_by_alias=True)
 
     among: _Values | None = Field(None, alias="in")
-    """It is one of these."""
+    """The column's value is one of these."""
     except_: _Values | None = Field(None, alias="not")
-    """It is none of these."""
+    """The column's value is none of these."""
     min: _Number | None = None
-    """It is at least this."""
+    """The column's value is at least this."""
     max: _Number | None = None
-    """It is at most this."""
+    """The column's value is at most this."""
     above: _Number | None = None
-    """It is more than this."""
+    """The column's value is more than this."""
     below: _Number | None = None
-    """It is less than this."""
+    """The column's value is less than this."""
 
     @property
     def compares_numbers(self) -> bool:
@@ -75,26 +75,27 @@ class LogConfig(rec.Config):
     events: rec.Source
     """The log, with a row for each event."""
     user: str = "user"
-    """The column that says who acted. Rows with no user are left out and counted."""
+    """The column that holds the user's id. Rows with no user are left out and counted."""
     item: str = "item"
-    """The column that says on what."""
+    """The column that holds the item's id."""
     time: str = "timestamp"
-    """The column that says when: numbers, or dates and times."""
+    """The column that holds the event's time, as a number or as a date and time."""
     time_format: str | None = None
     """A `strptime` pattern such as `%d/%m/%Y`, for times whose spelling is ambiguous or unusual."""
     positive: Conditions = Field(default_factory=dict)
-    """What a positive event meets, such as `{Quantity: {min: 1}, type: [cart, buy]}`. By default, all are."""
+    """The conditions that make an event positive, such as `{Quantity: {min: 1}, type: [cart, buy]}`. By
+    default, all events are positive."""
     weight: Weight | None = None
-    """A column of weights, or one for each type of event: `{type: {view: 1, buy: 5}}`. By default, each is
-    1."""
+    """The weight of each event: the name of a column, or a weight for each type of event, as in
+    `{type: {view: 1, buy: 5}}`. By default, every event weighs 1."""
     users: rec.Source | None = None
     """A table with a row for each user."""
     items: rec.Source | None = None
     """A table with a row for each item."""
     user_key: str | None = None
-    """The column of ids in `users`, if it is not named as in the log."""
+    """The column of ids in `users`, if its name differs from that in the log."""
     item_key: str | None = None
-    """The column of ids in `items`, if it is not named as in the log."""
+    """The column of ids in `items`, if its name differs from that in the log."""
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:

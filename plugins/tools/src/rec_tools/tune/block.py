@@ -52,7 +52,7 @@ def read_space(options: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[s
 
 
 class TuneBlock(JobBlock):
-    """What `rec tune` searches: any keys of the job, each with choices or a range `{low, high, log}`."""
+    """The keys of the job that `rec tune` searches, each with its choices or a range `{low, high, log}`."""
 
     model_config = ConfigDict(extra="allow")
 

@@ -12,7 +12,11 @@ from rec_models.encoders.window_attention import WindowAttention
 
 
 class PaddedDIN(DINEncoder):
-    """`din` as in TorchEasyRec: zeros extend a narrow query, and batch norm and Dice count the padding."""
+    """`din` as TorchEasyRec computes it.
+
+    A query that is narrower than the items is extended with zeros, and the statistics of batch normalization
+    and Dice include the padding.
+    """
 
     def __init__(self, config: DINEncoder.Config, query_width: int, item_width: int) -> None:
         super().__init__(config, query_width, item_width)
@@ -27,7 +31,10 @@ class PaddedDIN(DINEncoder):
 
 
 class PaddedWindowAttention(WindowAttention):
-    """`window_attention` as in TorchEasyRec: batch norm and Dice count padding and unused items."""
+    """`window_attention` as TorchEasyRec computes it.
+
+    The statistics of batch normalization and Dice include the padding and the unused items.
+    """
 
     def __init__(self, config: WindowAttention.Config, query_width: int, item_width: int) -> None:
         super().__init__(config, query_width, item_width)

@@ -7,7 +7,10 @@ from rec_models.rank import dlrm, wukong
 
 
 class DLRM(dlrm.DLRM):
-    """`dlrm` whose `dense` group may hold any features. Groups: `sparse` and `dense`."""
+    """Works like `dlrm`, but its `dense` group may hold any features.
+
+    Feature groups: `sparse` and `dense`.
+    """
 
     @classmethod
     def groups(cls, config: Any) -> dict[str, GroupKind]:
@@ -15,7 +18,10 @@ class DLRM(dlrm.DLRM):
 
 
 class Wukong(wukong.Wukong):
-    """`wukong` whose `dense` group may hold any features. Groups: `sparse` and `dense`."""
+    """Works like `wukong`, but its `dense` group may hold any features.
+
+    Feature groups: `sparse` and `dense`.
+    """
 
     @classmethod
     def groups(cls, config: Any) -> dict[str, GroupKind]:

@@ -8,7 +8,7 @@ from rec_models.losses.jrc import JRC
 
 
 class ConstantFactorFocal(Focal):
-    """Focal loss whose factor counts as a constant in the gradient, as in TorchEasyRec."""
+    """`focal` as TorchEasyRec computes it: no gradient flows through the factor that scales each row."""
 
     def per_row(self, outputs: Tensor, labels: Tensor) -> Tensor:
         gamma, alpha, logits = self.config.gamma, self.config.alpha, outputs[:, 0].float()
@@ -18,6 +18,6 @@ class ConstantFactorFocal(Focal):
 
 
 class EveryRowJRC(JRC):
-    """JRC in which a row of weight 0 is still a rival of its group's other rows, as in TorchEasyRec."""
+    """`jrc` as TorchEasyRec computes it: a row of weight 0 still competes with the rest of its group."""
 
     groups_weightless_rows = True

@@ -12,31 +12,34 @@ from rec_models.match.tower import TowerConfig, tower
 
 
 class RoutingConfig(Config):
-    """How items are gathered into interests."""
+    """How the history's items are grouped into interests by dynamic routing."""
 
     max_k: PositiveInt = 5
     """The most interests that a user has."""
     const_caps_num: bool = False
-    """Give every user `max_k` interests. Otherwise, log2 of the history's length, rounded up."""
+    """Give every user `max_k` interests. Otherwise their number is log2 of the history's length, rounded
+    up."""
     max_seq_len: PositiveInt = 64
     """How many of a history's first items are routed."""
     high_dim: PositiveInt = 64
-    """The width of an interest."""
+    """The width of an interest's vector."""
     num_iters: PositiveInt = 3
-    """Rounds of routing."""
+    """The number of routing iterations."""
     routing_logits_scale: PositiveFloat = 20.0
-    """Multiplies the logits in each round's softmax."""
+    """The factor on the routing logits in each iteration's softmax."""
     routing_logits_stddev: NonNegativeFloat = 1.0
-    """The spread of the first round's logits. With 0, a user's interests are all alike."""
+    """The standard deviation of the initial routing logits. With 0, all of a user's interests come out
+    alike."""
     squash_pow: PositiveFloat = 1.0
-    """An interest of length n is shrunk to the length (n² / (1 + n²)) to this power."""
+    """The exponent of the squash function: an interest's vector of length n is scaled to the length (n² / (1
+    + n²)) raised to this power."""
 
 
 class EndedMLPConfig(TowerConfig):
     """An MLP that ends in a plain linear layer."""
 
     output_dim: PositiveInt = 64
-    """The width of that layer."""
+    """The width of the linear layer that ends this MLP."""
 
 
 class Routing(nn.Module):
@@ -82,23 +85,29 @@ class Routing(nn.Module):
 
 
 class TzrecMIND(MatchModel):
-    """TorchEasyRec's MIND. A pair's score weighs all interests, as in training. Groups: `user` and `item`."""
+    """`mind` as TorchEasyRec computes it.
+
+    The score of a user and an item is a weighted mix over all interests, as it is in training.
+
+    Feature groups: `user` and `item`.
+    """
 
     class Config(MatchModel.Config):
         """The options of the towers."""
 
         similarity: Literal["dot", "cosine"] = "cosine"
-        """How an interest and an item's vector make a score."""
+        """How the score is computed from an interest's vector and an item's vector."""
         temperature: PositiveFloat = 0.1
-        """Divides the scores in the loss."""
+        """The loss divides the scores by this number."""
         history: list[str] = Field(min_length=1)
-        """Sequence features over the same items, whose vectors are joined."""
+        """The sequence features that describe the history's items. Their vectors are concatenated."""
         hist_seq_mlp: EndedMLPConfig | None = None
-        """Over each of the history's items, before routing. Its last layer has no bias."""
+        """An MLP over each of the history's items, before routing. Its last layer has no bias."""
         capsules: RoutingConfig = RoutingConfig()
-        """How items are gathered into interests."""
+        """How the history's items are grouped into interests by dynamic routing."""
         user_mlp: EndedMLPConfig | None = None
-        """Over the group `user`. Its result joins each interest. By default, there is no such group."""
+        """An MLP over the group `user`, whose output is concatenated with each interest. By default, the
+        model has no such group."""
         concat_mlp: TowerConfig = TowerConfig()
         """The MLP over each interest."""
         item_tower: TowerConfig = TowerConfig()
@@ -106,7 +115,8 @@ class TzrecMIND(MatchModel):
         output_dim: PositiveInt | None = 64
         """The width of the linear layer that ends each tower. With `null` there is none."""
         simi_pow: NonNegativeFloat = 10.0
-        """How much the interest nearest the item is favoured. With 0, all count alike."""
+        """How strongly the interest that is nearest to the item is favoured. With 0, all interests count
+        equally."""
 
     @classmethod
     def groups(cls, config: Config) -> dict[str, GroupKind]:

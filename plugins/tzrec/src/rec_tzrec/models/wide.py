@@ -11,13 +11,17 @@ from rec_models.layers.pairwise import pairwise_products
 
 
 class WideAndDeep(RankModel):
-    """Wide & Deep as TorchEasyRec has it. Groups: `wide`, all of whose numbers are summed, and `deep`."""
+    """Wide & Deep as TorchEasyRec computes it: the wide part is the sum of all numbers in its group.
+
+    Feature groups: `wide` and `deep`.
+    """
 
     class Config(MLPConfig, RankModel.Config):
         """The options of the deep part."""
 
         final: MLPConfig | None = None
-        """An MLP over the model's parts side by side. By default, they are added."""
+        """An MLP over the concatenated outputs of the model's parts. By default, the parts are added
+        instead."""
 
     @classmethod
     def groups(cls, config: Config) -> dict[str, GroupKind]:
@@ -43,9 +47,9 @@ class WideAndDeep(RankModel):
 
 
 class DeepFM(WideAndDeep):
-    """DeepFM as TorchEasyRec has it: `tzrec_wide_and_deep`, and the pairwise products of one group's vectors.
+    """DeepFM as TorchEasyRec computes it: `tzrec_wide_and_deep` plus pairwise products within one group.
 
-    An encoded history in that group is a field like any other, and so are numbers of the same width.
+    An encoded history in that group is a field like any other, and so are dense features of the same width.
     """
 
     class Config(WideAndDeep.Config):

@@ -11,7 +11,10 @@ from rec.nn import MLP, MLPConfig
 
 
 class XDeepFM(RankModel):
-    """`xdeepfm` as in TorchEasyRec: crosses with biases, and no first order. Groups: `cin` and `deep`."""
+    """`xdeepfm` as TorchEasyRec computes it: the interaction layers have biases, and there is no linear part.
+
+    Feature groups: `cin` and `deep`.
+    """
 
     class Config(MLPConfig, RankModel.Config):
         """The options of the deep part."""
@@ -19,7 +22,7 @@ class XDeepFM(RankModel):
         cin_layers: list[PositiveInt] = Field([16, 16], min_length=1)
         """How many feature maps each layer of the interaction network has."""
         final: MLPConfig | None = None
-        """An MLP over both parts side by side, before the output layer."""
+        """An MLP over the concatenated outputs of both parts, before the output layer."""
 
     @classmethod
     def groups(cls, config: Config) -> dict[str, GroupKind]:

@@ -17,7 +17,7 @@ _BUILTIN = "Set fg_engine: builtin."
 
 
 class PyfgEngine(rec.BaseEngine):
-    """Runs features in Alibaba's pyfg, which must be installed apart."""
+    """Computes features with Alibaba's pyfg, which you must install separately."""
 
     implied_conventions = "pyfg"
 

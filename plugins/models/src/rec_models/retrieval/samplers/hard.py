@@ -16,7 +16,7 @@ from rec_models.retrieval.samplers.unseen import UnseenNegativeSampler
 
 
 class HardNegativeSampler(NegativeSampler):
-    """As `negative`, and each row also gets some of the items that its user has a hard edge to."""
+    """Works like `negative`, and also gives each row some of its user's hard negatives from `hard_edges`."""
 
     class Config(NegativeSampler.Config):
         """The sampler's options."""
@@ -26,13 +26,15 @@ class HardNegativeSampler(NegativeSampler):
         num_hard_sample: PositiveInt
         """The most hard negatives that a row gets. They are distinct, and never the row's own item."""
         hard_edges: Source
-        """A row for each user and hard negative, such as an item that was shown and not clicked."""
+        """A table with a row for each pair of a user and a hard negative, such as an item that was shown and
+        not clicked."""
         hard_user_field: str | None = None
-        """Its column of users. By default, `retrieval.user_id_field`."""
+        """The column of users in `hard_edges`. By default, `retrieval.user_id_field`."""
         hard_item_field: str | None = None
-        """Its column of items. By default, `retrieval.item_id_field`."""
+        """The column of items in `hard_edges`. By default, `retrieval.item_id_field`."""
         hard_weight_field: str | None = None
-        """Its column of weights to draw by. By default, a user's edges are equally likely."""
+        """The column of sampling weights in `hard_edges`. By default, all of a user's hard negatives are
+        equally likely."""
 
     def __init__(self, config: Any, catalogue: Catalogue) -> None:
         super().__init__(config, catalogue)
@@ -61,7 +63,7 @@ class HardNegativeSampler(NegativeSampler):
 
 
 class HardUnseenNegativeSampler(HardNegativeSampler, UnseenNegativeSampler):
-    """Both `hard_negative` and `unseen_negative`. A user's positive is not a hard negative either."""
+    """Combines `hard_negative` and `unseen_negative`. A user's positive is never used as a hard negative."""
 
     class Config(HardNegativeSampler.Config, UnseenNegativeSampler.Config):
         """The sampler's options."""

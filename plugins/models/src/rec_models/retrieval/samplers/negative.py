@@ -14,17 +14,18 @@ _REDRAWS = 3
 
 
 class NegativeSampler(BaseSampler):
-    """Draws negatives that a batch shares, by weight and with replacement."""
+    """Draws one set of negatives for all rows of a batch, by the items' weights and with replacement."""
 
     class Config(BaseSampler.Config):
         """The sampler's options."""
 
         num_sample: PositiveInt = 1024
-        """How many negatives a batch shares."""
+        """How many negatives are drawn for each batch. All of its rows share them."""
         power: float = Field(1.0, ge=0, allow_inf_nan=False)
-        """Draw by each weight to this power. With 0, all items whose weight is above 0 are equally likely."""
+        """Each item's weight is raised to this power before drawing. With 0, all items whose weight is above
+        0 are equally likely."""
         avoid_batch_items: bool = False
-        """Draw again, up to three times, in place of an item that a row of the batch has."""
+        """If a drawn item is the item of a row in the batch, draw again, up to three times."""
 
     def __init__(self, config: Any, catalogue: Catalogue) -> None:
         super().__init__(config, catalogue)

@@ -14,7 +14,7 @@ from rec_models.retrieval.samplers.negative import NegativeSampler
 
 
 class UnseenNegativeSampler(NegativeSampler):
-    """As `negative`, but an item is no negative for a user who has a positive edge to it."""
+    """Works like `negative`, but never uses an item as a negative for a user who has had it."""
 
     class Config(NegativeSampler.Config):
         """The sampler's options."""
@@ -22,12 +22,12 @@ class UnseenNegativeSampler(NegativeSampler):
         needs_user: ClassVar[bool] = True
 
         positive_edges: Source
-        """A row for each user and item that the user has had. It may be the training data, whose held-out
-        rows are then left out."""
+        """A table with a row for each pair of a user and an item that the user has had. It may be the
+        training data, whose held-out rows are then left out."""
         positive_user_field: str | None = None
-        """Its column of users. By default, `retrieval.user_id_field`."""
+        """The column of users in `positive_edges`. By default, `retrieval.user_id_field`."""
         positive_item_field: str | None = None
-        """Its column of items. By default, `retrieval.item_id_field`."""
+        """The column of items in `positive_edges`. By default, `retrieval.item_id_field`."""
 
     def __init__(self, config: Any, catalogue: Catalogue) -> None:
         super().__init__(config, catalogue)
