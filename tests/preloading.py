@@ -14,6 +14,10 @@ LIBRARIES = [
     "torch._dynamo",
     "torch.distributed.run",
     "torchrec.distributed.planner",
+    "rec.checkpoint.tensor_files",  # The core imports this and the next three only when it trains.
+    "rec.embedding.lookups",
+    "rec.train.trainer",
+    "rec.train.warm_start.start",
     "rec.cli.main",
     "rec_csv",
     "rec_parquet",

@@ -233,6 +233,7 @@ def test_oss_takes_its_key_from_either_set_of_variables(oss, monkeypatch):
     assert read(uri)["n"].to_pylist() == [1]
 
 
+@pytest.mark.long
 def test_a_run_reads_in_forked_workers_and_resumes_from_the_store(store, project, cli):
     data = store.put("train.parquet", (project.folder / "train.parquet").read_bytes())
     options = [f"data.train={data}", "data.num_workers=2", "train.num_epochs=2"]

@@ -142,6 +142,7 @@ def test_ranks_and_workers_die_with_a_killed_launcher(faulty, project):
     ("fault", "verdict"),
     [("hang", "faults.py:"), ("freeze", "does not answer"), ("freeze in a save", "does not answer")],
 )
+@pytest.mark.long
 def test_a_hung_rank_is_named_and_sigterm_ends_the_job(faulty, project, fault, verdict):
     with faulty(fault) as command:
         command.wait_for(project.folder / "hanging")

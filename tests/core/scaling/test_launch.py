@@ -76,6 +76,7 @@ def listening_addresses(pids):
 @pytest.mark.parametrize(
     ("number", "program"), [(signal.SIGTERM, INSTALLED_REC), (signal.SIGINT, REC)], ids=["SIGTERM", "SIGINT"]
 )
+@pytest.mark.long
 def test_the_launcher_waits_for_the_save_that_a_signal_asks_for(parted, number, program):
     (parted.folder / "slow.py").write_text(SLOW_TO_SAVE)
     settings = "plugins=[./slow.py]", "train.num_epochs=100000", "train.checkpoint.every_epochs=null"
@@ -94,6 +95,7 @@ def test_the_launcher_waits_for_the_save_that_a_signal_asks_for(parted, number, 
     assert int((parted.folder / "threads").read_text()) == max(1, usable_cores() // 2)
 
 
+@pytest.mark.long
 def test_two_torchrun_nodes_train_and_two_ranks_evaluate(parted):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

@@ -97,6 +97,7 @@ def test_a_run_saved_on_two_ranks_goes_on_with_others(interrupted, ranks, shardi
     assert_resumes(interrupted, ranks, sharding, workers)
 
 
+@pytest.mark.long
 def test_replicated_tables_saved_on_four_ranks_go_on_sharded_on_two(tmp_path):
     assert_resumes(stop_mid_epoch(tmp_path, 4, "data_parallel"), 2, "column_wise", 0)
 

@@ -45,6 +45,7 @@ def exported_step(project):
     return json.loads((project.export / "export.json").read_text())["step"]
 
 
+@pytest.mark.long
 def test_a_run_killed_at_random_moments_ends_as_an_unbroken_one(tmp_path):
     script = Path(__file__).parents[3] / "benchmarks" / "kills.py"
     status, out, err = run_python(tmp_path, script, "--kills", 5)

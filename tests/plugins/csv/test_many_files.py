@@ -26,6 +26,7 @@ def test_an_obvious_kind_is_the_one_that_arrow_finds():
 
 
 @pytest.mark.parametrize("mark", [",", ";"])
+@pytest.mark.long
 def test_a_file_among_many_is_read_and_refused_as_it_is_alone(tmp_path, monkeypatch, mark):
     def outcome(path, many):
         monkeypatch.setattr(reader, "_MANY_FILES", many)

@@ -273,6 +273,7 @@ def test_outages_are_said_once_and_nothing_is_lost_or_sent_elsewhere(tracked, se
     assert not elsewhere.exists()
 
 
+@pytest.mark.long
 def test_a_tracker_that_hangs_holds_nothing_up_and_gets_all_later(tracked, cli, caplog):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         uri = f"http://127.0.0.1:{silent.getsockname()[1]}"

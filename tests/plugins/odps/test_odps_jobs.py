@@ -56,6 +56,7 @@ def run_until_killed(ranks, step, arguments):
         ("OdpsDatasetV1", 2, ["data.shuffle=true", "data.shuffle_buffer_size=2"]),
     ],
 )
+@pytest.mark.long
 def test_a_killed_trainer_on_a_failing_service_sees_every_row_once(
     service, tmp_path, dataset, ranks, options
 ):

@@ -56,7 +56,7 @@ def _held_out(draft: Draft) -> list[str]:
         return [] if draft.eval else ["Too few rows differ to hold any out. Set `eval` to measure the model."]
     if draft.test:
         return [draft.holdout.remark, "They choose the epoch, and the rows of --eval give the result."]
-    return [draft.holdout.remark, "One part is evaluated on in training, and the test part gives the result."]
+    return [draft.holdout.remark, "Training is steered by the eval rows, and the test rows give the result."]
 
 
 def _left_out(draft: Draft) -> list[str]:

@@ -12,7 +12,7 @@ def wide_and_deep(block: Block, groups: Groups) -> Options:
 
 def deepfm(block: Block, groups: Groups) -> Options:
     if "fm" in groups:
-        return {"type": "tzrec_deepfm", **_parts(block, groups, "deep", "fm", "wide")}
+        return {"type": "tzrec_deepfm", "fields": "fm", **_parts(block, groups, "deep", "fm", "wide")}
     return {"type": "tzrec_deepfm", "fields": "deep", **_parts(block, groups, "deep", "wide")}
 
 

@@ -55,15 +55,18 @@ class DeepFM(WideAndDeep):
     class Config(WideAndDeep.Config):
         """The options of the deep part."""
 
-        fields: Literal["fm", "deep"] = "fm"
-        """The group whose vectors are multiplied in pairs."""
+        fields: Literal["fm", "deep"] | None = None
+        """The group whose members are all multiplied in pairs. By default, the model has a group `fm` that
+        takes only vectors of one width, as `deepfm` does."""
 
     @classmethod
     def groups(cls, config: Config) -> dict[str, GroupKind]:  # type: ignore[override]
-        return super().groups(config) | {config.fields: GroupKind.FLAT}
+        kind = GroupKind.FLAT if config.fields else GroupKind.FIELDS
+        return super().groups(config) | {config.fields or "fm": kind}
 
     def __init__(self, config: Config, inputs: Layout, outputs: int) -> None:
-        first, *others = inputs.groups[config.fields]
+        group = config.fields or "fm"
+        first, *others = inputs.groups[group]
         for name in (name for name in others if inputs.dim(name) != inputs.dim(first)):
             raise RecError(
                 f"the fields need one width, but {first!r} has {inputs.dim(first)} "
@@ -72,8 +75,8 @@ class DeepFM(WideAndDeep):
                 remedy="Give the model a group fm, of features with one embedding_dim.",
             )
         super().__init__(config, inputs, outputs, 1 + inputs.dim(first))
-        self._shape = inputs.fields(config.fields)
+        self._group, self._shape = group, inputs.fields(group)
 
     def shallow(self, features: Embedded) -> Tensor:
-        pairs = pairwise_products(features[self.config.fields].unflatten(1, self._shape))
+        pairs = pairwise_products(features[self._group].flatten(1).unflatten(1, self._shape))
         return torch.cat([super().shallow(features), pairs], dim=1)
