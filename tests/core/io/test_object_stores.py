@@ -271,6 +271,7 @@ def test_sigterm_does_not_wait_out_an_outage_of_a_save(oss, project, cli, monkey
     assert (status, "asked to stop while the store does not answer" in printed) == (143, True), printed
 
 
+@pytest.mark.long
 def test_two_ranks_fetch_their_own_row_groups_and_save_to_the_store(oss, project):
     table = wide().append_column("label", pa.array(wide()["c1"].to_numpy() % 2 == 0))
     content = parquet(table, row_group_size=50_000)

@@ -121,15 +121,24 @@ def assert_same_as_one_rank(project, name, result, recipe, last):
 
 
 @pytest.fixture(scope="module")
-def twins(tmp_path_factory):
+def twins(tmp_path_factory, request):
+    """Two ranks run the cases that were selected, one after the other."""
     project = twin_project(tmp_path_factory.mktemp("twins"))
-    runs = {name_of(case): on_two(project, case[0], SHARDINGS[case[1]], *case[2:]) for case in CASES}
+    cases = [item.callspec.params["case"] for item in request.session.items if "twins" in item.fixturenames]
+    runs = {name_of(case): on_two(project, case[0], SHARDINGS[case[1]], *case[2:]) for case in cases}
     project.results, others = run_on_ranks(2, start_each, project, runs)
     assert others == project.results
     return project
 
 
-@pytest.mark.parametrize("case", CASES, ids=name_of)
+def marked(case):
+    """The mixed sharding holds each of the other kinds, which alone are left to `make bench`."""
+    recipe, kind, *_ = case
+    is_long = kind != "mixed" and recipe in ("sgd", "adagrad", "weights", "zero_collision")
+    return pytest.param(case, marks=[pytest.mark.long] * is_long)
+
+
+@pytest.mark.parametrize("case", list(map(marked, CASES)), ids=name_of)
 def test_two_ranks_learn_what_one_does(twins, case):
     name, (recipe, kind, last, _) = name_of(case), case
     assert_same_as_one_rank(twins, name, twins.results[name], recipe, last)

@@ -72,6 +72,7 @@ class Trainer:
 
 
 @pytest.mark.parametrize(("ranks", "partitions", "workers"), [(1, 2, 2), (2, 1, 0), (2, 2, 0)])
+@pytest.mark.long
 def test_every_row_once_through_a_kill_and_an_outage(brokers, tmp_path, ranks, partitions, workers):
     """A second partition stays idle, and a lone one is striped over the ranks."""
     topic, log = brokers.topic(partitions), tmp_path / "log"

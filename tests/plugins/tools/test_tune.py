@@ -135,6 +135,7 @@ def test_no_time_is_set_aside_for_a_slow_runner_up():
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.long
 def test_a_killed_search_resumes_and_repeats_only_the_trial_that_was_cut_short(bowl, cli, number):
     bowl.define(tune={"model.x": [1, 2, 3]})
     (bowl.folder / "hold").touch()
@@ -149,6 +150,7 @@ def test_a_killed_search_resumes_and_repeats_only_the_trial_that_was_cut_short(b
     assert not list((bowl.out / ".scratch").iterdir())
 
 
+@pytest.mark.long
 def test_two_machines_share_a_study_and_one_of_them_tests_the_winner(bowl):
     bowl.define(tune={"model.x": [3, 1, 2]})
     (bowl.folder / "hold").touch()

@@ -23,6 +23,7 @@ SAMPLES = {
 
 
 @pytest.mark.parametrize("name", SAMPLES)
+@pytest.mark.long
 def test_a_sample_keeps_its_architecture_and_trains(name, shared, tmp_path):
     model, features, metrics = SAMPLES[name]
     converted = Converted((shared / f"data/tzrec-configs/{name}.config").read_text("utf-8"), tmp_path)
