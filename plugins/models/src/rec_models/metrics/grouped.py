@@ -35,15 +35,6 @@ class GroupedGains:
     weights: Weights
 
 
-def merged_gains(states: Sequence[GroupedGains]) -> GroupedGains:
-    return GroupedGains(
-        rec.Groups.concat([state.groups for state in states]),
-        np.concatenate([state.scores for state in states]),
-        np.concatenate([state.gains for state in states]),
-        joined_weights([state.weights for state in states]),
-    )
-
-
 State = TypeVar("State", bound=GroupedScores | GroupedGains)
 
 
@@ -153,18 +144,8 @@ def _count_pairs(
     return wins, np.add.reduceat(tie_positives, groups), np.add.reduceat(tie_negatives, groups)
 
 
-class NDCG(MeanOverGroups[GroupedGains]):
-    """The mean NDCG within groups of rows. The label is a row's gain, and groups with no gain are skipped."""
-
-    class Config(rec.MetricConfig):
-        grouping_key: str
-        """The input column that says which group a row belongs to, by its raw value. It need not be a
-        feature."""
-        k: PositiveInt | None = None
-        """How many of each group's top rows count. By default, all."""
-
-    config: Config
-    kinds = ("probability", "value")
+class MeanOverGains(MeanOverGroups[GroupedGains]):
+    """A mean over groups whose labels are numbers. Its state holds every row."""
 
     def measure(
         self,
@@ -176,7 +157,26 @@ class NDCG(MeanOverGroups[GroupedGains]):
         return GroupedGains(rec.Groups.of(columns, self.config.grouping_key), predictions, labels, weights)
 
     def merge(self, states: Sequence[GroupedGains]) -> GroupedGains:
-        return merged_gains(states)
+        return GroupedGains(
+            rec.Groups.concat([state.groups for state in states]),
+            np.concatenate([state.scores for state in states]),
+            np.concatenate([state.gains for state in states]),
+            joined_weights([state.weights for state in states]),
+        )
+
+
+class NDCG(MeanOverGains):
+    """The mean NDCG within groups of rows. The label is a row's gain, and groups with no gain are skipped."""
+
+    class Config(rec.MetricConfig):
+        grouping_key: str
+        """The input column that says which group a row belongs to, by its raw value. It need not be a
+        feature."""
+        k: PositiveInt | None = None
+        """How many of each group's top rows count. By default, all."""
+
+    config: Config
+    kinds = ("probability", "value")
 
     def weighted_mean(self, state: GroupedGains) -> tuple[rec.MetricValue, float]:
         if negative := np.count_nonzero(state.gains < 0):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 import rec
 from rec.task import Kernel
-from rec_models.metrics.grouped import GroupedGains, MeanOverGroups, merged_gains
+from rec_models.metrics.grouped import GroupedGains, MeanOverGains
 from rec_models.metrics.weights import Weights, joined_weights, weights_or_ones
 
 Ints = Annotated[NDArray[np.int64], "int64", "read"]
@@ -54,7 +54,7 @@ class XAUC(rec.BaseMetric[Rows]):
         return rec.MetricValue(float(right / pairs))
 
 
-class GroupedXAUC(MeanOverGroups[GroupedGains]):
+class GroupedXAUC(MeanOverGains):
     """The mean XAUC within groups of rows, such as each user's. Groups with no pair to order are skipped."""
 
     class Config(XAUC.Config):
@@ -66,18 +66,6 @@ class GroupedXAUC(MeanOverGroups[GroupedGains]):
 
     config: Config
     kinds = XAUC.kinds
-
-    def measure(
-        self,
-        predictions: NDArray[Any],
-        labels: NDArray[Any],
-        columns: pa.RecordBatch,
-        weights: Weights = None,
-    ) -> GroupedGains:
-        return GroupedGains(rec.Groups.of(columns, self.config.grouping_key), predictions, labels, weights)
-
-    def merge(self, states: Sequence[GroupedGains]) -> GroupedGains:
-        return merged_gains(states)
 
     def weighted_mean(self, state: GroupedGains) -> tuple[rec.MetricValue, float]:
         keyed = state.groups.codes != rec.Groups.NONE
